@@ -1,0 +1,1 @@
+"""What `import tailrace` offers. The commands call these functions too."""

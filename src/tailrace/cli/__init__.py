@@ -1,0 +1,63 @@
+"""The `tailrace` command. Each subcommand is a module with a `command`, loaded only when it is used."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from tailrace import __version__
+from tailrace.errors import InvalidInput, TailraceError, did_you_mean
+
+COMMANDS = {
+    "demo": "Run the whole pipeline on generated logs.",
+    "check": "List every problem in buckets, scripts, collections and jobs.",
+    "test": "Try a bucket: print its records, store and send nothing.",
+    "run": "Run buckets in the foreground.",
+    "replay": "Rebuild days of a bucket with today's script.",
+    "stream": "Pass files or stdin through a JavaScript script.",
+    "cat": "Print stored data as JSON lines.",
+    "logs": "Print a bucket's log.",
+    "query": "Run SQL over stored buckets.",
+    "collect": "Write a day of logs as typed, joined tables.",
+    "launch": "Run a batch job from its definition.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            raise InvalidInput(f'unknown command "{cmd_name}".{did_you_mean(cmd_name, COMMANDS)}')
+        command: click.Command = import_module(f"tailrace.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="tailrace %(version)s")
+def tailrace() -> None:
+    """Harvest logs with shell scripts, stream them through JavaScript, and collect each day into tables."""
+
+
+def main() -> None:
+    try:
+        tailrace(prog_name="tailrace")
+    except TailraceError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. End the way that Unix filters do.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGPIPE)
+    except OSError as error:
+        print(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error, file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,193 @@
+"""Declaring settings once, as dataclasses, and checking a document against them.
+
+    @dataclass(frozen=True, kw_only=True)
+    class Window(Settings):
+        size: Duration
+        '''How long a window is.'''
+
+pydantic does the checking, and loads only when a file is checked: workers and commands that take only flags use the
+same classes without paying for it.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from tailrace.config.document import Document, Location
+from tailrace.errors import InvalidInput, Problem, did_you_mean
+
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler, TypeAdapter
+    from pydantic_core import CoreSchema, ErrorDetails
+
+T = TypeVar("T")
+
+_EXPECTED = {
+    "string": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "tuple": "a list",
+    "list": "a list",
+    "dict": "keys with values",
+    "dataclass": "keys with values",
+}
+
+
+class Settings:
+    """The base of a dataclass of settings. An unknown key is an error, and a key with no value keeps its default."""
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
+
+    def conflicts(self) -> Iterator[tuple[Location, str]]:
+        """What is wrong between settings that are each valid: the key to point at, and a whole sentence."""
+        return iter(())
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        """Turn a short spelling, such as a bare string, into the keys that it stands for."""
+        return value
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        from pydantic_core import core_schema
+
+        schema = handler(source)
+        if schema["type"] == "definition-ref":
+            return schema  # a class that is used twice is checked once
+        known = [field.name for field in dataclasses.fields(source)]
+
+        def check(value: Any, build: Callable[[Any], Settings]) -> Settings:
+            value = cls.from_shorthand(value)
+            if isinstance(value, dict):
+                given = {key: item for key, item in value.items() if item is not None or key not in known}
+                # pydantic reports an unknown key with its value, so the value carries what a suggestion needs.
+                value = {key: item if key in known else known for key, item in given.items()}
+            settings = build(value)
+            if conflicts := list(settings.conflicts()):
+                raise _Conflicts(conflicts)
+            return settings
+
+        return core_schema.no_info_wrap_validator_function(check, schema)
+
+
+class _Conflicts(ValueError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Parsed:
+    """Annotates a setting that a function reads. Its `ValueError` is the message that follows the setting's name."""
+
+    parse: Callable[[Any], Any]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(self.parse)
+
+
+@dataclasses.dataclass(frozen=True)
+class FromText:
+    """Like `Parsed`, for a setting that is written as one piece of text."""
+
+    parse: Callable[[str], Any]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(
+            self.parse, core_schema.str_schema(coerce_numbers_to_str=True)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class BesideFile:
+    """Annotates a path that starts at the settings file's folder. `check` may raise `ValueError`."""
+
+    check: Callable[[Path], Path] = Path
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        from pydantic_core import core_schema
+
+        return core_schema.with_info_after_validator_function(
+            lambda text, info: self.check(info.context["folder"] / Path(text).expanduser()),
+            core_schema.str_schema(min_length=1),
+        )
+
+
+class OneOrMany:
+    """Annotates a tuple that may be written as its only item."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_before_validator_function(
+            lambda value: value if isinstance(value, list | tuple) else [value], handler(source)
+        )
+
+
+def validate(kind: type[T], document: Document) -> T:
+    """Build settings from a document, or raise `InvalidInput` with every problem in it."""
+    from pydantic import ValidationError
+
+    try:
+        settings: T = _adapter(kind).validate_python(document.data, context={"folder": document.folder})  # type: ignore[arg-type]
+    except ValidationError as error:
+        problems = [problem for details in error.errors() for problem in _explain(details, document)]
+        raise InvalidInput(*sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)) from None
+    return settings
+
+
+@cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _explain(details: "ErrorDetails", document: Document) -> Iterator[Problem]:
+    location, kind, given = details["loc"], details["type"], details["input"]
+    cause = details.get("ctx", {}).get("error")
+    if isinstance(cause, _Conflicts):
+        yield from (document.problem((*location, *key), message) for key, message in cause.args[0])
+        return
+    name = _dotted(document.locate(location)) or "the file"
+    section = _dotted(document.locate(location[:-1]))
+    within = f" in {section}" if section else ""
+    if kind == "unexpected_keyword_argument":
+        hint = did_you_mean(str(location[-1]), given) or f" The keys here are {', '.join(given)}."
+        message = f'unknown key "{location[-1]}"{within}.{hint}'
+    elif kind == "missing":
+        message = f'"{location[-1]}" is missing{within}.'
+    elif kind == "literal_error":
+        choices = details["ctx"]["expected"]
+        message = (
+            f"{name} must be {choices}, not {_shown(given)}.{did_you_mean(str(given), choices.split(chr(39))[1::2])}"
+        )
+    elif expected := _EXPECTED.get(kind.split("_")[0]) if kind.endswith(("_type", "_parsing")) else None:
+        message = f"{name} must be {expected}, not {_shown(given)}."
+    else:
+        message = (
+            f"{name}: {cause or details['msg'].replace('Input should', 'must').replace('String should', 'must') + '.'}"
+        )
+    yield document.problem(location, message)
+
+
+def _dotted(location: Location) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+
+
+def _shown(value: object) -> str:
+    match value:
+        case None:
+            return "empty"
+        case dict():
+            return "keys with values"
+        case list():
+            return "a list"
+    text = str(value)
+    return f'"{text}"' if len(text) <= 40 else f'"{text[:40]}…"'

@@ -1,0 +1,93 @@
+"""Reading files that may be compressed, and writing files that survive a crash."""
+
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from tailrace.errors import TailraceError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+__all__ = [
+    "DamagedFile",
+    "is_compressed",
+    "make_folders",
+    "open_input",
+    "plain_suffix",
+    "sync_folder",
+    "write_atomically",
+    "zstd",
+]
+
+_COMPRESSED_SUFFIXES = {".gz", ".zst", ".bz2", ".xz"}
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")
+
+
+class DamagedFile(TailraceError):
+    """A file cannot be read to its end."""
+
+
+def plain_suffix(name: str) -> str:
+    """The suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
+    path = Path(name.lower())
+    return Path(path.stem).suffix if path.suffix in _COMPRESSED_SUFFIXES else path.suffix
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(5).startswith(_COMPRESSED_STARTS)
+
+
+@contextmanager
+def open_input(path: Path) -> Iterator[BinaryIO]:
+    """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
+    from isal.igzip_lib import IsalError
+    from xopen import xopen
+
+    with path.open("rb") as packed:
+        try:
+            with xopen(packed, "rb", threads=0) as file:
+                yield file
+        except (EOFError, OSError, zlib.error, IsalError, lzma.LZMAError, zstd.ZstdError) as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise  # the system's trouble, such as a full disk, and not this file's
+            raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable; syncing a new file does not."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path, mode: int = 0o777) -> None:
+    """Create a folder and its missing parents, durably and all with one mode."""
+    if not folder.is_dir():
+        make_folders(folder.parent, mode)
+        folder.mkdir(mode, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file so that a crash leaves the old content or the new, never a mix."""
+    aside = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with aside.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+    sync_folder(path.parent)

@@ -1,0 +1,64 @@
+"""The shapes in which records move between stages."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import msgspec
+
+BATCH_BYTES = 512 << 10
+MAX_RECORD_BYTES = 16 << 20
+MAX_RECORD_DEPTH = 200
+MAX_REJECT_TEXT = 1 << 20
+
+LineFormat = Literal["auto", "json", "text"]
+Format = Literal["auto", "json", "text", "csv"]
+
+
+class Reject(msgspec.Struct, frozen=True):
+    """An input that could not be used. Every stage keeps these, in this shape."""
+
+    cause: str
+    source: str
+    line: int | None
+    text: str
+
+
+def encode_rejects(rejects: Iterable[Reject]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(rejects)
+
+
+class Batch(msgspec.Struct):
+    """Checked records from one source, with what was rejected among them."""
+
+    source: str
+    data: bytes
+    """UTF-8 JSON objects, one on each line, each line ended."""
+    lines: Sequence[int]
+    """The line of the source on which each record began."""
+    rejects: list[Reject] = msgspec.field(default_factory=list)
+    repaired: int = 0
+    """How many of the records had bytes that were not text, and now have U+FFFD there."""
+
+    @property
+    def count(self) -> int:
+        return len(self.lines)
+
+
+class Chunk(msgspec.Struct):
+    """Whole lines that nobody has checked yet. No record crosses a chunk's ends, so any process can decode it alone.
+
+    A consumer with a parser of its own may try the lines as JSON objects first, and `decode` the chunk if that fails.
+    """
+
+    source: str
+    data: bytes
+    first_line: int
+    format: LineFormat
+
+
+class Span(msgspec.Struct, frozen=True):
+    """A part of a plain file that no record crosses, for a worker to read by itself."""
+
+    path: str
+    start: int
+    stop: int

@@ -1,0 +1,1 @@
+"""The loops that move records: from a source, through the kernel, to a commit."""

@@ -1,0 +1,98 @@
+"""What the pump takes in and gives out. `run`, `test`, `replay` and `stream` differ only in their feed and sink."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from tailrace.records.batch import Batch, Chunk, Reject, Span
+
+
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    """Records from one source."""
+
+    piece: Batch | Chunk | Span
+    arrival_ms: int
+    position: int
+    """Where the feed would go on from, once these records are committed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """A source that holds windows open from now on, even before its first record."""
+
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """A source that holds no window open any longer. If it gives records again, it is open again."""
+
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """The timer. The pump has no clock of its own for anything that shows in results."""
+
+    now_ms: int
+    quiet_until_ms: Mapping[str, int]
+    """For each source with no backlog: the moment up to which it is known to have had nothing more to give."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """A finite input is over: one last tick, and with `close_windows` every window is reported."""
+
+    now_ms: int
+    close_windows: bool
+
+
+Event = Arrived | Opened | Ended | Tick | Finished
+
+
+class Feed(Protocol):
+    async def next(self) -> Event | None:
+        """The next event, waiting for one if need be. After `None` the pump commits, frees its workers and returns."""
+
+
+class Lines(NamedTuple):
+    """JSON lines that belong to one day."""
+
+    day: str | None
+    """`YYYY-MM-DD`; `None` when the pump was not asked to file by day."""
+    data: bytes
+    records: int
+
+
+@dataclass(slots=True)
+class Output:
+    """What came of some events."""
+
+    records: list[Lines] = field(default_factory=list)
+    results: list[Lines] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    """What else users should be able to count, such as `undated` records and `suppressed` alerts."""
+    arrival_ms: int = 0
+    """When the input arrived, or the time of the tick. One output never mixes input from two days of arrival."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The kernel's state: all of it, or what changed since the checkpoint before."""
+
+    data: bytes
+    is_full: bool
+
+
+class Sink(Protocol):
+    async def restore(self) -> Sequence[bytes]:
+        """The last committed full checkpoint and the changes since, oldest first."""
+
+    async def write(self, output: Output) -> None:
+        """Take output, in order. None of it counts until the next commit."""
+
+    async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
+        """Make the output so far, the feed's position and the state durable as one. `None` leaves a part as it is."""

@@ -1,0 +1,72 @@
+"""What tests share, beside the fixtures."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+COMMAND = str(Path(sys.executable).with_name("tailrace"))
+
+
+class Tailrace:
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def __call__(self, *args, status=0, **options):
+        """Run a command to its end, and check its exit status and that it showed no traceback."""
+        options = {"cwd": self.folder, "text": True, "timeout": 240} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run([COMMAND, *map(str, args)], capture_output=True, **options)
+        assert "Traceback" not in str(done.stderr), done.stderr
+        assert done.returncode == status, done.stderr
+        return done
+
+    def records(self, *args, **options):
+        return json_lines(self(*args, **options).stdout)
+
+    def start(self, *args, **options):
+        """Start a command in the background. It is stopped when the test ends."""
+        process = subprocess.Popen([COMMAND, *map(str, args)], **{"cwd": self.folder, "text": True} | options)
+        self.started.append(process)
+        return process
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def stop_all(self):
+        for process in self.started:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+def json_lines(text):
+    # Not splitlines(), which also cuts at U+2028 inside a string.
+    return [json.loads(line) for line in text.split(b"\n" if isinstance(text, bytes) else "\n") if line]
+
+
+def eventually(condition, seconds=60):
+    """Wait until a function returns something true, and return that. The limit is for a hang, not a speed check."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def needs_program(name):
+    return pytest.mark.skipif(shutil.which(name) is None, reason=f"{name} is not installed")
