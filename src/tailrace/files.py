@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tailrace.errors import TailraceError
 
@@ -49,14 +49,15 @@ def is_compressed(path: Path) -> bool:
 @contextmanager
 def open_input(path: Path) -> Iterator[BinaryIO]:
     """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
-    from isal.igzip_lib import IsalError
+    from isal import isal_zlib
     from xopen import xopen
 
+    damage: tuple[Any, ...] = (EOFError, OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
     with path.open("rb") as packed:
         try:
             with xopen(packed, "rb", threads=0) as file:
                 yield file
-        except (EOFError, OSError, zlib.error, IsalError, lzma.LZMAError, zstd.ZstdError) as error:
+        except damage as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise  # the system's trouble, such as a full disk, and not this file's
             raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error

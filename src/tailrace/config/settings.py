@@ -54,9 +54,6 @@ class Settings:
     def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
         from pydantic_core import core_schema
 
-        schema = handler(source)
-        if schema["type"] == "definition-ref":
-            return schema  # a class that is used twice is checked once
         known = [field.name for field in dataclasses.fields(source)]
 
         def check(value: Any, build: Callable[[Any], Settings]) -> Settings:
@@ -70,7 +67,10 @@ class Settings:
                 raise _Conflicts(conflicts)
             return settings
 
-        return core_schema.no_info_wrap_validator_function(check, schema)
+        # A class's second use is looked up by its ref, which must therefore name the wrapper.
+        schema = dict(handler.resolve_ref_schema(handler(source)))
+        ref = schema.pop("ref")
+        return core_schema.no_info_wrap_validator_function(check, schema, ref=ref)
 
 
 class _Conflicts(ValueError):

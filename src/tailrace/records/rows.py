@@ -1,0 +1,87 @@
+"""A table's rows as records, with every value as text."""
+
+import csv
+import io
+from collections import Counter
+
+import msgspec
+
+from tailrace.errors import TailraceError
+from tailrace.records.batch import MAX_RECORD_BYTES
+from tailrace.records.builder import BatchBuilder
+from tailrace.records.table import SAMPLE_BYTES, Layout, sniff_table
+
+_encode = msgspec.json.Encoder().encode
+
+
+class RowParser(msgspec.Struct, tag="table"):
+    names: tuple[str, ...]
+    line: int = 1
+    layout: Layout | None = None
+
+    def parse(self, data: bytes, out: BatchBuilder, *, final: bool, quiet: bool) -> bytes:
+        """Add the rows that are complete, and return the rest."""
+        if not self.layout and not (final or quiet or len(data) >= SAMPLE_BYTES):
+            return data
+        # A CR at the very end may be half of a CRLF.
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        try:
+            text = data[:end].decode()
+        except UnicodeDecodeError as error:
+            line = self.line + data.count(b"\n", 0, error.start)
+            raise TailraceError(
+                f"{out.source}:{line}: the table is not UTF-8. Set its encoding, such as cp1252 or utf-16."
+            ) from None
+        lines = io.StringIO(text, newline="").readlines()
+        if not self.layout:
+            layout = sniff_table(text[: 4 * SAMPLE_BYTES], self.names)
+            if not layout.header or (not final and len(lines) == layout.skip_lines):
+                return b"" if final else data  # until a row follows, this may be only a title
+            self.layout = _checked(layout, out.source)
+            lines = lines[layout.skip_lines :]
+            self.line += layout.skip_lines
+        used = self._add_rows(lines, self.layout, out, final=final)
+        self.line += used
+        return "".join(lines[used:]).encode() + data[end:]
+
+    def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
+        header, has_unnamed = layout.header, "" in layout.header
+        used = 0
+        while used < len(lines):
+            first = used
+            reader = csv.reader(
+                map(lines.__getitem__, range(first, len(lines))), delimiter=layout.delimiter, strict=True
+            )
+            try:
+                for cells in reader:
+                    start, used = used, first + reader.line_num
+                    if not "".join(cells).strip():
+                        continue
+                    if len(cells) != len(header):
+                        cause = f"the row has {len(cells)} values, but the header has {len(header)}"
+                        out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())
+                    else:
+                        record = _with_unnamed(header, cells) if has_unnamed else dict(zip(header, cells, strict=True))
+                        out.add(_encode(record), self.line + start)
+            except csv.Error as error:
+                ran_out = "unexpected end of data" in str(error)
+                if ran_out and not final and sum(map(len, lines[used:])) <= MAX_RECORD_BYTES:
+                    break
+                # Only the line that opened the quote is lost; those that it swallowed are read again.
+                cause = "a quote is never closed" if ran_out else f"broken CSV: {error}"
+                out.reject(cause, self.line + used, lines[used].rstrip("\r\n").encode())
+                used += 1
+        return used
+
+
+def _checked(layout: Layout, source: str) -> Layout:
+    for name, count in Counter(filter(None, layout.header)).items():
+        if count > 1:
+            raise TailraceError(f'{source}:{layout.skip_lines}: the header has "{name}" {count} times. Rename one.')
+    return layout
+
+
+def _with_unnamed(header: list[str], cells: list[str]) -> dict[str, str]:
+    """Spreadsheets add empty columns without names. One that holds a value is named for its place."""
+    columns = enumerate(zip(header, cells, strict=True), 1)
+    return {name or f"column_{place}": cell for place, (name, cell) in columns if name or cell}

@@ -1,0 +1,102 @@
+"""Finding the separator and the header of a table, as spreadsheets and people save it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from tailrace.records.batch import MAX_RECORD_BYTES
+
+SAMPLE_BYTES = 64 << 10
+_SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 20
+_DELIMITERS = ",;\t|"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\r?\n', re.IGNORECASE)
+_NUMBER_OR_DATE = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")
+
+csv.field_size_limit(MAX_RECORD_BYTES)
+
+
+class Layout(msgspec.Struct, frozen=True):
+    delimiter: str
+    header: list[str]
+    """One name for each column; empty where the column has none."""
+    skip_lines: int
+    """How many lines stand before the data, the header's included."""
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    last_line: int
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_words(self) -> bool:
+        return not any(map(_NUMBER_OR_DATE.fullmatch, self.cells))
+
+
+def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
+    """Read the layout off a table's first lines.
+
+    `names` are the column names that the user's settings or script mention. They pick the header out from a title,
+    and a header in another letter case takes their spelling.
+    """
+    head = head.removeprefix("\ufeff")
+    hint = _EXCEL_HINT.match(head)
+    samples = {delimiter: _rows(head, delimiter)[bool(hint) :] for delimiter in (hint[1] if hint else _DELIMITERS)}
+    delimiter = max(samples, key=lambda delimiter: _regularity(samples[delimiter]))
+    if not (rows := samples[delimiter]):
+        return Layout(delimiter, [], 0)
+    exact = set(names)
+    spellings = {name.casefold(): name for name in sorted(exact)}
+    header = _header(rows, set(spellings))
+    cells = header.cells
+    respelled = [cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in cells]
+    return Layout(delimiter, respelled if len(set(respelled)) == len(set(cells)) else cells, header.last_line)
+
+
+def _rows(head: str, delimiter: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter)
+    rows: list[_Row] = []
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                rows.append(_Row([cell.strip() for cell in cells], reader.line_num))
+            if len(rows) == _SAMPLE_ROWS:
+                break
+    except csv.Error:
+        pass  # the rows before it are sample enough, and reading the table names the fault
+    return rows
+
+
+def _regularity(rows: list[_Row]) -> tuple[int, int]:
+    """How many rows a separator cuts into the same number of columns, and that number."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    is_chance = len(rows) > _MOST_TITLE_ROWS + count or (count == 1 and len(rows[0].cells) == 1)
+    return (0, 1) if is_chance and count * 2 <= len(rows) else (count, width)
+
+
+def _header(rows: list[_Row], wanted: set[str]) -> _Row:
+    width = _regularity(rows)[1]
+    top = [row for row in rows[:_MOST_TITLE_ROWS] if row.filled >= min(width, 2)] or rows[:1]
+    fullest = max((row.filled for row in top if len(row.cells) == width), default=0)
+    # A data frame's export leaves the first name empty.
+    full = [row for row in top if len(row.cells) == width and row.filled + (not row.cells[0]) >= fullest] or top
+
+    def mentions(row: _Row) -> int:
+        return sum(cell.casefold() in wanted for cell in row.cells)
+
+    above = top[: top.index(full[0])]
+    candidates = [full[0], *above, *(row for row in full[1:3] if row.is_words and not mentions(full[0]))]
+    if mentions(named := max(candidates, key=mentions)):
+        return named
+    # Numbers under a row of words are data, even where they outnumber it: then the rows are ragged.
+    return full[0] if full[0].is_words else next((row for row in reversed(above) if row.is_words), full[0])

@@ -1,0 +1,217 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import re
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailrace.errors import TailraceError
+from tailrace.files import zstd
+from tailrace.records.batch import MAX_RECORD_BYTES
+from tailrace.records.inputs import read_file, read_span, split_file
+from tailrace.records.reader import Reader, ReadOptions, decode
+from tests.support import json_lines
+
+
+def gather(pieces):
+    batches = [decode(piece) for piece in pieces]
+    records = [
+        (line, record) for batch in batches for line, record in zip(batch.lines, json_lines(batch.data), strict=True)
+    ]
+    return records, [reject for batch in batches for reject in batch.rejects]
+
+
+def read(data, step=None, source="in", cut_off=False, resume=False, **options):
+    reader, pieces = Reader(source, ReadOptions(**options)), []
+    for start in range(0, len(data), step or len(data) or 1):
+        pieces += reader.feed(data[start : start + (step or len(data))])
+        if resume:
+            reader = Reader(source, ReadOptions(**options), reader.save())
+    return gather(pieces + reader.finish(cut_off=cut_off))
+
+
+def records_of(data, **options):
+    records, rejects = read(data, **options)
+    assert rejects == []
+    return [record for _, record in records]
+
+
+@pytest.mark.parametrize("step", [None, 1, 7])
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"a\r\nbc", [{"message": "a"}, {"message": "bc"}]),
+        (b'\xef\xbb\xbf{"a":"\xc3\xa9"}\r\n\r\n \n{}', [{"a": "é"}, {}]),
+        (b'[{"a":1},{"a":[{"b":"]"}]}]', [{"a": 1}, {"a": [{"b": "]"}]}]),
+        (b'[\n{"a":1},\n{"a":2}\n]\n{"a":3}\n', [{"a": 1}, {"a": 2}, {"a": 3}]),
+        (b'{\n  "a": {\n    "b": true\n  }\n}\ndone\n', [{"a": {"b": True}}, {"message": "done"}]),
+        (b'[]\n[\n]\n[][{"a":1}][{"a":2}]', [{"a": 1}, {"a": 2}]),
+        (b"[INFO] up\n[1]\n{\n  port: 80\n}", [{"message": m} for m in ["[INFO] up", "[1]", "{", "  port: 80", "}"]]),
+        (b"caf\xe9", [{"message": "caf\ufffd"}]),
+    ],
+)
+def test_auto_reads_what_scripts_really_print(data, expected, step):
+    assert records_of(data, step=step) == expected
+
+
+def test_broken_lines_are_rejects_with_their_line():
+    records, rejects = read(b'{"a":1}\n{"a":2}TRAILER\n{"a":\n{"a":3}\n')
+    assert records == [(1, {"a": 1}), (4, {"a": 3})]
+    assert [(reject.line, reject.text) for reject in rejects] == [(2, '{"a":2}TRAILER'), (3, '{"a":')]
+
+
+def test_a_cut_document_does_not_swallow_the_next():
+    records, rejects = read(b'{\n "a": 1,\n{\n "b": 2\n}\n[{"c":3},4,{"d":\nplain\n')
+    assert records == [(3, {"b": 2}), (6, {"c": 3}), (7, {"message": "plain"})]
+    assert [reject.text for reject in rejects] == ['{\n "a": 1,', "4", '{"d":']
+
+
+def test_json_and_text_formats_guess_nothing():
+    assert records_of(b'{"a":1}\n[]', format="text") == [{"message": '{"a":1}'}, {"message": "[]"}]
+    assert [reject.line for reject in read(b'{"a":1}\nhello\n3', format="json")[1]] == [2, 3]
+
+
+def test_the_unfinished_line_of_a_stopped_source_is_a_reject():
+    records, [reject] = read(b"a\nb", cut_off=True)
+    assert (records, reject.line, reject.text) == ([(1, {"message": "a"})], 2, "b")
+
+
+def test_lines_with_bytes_that_are_not_text_are_counted():
+    [chunk] = Reader("in", ReadOptions()).feed(b'{"a":"\xff"}\nfine\n\xff\n')
+    assert decode(chunk).repaired == 2
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [(b'{"a":1}\n', b'\n{"b":2}\n'), (b'[{"a":1},{"x":"', b'"},{"b":2}]')], ids=["line", "member"]
+)
+def test_a_record_over_the_limit_costs_only_itself_and_bounded_memory(start, end):
+    reader, block = Reader("in", ReadOptions()), b"x" * (4 << 20)
+    tracemalloc.start()
+    pieces = [piece for data in [start, *[block] * 50, end] for piece in reader.feed(data)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    records, [reject] = gather(pieces + reader.finish())
+    assert [record for _, record in records] == [{"a": 1}, {"b": 2}]
+    assert "16 MB" in reject.cause
+    assert peak < 6 * MAX_RECORD_BYTES
+
+
+@pytest.mark.parametrize(("depth", "is_kept"), [(200, True), (201, False), (100_000, False)])
+def test_nesting_is_limited_to_200_levels(depth, is_kept):
+    records, rejects = read(b'{"a":%s%s}\n' % (b"[" * (depth - 1), b"]" * (depth - 1)))
+    assert (len(records), ["200 levels" in reject.cause for reject in rejects]) == ((1, []) if is_kept else (0, [True]))
+
+
+def test_multiline_joins_a_trace_to_its_first_line():
+    log = b'2027-01 boom\r\n\tat a\r\n\r\nCaused by: b\r\n\r\n{"a":1}\r\n2027-02 fine'
+    expected = [{"message": "2027-01 boom\n\tat a\n\nCaused by: b"}, {"a": 1}, {"message": "2027-02 fine"}]
+    assert records_of(log, step=3, resume=True, multiline=re.compile(r"^\d{4}-")) == expected
+
+
+def test_other_encodings_are_read_across_reads_and_restarts():
+    assert records_of("é\n日本".encode("utf-16"), step=3, resume=True, encoding="utf-16") == [
+        {"message": "é"},
+        {"message": "日本"},
+    ]
+
+
+OWNERS = [{"network": "10.1", "owner": " A, B "}, {"network": "10.2", "owner": "C"}]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'network,owner\n10.1," A, B "\n10.2,C\n',
+        "network;owner\r\n10.1; A, B \r\n10.2;C",
+        "\ufeffsep=;\nnetwork;owner\n10.1; A, B \n10.2;C\n",
+        "network\towner\r10.1\t A, B \r10.2\tC\r",
+        'Owners, by network\n\nNETWORK, Owner\n10.1," A, B "\n,\n\n10.2,C\n',
+        'Owners,,\nExported,2027-01-04,\n,,\nnetwork,owner,\n10.1," A, B ",\n10.2,C,\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(table):
+    assert records_of(table.encode(), step=5, source="a.CSV", names=("network", "owner")) == OWNERS
+
+
+def test_ragged_rows_and_open_quotes_are_rejects():
+    records, rejects = read(b'a,b\n1,2,3\n4,5,6\n"7,8\n9,10\n', format="csv")
+    assert records == [(5, {"a": "9", "b": "10"})]
+    assert [reject.line for reject in rejects] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"), [(b"a,b\n1,\xe9\n", r"in:2: .*encoding"), (b"a,a\n1,2\n", r'in:1: .*"a" 2 times')]
+)
+def test_a_table_that_cannot_be_trusted_is_an_error(table, message):
+    with pytest.raises(TailraceError, match=message):
+        read(table, format="csv")
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
+def test_compressed_files_are_read_whole_or_fail_by_name(tmp_path, pack):
+    path = tmp_path / "log"
+    path.write_bytes(pack(b"a\n") + pack(b"b\n"))
+    assert len(gather(read_file(path, ReadOptions()))[0]) == 2
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(TailraceError, match=f"{path}: .*damaged"):
+        list(read_file(path, ReadOptions()))
+
+
+def test_public_csv_and_json_suites_read_right(shared_data):
+    tables, documents = list(shared_data.glob("csv/csvs/*.csv")), list(shared_data.glob("json/*.json"))
+    assert (len(tables), len(documents)) == (11, 95)
+    for path in tables:
+        answer = json.loads((shared_data / "csv/json" / f"{path.stem}.json").read_text())
+        assert records_of(path.read_bytes(), format="csv") == answer, path.name
+    for path in documents:
+        assert records_of(b'{\n"v":%s}' % path.read_bytes()) == [{"v": json.loads(path.read_bytes())}], path.name
+
+
+FRAGMENTS = st.sampled_from(
+    [b'{"a":1}', b'{"a":', b"{", b"}", b"[", b"]", b",", b'"k": ', b'"', b"\\", b"true", b"1", b" ", b"text", b"\xff"]
+    + [b"\n"] * 6
+    + [b"\r\n", b'{\n"a":', b'[{"a":1}']
+)
+MESSY = st.lists(FRAGMENTS, max_size=30).map(b"".join)
+
+
+@settings(max_examples=1500)
+@given(MESSY, st.integers(1, 12), st.sampled_from(["auto", "json"]))
+def test_the_result_does_not_depend_on_how_reads_are_cut(data, step, format):
+    assert read(data, step, resume=True, format=format) == read(data, format=format)
+
+
+@settings(max_examples=500)
+@given(data=MESSY, size=st.integers(1, 20))
+def test_spans_give_what_the_whole_file_gives(tmp_path, data, size):
+    path, options = tmp_path / "log", ReadOptions()
+    path.write_bytes(data)
+    parts = gather(piece for span in split_file(path, options, size) for piece in read_span(span, options))
+    whole = gather(read_file(path, options))
+    assert [record for _, record in parts[0]] == [record for _, record in whole[0]]
+    assert [reject.text for reject in parts[1]] == [reject.text for reject in whole[1]]
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(st.lists(st.dictionaries(st.text(), VALUES, max_size=3)), st.sampled_from([None, 0, 2]), st.integers(1, 40))
+def test_any_array_of_objects_gives_its_members(objects, indent, step):
+    assert records_of(json.dumps(objects, indent=indent, ensure_ascii=False).encode(), step=step) == objects
+
+
+@given(st.lists(st.tuples(st.integers().map(str), st.text(st.sampled_from('ab ",;\n\té'))), min_size=1))
+def test_any_table_that_csv_writes_is_read_back(rows):
+    table = io.StringIO()
+    csv.writer(table).writerows([("id", "note"), *rows])
+    assert records_of(table.getvalue().encode(), format="csv") == [{"id": id, "note": note} for id, note in rows]
