@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 from tailrace.errors import TailraceError
 from tailrace.files import zstd
-from tailrace.records.batch import MAX_RECORD_BYTES
+from tailrace.records.batch import MAX_RECORD_BYTES, Chunk
+from tailrace.records.builder import BatchBuilder
 from tailrace.records.inputs import read_file, read_span, split_file
+from tailrace.records.lines import LineParser
 from tailrace.records.reader import Reader, ReadOptions, decode
 from tests.support import json_lines
 
@@ -168,7 +170,9 @@ def test_public_csv_and_json_suites_read_right(shared_data):
     assert (len(tables), len(documents)) == (11, 95)
     for path in tables:
         answer = json.loads((shared_data / "csv/json" / f"{path.stem}.json").read_text())
-        assert records_of(path.read_bytes(), format="csv") == answer, path.name
+        # Copies of this suite often lose their CRs on the way.
+        table = re.sub(rb"\r?\n", b"\r\n", path.read_bytes()) if "crlf" in path.name else path.read_bytes()
+        assert records_of(table, format="csv") == answer, path.name
     for path in documents:
         assert records_of(b'{\n"v":%s}' % path.read_bytes()) == [{"v": json.loads(path.read_bytes())}], path.name
 
@@ -185,6 +189,14 @@ MESSY = st.lists(FRAGMENTS, max_size=30).map(b"".join)
 @given(MESSY, st.integers(1, 12), st.sampled_from(["auto", "json"]))
 def test_the_result_does_not_depend_on_how_reads_are_cut(data, step, format):
     assert read(data, step, resume=True, format=format) == read(data, format=format)
+
+
+@settings(max_examples=1000)
+@given(MESSY, st.sampled_from(["auto", "json", "text"]))
+def test_the_bulk_paths_agree_with_the_line_by_line_one(data, format):
+    out = BatchBuilder("in")
+    LineParser(format).parse(data + b"\n", out, final=True, quiet=True)
+    assert gather([Chunk("in", data + b"\n", 1, format)]) == gather([out.build()])
 
 
 @settings(max_examples=500)

@@ -36,10 +36,15 @@ _EXPECTED = {
 }
 
 
+def _key_of(field: str) -> str:
+    """A key that is a Python keyword, such as `for`, is declared with an underscore after it."""
+    return field.removesuffix("_")
+
+
 class Settings:
     """The base of a dataclass of settings. An unknown key is an error, and a key with no value keeps its default."""
 
-    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "alias_generator": _key_of}
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
         """What is wrong between settings that are each valid: the key to point at, and a whole sentence."""
@@ -54,7 +59,7 @@ class Settings:
     def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
         from pydantic_core import core_schema
 
-        known = [field.name for field in dataclasses.fields(source)]
+        known = [_key_of(field.name) for field in dataclasses.fields(source)]
 
         def check(value: Any, build: Callable[[Any], Settings]) -> Settings:
             value = cls.from_shorthand(value)

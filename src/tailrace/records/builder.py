@@ -17,6 +17,12 @@ class _AnyObject(msgspec.Struct, gc=False):
     """Decoding into this checks an object's syntax and builds none of its values."""
 
 
+class Message(msgspec.Struct, gc=False):
+    """The record that a line of text becomes."""
+
+    message: str
+
+
 check_object = msgspec.json.Decoder(_AnyObject).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -75,7 +81,7 @@ class BatchBuilder:
         except UnicodeDecodeError:
             message = text.decode(errors="replace")
             self._repaired += 1
-        return self.add(_encode({"message": message}), line)
+        return self.add(_encode(Message(message)), line)
 
     def reject(self, cause: str, line: int, text: bytes) -> None:
         self._rejects.append(Reject(cause, self.source, line, text[:MAX_REJECT_TEXT].decode(errors="replace")))

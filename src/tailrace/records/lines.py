@@ -1,15 +1,22 @@
 """Logs with a record on each line, and JSON documents among them."""
 
+import io
 import re
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
 from tailrace.records.batch import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, Batch, Chunk, LineFormat
-from tailrace.records.builder import BatchBuilder, check_object, is_too_deep
+from tailrace.records.builder import BatchBuilder, Message, check_object, is_too_deep
 from tailrace.records.documents import ONLY_TOKENS, OPENING, UNDECIDED, OpenDocument
+
+T = TypeVar("T")
 
 STARTS_AS_JSON = re.compile(rb'\s*\{\s*(?:"|\}\s*$)')
 _LINE_STARTING_WITH_BRACKET = re.compile(rb"\n[ \t]*+(?=\[|\{[ \t\r]*\n)")
+_BLANK = re.compile(rb"\n\s*?\n")
+_BLANK_OR_JSON = re.compile(rb"\n[^\S\n]*+(?:[\n{]|\[\s*[]{])")
 
 
 def add_line(text: bytes, line: int, format: LineFormat, out: BatchBuilder) -> None:
@@ -74,24 +81,49 @@ def decode(piece: Batch | Chunk) -> Batch:
     """Check a chunk's lines. This is the general path, which any faster one must agree with."""
     if isinstance(piece, Batch):
         return piece
-    if piece.format != "text" and (batch := _as_json_lines(piece)):
+    if found := json_lines(piece, check_object):
+        return found[0]
+    if batch := _text_lines(piece):
         return batch
     out = BatchBuilder(piece.source)
     LineParser(piece.format, piece.first_line).parse(piece.data, out, final=True, quiet=True)
     return out.build()
 
 
-def _as_json_lines(chunk: Chunk) -> Batch | None:
-    """The usual case, in which every line is a good record and the bytes can stay as they are."""
-    data = chunk.data.replace(b"\r\n", b"\n") if b"\r" in chunk.data else chunk.data
-    lines = data.split(b"\n")[:-1]
+def json_lines(chunk: Chunk, check: Callable[[bytes], T]) -> tuple[Batch, list[bytes], list[T]] | None:
+    """The usual case, in which every line is a good record and the bytes can stay as they are.
+
+    `check` is a msgspec decoder of objects. Gives the batch, its lines with their ends, and what `check` made of each.
+    """
+    if chunk.format == "text":
+        return None
+    data = _without_crlf(chunk.data)
+    lines = io.BytesIO(data).readlines()  # twice as fast as split
     try:
         if not data.isascii():
             data.decode()
-        count = len(list(map(check_object, lines)))
+        checked = list(map(check, lines))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     longest = max(map(len, lines), default=0)
     if longest > MAX_RECORD_BYTES or (longest > 2 * MAX_RECORD_DEPTH and any(map(is_too_deep, lines))):
         return None
-    return Batch(chunk.source, data, range(chunk.first_line, chunk.first_line + count))
+    return Batch(chunk.source, data, range(chunk.first_line, chunk.first_line + len(lines))), lines, checked
+
+
+def _text_lines(chunk: Chunk) -> Batch | None:
+    """The other usual case, in which every line is plainly a message."""
+    data = _without_crlf(chunk.data)
+    doubtful = _BLANK if chunk.format == "text" else _BLANK_OR_JSON
+    if chunk.format == "json" or len(data) > MAX_RECORD_BYTES or doubtful.search(b"\n" + data):
+        return None
+    try:
+        lines = data.decode().split("\n")[:-1]
+    except UnicodeDecodeError:
+        return None
+    data = msgspec.json.Encoder().encode_lines(map(Message, lines))
+    return Batch(chunk.source, data, range(chunk.first_line, chunk.first_line + len(lines)))
+
+
+def _without_crlf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data

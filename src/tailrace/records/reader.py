@@ -66,6 +66,11 @@ class Reader:
                 return bool(self._state.held)
         return False
 
+    @property
+    def is_between_records(self) -> bool:
+        """Whether all that was fed has come out."""
+        return not (self._state.held or self.is_waiting)
+
     def feed(self, data: bytes) -> list[Batch | Chunk]:
         state, parser = self._state, self._state.parser
         data = self._prepared(data, final=False)

@@ -1,0 +1,10 @@
+"""A bucket's stored data: compressed JSON lines in day folders, and one SQLite index that says what is committed.
+
+names     bucket names, and the addresses of their streams
+index     the SQLite file and its format version
+change    what one commit holds
+writer    commits, and recovery after a crash
+reading   committed data, as a snapshot or after a position
+journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log
+dedupe    dropping records that were seen before
+"""

@@ -1,0 +1,46 @@
+"""Dropping records whose key was seen before. The keys are committed with the records."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from hashlib import blake2b
+from typing import Annotated, Any
+
+from tailrace.config.settings import OneOrMany, Settings
+from tailrace.config.values import PositiveDuration
+from tailrace.records.batch import Batch
+from tailrace.records.fields import field_texts, only
+from tailrace.store.change import Change
+from tailrace.store.reading import View
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dedupe(Settings):
+    key: Annotated[tuple[str, ...], OneOrMany]
+    """The field, or fields, that tell one incoming record from another. A record that lacks one is always kept."""
+    for_: PositiveDuration = timedelta(days=1)
+    """How long a key is remembered after it last came."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return {"key": value} if isinstance(value, str) else value
+
+    def forgotten_before_ms(self, now_ms: int) -> int:
+        return now_ms - int(self.for_.total_seconds() * 1000)
+
+
+def without_repeats(batch: Batch, dedupe: Dedupe, view: View, change: Change, arrival_ms: int) -> Batch:
+    """Drop the repeats, count them in `change`, and note there the keys to remember."""
+    columns = [field_texts(batch, name) for name in dedupe.key]
+    keys = [None if None in texts else _digest(texts) for texts in zip(*columns, strict=True)]
+    known = view.seen_since(set(filter(None, keys)), dedupe.forgotten_before_ms(arrival_ms))
+    keep = []
+    for key in keys:
+        keep.append(key not in known and key not in change.seen)
+        if key:
+            change.seen[key] = arrival_ms
+    change.counts["duplicates"] += keep.count(False)
+    return batch if all(keep) else only(batch, keep)
+
+
+def _digest(texts: tuple[bytes, ...]) -> bytes:
+    return blake2b(b"\n".join(texts), digest_size=16).digest()

@@ -1,0 +1,98 @@
+"""The SQLite file of a bucket. A byte in a segment counts only if a row here says so."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tailrace.errors import TailraceError
+from tailrace.files import write_atomically
+
+FORMAT_VERSION = 1
+INDEX_FILE = "index.sqlite"
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE segments (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    stream TEXT NOT NULL,
+    day TEXT NOT NULL,
+    arrival_day TEXT NOT NULL,
+    is_derived INTEGER NOT NULL,          -- made from raw input, so a replay replaces it
+    is_sealed INTEGER NOT NULL DEFAULT 0,
+    size INTEGER NOT NULL DEFAULT 0,      -- committed bytes
+    written_day TEXT NOT NULL,
+    last_arrival_ms INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX open_segments ON segments (stream, day) WHERE NOT is_sealed;
+CREATE TABLE extents (                    -- one zstd frame each
+    stream TEXT NOT NULL,
+    first INTEGER NOT NULL,               -- the position of its first record
+    records INTEGER NOT NULL,
+    segment INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    lines BLOB NOT NULL,                  -- of raw records, in their source
+    arrival_ms INTEGER NOT NULL,
+    is_muted INTEGER NOT NULL,            -- rebuilt by a replay, and not for outputs
+    PRIMARY KEY (stream, first)
+) WITHOUT ROWID;
+CREATE INDEX extents_of_segment ON extents (segment);
+CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE seen (key BLOB PRIMARY KEY, arrival_ms INTEGER NOT NULL) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class DiskFull(TailraceError):
+    """Nothing was committed, and the same commit can be tried again."""
+
+
+def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection:
+    path = folder / INDEX_FILE
+    with explained(folder):
+        if create and not path.exists():
+            _create(path)
+        index = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=60)
+        index.execute("PRAGMA synchronous = FULL")
+        version = index.execute("PRAGMA user_version").fetchone()[0]
+    if version != FORMAT_VERSION:
+        index.close()
+        remedy = "Upgrade Tailrace to open it." if version > FORMAT_VERSION else "The file is damaged."
+        raise TailraceError(
+            f"{path}: its format version is {version}, and this Tailrace has {FORMAT_VERSION}. {remedy}"
+        )
+    return index
+
+
+def _create(path: Path) -> None:
+    """Readers take the file's presence to mean that the bucket exists, so it appears whole."""
+    blank = sqlite3.connect(":memory:")
+    blank.executescript(_SCHEMA)
+    write_atomically(path, blank.serialize())
+    blank.close()
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turn the errors of SQLite and of a full disk into Tailrace's own."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        # The write-ahead log's shared memory is a file too, and reports a full disk in its own way.
+        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+            raise DiskFull(f"{folder}: the disk is full.") from error
+        raise TailraceError(f"{folder / INDEX_FILE}: {error}.") from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull(f"{folder}: the disk is full.") from error
+        raise
+
+
+def segment_path(folder: Path, stream: str, day: str, segment: int) -> Path:
+    return folder.joinpath(stream, *day.rsplit("-", 2), f"{segment:08}.jsonl.zst")

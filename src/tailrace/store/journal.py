@@ -1,0 +1,224 @@
+"""A bucket's store as the supervisor's tasks use it.
+
+Sources `add` records and go on reading; one task commits whatever has gathered, in the order in which it was added.
+When commits fall behind, or the disk is full, `add` waits, and so the source does.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+import msgspec
+
+from tailrace.clock import iso_time, now_ms
+from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
+from tailrace.records.fields import with_field
+from tailrace.records.reader import decode
+from tailrace.store.change import Change, Frame, pack, pack_raw, pack_rejects
+from tailrace.store.dedupe import Dedupe, without_repeats
+from tailrace.store.index import DiskFull
+from tailrace.store.reading import View
+from tailrace.store.writer import Store
+
+T = TypeVar("T")
+Level = Literal["INFO", "WARN", "ERROR"]
+
+STREAM_POSITION = "stream/position"
+"""The mark that says how far raw input has been turned into records."""
+
+_MOST_PENDING_BYTES = 16 << 20
+_COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
+_REST_AFTER_S = 1.0
+_FULL_DISK_RETRY_S = 1.0
+
+
+class LogEntry(msgspec.Struct, frozen=True):
+    time: str
+    level: Level
+    subsystem: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.time} {self.level:<5} {self.subsystem}: {self.message}"
+
+
+@dataclass
+class _Group:
+    """What the next commit will hold."""
+
+    batches: list[Batch] = field(default_factory=list)
+    marks: dict[str, bytes | None] = field(default_factory=dict)
+    log: list[LogEntry] = field(default_factory=list)
+    size: int = 0
+    is_durable: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __bool__(self) -> bool:
+        return bool(self.batches or self.marks or self.log)
+
+
+class Journal:
+    def __init__(
+        self, store: Store, *, echo: Callable[[LogEntry], None], dedupe: Dedupe | None = None, is_direct: bool = False
+    ) -> None:
+        """With `is_direct`, nothing stands between raw input and records, and one commit stores both."""
+        self.store = store
+        with store.view() as view:
+            self.counters = Counter(view.counters())
+        """Committed totals. A stream's total is also the position of its next record."""
+        self.sources: dict[str, int | None] = {}
+        """The sources that may still give records, and up to when each is known to be quiet; `None` means up to now."""
+        self.is_direct = is_direct
+        self._echo = echo
+        self._dedupe = dedupe
+        self._gathering = _Group()
+        self._committing = _Group()
+        self._has_work = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._rest_timer: asyncio.TimerHandle | None = None
+        store.rest()
+
+    async def add(
+        self,
+        pieces: Iterable[Batch | Chunk],
+        marks: Mapping[str, bytes | None] = {},
+        *,
+        source_field: str | None = None,
+    ) -> int:
+        """Queue records, and marks that must be committed with them. Returns how many records they were.
+
+        They are queued before this first waits, so cancelling it loses nothing.
+        """
+        group, count = self._gathering, 0
+        for piece in pieces:
+            batch = decode(piece)
+            group.batches.append(with_field(batch, source_field, batch.source) if source_field else batch)
+            group.size += len(batch.data) + sum(len(reject.text) + 100 for reject in batch.rejects)
+            count += batch.count
+        group.marks.update(marks)
+        self._has_work.set()
+        if group.size > _MOST_PENDING_BYTES:
+            await (self._committing or group).is_durable.wait()
+        return count
+
+    def log(self, level: Level, subsystem: str, message: str) -> None:
+        entry = LogEntry(iso_time(now_ms()), level, subsystem, message.encode(errors="replace").decode())
+        self._gathering.log.append(entry)
+        self._gathering.size += len(message) + 100
+        self._has_work.set()
+        self._echo(entry)
+
+    async def sync(self) -> None:
+        """Wait until all that was added so far is durable."""
+        if group := self._gathering or self._committing:
+            await group.is_durable.wait()
+
+    @property
+    def uncommitted_sources(self) -> set[str]:
+        return {batch.source for batch in (*self._committing.batches, *self._gathering.batches)}
+
+    async def read(self, query: Callable[[View], T]) -> T:
+        def in_thread() -> T:
+            with self.store.view() as view:
+                return query(view)
+
+        return await self._patiently(in_thread)
+
+    async def commit(self, change: Change) -> None:
+        """Commit a change of its own, apart from the queue."""
+        await self._commit(lambda: change)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition, looking again after each commit and each `notify`."""
+        while not condition():
+            await self._changed.wait()
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def keep_committing(self) -> None:
+        """The task that empties the queue. `sync` before cancelling it."""
+        while True:
+            await self._has_work.wait()
+            if self._gathering.size < BATCH_BYTES:
+                await asyncio.sleep(_COMMIT_GAP_S)
+            self._has_work.clear()
+            group = self._committing = self._gathering
+            self._gathering = _Group()
+            if group:
+                await self._commit(lambda: self._as_change(self._committing))
+            self._committing = _Group()
+            group.is_durable.set()
+            self.notify()
+            del group  # or an idle bucket would keep its last records in memory
+
+    async def _commit(self, make: Callable[[], Change]) -> None:
+        counters = await self._patiently(lambda: self.store.commit(make()))
+        self.counters |= Counter(counters)  # the greater of each, as two commits may report out of order
+        self.notify()
+
+    async def _patiently(self, work: Callable[[], T]) -> T:
+        """Do some work on the store in a thread, for as long as it takes a full disk to have room."""
+        has_warned = False
+        while True:
+            try:
+                return await asyncio.to_thread(work)
+            except DiskFull as error:
+                if not has_warned:
+                    self.log("WARN", "Store", f"{error} Input is paused until there is room.")
+                has_warned = True
+                await asyncio.sleep(_FULL_DISK_RETRY_S)
+            finally:
+                self._rest_later()
+
+    def _rest_later(self) -> None:
+        if self._rest_timer:
+            self._rest_timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._rest_timer = loop.call_later(_REST_AFTER_S, loop.run_in_executor, None, self.store.rest)
+
+    def _as_change(self, group: _Group) -> Change:
+        arrival_ms = now_ms()
+        frames: list[Frame] = []
+        change, batches = Change(frames, dict(group.marks)), _merged(group.batches)
+        if self._dedupe:
+            with self.store.view() as view:
+                batches = [without_repeats(batch, self._dedupe, view, change, arrival_ms) for batch in batches]
+        for batch in batches:
+            change.counts["repaired"] += batch.repaired
+            if batch.rejects:
+                frames.append(pack_rejects(batch.rejects, arrival_ms))
+            if batch.count:
+                frames.append(frame := pack_raw(batch, arrival_ms))
+                if self.is_direct:
+                    frames.append(msgspec.structs.replace(frame, stream="records", lines=b"", is_derived=True))
+        if self.is_direct and (count := sum(batch.count for batch in batches)):
+            change.marks[STREAM_POSITION] = b"%d" % (self.counters["raw"] + count)
+        if group.log:
+            frames.append(pack("log", msgspec.json.Encoder().encode_lines(group.log), len(group.log), arrival_ms))
+        return change
+
+
+def _merged(batches: list[Batch]) -> list[Batch]:
+    """Join small batches that follow each other in one source: they compress better, and cost the index one row."""
+    runs: list[list[Batch]] = []
+    size = 0
+    for batch in batches:
+        if not runs or runs[-1][0].source != batch.source or size + len(batch.data) > BATCH_BYTES:
+            runs.append([])
+            size = 0
+        runs[-1].append(batch)
+        size += len(batch.data)
+    return [run[0] if len(run) == 1 else _concatenated(run) for run in runs]
+
+
+def _concatenated(run: list[Batch]) -> Batch:
+    return Batch(
+        run[0].source,
+        b"".join(batch.data for batch in run),
+        [line for batch in run for line in batch.lines],
+        [reject for batch in run for reject in batch.rejects],
+        sum(batch.repaired for batch in run),
+    )
