@@ -1,0 +1,22 @@
+"""What a connector is given by the bucket that runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tailrace.connectors.settings import KafkaSettings
+from tailrace.store.journal import Journal
+
+
+@dataclass(frozen=True)
+class Context:
+    journal: Journal
+    kafka: KafkaSettings | None
+    """The `kafka` section of config.yaml."""
+    names: tuple[str, ...]
+    """The fields that the bucket mentions, which a table's header may spell in another letter case."""
+    report_failure: Callable[[str], None]
+    """Called once when an output has been stuck for a while, or an input cannot work."""
+
+    @property
+    def bucket(self) -> str:
+        return self.journal.store.name
