@@ -44,6 +44,8 @@ class Document:
     path: Path
     data: Any
     lines: dict[Location, int] = field(default_factory=dict)
+    blocks: set[Location] = field(default_factory=set)
+    """The values written after `|` or `>`, whose text begins on the line below their key."""
 
     @property
     def folder(self) -> Path:
@@ -56,6 +58,9 @@ class Document:
             if (*found, part) in self.lines:
                 found = (*found, part)
         return found
+
+    def first_line_of_text(self, location: Location) -> int:
+        return self.lines.get(self.locate(location), 1) + (location in self.blocks)
 
     def problem(self, location: Location, message: str) -> Problem:
         return Problem(message, str(self.path), self.lines.get(self.locate(location), 1))
@@ -109,13 +114,14 @@ def parse_document(text: str, path: Path) -> Document:
     if root is None:
         raise InvalidInput(Problem("the file is empty.", str(path)))
     builder = _Builder(path)
-    return Document(path, builder.build(root, (), root), builder.lines)
+    return Document(path, builder.build(root, (), root), builder.lines, builder.blocks)
 
 
 class _Builder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lines: dict[Location, int] = {}
+        self.blocks: set[Location] = set()
         self.values = 0
 
     def build(self, node: _Node, location: Location, label: _Node) -> Any:
@@ -126,6 +132,8 @@ class _Builder:
             return {name: self.build(value, (*location, name), key) for name, (key, value) in entries.items()}
         if node.id == "sequence":
             return [self.build(item, (*location, index), item) for index, item in enumerate(node.value)]
+        if node.style in ("|", ">"):
+            self.blocks.add(location)
         if node.style:
             # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves apart.
             return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

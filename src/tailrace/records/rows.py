@@ -18,6 +18,8 @@ class RowParser(msgspec.Struct, tag="table"):
     names: tuple[str, ...]
     line: int = 1
     layout: Layout | None = None
+    ignores_extra: bool = False
+    """Keep a row that is too long, without its last values. Some dumps hold unquoted commas in columns nobody reads."""
 
     def parse(self, data: bytes, out: BatchBuilder, *, final: bool, quiet: bool) -> bytes:
         """Add the rows that are complete, and return the rest."""
@@ -57,6 +59,8 @@ class RowParser(msgspec.Struct, tag="table"):
                     start, used = used, first + reader.line_num
                     if not "".join(cells).strip():
                         continue
+                    if self.ignores_extra:
+                        del cells[len(header) :]
                     if len(cells) != len(header):
                         cause = f"the row has {len(cells)} values, but the header has {len(header)}"
                         out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())

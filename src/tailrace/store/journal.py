@@ -18,7 +18,7 @@ from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
 from tailrace.store.change import Change, Frame, pack, pack_raw, pack_rejects
 from tailrace.store.dedupe import Dedupe, without_repeats
-from tailrace.store.index import DiskFull
+from tailrace.store.index import DiskFull, explained
 from tailrace.store.reading import View
 from tailrace.store.writer import Store
 
@@ -123,7 +123,7 @@ class Journal:
             with self.store.view() as view:
                 return query(view)
 
-        return await self._patiently(in_thread)
+        return await self.patiently(in_thread)
 
     async def commit(self, change: Change) -> None:
         """Commit a change of its own, apart from the queue."""
@@ -155,16 +155,17 @@ class Journal:
             del group  # or an idle bucket would keep its last records in memory
 
     async def _commit(self, make: Callable[[], Change]) -> None:
-        counters = await self._patiently(lambda: self.store.commit(make()))
+        counters = await self.patiently(lambda: self.store.commit(make()))
         self.counters |= Counter(counters)  # the greater of each, as two commits may report out of order
         self.notify()
 
-    async def _patiently(self, work: Callable[[], T]) -> T:
+    async def patiently(self, work: Callable[[], T]) -> T:
         """Do some work on the store in a thread, for as long as it takes a full disk to have room."""
         has_warned = False
         while True:
             try:
-                return await asyncio.to_thread(work)
+                with explained(self.store.folder):
+                    return await asyncio.to_thread(work)
             except DiskFull as error:
                 if not has_warned:
                     self.log("WARN", "Store", f"{error} Input is paused until there is room.")

@@ -1,0 +1,1 @@
+"""Running shell scripts under supervision, and turning what they print or drop into records."""

@@ -1,0 +1,154 @@
+"""Files that scripts move into `import/ready/`. Each is claimed by a rename, read once, and then removed."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from tailrace.errors import TailraceError
+from tailrace.files import make_folders, open_input, sync_folder
+from tailrace.records.batch import BATCH_BYTES, Batch, Reject
+from tailrace.records.reader import Reader
+from tailrace.records.settings import ReadSettings
+from tailrace.store.journal import Journal
+from tailrace.store.writer import PRIVATE
+
+SUBSYSTEM = "DropFolder"
+_MARKS = "drop/"
+_LOOK_EVERY_S = 1.0
+_FILES_AT_ONCE = 256
+
+
+class _Progress(msgspec.Struct):
+    """How far a claimed file is committed."""
+
+    offset: int = 0
+    reader: bytes | None = None
+    is_done: bool = False
+    is_damaged: bool = False
+
+
+class DropFolder:
+    def __init__(
+        self, journal: Journal, settings: ReadSettings, names: tuple[str, ...], report_failure: Callable[[str], None]
+    ) -> None:
+        self._journal = journal
+        self._settings = settings
+        self._options = settings.read_options(names)
+        self._report_failure = report_failure
+        self._root = journal.store.folder / "import"
+        self._ready, self._claimed = str(self._root / "ready"), self._root / "claimed"
+        for name in ("temp", "ready", "claimed"):
+            make_folders(self._root / name, PRIVATE)
+        self._sources: set[str] = set()
+        self._nudged = asyncio.Event()
+        self._is_finishing = False
+        self._announce([*(path.name for path in self._claimed.glob("*/*")), *self.waiting()])
+
+    def waiting(self) -> list[str]:
+        """Hidden files are those that rsync and its kin have not finished."""
+        try:
+            with os.scandir(self._ready) as entries:
+                return [entry.name for entry in entries if not entry.name.startswith(".") and entry.is_file()]
+        except FileNotFoundError:
+            return []
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    def finish(self) -> None:
+        """Let `run` return, once it has read what is there."""
+        self._is_finishing = True
+        self.nudge()
+
+    async def run(self) -> None:
+        while True:
+            is_last = self._is_finishing
+            self._nudged.clear()
+            await self._read_claimed()
+            while names := sorted(self.waiting()):
+                self._announce(names)
+                for start in range(0, len(names), _FILES_AT_ONCE):
+                    await self._journal.patiently(partial(self._claim, names[start : start + _FILES_AT_ONCE]))
+                    await self._read_claimed()
+            if is_last:
+                return
+            await self._nudged.wait()
+
+    def _announce(self, names: list[str]) -> None:
+        """Unread files hold windows open. Those read last stay on as quiet sources, so that their windows close."""
+        if names:
+            for source in self._sources:
+                self._journal.sources.pop(source, None)
+            self._sources = set(map(_source, names))
+            self._journal.sources.update(dict.fromkeys(self._sources, 0))
+            self._journal.notify()
+
+    def _claim(self, names: list[str]) -> None:
+        """The claim's folder is never used twice, so a later file of the same name is another file."""
+        folder = self._claimed / f"{time.time_ns()}-{os.urandom(4).hex()}"
+        make_folders(folder, PRIVATE)
+        for name in names:
+            with suppress(FileNotFoundError):
+                Path(self._ready, name).rename(folder / name)
+        sync_folder(folder)
+        sync_folder(Path(self._ready))
+
+    async def _read_claimed(self) -> None:
+        for folder in sorted(self._claimed.iterdir()):
+            prefix = f"{_MARKS}{folder.name}/"
+            saved = await self._journal.read(methodcaller("marks", prefix))
+            marks = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
+            for path, mark in marks.items():
+                progress = msgspec.msgpack.decode(saved[mark], type=_Progress) if mark in saved else _Progress()
+                if not progress.is_done:
+                    await self._read(path, mark, progress)
+                self._journal.sources[_source(path.name)] = None
+                if progress.is_damaged:
+                    await self._journal.sync()
+                    make_folders(self._root / "failed" / folder.name, PRIVATE)
+                    path.rename(self._root / "failed" / folder.name / path.name)
+            await self._journal.sync()
+            shutil.rmtree(folder)
+            sync_folder(self._claimed)  # before the marks go, or a power cut could bring the files back unmarked
+            await self._journal.add([], dict.fromkeys(marks.values()))
+
+    async def _read(self, path: Path, mark: str, progress: _Progress) -> None:
+        source, field = _source(path.name), self._settings.source_field
+        reader = Reader(source, self._options, progress.reader)
+        try:
+            with open_input(path) as file:
+                await asyncio.to_thread(file.seek, progress.offset)
+                while data := await asyncio.to_thread(file.read, BATCH_BYTES):
+                    pieces = reader.feed(data)
+                    progress.offset, progress.reader = progress.offset + len(data), reader.save()
+                    await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+            pieces = reader.finish()
+        except (TailraceError, OSError) as error:
+            cause = f"{str(error).replace(str(path), source)} It is kept under {self._root / 'failed'}."
+            pieces, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
+            self._journal.log("ERROR", SUBSYSTEM, cause)
+            self._report_failure(cause)
+        progress.is_done, progress.reader = True, None
+        await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+
+
+async def keep_watching(folders: Collection[DropFolder]) -> None:
+    """One timer for the folders of all buckets: hundreds of timers would cost more than the looking does."""
+    while True:
+        await asyncio.sleep(_LOOK_EVERY_S)
+        for folder in folders:
+            if folder.waiting():
+                folder.nudge()
+
+
+def _source(name: str) -> str:
+    return f"ready/{os.fsencode(name).decode(errors='replace')}"

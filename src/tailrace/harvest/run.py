@@ -1,0 +1,166 @@
+"""One run of a script, from its start until nothing of it is left."""
+
+import asyncio
+import shutil
+import subprocess
+import time
+from asyncio.subprocess import Process
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import quote
+
+from tailrace.config.values import format_duration
+from tailrace.harvest.environment import CURSOR_FILE, script_environment
+from tailrace.harvest.output import Cursor, RecordCopier, copy_to_log
+from tailrace.harvest.pipe import Pipe
+from tailrace.harvest.script import Script
+from tailrace.processes import ProcessTree
+from tailrace.records.reader import Reader
+from tailrace.store.journal import Journal
+from tailrace.store.writer import PRIVATE
+
+SUBSYSTEM = "ScriptHarvestService"
+_LAST_WORDS_S = 1.0  # for output still on its way through `> >(tee log)` and the like
+_SHUTDOWN = "was stopped"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: str
+    """How the run ended, to follow the script's name in a sentence."""
+    duration: timedelta = timedelta()
+    records: int = 0
+    has_failed: bool = True
+    was_interrupted: bool = False
+    last_error: str = ""
+
+
+class ScriptRunner:
+    def __init__(self, script: Script, journal: Journal, variables: Mapping[str, str], names: tuple[str, ...]) -> None:
+        self.script = script
+        self._journal = journal
+        self._variables = variables
+        self._options = script.settings.read_options(names)
+        self._folder = journal.store.folder / "runs" / f"{quote(script.name, safe='')[:200]}.run"
+        self._cursor_mark = f"harvest/{script.name}/cursor"
+
+    async def run(self, stopping: asyncio.Event) -> Outcome:
+        """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
+        committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
+        tree = self._tree()
+        with ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            try:
+                stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
+                self._folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+                cursor = Cursor(self._cursor_mark, self._folder / "cursor", committed)
+                process = await self._spawn(tree, committed, stdout, stderr)
+            except OSError as error:
+                return Outcome(
+                    f"could not start: {error.strerror}" + (f" ({error.filename})" if error.filename else "")
+                )
+            records = RecordCopier(self._journal, Reader(self.script.name, self._options), self.script.settings, cursor)
+            return await self._follow(process, tree, stdout, stderr, records, stopping)
+
+    async def stop_strays(self) -> None:
+        """A run's folder is still there only if Tailrace died, and then the script may be running on."""
+        if self._folder.exists():
+            if count := await self._tree().stop():
+                self._journal.log(
+                    "WARN", SUBSYSTEM, f"Stopped {count} processes that an earlier {self.script.name} left."
+                )
+            shutil.rmtree(self._folder)
+
+    def _tree(self) -> ProcessTree:
+        return ProcessTree((CURSOR_FILE, str(self._folder / "cursor")), self._folder / "token")
+
+    async def _spawn(self, tree: ProcessTree, cursor: bytes, stdout: Pipe, stderr: Pipe) -> Process:
+        with stdout.script_end, stderr.script_end, (self._folder / "token").open("ab") as token:
+            tree.about_to_start()
+            process = await asyncio.create_subprocess_exec(
+                *self.script.command(self._folder),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout.script_end,
+                stderr=stderr.script_end,
+                cwd=self.script.working_dir,
+                env=script_environment(self.script, self._variables, cursor, self._folder),
+                pass_fds=[token.fileno()],
+                start_new_session=True,
+            )
+        tree.started(process.pid)
+        return process
+
+    async def _follow(
+        self,
+        process: Process,
+        tree: ProcessTree,
+        stdout: Pipe,
+        stderr: Pipe,
+        records: RecordCopier,
+        stopping: asyncio.Event,
+    ) -> Outcome:
+        journal, name, started = self._journal, self.script.name, time.monotonic()
+        async with asyncio.TaskGroup() as tasks:
+            copiers: list[asyncio.Task[object]] = [
+                tasks.create_task(
+                    records.copy(stdout)
+                    if self.script.settings.stdout == "records"
+                    else copy_to_log(stdout, journal, "INFO", f"{name} stdout")
+                ),
+                complaints := tasks.create_task(copy_to_log(stderr, journal, "WARN", f"{name} stderr")),
+            ]
+            try:
+                stopped_because = await self._watch(process, stdout, records, stopping)
+                if not stopped_because:
+                    await asyncio.wait(copiers, timeout=_LAST_WORDS_S)
+            finally:
+                stopped = await tree.stop()
+            stdout.end_here()
+            stderr.end_here()
+        status = await process.wait()
+        if stopped and not stopped_because:
+            journal.log("WARN", SUBSYSTEM, f"Stopped {stopped} processes that {name} left running.")
+        await records.finish(was_cut_off=bool(stopped_because) or status < 0)
+        was_interrupted = stopped_because == _SHUTDOWN
+        return Outcome(
+            records.failure or stopped_because or _describe(status),
+            timedelta(seconds=time.monotonic() - started),
+            records.count,
+            has_failed=not was_interrupted and bool(records.failure or stopped_because or status),
+            was_interrupted=was_interrupted,
+            last_error=complaints.result(),
+        )
+
+    async def _watch(
+        self, process: Process, stdout: Pipe, records: RecordCopier, stopping: asyncio.Event
+    ) -> str | None:
+        """Wait for the script to exit, or for a reason to stop it, which is returned."""
+        settings, clock = self.script.settings, asyncio.get_running_loop().time
+        started = clock()
+        waits = [asyncio.ensure_future(event.wait()) for event in (process, stopping, records.has_failed)]
+        try:
+            while process.returncode is None:
+                if stopping.is_set() or records.failure:
+                    return records.failure or _SHUTDOWN
+                limits = [
+                    (since + limit.total_seconds() - clock(), f"timed out: {what} {format_duration(limit)}")
+                    for limit, since, what in [
+                        (settings.max_runtime_s, started, "it ran for"),
+                        (settings.max_silence_s, stdout.silent_since or clock(), "it printed nothing for"),
+                    ]
+                    if limit
+                ]
+                left, reason = min(limits, default=(None, ""))
+                if left is not None and left <= 0:
+                    return reason
+                await asyncio.wait(waits, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        return None
+
+
+def _describe(status: int) -> str:
+    return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"

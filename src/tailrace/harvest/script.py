@@ -1,0 +1,76 @@
+"""Finding a harvest entry's script, in any of its three modes, and the command that runs it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from tailrace.config.document import MAX_BYTES
+from tailrace.config.home import tailrace_home
+from tailrace.config.values import existing_file
+from tailrace.errors import did_you_mean
+from tailrace.harvest.settings import HarvestSettings
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    settings: HarvestSettings
+    source: bytes | Path
+    """The script's text, or the file that is run where it lies."""
+    libraries: tuple[Path, ...]
+    working_dir: Path
+
+    def command(self, run_folder: Path) -> list[str]:
+        """The `#!` line is read here, so a script needs no execute bit and may lie on a noexec mount."""
+        if isinstance(self.source, bytes):
+            path = run_folder / "script"
+            path.write_bytes(self.source)
+        else:
+            path = self.source
+        with path.open("rb") as file:
+            first_line = file.readline(4096)
+        if b"\0" in first_line:
+            return [str(path)]  # a compiled program
+        interpreter = os.fsdecode(first_line[2:]).strip().split(maxsplit=1) if first_line.startswith(b"#!") else []
+        return [*(interpreter or ["bash"]), str(path)]
+
+
+def find_source(settings: HarvestSettings, libraries: tuple[Path, ...], folder: Path) -> bytes | Path:
+    """Raises `ValueError` when the script is not there."""
+    if url := settings.local_script_url:
+        path = "/" + unquote(url).removeprefix("file:").lstrip("/") if url.startswith("file:") else url
+        return existing_file(folder / Path(path).expanduser())
+    if settings.resource_name:
+        return _from_libraries(settings.resource_name, libraries).replace(b"\r\n", b"\n")
+    return (settings.script or "").encode()
+
+
+def find_library(name: str, folder: Path) -> Path:
+    """Raises `ValueError` when the library is not there."""
+    shelf, path = tailrace_home() / "library", Path(name)
+    for place in (folder / path, shelf / name.lstrip("/"), shelf / path.name, folder / path.name):
+        if place.is_file():
+            return place
+    raise ValueError(f'the library "{name}" is not at that path, under {shelf} or beside the bucket file.')
+
+
+def _from_libraries(resource: str, libraries: tuple[Path, ...]) -> bytes:
+    import zipfile
+    import zlib
+
+    if not libraries:
+        raise ValueError("resource_name needs the jar that holds it. List that under library_ids_or_names.")
+    name, others = resource.lstrip("/"), []
+    for library in libraries:
+        try:
+            with zipfile.ZipFile(library) as archive:
+                if name not in archive.namelist():
+                    others += archive.namelist()
+                elif archive.getinfo(name).file_size > MAX_BYTES:
+                    raise ValueError(f'"{resource}" in {library} is over the limit of {MAX_BYTES >> 20} MB.')
+                else:
+                    return archive.read(name)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise ValueError(f"{library} cannot be read as a zip or jar file: {error}.") from None
+    raise ValueError(f'"{resource}" is not in {", ".join(map(str, libraries))}.{did_you_mean(name, others)}')

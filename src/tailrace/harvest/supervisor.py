@@ -1,0 +1,117 @@
+"""Starting a script when it is due, and again when it fails."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from tailrace.clock import now_ms
+from tailrace.config.values import format_duration
+from tailrace.harvest.run import SUBSYSTEM, Outcome, ScriptRunner
+from tailrace.harvest.schedule import Interval, Schedule, next_poll
+from tailrace.retry import LONGEST_DELAY, backoff
+from tailrace.store.journal import Journal
+
+_LONGEST_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
+
+
+def failures_in_a_row(before: int, outcome: Outcome) -> int:
+    """A run that lasted was healthy, even if it failed in the end."""
+    return 1 if outcome.duration >= LONGEST_DELAY else before + 1
+
+
+@dataclass
+class ScriptSupervisor:
+    runner: ScriptRunner
+    journal: Journal
+    stopping: asyncio.Event
+    schedule: Schedule | None
+    zone: tzinfo
+    after_run: Callable[[str | None], None]
+    """Called after each run, with a message if it failed."""
+
+    def __post_init__(self) -> None:
+        self._name = self.runner.script.name
+        self._runs = 0
+        self._know_quiet_until(0)
+
+    async def run_once(self) -> None:
+        await self.runner.stop_strays()
+        await self._run()
+
+    async def keep_running(self) -> None:
+        """Returns when the script has ended for good, or on `stopping`."""
+        await self.runner.stop_strays()
+        if not self.runner.script.settings.watchdog_enabled:
+            await self._run()
+        elif self.schedule:
+            await self._poll(self.schedule)
+        else:
+            await self._restart_until_success()
+        if not self.stopping.is_set():
+            self.journal.sources.pop(self._name, None)
+            self.journal.notify()
+
+    async def _poll(self, schedule: Schedule) -> None:
+        mark = f"harvest/{self._name}/polled"
+        saved, now = await self.journal.read(lambda view: view.mark(mark)), datetime.now(UTC)
+        if saved:
+            due = schedule.after(min(datetime.fromisoformat(saved.decode()), now), self.zone)
+        elif isinstance(schedule, Interval):
+            due = now
+        else:
+            due = schedule.after(now, self.zone)
+            await self.journal.add([], {mark: now.isoformat().encode()})
+        if due > now:
+            self.journal.log("INFO", SUBSYSTEM, f"{self._name} is next due at {due:%Y-%m-%dT%H:%M:%SZ}.")
+        polled = max(due, now)  # polls that were missed while Tailrace was down become one
+        while await self._sleep_until(polled):
+            if (await self._run()).was_interrupted:
+                return  # the poll is not marked as done, so it runs at the next start
+            await self.journal.add([], {mark: polled.isoformat().encode()})
+            polled = next_poll(schedule, polled, max(datetime.now(UTC), polled), self.zone)
+
+    async def _restart_until_success(self) -> None:
+        failures = 0
+        while (outcome := await self._run()).has_failed:
+            failures = failures_in_a_row(failures, outcome)
+            delay = backoff(failures)
+            self.journal.log("INFO", SUBSYSTEM, f"{self._name} restarts in {format_duration(delay)}.")
+            if not await self._sleep_until(datetime.now(UTC) + delay):
+                return
+
+    async def _run(self) -> Outcome:
+        started_ms, self._runs = now_ms(), self._runs + 1
+        self.journal.log("INFO", SUBSYSTEM, f"{'Starting' if self._runs == 1 else 'Restarting'} {self._name}.")
+        if not self.schedule:
+            self._know_quiet_until(None)
+        outcome = await self.runner.run(self.stopping)
+        if not self.schedule:
+            self._know_quiet_until(now_ms())
+        elif not (outcome.has_failed or outcome.was_interrupted or outcome.records):
+            self._know_quiet_until(started_ms)
+        summary = _summary(self._name, outcome)
+        self.journal.log("ERROR" if outcome.has_failed else "INFO", SUBSYSTEM, summary)
+        reason = f" Its last message: {outcome.last_error}" if outcome.last_error else ""
+        self.after_run(summary + reason if outcome.has_failed else None)
+        await self.journal.sync()  # the next run must get this one's cursor
+        return outcome
+
+    def _know_quiet_until(self, moment_ms: int | None) -> None:
+        if self.runner.script.settings.stdout == "records":
+            self.journal.sources[self._name] = moment_ms
+            self.journal.notify()
+
+    async def _sleep_until(self, moment: datetime) -> bool:
+        """False if `stopping` came first."""
+        while not self.stopping.is_set() and (left := moment - datetime.now(UTC)) > timedelta():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left.total_seconds(), _LONGEST_SLEEP_S)):
+                    await self.stopping.wait()
+        return not self.stopping.is_set()
+
+
+def _summary(name: str, outcome: Outcome) -> str:
+    records = f"{outcome.records:,} record{'' if outcome.records == 1 else 's'}"
+    return f"{name} {outcome.ending} ({outcome.duration.total_seconds():.2f} s, {records})."

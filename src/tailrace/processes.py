@@ -1,0 +1,100 @@
+"""Finding and stopping everything that a command started, wherever its children went."""
+
+import asyncio
+import os
+import signal
+from array import array
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+GRACE_S = 5.0
+_LOOK_EVERY_S = 0.05
+_GONE = (psutil.Error, OSError)
+
+_sessions: set[int] = set()
+"""The sessions of trees that are running. One tree need not inspect the members of another."""
+
+
+class ProcessTree:
+    """The processes of one command, which runs in a session of its own.
+
+    A child can leave the session, lose its parent, clear its environment or close its files, but hardly all four. So
+    the command is handed a variable and an open file, and whoever has either, or descends from one who does, belongs.
+    Both outlast the process that started the command, which lets the next one find what a crash left running.
+    """
+
+    def __init__(self, variable: tuple[str, str], token: Path) -> None:
+        self._variable = variable
+        self._token = str(token.resolve())
+        self._session: int | None = None
+        self._older = array("i")
+
+    def about_to_start(self) -> None:
+        self._older = array("i", psutil.pids())
+
+    def started(self, leader: int) -> None:
+        self._session = leader
+        _sessions.add(leader)
+
+    async def stop(self) -> int:
+        """TERM, then KILL for whoever is left after the grace. Returns how many processes there were."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + GRACE_S
+        members = self._find()
+        count = len(members)
+        try:
+            _send(signal.SIGTERM, members)
+            _send(signal.SIGCONT, members)  # a stopped process would not see TERM
+            # Children that appear meanwhile get no TERM: they are the clean-up that a trap runs.
+            while members and clock() < deadline + GRACE_S:
+                await asyncio.sleep(_LOOK_EVERY_S)
+                members = self._find() | set(filter(_is_alive, members))
+                if clock() >= deadline:
+                    _send(signal.SIGKILL, members)
+        finally:
+            _send(signal.SIGKILL, members)
+            _sessions.discard(self._session)
+        return count
+
+    def _find(self) -> set[psutil.Process]:
+        members, parents = set(), {}
+        older = set(self._older)
+        for pid in psutil.pids():
+            with suppress(*_GONE):
+                session = os.getsid(pid)
+                if session == self._session:
+                    members.add(psutil.Process(pid))
+                elif pid not in older and session not in _sessions and session != os.getsid(0):
+                    process = psutil.Process(pid)
+                    parents[process] = process.ppid()
+                    if self._is_marked(process):
+                        members.add(process)
+        while children := {child for child, parent in parents.items() if parent in _pids(members)} - members:
+            members |= children
+        return set(filter(_is_alive, members))
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        name, value = self._variable
+        if process.environ().get(name) == value:
+            return True
+        # A backup may be reading the token, but only the command has it open for appending.
+        return any(file.path == self._token and getattr(file, "mode", "a") == "a" for file in process.open_files())
+
+
+def _pids(processes: set[psutil.Process]) -> set[int]:
+    return {process.pid for process in processes}
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(*_GONE):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _send(number: signal.Signals, processes: set[psutil.Process]) -> None:
+    # Parents first, or a shell could see its child die and go on to its next command.
+    for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
+        with suppress(*_GONE):
+            process.send_signal(number)
