@@ -1,0 +1,103 @@
+"""`tailrace collect`"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tailrace.cli._parsing import COUNT, DAYS, PATH, choice, tailrace_command
+from tailrace.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from tailrace.api.collect import Progress, StreamResult
+
+_COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
+
+
+@tailrace_command("collect")
+@click.argument("spec", type=PATH, required=False)
+@click.option("--date", type=DAYS, default="yesterday", help="A UTC day, or A..B to backfill.  [default: yesterday]")
+@click.option("--fout", metavar="DIR", help="Each stream is written to DIR/<Stream>/YYYY/MM/DD.  [required]")
+@click.option("--root", metavar="DIR", help="Where relative paths start.  [default: the folder of SPEC]")
+@click.option("--streams", metavar="A,B", multiple=True, help="Collect only these streams.")
+@click.option("--format", type=choice("csv", "json", "parquet"), default="csv", help="[default: csv]")
+@click.option("--changed", is_flag=True, help="Skip days whose inputs, catalogues and definition are unchanged.")
+@click.option("--allow-empty", is_flag=True, help="Let a day without rows replace one that has some.")
+@click.option("--max-rejects", metavar="N|N%", help="Fail a stream over this.  [default: over both 1% and 10]")
+@click.option("--inst", metavar="NAME", help="The catalogue's instance: for CMS, global or phys01 to phys03.")
+@click.option("--uniform", is_flag=True, help="Give every stream the same columns.")
+@click.option("--memory", metavar="SIZE", default="1GB", show_default=True, help="For all processes together.")
+@click.option("--workers", type=COUNT, help="[default: one for each core, as far as --memory allows]")
+@click.option("--cache-size", metavar="SIZE", default="16GB", show_default=True, help="For catalogues; 0 keeps none.")
+@click.option("--yarn", is_flag=True, help="Not supported in this version.")
+@click.option("--master", metavar="URL", help="Not supported in this version.")
+@click.option("--print", "only_print", is_flag=True, help="Print the CMS collection file, to read or change.")
+@click.option("--verbose", "-v", is_flag=True, help="Show each stage's time and counts.")
+def command(spec: Path | None, yarn: bool, only_print: bool, verbose: bool, **options: Any) -> None:
+    """Write a day of logs as typed, joined tables.
+
+    SPEC is a collection file. Without it, the built-in CMS collection is run. A stream that fails keeps its old day,
+    and the others are still published.
+    """
+    from tailrace.api.collect import CMS_COLLECTION, run_collection
+    from tailrace.config.document import read_text
+
+    if only_print:
+        sys.stdout.write(read_text(spec or CMS_COLLECTION))
+        return
+    if options["fout"] is None:
+        raise InvalidInput("--fout is missing: name the folder that the tables go to.")
+    if yarn:
+        options["master"] = "yarn"
+    results: list[StreamResult] = []
+    try:
+        with _showing_progress(verbose) as on_progress:
+            run_collection(spec, on_progress=on_progress, on_result=results.append, **options)
+    finally:
+        if results:
+            print(_account(results), flush=True)
+        for result in results:
+            for warning in result.warnings:
+                print(f"{result.stream} {result.day}: {warning}", file=sys.stderr)
+
+
+@contextmanager
+def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
+    def log(progress: "Progress") -> None:
+        if verbose and progress.summary is not None:
+            print(f"{progress.day} {progress.stage:<8}{progress.seconds:7.2f} s  {progress.summary}", file=sys.stderr)
+
+    if not sys.stderr.isatty():
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=1)
+
+        def show(progress: "Progress") -> None:
+            log(progress)
+            bar.update(task, description=f"{progress.day} {progress.stage}", completed=progress.share)
+
+        yield show
+
+
+def _account(results: list["StreamResult"]) -> str:
+    rows = [["stream", "day", *_COUNTS, ""]]
+    for result in results:
+        manifest = result.manifest
+        counts = [f"{getattr(manifest, name):,}" if manifest else "-" for name in _COUNTS]
+        folder = result.folder.relative_to(Path.cwd()) if result.folder.is_relative_to(Path.cwd()) else result.folder
+        rows.append(
+            [result.stream, str(result.day), *counts, str(folder) if result.status == "published" else result.status]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = ["<", "<", *">" * len(_COUNTS), "<"]
+    lines = (
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)) for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,12 @@
+"""A day of logs as typed, joined tables, with every record accounted for.
+
+collection, plan    the collection file, and the tables that it declares
+locations           which files or stored records make a table's day
+reading/            those inputs as batches of records
+columns, casts      the column rules: records to typed rows, and rejects
+steps               what happens to rows: distinct, join, where
+writer              rows to CSV, JSON or Parquet
+engine, embedded/   what spreads that work out, and the engine that does it on one machine
+run, manifest, publishing
+                    a day from start to end: when it fails, its account and its swap
+"""

@@ -1,0 +1,118 @@
+"""Text to typed values. What does not fit its type comes out as null, for the caller to reject."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import polars as pl
+
+from tailrace.collect.collection import Column, ColumnType
+
+# Times are in UTC and carry no zone, so that no library can bring in the machine's.
+DTYPES: dict[ColumnType, pl.DataType] = {
+    "text": pl.String(),
+    "int": pl.Int64(),
+    "float": pl.Float64(),
+    "bool": pl.Boolean(),
+    "time": pl.Datetime("us"),
+}
+TIME_TEXT = "%Y-%m-%dT%H:%M:%S%.fZ"
+EXPECTED = {"int": "a whole number of at most 64 bits", "float": "a number", "bool": "true or false", "time": "a time"}
+
+_Parser = Callable[[pl.Series], pl.Series]
+_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
+
+
+def cast(text: pl.Series, column: Column) -> pl.Series:
+    """Try each spelling of the type in turn, the commonest first, on the values that are still unread."""
+    first, *others = _parsers(column)
+    values = first(text)
+    for parse in others:
+        if values.null_count() == text.null_count():
+            break
+        unread = (values.is_null() & text.is_not_null()).arg_true()
+        values = values.scatter(unread, parse(text.gather(unread).str.strip_chars()))
+    return values
+
+
+def scaled(values: pl.Series, column: Column) -> pl.Series:
+    if column.scale == 1:
+        return values
+    if column.type == "float":
+        return _finite(values * column.scale)
+    return (values.cast(pl.Int128) * column.scale).cast(pl.Int64, strict=False)
+
+
+def literal(text: str, type: ColumnType) -> object:
+    """A value that is written in a collection file, or `None` if it is not of the type."""
+    return cast(pl.Series([text], dtype=pl.String), Column(type=type)).item()
+
+
+def _parsers(column: Column) -> list[_Parser]:
+    match column.type:
+        case "text":
+            return [lambda text: text]
+        case "int":
+            return [lambda text: text.cast(pl.Int64, strict=False), _one_by_one(_exact_int, pl.Int64())]
+        case "float":
+            return [lambda text: _finite(text.cast(pl.Float64, strict=False))] * 2
+        case "bool":
+            return [lambda text: text.str.to_lowercase().replace_strict(_TRUTH, default=None)] * 2
+        case "time" if column.format:
+            return [_time_in(column.format)] * 2
+        case "time":
+            spellings = [*map(_time_in, _TIME_FORMATS), _one_by_one(_iso_time, DTYPES["time"])]
+            return [lambda text: _epoch(text, column.unit), *spellings]
+
+
+def _one_by_one(parse: Callable[[str], object], dtype: pl.DataType) -> _Parser:
+    def parser(text: pl.Series) -> pl.Series:
+        different = text.unique()
+        return text.replace_strict(different, pl.Series(list(map(parse, different)), dtype=dtype), return_dtype=dtype)
+
+    return parser
+
+
+def _exact_int(text: str) -> int | None:
+    """`12.0` and `4.3E9` are whole numbers too."""
+    with suppress(ArithmeticError):
+        number = Decimal(text)
+        if "_" not in text and -(1 << 63) <= number < 1 << 63 and number == number.to_integral_value():
+            return int(number)
+    return None
+
+
+def _finite(values: pl.Series) -> pl.Series:
+    return values.set(~values.is_finite().fill_null(True), None)
+
+
+def _time_in(format: str) -> _Parser:
+    def parser(text: pl.Series) -> pl.Series:
+        times = text.str.to_datetime(format, time_unit="us", strict=False).dt.replace_time_zone(None)
+        return times.set(~times.dt.year().is_between(1000, 9999).fill_null(True), None)
+
+    return parser
+
+
+def _iso_time(text: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text.removesuffix(" UTC"))
+        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    return None
+
+
+def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
+    """With no unit, a number's size tells it: only one unit puts it between the years 1973 and 2286."""
+    number = pl.col("text").cast(pl.Float64, strict=False)
+    choices = []
+    for name in [unit] if unit else _NANOSECONDS:
+        step = _NANOSECONDS[name]
+        whole = pl.col("text").cast(pl.Int64, strict=False).cast(pl.Int128) * step // 1000
+        microseconds = pl.coalesce(whole, (number * (step / 1000)).round().cast(pl.Int128, strict=False))
+        low, high = (-3e10, 2.5e11) if unit else (1e8, 1e10)
+        choices.append(pl.when((number * (step / 1e9)).is_between(low, high)).then(microseconds))
+    times = pl.coalesce(choices).cast(pl.Int64, strict=False).cast(DTYPES["time"])
+    return text.to_frame("text").select(times).to_series()

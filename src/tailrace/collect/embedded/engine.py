@@ -1,0 +1,189 @@
+"""The embedded engine."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import NamedTuple, TypeVar
+
+from tailrace.collect.embedded.cache import Cache
+from tailrace.collect.embedded.intake import Bundle, Intake, bundles_of, combined, read_bundle
+from tailrace.collect.embedded.lookup import wanted_entries
+from tailrace.collect.embedded.passes import Passes
+from tailrace.collect.embedded.pool import Pool
+from tailrace.collect.embedded.spool import Spool
+from tailrace.collect.engine import Inputs, OnShare, Outcome, attempt
+from tailrace.collect.folders import work_folder
+from tailrace.collect.plan import Table, catalogues_of
+from tailrace.collect.reading.pieces import SPAN_BYTES
+from tailrace.collect.writer import Destination
+from tailrace.config.home import tailrace_home
+from tailrace.errors import TailraceError
+from tailrace.files import make_folders
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_UNFAIR_SHARE = 1.4
+
+
+@contextmanager
+def embedded_engine(pool: Pool, cache_size: int) -> Iterator["EmbeddedEngine"]:
+    home = tailrace_home() / "collect"
+    make_folders(home / "cache", 0o700)
+    cache = Cache(home / "cache", cache_size)
+    with work_folder(home, "run-") as scratch:
+        try:
+            yield EmbeddedEngine(pool, cache, scratch)
+        finally:
+            pool.close()  # before their folder goes
+            cache.trim()
+
+
+class _Held(NamedTuple):
+    """A table that has been read, and the folder of its rows."""
+
+    inputs: Inputs
+    folder: Path
+    intake: Intake
+
+
+class EmbeddedEngine:
+    def __init__(self, pool: Pool, cache: Cache, scratch: Path) -> None:
+        self._pool = pool
+        self._cache = cache
+        self._scratch = scratch
+        self._held: dict[Table, _Held] = {}
+        self._today: dict[Table, Intake] = {}
+        self._entries: dict[Table, Spool] = {}
+        self._failures: dict[Table, TailraceError] = {}
+        self._passes = Passes(pool, scratch / "passes")
+
+    def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> dict[Table, Intake | TailraceError]:
+        self._clear_day(inputs)
+        folders = {table: self._scratch / token_hex(8) for table in inputs if table not in self._held}
+        for folder in folders.values():
+            folder.mkdir()
+        planned = {table: attempt(partial(bundles_of, table, inputs[table])) for table in folders}
+        bundles = [bundle for found in planned.values() if isinstance(found, list) for bundle in found]
+        total = sum(bundle.weight for bundle in bundles)
+        meter = _Meter(total, on_share)
+
+        def read(bundle: Bundle) -> Intake:
+            with meter.part(bundle.weight, step=SPAN_BYTES) as advance:
+                return self._read_bundle(
+                    bundle, total / self._pool.size * _UNFAIR_SHARE, folders[bundle.table], advance
+                )
+
+        # What cannot be cut goes first, and small tasks fill the gaps at the end.
+        intakes = self._together(read, sorted(bundles, key=lambda bundle: (not bundle.is_packed, -bundle.weight)))
+        failures = {table: found for table, found in planned.items() if isinstance(found, TailraceError)}
+        for table, folder in folders.items():
+            results = [intakes[bundle] for bundle in bundles if bundle.table is table]
+            if errors := [result for result in results if isinstance(result, TailraceError)]:
+                failures[table] = errors[0]
+            if table in failures:
+                shutil.rmtree(folder)
+            else:
+                whole = combined([result for result in results if isinstance(result, Intake)])
+                self._held[table] = _Held(inputs[table], folder, whole)
+        self._today = {table: self._held[table].intake for table in inputs if table not in failures}
+        return {**self._today, **failures}
+
+    def look_up(self, streams: list[Table]) -> None:
+        catalogues = [table for table in catalogues_of(streams) if table in self._today]
+        rows = {stream: self._today[stream].rows for stream in streams}
+
+        def pick(catalogue: Table) -> None:
+            links = [(rows[table], link) for table in rows for link in table.links]
+            askers = [(spool, link.settings.key) for spool, link in links if link.catalogue is catalogue]
+            rows[catalogue] = wanted_entries(self._today[catalogue].rows, askers, self._pool, self._passes.folder)
+
+        def refine(catalogue: Table) -> None:
+            self._raise_failure_of(catalogue)
+            entries = rows[catalogue]
+            if catalogue.links or catalogue.is_grouped:
+                _, entries = self._passes.run(catalogue, entries, self._entries)
+            self._entries[catalogue] = entries
+
+        for step, order in ((pick, catalogues[::-1]), (refine, catalogues)):
+            for catalogue in order:
+                if error := attempt(partial(step, catalogue)):
+                    self._failures[catalogue] = error
+
+    def write(
+        self, destinations: Mapping[Table, Destination], on_share: OnShare
+    ) -> dict[Table, Outcome | TailraceError]:
+        meter = _Meter(len(destinations), on_share)
+
+        def write(stream: Table) -> Outcome:
+            with meter.part(1):
+                self._raise_failure_of(stream)
+                return self._passes.run(stream, self._today[stream].rows, self._entries, destinations[stream])[0]
+
+        return self._together(write, destinations)
+
+    def _clear_day(self, inputs: Mapping[Table, Inputs]) -> None:
+        """Of the day before, only catalogues that have not changed are kept."""
+        for table, held in list(self._held.items()):
+            if not table.is_catalogue or inputs.get(table, held.inputs) != held.inputs:
+                shutil.rmtree(self._held.pop(table).folder)
+        self._entries.clear()
+        self._failures.clear()
+        shutil.rmtree(self._passes.folder, ignore_errors=True)
+        self._passes.folder.mkdir()
+
+    def _read_bundle(self, bundle: Bundle, fair_weight: float, folder: Path, advance: Callable[[], None]) -> Intake:
+        if bundle.table.is_catalogue and (cached := self._cache.fetch(bundle, folder)):
+            return cached
+        started_ns = time.time_ns()
+        intake = read_bundle(bundle, fair_weight, self._pool, folder, advance)
+        if bundle.table.is_catalogue:
+            self._cache.store(bundle, intake, started_ns, folder)
+        return intake
+
+    def _raise_failure_of(self, table: Table) -> None:
+        for needed in [*catalogues_of([table]), table]:
+            if needed in self._failures:
+                raise self._failures[needed]
+
+    def _together(self, work: Callable[[K], T], items: Iterable[K]) -> dict[K, T | TailraceError]:
+        """Each item's work has a thread, which hands tasks to the workers and waits for them."""
+        with ThreadPoolExecutor(self._pool.size + 1) as threads:
+            try:
+                futures = {item: threads.submit(attempt, partial(work, item)) for item in items}
+                return {item: future.result() for item, future in futures.items()}
+            except BaseException:
+                threads.shutdown(wait=False, cancel_futures=True)
+                self._pool.close()
+                raise
+
+
+class _Meter:
+    """Adds up the progress of several threads."""
+
+    def __init__(self, total: int, on_share: OnShare) -> None:
+        self._total = max(total, 1)
+        self._on_share = on_share
+        self._done = 0
+        self._lock = threading.Lock()
+        on_share(0)
+
+    @contextmanager
+    def part(self, weight: int, step: int = 0) -> Iterator[Callable[[], None]]:
+        left = weight
+
+        def advance(amount: int = step) -> None:
+            nonlocal left
+            with self._lock:
+                self._done += min(amount, left)
+                left -= min(amount, left)
+                self._on_share(self._done / self._total)
+
+        yield advance
+        advance(left)

@@ -1,0 +1,157 @@
+"""The first pass: a table's inputs to spooled rows, in tasks that keep every worker busy."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from tailrace.collect import steps
+from tailrace.collect.collection import Stream
+from tailrace.collect.columns import apply_columns
+from tailrace.collect.embedded.pool import Pool
+from tailrace.collect.embedded.spool import Spool, bundled, write_spool
+from tailrace.collect.engine import Inputs, Tally
+from tailrace.collect.locations import File
+from tailrace.collect.plan import Table
+from tailrace.collect.reading.json_lines import moved_down
+from tailrace.collect.reading.pieces import (
+    SPAN_BYTES,
+    Piece,
+    Stored,
+    Stretch,
+    cut_by_reading,
+    cut_in_place,
+    read_pieces,
+)
+from tailrace.collect.reading.tables import count_lines
+from tailrace.files import is_compressed
+from tailrace.records.batch import Reject, encode_rejects
+from tailrace.store.reading import Extent
+
+_FILE_WEIGHT = 32 << 10  # opening a file costs as much as reading this many bytes
+_PACKED_RATIO = 8
+
+
+class RejectFile(NamedTuple):
+    path: Path
+    counted_from: int
+    """The byte of the source at which the rejects' line numbers start."""
+
+
+@dataclass
+class Intake:
+    """The result of reading some or all of a table."""
+
+    rows: Spool = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    reject_files: list[RejectFile] = field(default_factory=list)
+    is_cached: bool = False
+
+    def rejects(self) -> Iterator[Reject]:
+        """Lines above a stretch of a file are counted only here, when a reject needs its place."""
+        decode = msgspec.json.Decoder(Reject).decode
+        counted: dict[str, tuple[int, int]] = {}
+        for path, start in self.reject_files:
+            with path.open("rb") as file:
+                for reject in map(decode, file):
+                    offset, lines = counted.get(reject.source, (0, 0))
+                    if start > offset:
+                        counted[reject.source] = start, (lines := lines + _lines_in(reject.source, offset, start))
+                    yield moved_down(reject, lines)
+
+
+def combined(intakes: Sequence[Intake]) -> Intake:
+    whole = Intake(is_cached=bool(intakes) and all(intake.is_cached for intake in intakes))
+    for intake in intakes:
+        whole.rows += intake.rows
+        whole.tally.add(intake.tally)
+        whole.reject_files += intake.reject_files
+    return whole
+
+
+def _lines_in(source: str, start: int, stop: int) -> int:
+    with Path(source).open("rb") as file:
+        file.seek(start)
+        return sum(count_lines(file.read(min(SPAN_BYTES, stop - at))) for at in range(start, stop, SPAN_BYTES))
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """One large file, or many small inputs."""
+
+    table: Table
+    inputs: Inputs
+    weight: int
+    """Roughly how many bytes there are to parse."""
+    is_packed: bool
+
+
+def bundles_of(table: Table, inputs: Inputs) -> list[Bundle]:
+    groups = list(bundled(inputs, _weight, SPAN_BYTES)) or [[]]
+    return [Bundle(table, group, sum(map(_weight, group)), any(map(_is_packed, group))) for group in groups]
+
+
+def _is_packed(item: File | Extent) -> bool:
+    if isinstance(item, Extent) or item.path.suffix in (".avro", ".parquet"):
+        return True
+    return item.size > _FILE_WEIGHT and is_compressed(item.path)
+
+
+def _weight(item: File | Extent) -> int:
+    return item.size * (_PACKED_RATIO if _is_packed(item) else 1) + _FILE_WEIGHT
+
+
+def read_bundle(bundle: Bundle, fair_weight: float, pool: Pool, folder: Path, on_task: Callable[[], None]) -> Intake:
+    intakes = []
+    calls = (partial(read_task, pieces, bundle.table, folder) for pieces in _tasks(bundle, fair_weight))
+    for intake in pool.run_all(calls):
+        intakes.append(intake)
+        on_task()
+    return combined(intakes)
+
+
+def _tasks(bundle: Bundle, fair_weight: float) -> Iterable[list[Piece]]:
+    """A file that must be read from its start goes to one worker, unless that would leave the others idle."""
+    settings = bundle.table.settings
+    if bundle.weight > SPAN_BYTES and isinstance(file := bundle.inputs[0], File):
+        if pieces := cut_in_place(file.path, file.size, bundle.table):
+            return ([piece] for piece in pieces)
+        if bundle.weight > fair_weight:
+            carried = cut_by_reading(file.path, bundle.table)
+            return bundled(carried, lambda piece: len(getattr(piece, "data", b"")), SPAN_BYTES / 2)
+    bucket = str(settings.bucket) if isinstance(settings, Stream) else ""
+    return [[item.path if isinstance(item, File) else Stored(bucket, item) for item in bundle.inputs]]
+
+
+def read_task(pieces: list[Piece], table: Table, folder: Path) -> Intake:
+    """Runs in a worker."""
+    tally, rejects_path = Tally(), folder / f"{token_hex(8)}.rejects"
+
+    def keep(rejects: list[Reject]) -> None:
+        tally.read += len(rejects)
+        tally.rejected += len(rejects)
+        rejects_file.write(encode_rejects(rejects))
+
+    def frames() -> Iterator[pl.DataFrame]:
+        yield steps.no_rows(table)
+        for item in read_pieces(pieces, table):
+            if isinstance(item, Reject):
+                keep([item])
+                continue
+            rows, rejects = apply_columns(item, table)
+            keep(rejects)
+            wanted = steps.where(rows, table, joined=False)
+            tally.read += rows.height
+            tally.filtered += rows.height - wanted.height
+            tally.filled.update({column.name: column.count() for column in rows})
+            yield steps.with_fingerprints(wanted, table)
+
+    with rejects_path.open("xb") as rejects_file:
+        spool = write_spool(frames(), folder)
+    start = pieces[0].span.start if pieces and isinstance(pieces[0], Stretch) else 0
+    return Intake(spool, tally, [RejectFile(rejects_path, start)] if tally.rejected else [])

@@ -1,0 +1,54 @@
+"""Picking from a large catalogue the entries that a day may need, in one scan for all of its streams."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from tailrace.collect.embedded.pool import Pool
+from tailrace.collect.embedded.spool import Sheet, Spool, read_spool, shares_of, size_of, write_sheet, write_spool
+from tailrace.collect.plan import KEY
+from tailrace.collect.steps import fingerprint_of
+
+_WORTH_FILTERING_BYTES = 8 << 20
+_BITS_PER_KEY = 24
+_MOST_BITS = 1 << 29
+_TASK_BYTES = 256 << 20
+
+
+def wanted_entries(entries: Spool, askers: Sequence[tuple[Spool, str]], pool: Pool, folder: Path) -> Spool:
+    """`askers` are the rows that will be joined, with their key columns.
+
+    The keys go into a Bloom filter, whose size is bounded where a set's is not. The few entries that it lets through
+    in error match no row.
+    """
+    if size_of(entries) < _WORTH_FILTERING_BYTES:
+        return entries
+    bloom = pool.run(partial(_build, askers, folder))
+    shares = shares_of(entries, min(_TASK_BYTES, size_of(entries) / pool.size * 1.1))
+    return [
+        sheet for spool in pool.run_all(partial(_pick, share, bloom, folder) for share in shares) for sheet in spool
+    ]
+
+
+def _build(askers: Sequence[tuple[Spool, str]], folder: Path) -> Sheet:
+    keys = sum(sheet.rows for spool, _ in askers for sheet in spool)
+    bits = pl.repeat(False, min(keys * _BITS_PER_KEY + 1, _MOST_BITS), eager=True)
+    for spool, key in askers:
+        for share in shares_of(spool, _TASK_BYTES):
+            for half in read_spool(share, fingerprint_of(key)):
+                bits.scatter((half % len(bits)).cast(pl.UInt32), True)
+    return write_sheet(bits.to_frame("bits"), folder)
+
+
+def _pick(entries: Spool, bloom: Sheet, folder: Path) -> Spool:
+    bits = read_spool([bloom]).to_series().rechunk()
+
+    def picked(sheet: Sheet) -> pl.DataFrame:
+        rows = read_spool([sheet])
+        for half in fingerprint_of(KEY):
+            rows = rows.filter(bits.gather(rows[half] % len(bits)))
+        return rows
+
+    return write_spool(map(picked, entries), folder)

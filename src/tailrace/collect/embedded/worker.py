@@ -1,0 +1,43 @@
+"""A worker process: it runs the calls that its pool sends, and ends when its parent does."""
+
+import gc
+import os
+import pickle
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+
+from tailrace.errors import TailraceError
+
+
+def main() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    import_module("tailrace.collect.embedded.engine")  # while the parent is still reading the collection file
+    gc.freeze()
+    gc.set_threshold(100_000)
+    with suppress(EOFError, OSError), socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream:
+        while True:
+            pickle.dump(_answer(pickle.load(stream)), stream, pickle.HIGHEST_PROTOCOL)
+            stream.flush()
+
+
+def _answer(call: Callable[[], object]) -> tuple[bool, object]:
+    try:
+        return True, call()
+    except (TailraceError, OSError) as error:
+        return False, error
+    except BaseException:  # Polars's panics are no Exception
+        return False, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

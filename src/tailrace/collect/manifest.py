@@ -1,0 +1,86 @@
+"""`_manifest.json`: the account of one stream's day."""
+
+from datetime import date, datetime
+
+import msgspec
+
+VERSION = 1
+
+
+class ColumnInfo(msgspec.Struct, frozen=True):
+    name: str
+    type: str
+    unit: str | None
+
+
+class InputInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file, or a segment of a bucket."""
+
+    path: str
+    bytes: int
+    modified: datetime | None = None
+
+
+class PartInfo(msgspec.Struct, frozen=True):
+    name: str
+    rows: int
+    bytes: int
+
+
+class JoinInfo(msgspec.Struct, frozen=True):
+    catalogue: str
+    key: str
+    unmatched: int
+    dropped: bool
+    unmatched_samples: list[str]
+
+
+class CatalogueInfo(msgspec.Struct, frozen=True):
+    name: str
+    read: int
+    rejected: int
+    inputs: list[InputInfo]
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """`read = written + duplicates + filtered + rejected`, plus `unmatched` if `unmatched_dropped`."""
+
+    version: int = VERSION
+    stream: str
+    date: date
+    format: str
+    read: int
+    written: int
+    """With `group_by`, the rows that went into groups."""
+    duplicates: int
+    unmatched: int
+    filtered: int
+    rejected: int
+    unmatched_dropped: bool
+    rows: int
+    """The rows in the parts."""
+    escaped_formulas: int
+    columns: list[ColumnInfo]
+    parts: list[PartInfo]
+    joins: list[JoinInfo]
+    inputs: list[InputInfo]
+    catalogues: list[CatalogueInfo]
+    fingerprint: str
+    """Stands for the inputs, the catalogues and the definition together."""
+
+    @property
+    def is_balanced(self) -> bool:
+        dropped = self.unmatched if self.unmatched_dropped else 0
+        return self.read == self.written + self.duplicates + self.filtered + self.rejected + dropped
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
+
+
+def decode_manifest(data: bytes) -> Manifest | None:
+    """`None` if this release cannot read it."""
+    try:
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except msgspec.DecodeError:
+        return None
+    return manifest if manifest.version <= VERSION else None

@@ -1,0 +1,242 @@
+"""A collection's settings as tables that refer to each other, with every name in them checked."""
+
+import hashlib
+import re
+from collections.abc import Collection as Container
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from tailrace.collect.casts import DTYPES, EXPECTED, cast, literal
+from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join, Output
+from tailrace.collect.collection import Stream as StreamSettings
+from tailrace.config.document import Document, Location
+from tailrace.config.settings import validate
+from tailrace.errors import Problems, did_you_mean
+
+KEY = "\x1f"
+"""The column that holds a catalogue's key while it is read. No user's column can have this name."""
+
+_BAD_NAME = re.compile(r"|\*|\^.*\$|.*[\x00-\x1f].*", re.DOTALL)  # Polars would read the middle two as patterns
+
+
+@dataclass(frozen=True)
+class Link:
+    """A join, with its catalogue found."""
+
+    settings: Join
+    catalogue: "Table"
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A stream or a catalogue."""
+
+    name: str
+    settings: StreamSettings | Catalogue
+    columns: dict[str, Column]
+    """What is read from each record."""
+    links: tuple[Link, ...]
+    result: dict[str, Column]
+    """What comes out, after joins and groups."""
+
+    @property
+    def is_catalogue(self) -> bool:
+        return isinstance(self.settings, Catalogue)
+
+    @property
+    def is_distinct(self) -> bool:
+        return isinstance(self.settings, StreamSettings) and self.settings.distinct
+
+    @property
+    def group_by(self) -> tuple[str, ...]:
+        return self.settings.group_by if isinstance(self.settings, StreamSettings) else ()
+
+    @property
+    def is_grouped(self) -> bool:
+        return bool(self.group_by or self.settings.totals)
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(dict.fromkeys(field for column in self.columns.values() for field in column.from_ or ()))
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever the table's definition does."""
+        return digest(self.settings, self.columns, [link.catalogue.digest for link in self.links])
+
+    def where(self, *, joined: bool) -> dict[str, Condition]:
+        """The conditions that must wait for the joins, or those that need not."""
+        return {
+            name: condition
+            for name, condition in self.settings.where.items()
+            if joined == (name not in self.columns or (condition.same_as or name) not in self.columns)
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    streams: dict[str, Table]
+    uniform: dict[str, Table]
+    instances: tuple[str, ...]
+    output: Output
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+
+
+def schema_of(columns: dict[str, Column]) -> pl.Schema:
+    return pl.Schema({name: DTYPES[column.type] for name, column in columns.items()})
+
+
+def catalogues_of(tables: Iterable[Table]) -> list[Table]:
+    """Every catalogue that the tables need, each after those that it needs itself."""
+    linked = [link.catalogue for table in tables for link in table.links]
+    return list(dict.fromkeys([*catalogues_of(dict.fromkeys(linked)), *linked])) if linked else []
+
+
+def plan_collection(document: Document) -> Plan:
+    """Raises `InvalidInput` with every problem in the file."""
+    collection = validate(Collection, document)
+    planner = _Planner(collection, document)
+    streams, uniform = (
+        {name: planner.table((section, name), settings) for name, settings in declared.items()}
+        for section, declared in (("streams", collection.streams), ("uniform", collection.uniform))
+    )
+    for name in collection.catalogues.keys() - {name for name, _ in planner.catalogues}:
+        planner.catalogue(name, "text")
+    planner.problems.sort(key=lambda problem: problem.line or 0)
+    planner.problems.raise_any()
+    return Plan(streams, uniform, collection.instances, collection.output)
+
+
+class _Planner:
+    def __init__(self, collection: Collection, document: Document) -> None:
+        self.collection = collection
+        self.document = document
+        self.problems = Problems()
+        self.catalogues: dict[tuple[str, ColumnType], Table] = {}
+        self.chain: list[str] = []
+
+    def refuse(self, at: Location, message: str) -> None:
+        self.problems.append(self.document.problem(at, message))
+
+    def knows(self, at: Location, name: str, known: Container[str], kind: str = "column") -> bool:
+        if name not in known:
+            choices = f" The choices are {', '.join(known)}." if known else ""
+            self.refuse(at, f'there is no {kind} "{name}" here.{did_you_mean(name, known) or choices}')
+        return name in known
+
+    def check_value(self, at: Location, text: str, column: Column) -> None:
+        if literal(text, column.type) is None:
+            self.refuse(at, f'"{text}" is not {EXPECTED[column.type]}, as the column is.')
+
+    def catalogue(self, name: str, key_type: ColumnType) -> Table:
+        """A key that declares no type takes that of the column which looks it up."""
+        if (name, key_type) not in self.catalogues:
+            settings = self.collection.catalogues[name]
+            key = settings.key
+            for column_name, column in settings.columns.items():
+                if settings.key == Column(from_=(Field(from_=column_name),)):
+                    key = column
+            key = replace(key, from_=key.from_ or settings.key.from_, type=key_type if key.type == "text" else key.type)
+            self.chain.append(name)
+            self.catalogues[name, key_type] = self.table(("catalogues", name), settings, key)
+            self.chain.pop()
+        return self.catalogues[name, key_type]
+
+    def table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> Table:
+        columns = {name: self.column((*at, "columns", name), column) for name, column in settings.columns.items()}
+        joined, links = dict(columns), []
+        for index, join in enumerate(settings.join):
+            if link := self.link((*at, "join", index), join, columns, joined):
+                links.append(link)
+                joined |= {name: link.catalogue.result[name] for name in link.columns}
+        # After a broken join, its columns would only be reported again as unknown.
+        result = self.result(at, settings, joined) if len(links) == len(settings.join) else joined
+        table = Table(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(links), result)
+        for field in () if settings.header else table.fields:
+            if not re.fullmatch(r"0|[1-9][0-9]{0,3}", field.from_):
+                self.refuse((*at, "header"), f'without a header, a field is a number from 0, not "{field.from_}".')
+        return table
+
+    def column(self, at: Location, column: Column) -> Column:
+        self.check_name(at)
+        if column.format:
+            try:
+                cast(pl.Series(["0"]), column)
+            except pl.exceptions.PolarsError as error:
+                self.refuse((*at, "format"), f'"{column.format}" is not a time format: {str(error).splitlines()[0]}')
+        if column.value is not None:
+            self.check_value((*at, "value"), column.value, column)
+        is_named_only = column.value is None and column.from_ is None
+        return replace(column, from_=(Field(from_=str(at[-1])),)) if is_named_only else column
+
+    def check_name(self, at: Location) -> None:
+        if _BAD_NAME.fullmatch(str(at[-1])):
+            self.refuse(at, f"{at[-1]!r} cannot name a column.")
+
+    def link(self, at: Location, join: Join, own: dict[str, Column], joined: dict[str, Column]) -> Link | None:
+        has_key = self.knows((*at, "key"), join.key, own)
+        if not (self.knows((*at, "catalogue"), join.catalogue, self.collection.catalogues, "catalogue") and has_key):
+            return None
+        if join.catalogue in self.chain:
+            self.refuse(at, f"the catalogues join in a circle: {' > '.join([*self.chain, join.catalogue])}.")
+            return None
+        key_type = own[join.key].type
+        catalogue = self.catalogue(join.catalogue, key_type)
+        if catalogue.columns[KEY].type != key_type:
+            theirs = catalogue.columns[KEY].type
+            self.refuse((*at, "key"), f'"{join.key}" is {key_type}, but the key of {join.catalogue} is {theirs}.')
+        if len(catalogue.links) < len(catalogue.settings.join):
+            return None
+        if join.columns is None:
+            is_key = catalogue.columns[KEY].from_
+            names = [name for name, kind in catalogue.result.items() if name != join.key or kind.from_ != is_key]
+        else:
+            names = [name for name in join.columns if self.knows((*at, "columns"), name, catalogue.result)]
+        for name in joined.keys() & set(names):
+            self.refuse(at, f'the join brings a second column "{name}". Rename one, or list the join\'s "columns".')
+        for name, text in join.fill.items():
+            if self.knows((*at, "fill", name), name, names):
+                self.check_value((*at, "fill", name), text, catalogue.result[name])
+        return Link(join, catalogue, tuple(dict.fromkeys(names)))
+
+    def result(self, at: Location, settings: StreamSettings | Catalogue, rows: dict[str, Column]) -> dict[str, Column]:
+        for name, condition in settings.where.items():
+            if self.knows((*at, "where", name), name, rows):
+                self.condition((*at, "where", name), condition, rows[name], rows)
+        group_by, select = (settings.group_by, settings.select) if isinstance(settings, StreamSettings) else ((), None)
+        if group_by or settings.totals:
+            groups = {name: rows[name] for name in group_by if self.knows((*at, "group_by"), name, rows)}
+            for name, total in settings.totals.items():
+                if name in group_by:
+                    self.refuse((*at, "totals", name), f'"{name}" is in group_by too. Give the total another name.')
+                groups[name] = self.total((*at, "totals", name), *total.operation, rows)
+            rows = groups
+        if select:
+            rows = {name: rows[name] for name in select if self.knows((*at, "select"), name, rows)}
+        return rows
+
+    def condition(self, at: Location, condition: Condition, column: Column, rows: dict[str, Column]) -> None:
+        for text in (*(condition.one_of or ()), *(condition.none_of or ()), condition.min, condition.max):
+            if text is not None:
+                self.check_value(at, text, column)
+        if column.type == "text" and any(literal(bound or "", "float") for bound in (condition.min, condition.max)):
+            self.refuse(at, f'"{at[-1]}" is text, in which "1000" comes before "400". Give it "type: int".')
+        if condition.matches is not None and column.type != "text":
+            self.refuse(at, f'"matches" is for text, and "{at[-1]}" is {column.type}.')
+        if (other := condition.same_as) and self.knows(at, other, rows) and rows[other].type != column.type:
+            self.refuse(at, f'"{at[-1]}" is {column.type}, but "{other}" is {rows[other].type}.')
+
+    def total(self, at: Location, function: str, name: str | None, rows: dict[str, Column]) -> Column:
+        self.check_name(at)
+        if name is None or not self.knows(at, name, rows) or function == "count_distinct":
+            return Column(type="int")
+        if function == "sum" and rows[name].type not in ("int", "float"):
+            self.refuse(at, f'"{name}" is {rows[name].type}, which has no sum. Give it "type: int" or "type: float".')
+        return Column(type=rows[name].type, unit=rows[name].unit)

@@ -1,0 +1,1 @@
+"""A table's files and stored records as batches of `Records`, cut into pieces that workers can share."""

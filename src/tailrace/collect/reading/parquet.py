@@ -1,0 +1,77 @@
+"""Parquet files, by row groups."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from tailrace.collect.plan import Table
+from tailrace.collect.reading.records import Columns, Run, spellings
+from tailrace.files import DamagedFile, is_compressed, open_input
+
+MAGIC = b"PAR1"
+_BATCH_ROWS = 32_768
+_PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|date|dictionary<values=(large_)?string")
+
+
+class RowGroups(NamedTuple):
+    path: Path
+    groups: range | None = None
+    """`None` is all of them."""
+    first_record: int = 1
+
+
+def cut_row_groups(path: Path, size: int) -> Iterator[RowGroups]:
+    with _opened(path) as file:
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    start, first, weight = 0, 1, 0
+    for stop, group in enumerate(groups, 1):
+        weight += group.total_byte_size
+        if weight >= size or stop == len(groups):
+            yield RowGroups(path, range(start, stop), first)
+            start, first, weight = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
+
+
+def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Columns | Run]:
+    names = {field.from_ for field in table.fields}
+    wanted = {path[0] for name in names for path in spellings(name)}
+    first = piece.first_record
+    with _opened(piece.path) as file:
+        present = file.schema_arrow.names
+        columns = [name for name in present if name in wanted] or present[:1]
+        for batch in file.iter_batches(_BATCH_ROWS, piece.groups, columns, use_threads=False):
+            yield _records(batch, names, str(piece.path), first)
+            first += batch.num_rows
+
+
+def _records(batch: Any, names: set[str], source: str, first: int) -> Columns | Run:
+    import pyarrow as pa
+
+    def as_run() -> Run:
+        return Run(source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"))
+
+    flat = pa.Table.from_batches([batch])
+    while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
+        flat = flat.flatten()
+    is_plain = all(_PLAIN_TYPE.match(str(kind)) for kind in flat.schema.types)
+    if not is_plain or len(set(flat.column_names)) < flat.num_columns:
+        return as_run()
+    batch.validate(full=True)
+    return Columns(pl.DataFrame(flat), as_run)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    with open_input(path) as file:
+        source = pa.BufferReader(file.read()) if is_compressed(path) else path
+    try:
+        with ParquetFile(source, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False) as parquet:
+            yield parquet
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DamagedFile(f"{path}: the Parquet file is damaged or cut short ({str(error).strip()})") from error

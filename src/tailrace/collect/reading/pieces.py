@@ -1,0 +1,147 @@
+"""Cutting a table's input into pieces of work, and reading a piece whatever its format."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Literal, NamedTuple, cast
+
+from tailrace.collect.plan import Table
+from tailrace.collect.reading import avro, json_lines, parquet, tables
+from tailrace.collect.reading.records import Columns, Objects, Records, Run, Shape
+from tailrace.errors import TailraceError
+from tailrace.files import is_compressed, open_input, plain_suffix
+from tailrace.records.batch import Batch, Chunk, Reject, Span
+from tailrace.records.inputs import split_file
+from tailrace.records.reader import ReadOptions
+from tailrace.records.table import Layout
+from tailrace.store.reading import Extent
+
+SPAN_BYTES = 16 << 20
+_AVRO_BYTES = 2 << 20
+_BATCH_RECORDS = 8192
+_BATCH_BYTES = 8 << 20
+
+_Format = Literal["json", "text", "csv", "avro", "parquet"]
+_SUFFIXES: dict[str, _Format] = {".csv": "csv", ".tsv": "csv", ".avro": "avro", ".parquet": "parquet"}
+
+
+class Stretch(NamedTuple):
+    """A part of a plain file. Its lines are numbered from 1, since nobody has counted those above it."""
+
+    span: Span
+    format: _Format
+    layout: Layout | None = None
+
+
+class Stored(NamedTuple):
+    bucket: str
+    extent: Extent
+
+
+Piece = Path | Stretch | Stored | Batch | Chunk | tables.Block | avro.Blocks | parquet.RowGroups
+
+
+def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
+    """Pieces that workers can read from the file by themselves, or `None` if it can only be read from its start."""
+    format = _format_of(path, table)
+    if format == "avro" or is_compressed(path) or table.settings.encoding != "utf-8":
+        return None
+    if format == "parquet":
+        return parquet.cut_row_groups(path, SPAN_BYTES)
+    if format == "csv":
+        with path.open("rb") as file:
+            layout, start, _ = tables.read_layout(file, str(path), table)
+        return (Stretch(span, format, layout) for span in tables.cut_spans(path, start, size, SPAN_BYTES))
+    spans = split_file(path, ReadOptions(format), SPAN_BYTES) or []
+    is_even = spans and all(span.stop - span.start <= 2 * SPAN_BYTES for span in spans)
+    return (Stretch(span, format) for span in spans) if is_even else None
+
+
+def cut_by_reading(path: Path, table: Table) -> Iterator[Piece]:
+    """Pieces that carry their bytes, so that one process can unpack a file while others parse it."""
+    format, source = _format_of(path, table), str(path)
+    if format == "parquet":
+        yield parquet.RowGroups(path)
+        return
+    with _opened(path, format, table) as file:
+        if format == "avro":
+            yield from avro.cut_blocks(file, source, _AVRO_BYTES)
+        elif format == "csv":
+            layout, _, head = tables.read_layout(file, source, table)
+            yield from tables.cut_blocks(file, source, layout, head, layout.skip_lines + 1)
+        else:
+            yield from json_lines.cut_lines(file, source, format)
+
+
+def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Reject]:
+    """Small runs of records are put together, since the column rules cost the same for one record as for hundreds."""
+    shape = Shape(table.fields)
+    runs: list[Run] = []
+    records = size = 0
+    for item in (item for piece in pieces for item in _read(piece, table, shape)):
+        if isinstance(item, Run):
+            runs.append(item)
+            records, size = records + len(item.records), size + sum(map(len, item.texts or ()))
+        if records and (isinstance(item, Columns) or records >= _BATCH_RECORDS or size >= _BATCH_BYTES):
+            yield Objects(runs, shape)
+            runs, records, size = [], 0, 0
+        if not isinstance(item, Run):
+            yield item
+    if records:
+        yield Objects(runs, shape)
+
+
+def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Columns | Run | Reject]:
+    match piece:
+        case Path() if (format := _format_of(piece, table)) in ("json", "text"):
+            with _opened(piece, format, table) as file:
+                yield from json_lines.read_lines(file, str(piece), format, shape)
+        case Path():
+            for part in cut_by_reading(piece, table):
+                yield from _read(part, table, shape)
+        case Stretch(span, kind, layout):
+            with Path(span.path).open("rb") as file:
+                file.seek(span.start)
+                data = file.read(span.stop - span.start)
+            if layout:
+                yield from tables.read_block(tables.Block(span.path, layout, 1, data), table, shape)
+            else:
+                yield from json_lines.read_lines(io.BytesIO(data), span.path, kind, shape)
+        case Stored(bucket, extent):
+            yield from json_lines.read_piece(Chunk(bucket, extent.read(), extent.first + 1, "json"), shape)
+        case Batch() | Chunk():
+            yield from json_lines.read_piece(piece, shape)
+        case tables.Block():
+            yield from tables.read_block(piece, table, shape)
+        case avro.Blocks():
+            yield avro.read_blocks(piece, table)
+        case parquet.RowGroups():
+            yield from parquet.read_row_groups(piece, table)
+
+
+def _format_of(path: Path, table: Table) -> _Format:
+    if not table.settings.header:
+        return "csv"
+    if table.settings.format != "auto":
+        return table.settings.format
+    if by_suffix := _SUFFIXES.get(plain_suffix(path.name)):
+        return by_suffix
+    with path.open("rb", buffering=0) as file:
+        start = file.read(4)
+    return "avro" if start == avro.MAGIC else "parquet" if start == parquet.MAGIC else "json"
+
+
+@contextmanager
+def _opened(path: Path, format: _Format, table: Table) -> Iterator[BinaryIO]:
+    """Text comes out as UTF-8."""
+    encoding = table.settings.encoding
+    with open_input(path) as file:
+        if format == "avro" or encoding == "utf-8":
+            yield file
+            return
+        try:
+            yield cast(BinaryIO, codecs.EncodedFile(file, "utf-8", encoding))
+        except UnicodeError as error:
+            raise TailraceError(f"{path}: the text is not {encoding}: {error}.") from None

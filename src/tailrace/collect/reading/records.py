@@ -1,0 +1,184 @@
+"""Batches of records as the column rules see them: fields by name, and the way back to a record's place."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, time
+from functools import cache, cached_property
+from itertools import accumulate, chain
+from operator import attrgetter
+from types import NoneType
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+import polars as pl
+
+from tailrace.collect.casts import TIME_TEXT
+from tailrace.collect.collection import Field
+from tailrace.records.batch import MAX_REJECT_TEXT, Reject
+
+_Path = tuple[str, ...]
+
+
+class Records(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
+        """A field's values as Int64 or text, once for each way in which records of this batch hold it."""
+
+    def reject(self, index: int, cause: str) -> Reject: ...
+
+
+class Run(NamedTuple):
+    """Neighbouring records of one source, as dicts or as `Shape` decodes them."""
+
+    source: str
+    lines: Sequence[int]
+    """In Avro and Parquet, a record's line is its number."""
+    records: Sequence[Any]
+    texts: Sequence[bytes] | None = None
+
+    def reject(self, index: int, cause: str) -> Reject:
+        text = self.texts[index].rstrip(b"\r\n") if self.texts else _encode(_with_text_for_bytes(self.records[index]))
+        return Reject(cause, self.source, self.lines[index], text[:MAX_REJECT_TEXT].decode(errors="replace"))
+
+
+class _Number(str):
+    """A JSON number with a fraction, kept as written: only its column knows what it is."""
+
+    __slots__ = ()
+
+
+_encode = msgspec.json.Encoder(
+    enc_hook=lambda value: msgspec.Raw(str(value)) if isinstance(value, _Number) else str(value),
+    decimal_format="number",
+).encode
+
+
+@cache
+def spellings(name: str) -> list[_Path]:
+    """Every way to read the dots in a name: `a.b` is `b` inside `a`, or one key."""
+    head, dot, rest = name.partition(".")
+    if not dot:
+        return [(name,)]
+    tails = spellings(rest)
+    return [(head, *tail) for tail in tails] + [(f"{head}.{tail[0]}", *tail[1:]) for tail in tails]
+
+
+class Shape:
+    """A JSON parser that builds only the fields which a table needs, and checks the rest as it passes."""
+
+    def __init__(self, fields: Iterable[Field]) -> None:
+        wanted = [(path, field.param is None) for field in fields for path in spellings(field.from_)]
+        self.attributes = {key: f"_{key.encode().hex()}" for path, _ in wanted for key in path}
+        self._whole = {path for path, is_whole in wanted if is_whole}
+        record = self._struct((), [path for path, _ in wanted])
+        self._decode = msgspec.json.Decoder(record, float_hook=_Number).decode
+
+    def decode(self, lines: Iterable[bytes]) -> list[Any]:
+        return list(map(self._decode, lines))
+
+    def _struct(self, at: _Path, paths: list[_Path]) -> Any:
+        fields = []
+        for key in dict.fromkeys(path[len(at)] for path in paths):
+            below = [path for path in paths if path[len(at)] == key and len(path) > len(at) + 1]
+            kind: Any = Any
+            if below and (*at, key) not in self._whole:
+                kind = self._struct((*at, key), below) | str | int | float | bool | list[Any] | None
+            fields.append((self.attributes[key], kind, msgspec.field(default=None, name=key)))
+        return msgspec.defstruct("Record", fields, gc=False)
+
+
+class Objects:
+    """Records that are Python objects, from one file or many."""
+
+    def __init__(self, runs: Sequence[Run], shape: Shape) -> None:
+        self._runs = runs
+        self._shape = shape
+        self._starts = [0, *accumulate(len(run.records) for run in runs)]
+        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in runs))}
+        self.count = self._starts[-1]
+
+    def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
+        for path in spellings(name):
+            if values := self._at(path):
+                yield _as_series([value if type(value) is str else None for value in values] if only_text else values)
+
+    def reject(self, index: int, cause: str) -> Reject:
+        run = bisect_right(self._starts, index) - 1
+        return self._runs[run].reject(index - self._starts[run], cause)
+
+    def _at(self, path: _Path) -> list[Any] | None:
+        """Each record's value at a path, or `None` if no record has one."""
+        if path not in self._values:
+            values = self._children(self._at(path[:-1]) or [], path[-1])
+            is_absent = not values or (values[0] is None and values.count(None) == len(values))
+            self._values[path] = None if is_absent else values
+        return self._values[path]
+
+    def _children(self, parents: list[Any], key: str) -> list[Any]:
+        attribute = self._shape.attributes[key]
+        try:
+            return list(map(attrgetter(attribute), parents))
+        except AttributeError:
+            return [parent.get(key) if type(parent) is dict else getattr(parent, attribute, None) for parent in parents]
+
+
+class Columns:
+    """Records that a native parser has read into columns. `as_run` reads them again, to place a reject."""
+
+    def __init__(self, frame: pl.DataFrame, as_run: Callable[[], Run]) -> None:
+        self._frame = frame
+        self._as_run = as_run
+        self.count = frame.height
+
+    def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
+        if (values := self._frame.get_column(name, default=None)) is None:
+            return
+        if isinstance(values.dtype, pl.Datetime):
+            yield values.dt.convert_time_zone("UTC").dt.to_string(TIME_TEXT)
+        else:
+            yield values if values.dtype == pl.Int64 else values.cast(pl.String)
+
+    def reject(self, index: int, cause: str) -> Reject:
+        return self._run.reject(index, cause)
+
+    @cached_property
+    def _run(self) -> Run:
+        return self._as_run()
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    return io.BytesIO(data).readlines()  # several times as fast as bytes.split
+
+
+def _as_series(values: list[Any]) -> pl.Series:
+    kinds = set(map(type, values)) - {NoneType}
+    if kinds == {int}:
+        numbers = pl.Series(values, dtype=pl.Int64, strict=False)
+        if not numbers.has_nulls() or numbers.null_count() == values.count(None):
+            return numbers
+    return pl.Series(values if kinds <= {str, _Number} else list(map(_as_text, values)), dtype=pl.String)
+
+
+def _as_text(value: Any) -> str | None:
+    match value:
+        case None | str():
+            return value
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case bool() | dict() | list() | tuple():
+            return _encode(_with_text_for_bytes(value)).decode()
+        case date() | time():
+            return value.isoformat().replace("+00:00", "Z")
+    return str(value)
+
+
+def _with_text_for_bytes(value: Any) -> Any:
+    match value:
+        case dict():
+            return {_as_text(key): _with_text_for_bytes(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_with_text_for_bytes, value))
+    return _as_text(value) if isinstance(value, bytes) else value

@@ -1,0 +1,49 @@
+"""What a run tells its caller. This loads none of the heavy libraries."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from tailrace.collect.manifest import Manifest
+from tailrace.errors import TailraceError
+
+Status = Literal["published", "unchanged", "failed"]
+Stage = Literal["read", "look up", "write", "publish"]
+
+
+@dataclass(frozen=True)
+class StreamResult:
+    """What became of one stream on one day."""
+
+    stream: str
+    day: date
+    folder: Path
+    status: Status
+    manifest: Manifest | None = None
+    """The day's account, unless it failed."""
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Progress:
+    day: date
+    stage: Stage
+    share: float
+    """How much of the stage is done, from 0 to 1."""
+    seconds: float
+    summary: str | None = None
+    """The stage's counts, once it is over."""
+
+
+class CollectionFailed(TailraceError):
+    """Some streams failed and kept their old day. The others were published."""
+
+    def __init__(self, results: list[StreamResult]) -> None:
+        super().__init__(results)
+        self.results = results
+
+    def __str__(self) -> str:
+        failed = (result for result in self.results if result.status == "failed")
+        return "\n".join(f"{result.stream} {result.day} failed: {result.error}" for result in failed)
