@@ -4,6 +4,8 @@ settings   the entries of `inputs`, `outputs` and `on_failure`
 secrets    `${ENV.NAME}` in a setting, and keeping its value out of messages
 check      what must be true of this machine before a connector starts
 context    what a connector is given: its bucket's journal, and a way to report trouble
+marks      the names under which positions are stored
+trouble    failures in a row: backoff, reporting, giving up
 threads    blocking calls, kept apart from the threads that commit
 kafka      what Kafka's input and output share
 inputs/    followed files, Kafka, other buckets

@@ -1,23 +1,91 @@
-"""Outputs read what their bucket has committed and deliver it, in order and at least once."""
+"""Outputs read what their bucket has committed and deliver it, in order and at least once.
 
-from typing import Any, Protocol
+delivery   the loop that every output shares: its position, retries, and setting a refused record aside
+sender     what each kind implements
+file  webhook  kafka  notify
+"""
 
+from collections.abc import Mapping
+from datetime import timedelta
+from urllib.parse import urlsplit
+
+import msgspec
+
+from tailrace.clock import now_ms
 from tailrace.connectors.context import Context
+from tailrace.connectors.marks import mark_name
+from tailrace.connectors.outputs.delivery import SUBSYSTEM, Output
+from tailrace.connectors.outputs.sender import Parcel, Sender
 from tailrace.connectors.settings import OutputSettings
+from tailrace.connectors.threads import Lane
+from tailrace.connectors.trouble import Trouble, Unavailable
+from tailrace.errors import TailraceError
 from tailrace.store.names import Stream
 
+__all__ = ["Output", "identity", "make_output", "send_failure"]
 
-class Output(Protocol):
-    mark: str
-
-    async def run(self) -> None: ...
-
-    async def drain(self) -> None: ...
+_OLDEST_NEWS = timedelta(hours=1)
 
 
 def make_output(settings: OutputSettings, stream: Stream, context: Context) -> Output:
-    raise NotImplementedError
+    mark = mark_name(f"output/{stream}", *identity(settings))
+    # Nobody wants to be paged with a bucket's whole history.
+    start_ms = now_ms() - _OLDEST_NEWS // timedelta(milliseconds=1) if settings.notify else 0
+    return Output(_make_sender(settings, context), stream, context, mark=mark, start_ms=start_ms)
 
 
-async def send_failure(settings: OutputSettings, context: Context, event: dict[str, Any]) -> None:
-    raise NotImplementedError
+async def send_failure(settings: OutputSettings, context: Context, event: Mapping[str, object]) -> None:
+    """Failures are not queued in the store: after a few tries, this logs that it gave up."""
+    sender, lane = _make_sender(settings, context), Lane()
+    trouble = Trouble(context, SUBSYSTEM, sender.label)
+    parcel = Parcel(f"{context.bucket}:failures", now_ms(), [msgspec.json.encode(event)])
+    cause = ""
+    try:
+        while True:
+            try:
+                return await lane.call(lambda: sender.send(parcel))
+            except Unavailable as error:
+                cause = str(error)
+                await trouble.wait_out(error, may_give_up=True)
+    except TailraceError as error:
+        context.journal.log("ERROR", SUBSYSTEM, f"{sender.label} was not told of a failure: {cause or error}.")
+    finally:
+        lane.start(sender.close)
+
+
+def identity(settings: OutputSettings) -> tuple[str, ...]:
+    """What makes an output the same one as in the last run. A password or a variable's value is no part of it."""
+    if settings.name:
+        return ("name", settings.name)
+    if settings.kafka:
+        return ("kafka", str(settings.kafka.topic or ""), *sorted(map(str, settings.kafka.brokers)))
+    address = str(settings.file or settings.webhook or settings.notify)
+    if settings.webhook and (user := urlsplit(address).netloc.rpartition("@")[0]):
+        address = address.replace(f"{user}@", "", 1)
+    return (settings.kind, address)
+
+
+def _make_sender(settings: OutputSettings, context: Context) -> Sender:
+    """Each kind's library loads only when a bucket uses it."""
+    sender: Sender
+    if settings.file:
+        from tailrace.connectors.outputs.file import FileSender
+
+        sender = FileSender(settings.file)
+    elif settings.webhook:
+        from tailrace.connectors.outputs.webhook import WebhookSender
+
+        sender = WebhookSender(settings.webhook, settings)
+    elif settings.kafka:
+        from tailrace.connectors.kafka import Topic
+        from tailrace.connectors.outputs.kafka import KafkaSender
+
+        sender = KafkaSender(Topic.of(settings.kafka, context.kafka, context.bucket), settings)
+    else:
+        from tailrace.connectors.outputs.notify import NotifySender
+
+        assert settings.notify
+        sender = NotifySender(settings.notify, settings, context.bucket)
+    if settings.name:
+        sender.label = f"{settings.kind} {settings.name}"
+    return sender

@@ -1,0 +1,85 @@
+"""Reading what another bucket has committed, whether it runs in this process, in another, or not at all."""
+
+import time
+from contextlib import closing
+
+from tailrace.connectors.context import Context
+from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intake, Step, Steps
+from tailrace.connectors.inputs.watch import Watch
+from tailrace.connectors.settings import InputSettings
+from tailrace.connectors.trouble import Trouble, Unavailable
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.records.batch import Batch
+from tailrace.store.index import INDEX_FILE
+from tailrace.store.names import MANAGED, Address, bucket_folder
+from tailrace.store.reading import Extent, joined, open_view
+
+
+class BucketInput:
+    def __init__(self, address: Address, settings: InputSettings, context: Context) -> None:
+        if address.bucket == context.bucket:
+            raise InvalidInput(
+                f"{context.bucket} has itself as an input, so it would read its own records without end."
+            )
+        self._address = address
+        self._source = str(address)
+        self._mark = f"input/bucket/{address}"
+        self._folder = bucket_folder(address.bucket) / MANAGED
+        self._journal = context.journal
+        self._intake = Intake(context.journal, settings.source_field)
+        self._trouble = Trouble(context, SUBSYSTEM, f"bucket {address}")
+        self._position = 0
+
+    async def open(self) -> None:
+        self._position = int(await self._journal.read(lambda view: view.mark(self._mark)) or 0)
+        self._journal.sources[self._source] = BEHIND
+        self._journal.notify()
+
+    async def run(self, *, once: bool) -> None:
+        with closing(Watch()) as watch:
+            while True:
+                try:
+                    await self._intake.take(self._to_present_end())
+                except (TailraceError, OSError) as error:
+                    await self._trouble.wait_out(Unavailable(str(error)), may_give_up=once)
+                    continue
+                self._trouble.is_over()
+                if once:
+                    return
+                if not watch.cover([self._folder]):
+                    await self._next_commit(watch)
+
+    async def _next_commit(self, watch: Watch) -> None:
+        """A commit writes to SQLite's log before it can be read, so a few more looks follow each write."""
+        deadline = time.monotonic() + watch.next_pause_s()
+        while (left := deadline - time.monotonic()) > 0:
+            if self._folder / f"{INDEX_FILE}-wal" in (await watch.wait(left)).written:
+                return watch.look_soon()
+        return None
+
+    def _to_present_end(self) -> Steps:
+        end, extents = self._look()
+        if end < self._position:
+            self._position = 0
+            yield Step(warnings=[f"bucket {self._address} was made anew, and is read from its start."])
+            end, extents = self._look()
+        while extents and self._position < end:
+            yield from map(self._read, extents)
+            extents = self._look()[1] if self._position < end else []
+        yield Step(sources={self._source: CAUGHT_UP})
+
+    def _look(self) -> tuple[int, list[Extent]]:
+        stream = self._address.stream
+        with open_view(self._address.bucket) as view:
+            return view.counters().get(stream, 0), joined(view.after(stream, self._position))
+
+    def _read(self, extent: Extent) -> Step:
+        step = Step(marks={self._mark: b"%d" % extent.end}, sources={self._source: BEHIND})
+        if 0 < self._position < extent.first:
+            missed = extent.first - self._position
+            step.warnings.append(f"bucket {self._address} removed {missed:,} records before they were read here.")
+        if not extent.is_muted:
+            lines = range(max(self._position, extent.first) + 1, extent.end + 1)
+            step.pieces.append(Batch(self._source, extent.read(self._position), lines))
+        self._position = extent.end
+        return step

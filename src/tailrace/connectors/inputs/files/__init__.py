@@ -1,0 +1,12 @@
+"""Following the files that a glob matches.
+
+A name says little about a log file, since rotation renames, copies, truncates and compresses it. So a cursor belongs
+to content: it remembers the bytes at the start and just before its offset, and goes on in the file that has them.
+
+cursor     how far a file has been read, and whether a file has what a cursor has read
+names      what rotation makes of a file's name
+survey     which cursor belongs to which file, now
+follower   reading files from their cursors
+last_line  whether a last line with no newline is complete
+input      when to look, and reporting files that cannot be read
+"""

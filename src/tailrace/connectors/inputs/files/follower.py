@@ -1,0 +1,201 @@
+"""Reading files from their cursors. This blocks, and holds one file open at a time, however many it follows."""
+
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tailrace.clock import DAY_MS, now_ms
+from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, open_content
+from tailrace.connectors.inputs.files.last_line import files_being_written, why_last_line_waits
+from tailrace.connectors.inputs.files.names import unrotated
+from tailrace.connectors.inputs.files.survey import Survey
+from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, Step, Steps
+from tailrace.connectors.marks import mark_name
+from tailrace.connectors.secrets import ExpandedPath
+from tailrace.errors import TailraceError
+from tailrace.files import DamagedFile
+from tailrace.records.batch import Batch, Chunk
+from tailrace.records.reader import Reader
+from tailrace.records.settings import ReadSettings
+
+MARKS = "input/file"
+LAST_LINE_WAIT_S = 10.0
+DAMAGE_WAIT_S = 5.0
+
+_LAST_LINE_RECHECK_S = 60.0
+_LOST_FOR_GOOD_MS = DAY_MS
+
+
+class Failure(NamedTuple):
+    message: str
+    on: Found | None
+    """The file as it stood, if reading it again is of no use until it changes."""
+    is_sure_at: float
+    """A compressed file looks damaged while it is being written."""
+
+
+class Follower:
+    def __init__(
+        self, setting: ExpandedPath, reading: ReadSettings, names: tuple[str, ...], marks: Mapping[str, bytes]
+    ) -> None:
+        self.followed: dict[Path, Cursor] = {}
+        self.behind: list[Cursor] = []
+        """The files in which the last survey found something new, in the order in which to read them."""
+        self.due: dict[Cursor, float] = {}
+        """When to give up waiting for more of what a quiet file's reader holds."""
+        self.failures: dict[Cursor, Failure] = {}
+        self.needs_survey = False
+        self.has_copies = False
+        self._setting = setting
+        self._options = reading.read_options(names)
+        self._patience_s = reading.patience.total_seconds()
+        self._prefix = mark_name(MARKS, str(setting))
+        self._cursors = _restored(marks, self._prefix)
+        self._sources: set[str] = set()
+        for cursor in self._cursors:
+            if not cursor.lost_ms:
+                self._schedule(cursor, self._reader(cursor))
+
+    def survey(self) -> Steps:
+        survey = Survey(self._setting, self._cursors)
+        self.needs_survey, self.has_copies = False, survey.has_copies
+        self.followed = {cursor.path: cursor for cursor in survey.files}
+        self._cursors = list(dict.fromkeys([*self._cursors, *survey.files]))
+        for cursor in survey.gone:
+            yield from self._lose(cursor)
+        behind = {cursor: found for cursor, found in survey.files.items() if self._has_news(cursor, found)}
+        self.behind = sorted(behind, key=lambda cursor: _oldest_first(behind[cursor]))
+        sources = {cursor.source for cursor in survey.files}
+        ended, self._sources = self._sources - sources, sources
+        yield Step(
+            marks={self._mark(cursor): cursor.encode() for cursor in survey.changed} | self._forget_lost(),
+            sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in behind},
+            ended=ended,
+        )
+
+    def read(self, cursors: list[Cursor]) -> Steps:
+        """Read each file to where it ends now."""
+        last_of_source = {cursor.source: cursor for cursor in cursors}
+        rotated = set()
+        for cursor in cursors:
+            if cursor.source in rotated:
+                continue  # until a survey has found the older lines
+            try:
+                with open_content(cursor.path) as content:
+                    yield from self._read_to_end(cursor, content)
+                self.failures.pop(cursor, None)
+            except (Replaced, FileNotFoundError):
+                self.needs_survey = True
+                rotated.add(cursor.source)
+            except (OSError, TailraceError) as error:
+                self._fail(cursor, error)
+            is_done = last_of_source[cursor.source] is cursor and cursor.source not in rotated
+            yield Step(sources={cursor.source: CAUGHT_UP if is_done else BEHIND})
+
+    def settle(self, *, at_end: bool) -> Steps:
+        """Give what quiet files have held long enough; or `at_end`, all that looks complete."""
+        now, being_written = time.monotonic(), cache(files_being_written)
+        for cursor in [cursor for cursor, due in self.due.items() if at_end or due <= now]:
+            del self.due[cursor]
+            if cursor in self.failures or not (found := Found.at(cursor.path)) or not cursor.is_up_to(found):
+                self.needs_survey = True
+                self.due[cursor] = now + LAST_LINE_WAIT_S
+                continue
+            try:
+                reader = self._reader(cursor)
+                if reader.is_waiting and not at_end:
+                    yield self._commit(cursor, reader, reader.flush())
+                    if reader.is_waiting:  # a table with nothing but a header
+                        del self.due[cursor]
+                elif cause := why_last_line_waits(found, self._reader(cursor), being_written):
+                    yield self._commit(cursor, reader, reader.flush())
+                    self.due[cursor] = now + _LAST_LINE_RECHECK_S
+                    if at_end:
+                        yield Step(warnings=[f"{cursor.source}: its end is left for the next run, as {cause}."])
+                else:
+                    yield self._commit(cursor, reader, reader.finish())
+            except TailraceError as error:
+                cursor.size = None  # so that it is tried again after a restart
+                self._fail(cursor, error)
+
+    def _read_to_end(self, cursor: Cursor, content: Content) -> Steps:
+        if not content.continues(cursor):
+            raise Replaced
+        if cursor.is_up_to(content.found):
+            return
+        reader = self._reader(cursor)
+        cursor.generation, cursor.mtime_ns, cursor.size = content.generation, content.found.mtime_ns, None
+        for data, trace in content.after(cursor.trace):
+            pieces = reader.feed(data)
+            cursor.trace = trace
+            yield self._commit(cursor, reader, pieces, {cursor.source: BEHIND})
+        pieces = reader.finish() if content.is_compressed else []
+        cursor.size = content.found.size
+        yield self._commit(cursor, reader, pieces)
+
+    def _lose(self, cursor: Cursor) -> Steps:
+        cursor.lost_ms, reader = now_ms(), self._reader(cursor)
+        try:
+            yield self._commit(cursor, reader, reader.finish())
+        except TailraceError as error:
+            yield Step(marks={self._mark(cursor): cursor.encode()}, warnings=[str(error)])
+        self.due.pop(cursor, None)
+        self.failures.pop(cursor, None)
+
+    def _forget_lost(self) -> dict[str, bytes | None]:
+        """Drop the cursors whose file cannot come back, or has not for a long time."""
+        inodes, long_ago_ms = {cursor.inode for cursor in self.followed.values()}, now_ms() - _LOST_FOR_GOOD_MS
+        forgotten = {
+            cursor
+            for cursor in self._cursors
+            if cursor.lost_ms and (cursor.lost_ms < long_ago_ms or cursor.inode in inodes or not cursor.trace.offset)
+        }
+        self._cursors = [cursor for cursor in self._cursors if cursor not in forgotten]
+        return dict.fromkeys(map(self._mark, forgotten))
+
+    def _has_news(self, cursor: Cursor, found: Found) -> bool:
+        failure = self.failures.get(cursor)
+        return not cursor.is_up_to(found) and not (failure and failure.on == found)
+
+    def _fail(self, cursor: Cursor, error: OSError | TailraceError) -> None:
+        if isinstance(error, OSError):
+            self.failures[cursor] = Failure(f"{cursor.source} cannot be read: {error.strerror}.", None, 0)
+        else:
+            is_sure_at = time.monotonic() + DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
+            self.failures[cursor] = Failure(self._setting.shown(str(error)), Found.at(cursor.path), is_sure_at)
+
+    def _commit(
+        self, cursor: Cursor, reader: Reader, pieces: list[Batch | Chunk], sources: Mapping[str, int] = {}
+    ) -> Step:
+        cursor.reader = reader.save()
+        self._schedule(cursor, reader)
+        return Step(pieces, {self._mark(cursor): cursor.encode()}, dict(sources))
+
+    def _schedule(self, cursor: Cursor, reader: Reader) -> None:
+        if reader.is_between_records:
+            self.due.pop(cursor, None)
+        else:
+            self.due[cursor] = time.monotonic() + (self._patience_s if reader.is_waiting else LAST_LINE_WAIT_S)
+
+    def _reader(self, cursor: Cursor) -> Reader:
+        return Reader(cursor.source, self._options, cursor.reader)
+
+    def _mark(self, cursor: Cursor) -> str:
+        return f"{self._prefix}/{cursor.id}"
+
+
+def _restored(marks: Mapping[str, bytes], prefix: str) -> list[Cursor]:
+    """A glob that is new takes over from the bucket's others, so that editing one does not read its files again."""
+    if own := [Cursor.decode(data) for name, data in marks.items() if name.startswith(prefix)]:
+        return own
+    inherited = sorted(map(Cursor.decode, marks.values()), key=lambda cursor: -cursor.trace.offset)
+    for cursor in inherited:
+        cursor.lost_ms = now_ms()
+    return inherited
+
+
+def _oldest_first(found: Found) -> tuple[bool, int]:
+    """A rotated file may get a last line after its successor's first."""
+    return unrotated(found.path.name) == found.path.name, found.mtime_ns

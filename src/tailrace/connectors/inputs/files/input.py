@@ -1,0 +1,116 @@
+"""When to look at a glob's files, and reporting those that cannot be read."""
+
+import asyncio
+import glob
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+
+from tailrace.connectors.context import Context
+from tailrace.connectors.inputs.files.follower import MARKS, Follower
+from tailrace.connectors.inputs.steps import SUBSYSTEM, Intake, Step, Steps, gathered
+from tailrace.connectors.inputs.watch import Watch
+from tailrace.connectors.secrets import ExpandedPath
+from tailrace.connectors.settings import InputSettings
+from tailrace.errors import TailraceError
+
+_SURVEY_SHARE = 0.02  # of a core, at most, for looking at files when nothing says that they changed
+_COPY_RECHECK_S = 1.0
+
+
+class FileInput:
+    _follower: Follower
+
+    def __init__(self, setting: ExpandedPath, reading: InputSettings, context: Context) -> None:
+        self._setting = setting
+        self._reading = reading
+        self._context = context
+        self._intake = Intake(context.journal, reading.source_field)
+        self._folders: set[Path] = set()
+        self._survey_s = 0.0
+        self._reported: set[str] = set()
+
+    async def open(self) -> None:
+        marks = await self._context.journal.read(lambda view: view.marks(MARKS))
+        self._follower = await self._intake.lane.call(
+            lambda: Follower(self._setting, self._reading, self._context.names, marks)
+        )
+        await self._take(self._survey())
+        if not self._follower.followed:
+            self._context.journal.log("WARN", SUBSYSTEM, f"no file matches {self._setting} yet.")
+
+    async def run(self, *, once: bool) -> None:
+        await (self._read_once() if once else self._follow())
+
+    async def _read_once(self) -> None:
+        follower = self._follower
+        await self._take(self._catch_up())
+        while follower.needs_survey:
+            await self._take(self._catch_up())
+        await self._take(follower.settle(at_end=True))
+        if follower.failures:
+            raise TailraceError("\n".join(sorted(failure.message for failure in follower.failures.values())))
+
+    async def _follow(self) -> None:
+        follower = self._follower
+        with closing(Watch()) as watch:
+            while True:
+                await self._take(self._catch_up())
+                self._report_failures()
+                if follower.behind and not follower.failures:
+                    watch.look_soon()
+                if watch.cover(self._folders) or follower.needs_survey:
+                    continue
+                pause_s = max(watch.next_pause_s(), self._survey_s / _SURVEY_SHARE)
+                await self._read_writes(watch, min(pause_s, _COPY_RECHECK_S) if follower.has_copies else pause_s)
+
+    async def _read_writes(self, watch: Watch, seconds: float) -> None:
+        """Read just the files that are written to, until it is time for a survey."""
+        follower, next_survey = self._follower, time.monotonic() + seconds
+        while not follower.needs_survey and time.monotonic() < next_survey:
+            changes = await watch.wait(min([next_survey, *follower.due.values()]) - time.monotonic())
+            if changes.may_have_moved:
+                return await asyncio.sleep(self._survey_s)  # or a busy folder would be surveyed without a break
+            written = [follower.followed[path] for path in changes.written if path in follower.followed]
+            if written or min(follower.due.values(), default=next_survey) <= time.monotonic():
+                await self._take(chain(follower.read(written), follower.settle(at_end=False)))
+        return None
+
+    def _catch_up(self) -> Steps:
+        yield from self._survey()
+        yield from self._follower.read(self._follower.behind)
+
+    def _survey(self) -> Steps:
+        started = time.thread_time()
+        steps = list(self._follower.survey())
+        self._folders = {path.parent for path in self._follower.followed} | _folders_of(self._setting)
+        self._survey_s = time.thread_time() - started
+        yield from steps
+
+    async def _take(self, steps: Iterable[Step]) -> None:
+        await self._intake.take(gathered(steps))
+
+    def _report_failures(self) -> None:
+        failures = self._follower.failures.values()
+        sure = {failure.message for failure in failures if failure.is_sure_at <= time.monotonic()}
+        new = sorted(sure - self._reported)
+        self._reported = sure
+        for message in new:
+            self._context.journal.log("ERROR", SUBSYSTEM, message)
+        if new:
+            self._context.report_failure(
+                new[0] + (f" {len(new) - 1:,} more files have trouble; see the log." if len(new) > 1 else "")
+            )
+
+
+def _folders_of(setting: ExpandedPath) -> set[Path]:
+    """Where a new match, or a new folder that may get one, would appear."""
+    folders = set()
+    for pattern in (setting.value.parent, *setting.value.parent.parents):
+        names = glob.glob(f"{pattern}/", root_dir=setting.folder, recursive=True)  # noqa: PTH207
+        folders |= {setting.folder / name for name in names}
+        if names and not glob.has_magic(str(pattern)):
+            break
+    return folders

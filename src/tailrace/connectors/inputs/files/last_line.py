@@ -1,0 +1,26 @@
+"""A last line with no newline: either the file ends that way, or its writer is in the middle of the line."""
+
+from collections.abc import Callable
+
+import psutil
+
+from tailrace.connectors.inputs.files.cursor import Found
+from tailrace.records.reader import Reader, decode
+
+
+def why_last_line_waits(found: Found, trial: Reader, being_written: Callable[[], set[str]]) -> str | None:
+    """`trial` is a copy of the file's reader, and is used up."""
+    trial.flush()
+    if trial.is_between_records:
+        return None
+    if any(decode(piece).rejects for piece in trial.finish()):
+        return "it is not a whole record yet"
+    if str(found.path.resolve()) in being_written():
+        return "it has no newline yet, and a program has the file open"
+    return None
+
+
+def files_being_written() -> set[str]:
+    """By the processes that this user may inspect. Only Linux tells a writer from a reader."""
+    opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
+    return {file.path for file in opened if getattr(file, "mode", "w") != "r"}
