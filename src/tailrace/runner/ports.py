@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tailrace.records.batch import Batch, Chunk, Reject, Span
+from tailrace.records.reader import ReadOptions
+from tailrace.stream.outcome import Lines as Lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,8 @@ class Arrived:
     arrival_ms: int
     position: int
     """Where the feed would go on from, once these records are committed."""
+    options: ReadOptions | None = None
+    """How to read a span, if not in the default way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +50,8 @@ class Finished:
 
     now_ms: int
     close_windows: bool
+    position: int | None = None
+    """Committed with the last tick, for a feed that must not give it twice."""
 
 
 Event = Arrived | Opened | Ended | Tick | Finished
@@ -54,15 +60,6 @@ Event = Arrived | Opened | Ended | Tick | Finished
 class Feed(Protocol):
     async def next(self) -> Event | None:
         """The next event, waiting for one if need be. After `None` the pump commits, frees its workers and returns."""
-
-
-class Lines(NamedTuple):
-    """JSON lines that belong to one day."""
-
-    day: str | None
-    """`YYYY-MM-DD`; `None` when the pump was not asked to file by day."""
-    data: bytes
-    records: int
 
 
 @dataclass(slots=True)

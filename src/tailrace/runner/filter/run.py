@@ -1,0 +1,92 @@
+"""One run of a filter, from its checks to its last commit."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tailrace.clock import now_ms
+from tailrace.config.document import missing_file
+from tailrace.errors import Problem, Problems
+from tailrace.records.batch import BATCH_BYTES
+from tailrace.records.reader import ReadOptions
+from tailrace.runner.filter.feed import STDIN, FilterFeed, Input, is_named_file
+from tailrace.runner.filter.progress import Progress, Tracker
+from tailrace.runner.filter.sink import FilterSink, Target
+from tailrace.runner.filter.state import StateFolder
+from tailrace.runner.pool import Pool, core_count
+from tailrace.runner.pump import prepare, pump
+from tailrace.stream.settings import StreamSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    settings: StreamSettings
+    name: str = "script"
+    """What messages call an inline script."""
+    first_line: int = 1
+    inputs: Sequence[Input]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    output: Target
+    rejects: Target
+    log: Callable[[str], None]
+    state: Path | None = None
+    reset_state: bool = False
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Tally:
+    written: int
+    rejected: int
+    open_windows: int
+    counts: dict[str, int]
+    failures: list[str]
+    """Why some input was not read to its end."""
+
+
+async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
+    async with Pool(job.settings.workers or core_count()) as pool:
+        pool.warm(min(pool.size, 1 + sum(map(_size, job.inputs)) // (8 * BATCH_BYTES)))
+        problems = _check_files(job)
+        with problems.gathering():
+            program = await prepare(job.settings, pool, name=job.name, first_line=job.first_line)
+        problems.raise_any()
+        with ExitStack() as stack:
+            state = stack.enter_context(closing(StateFolder(job.state, reset=job.reset_state))) if job.state else None
+            tracker = Tracker(state.manifest.progress if state else Progress(), now_ms())
+            sink = FilterSink(stack, (job.output, job.rejects), job.log, tracker, state)
+            options = replace(job.options, names=program.names)
+            is_rerun = state is not None and state.manifest.progress.files != {}
+            feed = FilterFeed(job.inputs, options, tracker, job.settings.tick, stop, job.final, is_rerun)
+            try:
+                summary = await pump(program, feed, sink, pool, filing=None)
+                await sink.finish()
+            finally:
+                await feed.close()
+                await sink.settle()
+    return Tally(sink.written, tracker.progress.rejects, summary.open_windows, dict(sink.counts), feed.failures)
+
+
+def _size(source: Input) -> int:
+    return source.stat().st_size if isinstance(source, Path) and is_named_file(source) else 0
+
+
+def _check_files(job: Filter) -> Problems:
+    problems = Problems()
+    paths = [source for source in job.inputs if isinstance(source, Path) and source != STDIN]
+    problems += (Problem(missing_file(path), str(path)) for path in paths if path.is_dir() or not path.exists())
+    if job.state:
+        repeated = (path for path, count in Counter(path.absolute() for path in paths).items() if count > 1)
+        problems += (Problem("is named twice, so --state could not tell how far it is read.", str(p)) for p in repeated)
+    tables = [table.path for table in job.settings.tables.values()]
+    taken = [path for path in (*paths, *tables, job.settings.script_file) if path and path.is_file()]
+    targets = [target for target in (job.output, job.rejects) if isinstance(target, Path)]
+    for target in targets:
+        if target.is_file() and any(map(target.samefile, taken)):
+            problems.append(Problem("is an input too, and writing to it would destroy it.", str(target)))
+    if len(targets) == 2 and targets[0].resolve() == targets[1].resolve() and not targets[0].is_char_device():
+        problems.append(Problem("cannot take both the output and the rejects.", str(targets[0])))
+    return problems

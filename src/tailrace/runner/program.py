@@ -1,0 +1,103 @@
+"""Turning settings into a program: the script and its tables are read, and the script is tried in a worker."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tailrace.config.document import read_text
+from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean
+from tailrace.records.inputs import read_file
+from tailrace.records.reader import ReadOptions, decode
+from tailrace.runner.limits import cause_of
+from tailrace.runner.pool import Pool
+from tailrace.runner.workers.handle import WorkerLost
+from tailrace.stream.script import Script
+from tailrace.stream.settings import StreamSettings, Table
+
+
+@dataclass(frozen=True)
+class Program:
+    script: Script
+    names: tuple[str, ...]
+    """The words of the script, whose letter case a table's header is read in."""
+    notes: list[str] = field(default_factory=list)
+    """What the log should say once. The first pump takes these."""
+
+    @property
+    def has_map(self) -> bool:
+        return self.script.traits.has_map
+
+    @property
+    def keeps_globals(self) -> bool:
+        """Whether the script may keep something in its globals, which last only as long as one call of `pump`."""
+        return self.script.traits.changes_globals
+
+
+async def prepare(settings: StreamSettings, pool: Pool, *, name: str, first_line: int = 1) -> Program:
+    """Raises `InvalidInput` for a script that cannot run. `name` and `first_line` say where an inline one stands."""
+    from tailrace.stream.analysis import Analysis
+
+    source = settings.script or ""
+    if settings.script_file:
+        source, name, first_line = read_text(settings.script_file), str(settings.script_file), 1
+    names = _names_in(source)
+    problems, tables = Problems(), {}
+    for table_name, table in settings.tables.items():
+        with problems.gathering():
+            tables[table_name] = await asyncio.to_thread(_read_table, table, names)
+    problems.raise_any()
+    script = Script(source, name, first_line, settings, tables)
+    analysis = Analysis(script)
+    analysis.check_text()
+    worker = await pool.lease()
+    try:
+        kinds, notes = await worker.ask("examine", script, analysis.global_names)
+    except WorkerLost as loss:
+        raise InvalidInput(Problem(f"the script cannot be loaded: {cause_of(loss, settings)}.", name)) from None
+    finally:
+        pool.release(worker)
+    traits = analysis.traits(kinds)
+    if traits.one_worker_because:
+        warning = " The script's own globals do not outlast a restart; a key's state does."
+        notes.append(f"{name} runs on one worker, because {traits.one_worker_because}.{warning}")
+    return Program(msgspec.structs.replace(script, traits=traits), names, notes)
+
+
+def _names_in(source: str) -> tuple[str, ...]:
+    """Whatever may name a field: the words outside comments, and short quoted texts."""
+    code = re.sub(r"(?m)(?:^|\s)//.*$|/\*(?s:.*?)\*/", " ", source)
+    fields = re.findall(r"\.(\w+)", code) + re.findall(r"""\[["']([^"'\n]+)["']\]""", code)
+    spellings = {word.casefold(): word for word in reversed(fields + re.findall(r"\w+", code))}
+    return tuple(reversed(spellings.values()))
+
+
+def _read_table(table: Table, names: tuple[str, ...]) -> bytes:
+    path = str(table.path)
+    names = (table.key, *(name for name in names if name.casefold() != table.key.casefold()))
+    rows: dict[str, tuple[int, bytes]] = {}
+    columns: dict[str, msgspec.Raw] = {}
+    try:
+        batches = [decode(piece) for piece in read_file(table.path, ReadOptions(encoding=table.encoding, names=names))]
+    except TailraceError as error:
+        raise InvalidInput(str(error)) from None
+    problems = Problems(Problem(f"{bad.cause}.", path, bad.line) for batch in batches for bad in batch.rejects)
+    for batch in batches:
+        for line, row in zip(batch.lines, batch.data.split(b"\n"), strict=False):
+            columns = msgspec.json.decode(row, type=dict[str, msgspec.Raw])
+            key = _key_text(columns.get(table.key))
+            if key and (first := rows.setdefault(key, (line, row)))[1] != row:
+                problems.append(Problem(f'"{key}" has another row already, on line {first[0]}.', path, line))
+    if columns and table.key not in columns and not rows:
+        hint = did_you_mean(table.key, columns) or f" The columns are {', '.join(columns)}."
+        problems.append(Problem(f'there is no column "{table.key}".{hint}', path))
+    Problems(problems[:20]).raise_any()
+    return msgspec.json.encode([(key, msgspec.Raw(row)) for key, (_, row) in rows.items()])
+
+
+def _key_text(value: msgspec.Raw | None) -> str | None:
+    text = bytes(value or b"null")
+    if text.startswith(b'"'):
+        return msgspec.json.decode(text, type=str)
+    return None if text == b"null" else text.decode()

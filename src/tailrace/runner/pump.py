@@ -1,0 +1,190 @@
+"""The one loop behind `run`, `test`, `replay` and `stream`: events from a feed, through workers, to a sink."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tailrace.clock import now_ms
+from tailrace.records.batch import Reject, Span
+from tailrace.records.reader import decode
+from tailrace.runner.crew import Crew, Job, Save, Summarise
+from tailrace.runner.limits import Blame
+from tailrace.runner.pool import Pool
+from tailrace.runner.ports import Arrived, Checkpoint, Event, Feed, Finished, Output, Sink, Tick
+from tailrace.runner.program import Program, prepare
+from tailrace.runner.spans import LineCounter, load
+from tailrace.runner.workers.handle import WorkerLost
+from tailrace.stream.outcome import Outcome, rejects_of
+from tailrace.stream.script import Filing
+
+__all__ = ["Filing", "Program", "Summary", "prepare", "pump"]
+
+COMMIT_SECONDS = 1.0
+_MOST_UNCOMMITTED_BYTES = 64 << 20
+_LEAST_CHECKPOINT_COST = 4 << 10
+_LEAST_CHAIN_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Summary:
+    open_windows: int = 0
+    wake_at_ms: int | None = None
+    """The earliest wall time at which a tick could give anything; `None` if only new records can."""
+
+
+async def pump(program: Program, feed: Feed, sink: Sink, pool: Pool, *, filing: Filing | None) -> Summary:
+    """Go on from the sink's last commit until the feed gives `None`."""
+    crew = Crew(program.script, filing, pool)
+    try:
+        return await _Pump(program, sink, crew).run(feed)
+    finally:
+        crew.release()
+
+
+class _Pump:
+    def __init__(self, program: Program, sink: Sink, crew: Crew) -> None:
+        self._program, self._sink, self._crew = program, sink, crew
+        self._keeps_state = program.script.traits.keeps_state
+        self._jobs: deque[Job] = deque()
+        """Under way, oldest first. Their output goes to the sink in this order."""
+        self._checkpoints: list[bytes] = []
+        self._since_checkpoint: list[Job] = []
+        """With the checkpoints, what it takes to bring a new keeper to where the lost one was."""
+        self._position: int | None = None
+        self._uncommitted_since: float | None = None
+        self._uncommitted_bytes = 0
+        self._latest_ms = 0
+        self._lines = LineCounter()
+
+    async def run(self, feed: Feed) -> Summary:
+        self._checkpoints = list(await self._sink.restore()) if self._keeps_state else []
+        await self._restore()
+        coming = asyncio.ensure_future(feed.next())
+        try:
+            while (event := await self._await_event(coming)) is not None:
+                coming = asyncio.ensure_future(feed.next())
+                await self._accept(event)
+            await self._commit()
+            if not self._keeps_state:
+                return Summary()
+            self._submit(Summarise())
+            return Summary(*await self._answer())
+        finally:
+            waiting = [coming, *(job.answer for job in self._jobs)]
+            for task in waiting:
+                task.cancel()
+            await asyncio.gather(*waiting, return_exceptions=True)
+
+    async def _await_event(self, coming: "asyncio.Future[Event | None]") -> Event | None:
+        """Deliver what is ready until there is both another event and room for it."""
+        while True:
+            while self._jobs and (self._jobs[0].answer.done() or len(self._jobs) >= self._crew.capacity):
+                await self._deliver()
+            if not coming.done():
+                await asyncio.sleep(0)
+            if coming.done():
+                return coming.result()
+            if self._jobs:
+                await asyncio.wait([coming, self._jobs[0].answer], return_when=asyncio.FIRST_COMPLETED)
+            else:
+                await self._commit()
+                return await coming
+
+    async def _accept(self, event: Event) -> None:
+        if isinstance(event, Arrived):
+            self._uncommitted_bytes += 0 if isinstance(event.piece, Span) else len(event.piece.data)
+        elif not self._keeps_state and not isinstance(event, Finished):
+            return
+        self._submit(event)
+        self._uncommitted_since = self._uncommitted_since or time.monotonic()
+        is_overdue = time.monotonic() - self._uncommitted_since >= COMMIT_SECONDS
+        if is_overdue or (self._keeps_state and self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES):
+            self._start_commit()
+
+    def _submit(self, event: Event | Save | Summarise) -> None:
+        self._jobs.append(job := Job(event))
+        self._crew.submit(job)
+
+    def _start_commit(self) -> None:
+        self._submit(Save(is_full=_is_full_due(self._checkpoints)))
+        self._uncommitted_since, self._uncommitted_bytes = None, 0
+
+    async def _commit(self) -> None:
+        if self._uncommitted_since:
+            self._start_commit()
+        while self._jobs:
+            await self._deliver()
+
+    async def _deliver(self) -> None:
+        job = self._jobs[0]
+        answer, event = await self._answer(), job.event
+        if isinstance(event, Save):
+            if self._keeps_state:
+                self._checkpoints = [answer] if event.is_full else [*self._checkpoints, answer]
+            position, self._position, self._since_checkpoint = self._position, None, []
+            await self._sink.commit(position, Checkpoint(answer, event.is_full) if self._keeps_state else None)
+            return
+        if self._keeps_state:
+            self._since_checkpoint.append(Job(event, job.blame))
+        if isinstance(event, Arrived | Finished) and event.position is not None:
+            self._position = event.position
+        if isinstance(event, Arrived | Tick | Finished):
+            self._latest_ms = event.arrival_ms if isinstance(event, Arrived) else event.now_ms
+        rejects = self._rejects(answer, event) if isinstance(event, Arrived) else answer.rejects
+        log = self._program.notes + answer.log
+        self._program.notes.clear()
+        if answer.records or answer.results or rejects or log or answer.counts:
+            arrival_ms = self._latest_ms or now_ms()
+            await self._sink.write(Output(answer.records, answer.results, rejects, log, answer.counts, arrival_ms))
+
+    def _rejects(self, outcome: Outcome, event: Arrived) -> list[Reject]:
+        rejects = outcome.rejects
+        if outcome.faults:
+            rejects = rejects + rejects_of(outcome.faults, decode(load(event.piece, event.options)))
+        if rejects and isinstance(event.piece, Span):
+            before = self._lines.lines_before(event.piece)
+            rejects = [msgspec.structs.replace(bad, line=bad.line and bad.line + before) for bad in rejects]
+        return sorted(rejects, key=lambda reject: reject.line or 0)
+
+    async def _answer(self) -> Any:
+        """The oldest job's answer. If a worker is lost, every job under way is done again."""
+        while True:
+            try:
+                answer = await self._jobs[0].answer
+            except WorkerLost:
+                for ending in await asyncio.gather(*(job.answer for job in self._jobs), return_exceptions=True):
+                    if isinstance(ending, Exception) and not isinstance(ending, WorkerLost):
+                        raise ending from None
+                self._program.notes.append(f"{self._program.script.name}: a worker was lost, and has been replaced.")
+                await self._restore()
+                for job in self._jobs:
+                    self._crew.submit(job)
+            else:
+                self._jobs.popleft()
+                return answer
+
+    async def _restore(self) -> None:
+        """Bring the keeper to where the sink is. The sink has the output of these jobs already."""
+        blame = Blame()
+        while True:
+            try:
+                await self._crew.start(self._checkpoints)
+                for job in self._since_checkpoint:
+                    self._crew.submit(job)
+                    await job.answer
+            except WorkerLost as loss:
+                blame.note(WorkerLost(loss.was_running, verdict=loss.verdict), self._program.script)
+            else:
+                return
+
+
+def _is_full_due(checkpoints: list[bytes]) -> bool:
+    """Start afresh once the changes cost more to restore than the whole state would."""
+    if not checkpoints:
+        return True
+    changes = sum(max(len(change), _LEAST_CHECKPOINT_COST) for change in checkpoints[1:])
+    return changes > max(len(checkpoints[0]), _LEAST_CHAIN_BYTES)

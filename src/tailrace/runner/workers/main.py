@@ -1,0 +1,88 @@
+"""A worker process. It answers each request with a method of `Session`, in order, until its socket closes."""
+
+import asyncio
+import gc
+import mmap
+import os
+import pickle
+import resource
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from tailrace.errors import TailraceError
+from tailrace.records.batch import Batch, Chunk, Span
+from tailrace.records.reader import ReadOptions
+from tailrace.runner.spans import load
+from tailrace.runner.workers.watchdog import Watchdog
+from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, STEP, frame
+from tailrace.stream.kernel import Kernel, Skipped
+from tailrace.stream.script import Filing, Script
+
+
+class Session:
+    """Each script gets a context of its own."""
+
+    def __init__(self, gauge_file: int, supervisor: int) -> None:
+        self._gauge_file = gauge_file
+        self._gauge = memoryview(mmap.mmap(gauge_file, mmap.PAGESIZE)).cast("i")
+        self._kernel: Kernel | None = None
+        self.watchdog = Watchdog(self._gauge, supervisor)
+
+    def examine(self, script: Script, names: list[str]) -> object:
+        return self._open(script).examine(names)
+
+    def start(self, script: Script, filing: Filing | None, checkpoints: Sequence[bytes]) -> None:
+        self._open(script).start(filing, checkpoints)
+
+    def take(
+        self, method: str, piece: Batch | Chunk | Span, options: ReadOptions | None, arrival_ms: int, skipped: Skipped
+    ) -> object:
+        return self.call(method, load(piece, options), arrival_ms, skipped)
+
+    def call(self, method: str, *arguments: Any) -> object:
+        return getattr(self._kernel, method)(*arguments)
+
+    def close(self) -> None:
+        if self._kernel:
+            self._kernel.close()
+            self._kernel = None
+
+    def _open(self, script: Script) -> Kernel:
+        self.close()
+        self.watchdog.set_limits(script.settings.cpu_limit.total_seconds(), script.settings.memory_limit)
+        self._kernel = Kernel(script, self._gauge_file)
+        self._gauge[STEP] = BETWEEN_STEPS + 1  # a script's top level has the limits of a record
+        return self._kernel
+
+
+async def _serve(channel: socket.socket, session: Session) -> None:
+    """Nothing here awaits. Inside a running loop, mini-racer calls V8 without a detour through a third thread."""
+    requests = channel.makefile("rb")
+    while header := requests.read(FRAME_SIZE.size):
+        method, arguments = pickle.loads(requests.read(*FRAME_SIZE.unpack(header)))
+        try:
+            with session.watchdog:
+                answer = getattr(session, method)(*arguments)
+        except (TailraceError, OSError) as error:
+            answer = error
+        except Exception:
+            answer = RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+        for part in frame(answer):
+            channel.sendall(part)
+
+
+def main() -> None:
+    channel, gauge_file, supervisor = map(int, sys.argv[1:])
+    # A service manager signals every process of a unit, and the supervisor needs its workers for the last commit.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.freeze()
+    try:
+        asyncio.run(_serve(socket.socket(fileno=channel), Session(gauge_file, supervisor)))
+    finally:
+        os._exit(0)

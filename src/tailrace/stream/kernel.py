@@ -1,0 +1,192 @@
+"""One script at work in one sandbox.
+
+A batch passes two stages. `map` keeps no state, so any number of kernels can share that work. `fold` applies what
+they mapped, in order, in the one kernel that keeps the state. `process` does both.
+"""
+
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.records.batch import Batch, Chunk, Reject
+from tailrace.records.lines import decode
+from tailrace.stream.narrowing import Narrower, widen
+from tailrace.stream.outcome import Lines, Outcome
+from tailrace.stream.sandbox import Sandbox
+from tailrace.stream.script import FUNCTIONS, PLAIN_NAME, Fields, Filing, Script
+
+Skipped = Sequence[tuple[int, str]]
+"""The steps that have tripped a limit, each with the cause to reject it with."""
+
+_Runs = list[tuple[int, int]]
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    faults: list[tuple[int, str]]
+    key_faults: list[tuple[str, str]]
+    log: list[str]
+    counts: dict[str, int]
+    record_days: _Runs
+    result_days: _Runs
+    answer: Any = None
+    failure: str | None = None
+
+
+class _Reply(NamedTuple):
+    header: _Header
+    results: bytes
+    data: bytes
+    records: bytes
+
+
+class Kernel:
+    def __init__(self, script: Script, gauge_file: int | None = None) -> None:
+        self._script = script
+        self._sandbox = Sandbox(gauge_file)
+        self._filing: Filing | None = None
+        self._narrower: Narrower | None = None
+        tables = {name: msgspec.Raw(rows) for name, rows in script.tables.items()}
+        data = msgspec.json.encode({"params": script.settings.params, "tables": tables})
+        self._call("prepare", data, self._sandbox.gauge, name=script.name, firstLine=script.first_line)
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def examine(self, names: list[str]) -> tuple[dict[str, str | None], list[str]]:
+        """Load the script, and give the kinds of its globals and what it printed."""
+        self._sandbox.load(self._script)
+        header = self._call("classify", b"", self._sandbox.globals_named(names)).header
+        return header.answer, header.log
+
+    def start(self, filing: Filing | None, checkpoints: Sequence[bytes]) -> None:
+        """Load the script, and go on from a full checkpoint and the changes since."""
+        self._sandbox.load(self._script)
+        self._filing = filing
+        fields = _with_time_field(self._script.traits.fields, filing)
+        self._narrower = Narrower(fields) if fields else None
+        try:
+            for checkpoint in checkpoints:
+                self._call("restore", checkpoint)
+            functions = self._sandbox.globals_named(list(FUNCTIONS))
+            self._call("start", b"", functions, fields=fields, **_options(self._script, filing))
+        except TailraceError as error:
+            raise InvalidInput(f"{self._script.name}: {error}") from None
+
+    def map(self, piece: Batch | Chunk, arrival_ms: int, skipped: Skipped = ()) -> Outcome:
+        return self._take("map", piece, arrival_ms, skipped)
+
+    def process(self, piece: Batch | Chunk, arrival_ms: int, skipped: Skipped = ()) -> Outcome:
+        return self._take("process", piece, arrival_ms, skipped)
+
+    def fold(self, mapped: bytes, source: str, arrival_ms: int, skipped: Skipped = ()) -> Outcome:
+        return self._outcome(self._call("fold", mapped, source=source, time=arrival_ms, skipped=skipped))
+
+    def opened(self, source: str, skipped: Skipped = ()) -> Outcome:
+        return self._outcome(self._call("opened", source=source, skipped=skipped))
+
+    def ended(self, source: str, skipped: Skipped = ()) -> Outcome:
+        return self._outcome(self._call("ended", source=source, skipped=skipped))
+
+    def tick(self, now_ms: int, quiet_until_ms: Mapping[str, int], skipped: Skipped = ()) -> Outcome:
+        return self._outcome(self._call("tick", time=now_ms, quietUntil=quiet_until_ms, skipped=skipped))
+
+    def finish(self, now_ms: int, close_windows: bool, skipped: Skipped = ()) -> Outcome:
+        return self._outcome(self._call("finish", time=now_ms, closeWindows=close_windows, skipped=skipped))
+
+    def checkpoint(self, is_full: bool) -> bytes:
+        """All of the state, or what has changed since the last call."""
+        return self._call("checkpoint", isFull=is_full).data
+
+    def summary(self) -> tuple[int, int | None]:
+        """How many windows are open, and the wall time before which no tick could give anything."""
+        answer = self._call("summary").header.answer
+        return answer["openWindows"], answer["wakeAt"]
+
+    def _take(self, command: str, piece: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> Outcome:
+        narrowed = self._narrower and self._narrower.narrow(piece)
+        batch = narrowed.batch if narrowed else decode(piece)
+        text, whole = (narrowed.array, narrowed.whole) if narrowed else (batch.data, None)
+        reply = self._call(command, text, source=batch.source, time=arrival_ms, skipped=skipped, whole=whole)
+        if not self._script.traits.has_enrich:
+            records = batch.data
+        else:
+            records = widen(narrowed.lines, reply.records) if narrowed else reply.records
+        outcome = self._outcome(reply)
+        outcome.records = self._by_day(records, reply.header.record_days)
+        outcome.rejects += batch.rejects
+        outcome.counts |= {"repaired": batch.repaired} if batch.repaired else {}
+        return outcome
+
+    def _outcome(self, reply: _Reply) -> Outcome:
+        header = reply.header
+        return Outcome(
+            results=self._by_day(reply.results, header.result_days),
+            rejects=[Reject(cause, self._script.name, None, text) for cause, text in header.key_faults],
+            faults=header.faults,
+            log=header.log,
+            counts=header.counts,
+            mapped=reply.data,
+        )
+
+    def _by_day(self, data: bytes, runs: _Runs) -> list[Lines]:
+        if not runs:
+            return []
+        if len(runs) == 1 or not self._filing:
+            return [Lines(self._filing and _day_name(runs[0][0]), data, sum(count for _, count in runs))]
+        lines, days = io.BytesIO(data), defaultdict[int, list[bytes]](list)
+        for day, count in runs:
+            days[day] += islice(lines, count)
+        return [Lines(_day_name(day), b"".join(texts), len(texts)) for day, texts in days.items()]
+
+    def _call(self, command: str, text: bytes = b"", /, *arguments: Any, **header: Any) -> _Reply:
+        request = msgspec.json.encode({"command": command, **header}).decode()
+        reply = str(self._sandbox.dispatch(request, text.decode(), *arguments)).encode()
+        sections = []
+        for _ in _Reply._fields[:-1]:
+            section, _nul, reply = reply.partition(b"\0")
+            sections.append(section)
+        answer = msgspec.json.decode(sections[0], type=_Header)
+        if answer.failure:
+            raise TailraceError(answer.failure)
+        return _Reply(answer, sections[1], sections[2], reply)
+
+
+def _day_name(day: int) -> str:
+    return (date(1970, 1, 1) + timedelta(days=day)).isoformat()
+
+
+def _with_time_field(fields: Fields | None, filing: Filing | None) -> Fields | None:
+    if fields is None or filing is None or filing.time_field is None:
+        return fields
+    names = (filing.time_field, filing.time_field.partition(".")[0])
+    return Fields(fields.reads + names, fields.adds) if all(map(PLAIN_NAME.fullmatch, names)) else None
+
+
+def _ms(duration: timedelta | None) -> int | None:
+    return None if duration is None else duration // timedelta(milliseconds=1)
+
+
+def _options(script: Script, filing: Filing | None) -> dict[str, Any]:
+    settings, traits = script.settings, script.traits
+    window, alerts = settings.window, settings.alerts
+    return {
+        "name": script.name.rpartition("/")[2],
+        "isFirstTopology": settings.topology == "JavaScriptTopology",
+        "isOneByOne": traits.one_worker_because is not None,
+        "readsClock": traits.reads_clock,
+        "provided": traits.provided,
+        "wantsRecords": filing is not None or not traits.has_map,
+        "timeField": filing and filing.time_field,
+        "window": window
+        and {"size": _ms(window.size), "slide": _ms(window.slide or window.size), "lateness": _ms(window.lateness)},
+        "alerts": alerts and {"cooldown": _ms(alerts.cooldown), "resolve": alerts.resolve, "silence": _ms(alerts.silence)},
+        "tick": _ms(settings.tick),
+        "ttl": _ms(settings.ttl),
+        "maxKeys": settings.max_keys,
+    }

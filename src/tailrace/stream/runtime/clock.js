@@ -1,0 +1,111 @@
+// The stream's time: the least time of the sources that have not ended. It never goes back.
+
+import { HOUR } from "./calendar.js";
+
+const RECORDS_TO_CONFIRM_A_JUMP = 2;
+
+const newSource = () => ({
+  /** The greatest time that it has given, or null, and the arrival of the last record that gave one. */
+  greatest: null,
+  heardAt: 0,
+  /** Whether anything has borne out its first time. */
+  isTrusted: false,
+  /** Times far ahead of `greatest`, which wait to be confirmed. */
+  suspects: [],
+  /** How far it lets the stream's time go. */
+  reached: -Infinity,
+});
+
+export class Clock {
+  now = -Infinity;
+  /** The furthest that any source has reached. */
+  latest = -Infinity;
+  sources = new Map();
+  #source = null;
+  #leastOfOthers = Infinity;
+
+  open(name) {
+    if (!this.sources.has(name)) this.sources.set(name, newSource());
+  }
+
+  end(name) {
+    const source = this.sources.get(name);
+    if (!source) return;
+    this.sources.delete(name);
+    this.latest = Math.max(this.latest, source.greatest ?? -Infinity);
+    this.#settle();
+  }
+
+  /** Say whose records `observe` will be given. */
+  listenTo(name) {
+    this.open(name);
+    this.#source = this.sources.get(name);
+    this.#leastOfOthers = this.#least(this.#source);
+  }
+
+  observe(time, arrival) {
+    const source = this.#source;
+    if (source.greatest === null) {
+      Object.assign(source, { greatest: time, heardAt: arrival, reached: -Infinity });
+      return;
+    }
+    if (!source.isTrusted && time < source.greatest - HOUR) source.greatest = time;
+    source.isTrusted = true;
+    if (time <= source.greatest + Math.max(arrival - source.heardAt, 0) + HOUR) {
+      source.greatest = Math.max(source.greatest, time);
+      source.heardAt = arrival;
+      if (source.suspects.length > 0) source.suspects = [];
+    } else if (source.suspects.push(time) > RECORDS_TO_CONFIRM_A_JUMP) {
+      const limit = Math.min(...source.suspects) + HOUR;
+      source.greatest = Math.max(...source.suspects.filter((suspect) => suspect <= limit));
+      source.heardAt = arrival;
+      source.suspects = source.suspects.filter((suspect) => suspect > limit);
+    }
+    source.reached = Math.max(source.reached, source.greatest);
+    this.latest = Math.max(this.latest, source.reached);
+    this.now = Math.max(this.now, Math.min(this.#leastOfOthers, source.reached));
+  }
+
+  /** Move the time of quiet sources on with the wall clock. */
+  tick(quietUntil) {
+    for (const [name, source] of this.sources) {
+      const until = quietUntil.get(name);
+      if (until === undefined) continue;
+      if (source.greatest === null) {
+        source.reached = until;
+      } else {
+        source.reached = Math.max(source.reached, source.greatest + Math.max(until - source.heardAt, 0));
+        this.latest = Math.max(this.latest, source.reached);
+      }
+    }
+    this.#settle();
+  }
+
+  /** No more records will come from any source. */
+  finish() {
+    for (const name of [...this.sources.keys()]) this.end(name);
+    this.now = Math.max(this.now, this.latest);
+  }
+
+  /** The wall time at which `now` will reach a time, if all sources stay quiet. */
+  wallTimeOf(time) {
+    const timed = [...this.sources.values()].filter((source) => source.greatest !== null);
+    const waits = timed.map((source) => source.heardAt + time - source.greatest);
+    return waits.length > 0 ? waits.reduce((a, b) => Math.max(a, b)) : Infinity;
+  }
+
+  #least(except) {
+    let least = Infinity;
+    for (const source of this.sources.values()) if (source !== except) least = Math.min(least, source.reached);
+    return least;
+  }
+
+  /** A source that has given no time follows the wall clock, but never leads: the others may be years behind it. */
+  #settle() {
+    if (this.sources.size > 0) this.now = Math.max(this.now, Math.min(this.#least(), this.latest));
+  }
+
+  save() {
+    return { now: this.now, latest: this.latest, sources: this.sources };
+  }
+}

@@ -1,0 +1,97 @@
+// JSON that loses nothing on the way in or out.
+
+import { kindOf } from "./errors.js";
+
+export const { parse: nativeParse, stringify: nativeStringify, rawJSON, isRawJSON } = JSON;
+
+const MAX_RECORD_DEPTH = 200;
+const MAX_RECORD_BYTES = 16 << 20;
+const INTEGER = /^-?\d+$/;
+
+/** Like `JSON.parse`, but an integer beyond 2^53 becomes a BigInt. A reviver is slow, so it runs only for those. */
+export function parseExact(text, reviver) {
+  if (typeof reviver === "function") {
+    return nativeParse(text, function (key, value, context) {
+      return reviver.call(this, key, exactNumber(key, value, context), context);
+    });
+  }
+  const value = nativeParse(text);
+  return hasUnsafeNumber(value) ? nativeParse(text, exactNumber) : value;
+}
+
+function hasUnsafeNumber(value) {
+  if (typeof value === "number") return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  if (typeof value !== "object" || value === null) return false;
+  if (Array.isArray(value)) return value.some(hasUnsafeNumber);
+  for (const key in value) {
+    const member = value[key];
+    if (typeof member !== "string" && hasUnsafeNumber(member)) return true;
+  }
+  return false;
+}
+
+function exactNumber(_key, value, { source }) {
+  if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER || source === undefined) return value;
+  if (INTEGER.test(source)) return BigInt(source);
+  return Number.isFinite(value) ? value : rawJSON(source); // 1e999 can be passed on, though not computed with
+}
+
+/** Like `JSON.stringify`, but it throws rather than write `null` for NaN, Infinity or an invalid Date. */
+export function stringifyExact(value, replacer, indent) {
+  const text = nativeStringify(value, replacer, indent);
+  if (!replacer && text?.includes("null")) checkWritable(value, "", Infinity);
+  return text;
+}
+
+function checkWritable(value, name, levelsLeft) {
+  if (typeof value !== "object" || value instanceof Date) {
+    if ((typeof value === "number" || value instanceof Date) && !Number.isFinite(+value)) {
+      throw new RangeError(`${name === "" ? "a value" : `"${name}"`} is ${value}, which JSON cannot hold`);
+    }
+  } else if (value !== null && !isRawJSON(value)) {
+    if (levelsLeft === 0) throw new RangeError(`the record is nested more than ${MAX_RECORD_DEPTH} levels deep`);
+    const members = typeof value.toJSON === "function" ? value.toJSON() : value;
+    if (typeof members !== "object") return;
+    for (const key in members) {
+      const member = members[key];
+      if (typeof member !== "string") checkWritable(member, Array.isArray(members) ? name : key, levelsLeft - 1);
+    }
+  }
+}
+
+/** The JSON of a record's field, or of a record if it has no `name`; undefined if JSON leaves such a value out. */
+export function checkedText(value, name = "") {
+  const text = nativeStringify(value);
+  if (text === undefined) return text;
+  if (text.length > MAX_RECORD_BYTES) throw new RangeError("the record is over the limit of 16 MB");
+  const levels = name === "" ? MAX_RECORD_DEPTH : MAX_RECORD_DEPTH - 1;
+  if (text.length > 2 * levels || text.includes("null")) checkWritable(value, name, levels);
+  return text;
+}
+
+/** One line of JSON for what `giver` gave as a record. */
+export function recordText(record, giver) {
+  const text = typeof record === "object" ? checkedText(record) : undefined;
+  if (text?.[0] !== "{") throw new TypeError(`${giver} gave ${kindOf(record)}, but a record must be an object`);
+  return text;
+}
+
+/** `JSON.stringify` writes half a surrogate pair as an escape, which most readers of JSON refuse. */
+export function withoutLoneSurrogates(json) {
+  if (!json.includes("\\ud")) return json;
+  const escapes = /\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)/gi;
+  return json.replace(escapes, (sequence, lone) => (lone ? "\\ufffd" : sequence));
+}
+
+/** Without these, `JSON.stringify` throws on a BigInt and writes `{}` for a Map or a Set. */
+export function teachJson() {
+  const teach = (kind, convert) => {
+    const toJSON = function () {
+      return convert(this);
+    };
+    Object.defineProperty(kind.prototype, "toJSON", { value: toJSON, writable: true, configurable: true });
+  };
+  teach(BigInt, (integer) => rawJSON(String(integer)));
+  teach(Map, (entries) => Object.fromEntries(entries));
+  teach(Set, (members) => [...members]);
+}

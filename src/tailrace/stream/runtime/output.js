@@ -1,0 +1,102 @@
+// What one call gives back to the host.
+
+import { arrival, DAY, readTime } from "./calendar.js";
+import { causeOf } from "./errors.js";
+import { nativeStringify, parseExact, withoutLoneSurrogates } from "./json.js";
+
+const LOG_LINES_PER_SECOND = 100;
+const MAX_LOG_LINE = 4000;
+
+/** Lines of JSON and, if they are to be filed, their days as runs of `[day, count]`. */
+class Lines {
+  texts = [];
+  days = [];
+
+  file(time) {
+    const day = Math.floor(time / DAY);
+    const run = this.days.at(-1);
+    if (run?.[0] === day) run[1]++;
+    else this.days.push([day, 1]);
+  }
+
+  toString() {
+    return this.texts.length === 0 ? "" : withoutLoneSurrogates([...this.texts, ""].join("\n"));
+  }
+}
+
+class Output {
+  timeField = null;
+  logBudget = { second: 0, left: 0 };
+
+  constructor() {
+    this.clear();
+  }
+
+  clear() {
+    this.records = new Lines();
+    this.results = new Lines();
+    this.faults = [];
+    this.keyFaults = [];
+    this.log = [];
+    this.counts = {};
+    this.data = "";
+  }
+
+  /** Counts a record towards its day. */
+  fileRecord(record) {
+    const time = this.timeOf(record);
+    if (Number.isNaN(time)) this.count("undated");
+    this.records.file(Number.isNaN(time) ? arrival.time : time);
+  }
+
+  addResult(text, window) {
+    const time = window?.start ?? (this.timeField ? this.timeOf(parseExact(text)) : arrival.time);
+    this.results.texts.push(text);
+    this.results.file(Number.isNaN(time) ? arrival.time : time);
+  }
+
+  timeOf(record) {
+    if (!this.timeField) return arrival.time;
+    const member = (object, name) => (object instanceof Map ? object.get(name) : object?.[name]);
+    return readTime(member(record, this.timeField) ?? this.timeField.split(".").reduce(member, record));
+  }
+
+  reject(index, error) {
+    this.faults.push([index, causeOf(error)]);
+  }
+
+  /** For an error that no record is to blame for, as in `checkEmit`. */
+  rejectKey(key, window, error) {
+    this.keyFaults.push([causeOf(error), nativeStringify({ key, ...window })]);
+  }
+
+  count(name) {
+    this.counts[name] = (this.counts[name] ?? 0) + 1;
+  }
+
+  print(values) {
+    const second = Math.floor(Date.now() / 1000);
+    if (second !== this.logBudget.second) this.logBudget = { second, left: LOG_LINES_PER_SECOND };
+    if (this.logBudget.left-- <= 0) return this.count("unlogged");
+    this.log.push(values.map(shown).join(" ").slice(0, MAX_LOG_LINE).toWellFormed());
+  }
+
+  /** Sections parted by NUL, which JSON never holds. One string is the cheapest thing to take out of V8. */
+  reply(outcome) {
+    const { faults, keyFaults, log, counts, records, results } = this;
+    const header = { ...outcome, faults, keyFaults, log, counts, recordDays: records.days, resultDays: results.days };
+    const reply = `${withoutLoneSurrogates(nativeStringify(header))}\0${results}\0${this.data}\0${records}`;
+    this.clear();
+    return reply;
+  }
+}
+
+function shown(value) {
+  try {
+    return typeof value === "object" && !(value instanceof Error) ? nativeStringify(value) : String(value);
+  } catch {
+    return Object.prototype.toString.call(value);
+  }
+}
+
+export const output = new Output();
