@@ -1,0 +1,48 @@
+"""Finding the base that `use-base` names."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tailrace.config.document import read_text
+from tailrace.errors import InvalidInput, did_you_mean
+from tailrace.launch.values import Place
+
+
+class Source(NamedTuple):
+    path: Path
+    text: str
+
+
+def find_base(name: str, suffixes: Sequence[str], folder: Path, place: Place) -> Source:
+    """`my-org.base` is `my_org/base.clj` beside the job definition or, failing that, on the extra class path."""
+    stem = name.replace(".", "/").replace("-", "_")
+    files = [name] if name.endswith(tuple(suffixes)) else [stem + end for end in suffixes]
+    for root in [folder, *_class_path()]:
+        for file in files:
+            if (root / file).is_file():
+                return Source(root / file, read_text(root / file))
+            if root.suffix == ".jar" and (text := _read_from_jar(root, file, place)) is not None:
+                return Source(root / file, text)
+    wanted = folder / files[0]
+    neighbours = [path.name for path in wanted.parent.iterdir()] if wanted.parent.is_dir() else []
+    message = f"{name} was not found: there is no {files[0]} beside the job definition or on $LEMUR_EXTRA_CLASSPATH."
+    raise InvalidInput(place.problem(message + did_you_mean(wanted.name, neighbours)))
+
+
+def _class_path() -> Iterator[Path]:
+    for entry in filter(None, os.environ.get("LEMUR_EXTRA_CLASSPATH", "").split(os.pathsep)):
+        path = Path(entry)
+        yield from sorted(path.parent.glob("*.jar")) if path.name == "*" else [path]
+
+
+def _read_from_jar(jar: Path, file: str, place: Place) -> str | None:
+    import zipfile
+
+    try:
+        return zipfile.Path(jar, file).read_text("utf-8-sig")
+    except (KeyError, FileNotFoundError):
+        return None
+    except (zipfile.BadZipFile, UnicodeDecodeError) as error:
+        raise InvalidInput(place.problem(f"{jar}, on $LEMUR_EXTRA_CLASSPATH, cannot be read: {error}.")) from None

@@ -1,0 +1,117 @@
+"""A job definition as Python objects."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from typing import Any, TypeAlias
+
+from tailrace.errors import InvalidInput, Problem
+from tailrace.launch.definition import Definition, Option
+from tailrace.launch.launcher import Audience
+from tailrace.launch.options import Options
+from tailrace.launch.values import Place, Setting, Table, nested_settings
+
+Scalar: TypeAlias = str | int | float | bool | PathLike[str] | None
+Value: TypeAlias = "Scalar | Sequence[Value] | Mapping[str, Value] | Callable[[Options], Value]"
+"""Text may hold `${key}`, and a function is given the job's options."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Scope:
+    upload: Value = None
+    """Sources, and `(source, destination)` pairs."""
+    settings: Mapping[str, Value] = field(default_factory=dict)
+    """Any other key, spelled as in YAML."""
+    profiles: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    """For each profile, the keys that it changes: `{"local": {"args.days": 1}}`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster(_Scope):
+    """The cluster, and the keys that all steps share."""
+
+    bucket: Value = None
+    region: Value = None
+    release_label: Value = None
+    num_instances: Value = None
+    master_instance_type: Value = None
+    slave_instance_type: Value = None
+    spot_task_group: Value = None
+    subnet_id: Value = None
+    keypair: Value = None
+    tags: Value = None
+
+
+@dataclass(frozen=True)
+class Step(_Scope):
+    """One program: a `jar`, a `spark` application or a `command`."""
+
+    name: str
+    jar: Value = field(default=None, kw_only=True, metadata={"key": "step-jar"})
+    main_class: Value = field(default=None, kw_only=True)
+    spark: Value = field(default=None, kw_only=True)
+    spark_args: Value = field(default=None, kw_only=True)
+    command: Value = field(default=None, kw_only=True, metadata={"key": "step-command"})
+    args: Mapping[str, Value] = field(default_factory=dict, kw_only=True)
+    """In order, and without `args.` before each name: `{"days": 7, "passthrough": True}`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    """The default of `app`, which names the job's folders."""
+    steps: Sequence[Step] = ()
+    cluster: Cluster = Cluster()
+    options: Sequence[Option] = ()
+    validators: Sequence[Callable[[Options], str | Sequence[str] | bool | None]] = ()
+    """Each returns what is wrong, or None."""
+    hooks: Sequence[Callable[[Options], object] | Callable[[Options, None], object]] = ()
+    """One with one parameter runs before the launch, and one with two after it."""
+
+
+def load_python(definition: Definition, audience: Audience) -> None:
+    """A file that assigns a `Job` to the name `job`."""
+    import runpy
+    import traceback
+
+    from tailrace.config.document import read_text
+
+    file = str(definition.path)
+    read_text(definition.path)  # for its plain words on a file that cannot be read
+    try:
+        job = runpy.run_path(file).get("job")
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        raise InvalidInput(Problem(f"{type(error).__name__}: {error}", file, line)) from error
+    if not isinstance(job, Job):
+        raise InvalidInput(Problem("the file must assign a tailrace.Job to the name job.", file))
+    load_objects(job, definition, audience, Place(file))
+
+
+def load_objects(job: Job, definition: Definition, audience: Audience, place: Place) -> None:
+    definition.defaults["app"] = job.name
+    for option in job.options:
+        is_flag = isinstance(option.default, bool) and not option.is_flag
+        definition.add_option(Option(option.name + "?" * is_flag, option.help, option.default), place)
+    definition.validators += job.validators
+    definition.hooks += job.hooks
+    cluster = definition.add_cluster(job.name, _settings(job.cluster, place), place)
+    steps = [definition.add_step(step.name, list(_settings(step, place)), place) for step in job.steps]
+    written = [setting for table in definition.declared for setting in nested_settings(table)]
+    if job.hooks or job.validators or any(callable(getattr(value, "default", value)) for _, value, _ in written):
+        definition.mentions.update(key for key, _, _ in written)  # a function may read any of them
+    audience.fire(definition, cluster, steps)
+
+
+def _settings(scope: Cluster | Step, place: Place) -> Iterator[Setting]:
+    keys: dict[str, Any] = {}
+    for declared in fields(scope):
+        value = getattr(scope, declared.name)
+        if declared.name not in ("name", "args", "settings", "profiles") and value is not None:
+            keys[declared.metadata.get("key", declared.name.replace("_", "-"))] = value
+    if isinstance(scope, Step):
+        keys |= {f"args.{name}": value for name, value in scope.args.items()}
+    keys |= scope.settings
+    keys |= {name: Table(Setting(*pair, place) for pair in changes.items()) for name, changes in scope.profiles.items()}
+    return (Setting(key, value, place) for key, value in keys.items())

@@ -1,0 +1,55 @@
+"""Keeping passwords and keys out of what is printed and saved. They are known by the names that they stand under."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tailrace.launch.plan import StepPlan, Traced
+from tailrace.launch.values import flatten
+
+MASK = "***"
+_SHORTEST_INSIDE_TEXT = 4  # anything shorter would also match by chance
+_KEY = r"(?:secret|access|api|private|account)[-_.]?key(?:[-_.]?id)?"
+_NAME = rf"(?:secret|passw(?:or)?d|passphrase|token|credentials?|{_KEY})"
+_SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_ASSIGNED = re.compile(rf"^[\w.-]*{_NAME}=(.+)$", re.IGNORECASE | re.DOTALL)
+_INSIDE_TEXT = re.compile(
+    rf"""://[^/:@\s]*:([^@/\s]+)@|(?:{_NAME}|signature)["']?\s*(?:=|:(?=\s*["']))\s*["']?([^\s&;,"']+)""", re.IGNORECASE
+)
+
+
+def find_secrets(named: Iterable[Traced], steps: Iterable[StepPlan]) -> frozenset[str]:
+    values = [(key, item) for key, value, _ in named for item in flatten(value) if isinstance(item, str)]
+    for step in steps:
+        values += [*step.env, *step.properties, *_flags_with_values(step.argv)]
+    return frozenset(secret for name, value in values for secret in _secrets_in(name, value) if secret)
+
+
+def _flags_with_values(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for before, word in pairwise(argv):
+        yield (before if before.startswith("-") and not word.startswith("--") else "", word)
+
+
+def _secrets_in(name: str, value: str) -> Iterator[str]:
+    if _SECRET_NAME.search(name):
+        yield value
+    yield from _ASSIGNED.findall(value)
+    yield from (password or assigned for password, assigned in _INSIDE_TEXT.findall(value))
+
+
+def masked(data: Any, secrets: frozenset[str]) -> Any:
+    """Text, or plain data with text in it, without the secrets."""
+    match data:
+        case dict():
+            return {key: masked(value, secrets) for key, value in data.items()}
+        case list() | tuple():
+            return [masked(item, secrets) for item in data]
+        case str():
+            for secret in sorted(secrets, key=len, reverse=True):
+                if len(secret) >= _SHORTEST_INSIDE_TEXT:
+                    data = data.replace(secret, MASK)
+                elif secret in data:
+                    data = re.sub(rf"(?:^|(?<=[=:])){re.escape(secret)}(?=$|[@&;,])", MASK, data)
+            return str(data)
+    return data

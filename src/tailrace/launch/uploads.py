@@ -1,0 +1,76 @@
+"""Which files a job copies, and where to."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tailrace.errors import InvalidInput
+from tailrace.launch.options import Options
+from tailrace.launch.plan import Upload
+from tailrace.launch.values import Keyword, as_list, text
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+]*://")
+
+
+def is_remote(location: str) -> bool:
+    return bool(_SCHEME.match(location))
+
+
+def base_name(location: str) -> str:
+    path = location.partition("?")[0] if location.startswith(("http://", "https://")) else location
+    return posixpath.basename(path.rstrip("/"))
+
+
+def find_source(source: str, options: Options) -> str:
+    """A relative path starts at the working folder or, if it is not there, beside the job definition."""
+    if is_remote(source):
+        return source
+    for candidate in (posixpath.expanduser(source), posixpath.join(options["jobdef-dir"], source)):
+        if Path(candidate).exists():
+            return candidate
+    return source
+
+
+def plan_upload(source: str, destination: str, key: str, options: Options) -> Upload:
+    return Upload(find_source(source, options), destination, key, options.entries[key].place)
+
+
+def listed_uploads(options: Options, data_uri: str | None) -> Iterator[Upload]:
+    """What `upload` asks for: sources, `source :to destination`, and `[source destination]`."""
+    for source, *destination in _entries(options):
+        target = destination[0] if destination else ""
+        if not (is_remote(target) or target.startswith("/")):
+            if data_uri is None:
+                raise InvalidInput(options.problem("upload", f"{source} has nowhere to go: data-uri is not set."))
+            target = posixpath.join(data_uri, target)
+        yield plan_upload(source, target, "upload", options)
+
+
+def _entries(options: Options) -> list[list[str]]:
+    entries: list[list[Any]] = []
+    items = iter(as_list(options.get("upload")))
+    for item in items:
+        if not _is_to(item):
+            found = _named(item, options)
+            parts = found if isinstance(found, list) else [found]
+            entries.append([_named(part, options) for part in parts if not _is_to(part)])
+        elif entries:
+            entries[-1].append(_named(next(items, None), options))
+        else:
+            entries.append([])
+    for entry in entries:
+        if len(entry) not in (1, 2) or not all(isinstance(part, str | Path) and part for part in entry):
+            message = f"upload takes sources, each with at most one destination after :to, and not {text(entry)}."
+            raise InvalidInput(options.problem("upload", message))
+    return [[str(part) for part in entry] for entry in entries]
+
+
+def _is_to(item: Any) -> bool:
+    return bool(item == ("to" if isinstance(item, Keyword) else ":to"))
+
+
+def _named(item: Any, options: Options) -> Any:
+    """A keyword stands for that key's value."""
+    return options.get(item) if isinstance(item, Keyword) else item
