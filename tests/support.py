@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import tailrace
+
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 COMMAND = str(Path(sys.executable).with_name("tailrace"))
@@ -44,6 +46,14 @@ class Tailrace:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
+    def bucket(self, name="b", **settings):
+        """Write the bucket file of `/name`. Its scripts run in the test's folder."""
+        if isinstance(harvest := settings.get("harvest"), str):
+            settings["harvest"] = harvest = {"script": harvest}
+        if isinstance(harvest, dict):
+            harvest.setdefault("working_dir", ".")
+        return self.write(f"{name}.json", json.dumps(settings, indent=1))
+
     def stop_all(self):
         for process in self.started:
             process.terminate()
@@ -57,6 +67,18 @@ class Tailrace:
 def json_lines(text):
     # Not splitlines(), which also cuts at U+2028 inside a string.
     return [json.loads(line) for line in text.split(b"\n" if isinstance(text, bytes) else "\n") if line]
+
+
+def stored(name):
+    """What a bucket holds now, which is nothing if it has not yet started."""
+    try:
+        return list(tailrace.read_records(name))
+    except tailrace.InvalidInput:
+        return []
+
+
+def messages(name):
+    return [record["message"] for record in stored(name)]
 
 
 def eventually(condition, seconds=60):

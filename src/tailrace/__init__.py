@@ -23,6 +23,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "TailraceError": "errors",
     "InvalidInput": "errors",
+    "check": "api.check",
+    "run_buckets": "api.buckets",
+    "try_bucket": "api.buckets",
+    "replay_bucket": "api.buckets",
+    "read_lines": "api.stored",
+    "read_records": "api.stored",
+    "query": "api.query",
     "run_stream": "api.stream",
     "run_collection": "api.collect",
     "plan_job": "api.launch",

@@ -116,6 +116,14 @@ def test_multiline_joins_a_trace_to_its_first_line():
     assert records_of(log, step=3, resume=True, multiline=re.compile(r"^\d{4}-")) == expected
 
 
+def test_a_resumed_reader_follows_changed_settings_and_loses_nothing():
+    before = Reader("in", ReadOptions(multiline=re.compile("^a")))
+    assert before.feed(b"a1\nb1\nc") == []
+    after = Reader("in", ReadOptions(), before.save())
+    records, _ = gather(after.feed(b"1\n"))
+    assert records == [(1, {"message": "a1"}), (2, {"message": "b1"}), (3, {"message": "c1"})]
+
+
 def test_other_encodings_are_read_across_reads_and_restarts():
     assert records_of("é\n日本".encode("utf-16"), step=3, resume=True, encoding="utf-16") == [
         {"message": "é"},

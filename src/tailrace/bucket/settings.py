@@ -28,7 +28,7 @@ class BucketSettings(Settings):
     harvest: Annotated[tuple[HarvestSettings, ...], OneOrMany] = ()
     """The scripts whose output becomes records: one, or a list."""
     poll_frequency: Annotated[Schedule, FromText(parse_schedule)] | None = None
-    """When scripts start: `5m`, `every day at 03:00`, `monday` or a cron line. Default: at once, and after a failure."""
+    """When scripts start: `5m`, `every day at 03:00`, `monday` or a cron line. Default: at once, and on failure."""
     timezone: Annotated[tzinfo, FromText(parse_timezone)] = UTC
     """The zone of the times in `poll_frequency`."""
     inputs: Annotated[tuple[InputSettings, ...], OneOrMany] = ()

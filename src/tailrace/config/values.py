@@ -1,12 +1,14 @@
 """The kinds of value that settings and flags share. Each parser raises `ValueError` with what to write instead."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from tailrace.config.document import missing_file, typed
 from tailrace.config.settings import BesideFile, FromText, Parsed
+from tailrace.errors import InvalidInput
 
 MAX_DAYS = 36_600
 
@@ -95,6 +97,14 @@ def parse_days(text: str) -> list[date]:
     if (last - first).days > MAX_DAYS:
         raise ValueError(f'"{text}" is over a hundred years.')
     return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
+
+
+def as_days(days: str | date | Sequence[date]) -> list[date]:
+    """Days as Python callers give them."""
+    try:
+        return parse_days(days) if isinstance(days, str) else [days] if isinstance(days, date) else list(days)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
 
 
 def parse_regex(text: str) -> re.Pattern[str]:

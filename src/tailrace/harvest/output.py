@@ -10,7 +10,8 @@ from tailrace.harvest.pipe import Pipe
 from tailrace.records.batch import Batch, Chunk
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
-from tailrace.store.journal import Journal, Level
+from tailrace.store.journal import Journal
+from tailrace.store.log import Level
 
 MAX_CURSOR_BYTES = 1 << 20
 MAX_LOG_LINE_BYTES = 16 << 10

@@ -16,6 +16,8 @@ from tailrace.records.rows import RowParser
 
 __all__ = ["ReadOptions", "Reader", "decode"]
 
+_Parser = LineParser | MultilineParser | RowParser
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -31,7 +33,7 @@ class ReadOptions:
 
 
 class _State(msgspec.Struct):
-    parser: LineParser | MultilineParser | RowParser
+    parser: _Parser
     held: bytes = b""
     at_start: bool = True
     in_oversize_line: bool = False
@@ -43,7 +45,8 @@ class Reader:
 
     def __init__(self, source: str, options: ReadOptions, saved: bytes | None = None) -> None:
         self.source = source
-        self._state = msgspec.msgpack.decode(saved, type=_State) if saved else _State(_parser(source, options))
+        parser = _parser(source, options)
+        self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser)
         self._decoder = None
         if codecs.lookup(options.encoding).name not in ("utf-8", "utf-8-sig"):
             is_table = isinstance(self._state.parser, RowParser)
@@ -133,11 +136,25 @@ class Reader:
         return _unless_empty(out)
 
 
-def _parser(source: str, options: ReadOptions) -> LineParser | MultilineParser | RowParser:
+def _parser(source: str, options: ReadOptions) -> _Parser:
     format = options.format_of(source)
     if format == "csv":
         return RowParser(options.names)
     return MultilineParser(format, options.multiline.pattern) if options.multiline else LineParser(format)
+
+
+def _resumed(state: _State, wanted: _Parser) -> _State:
+    """The settings may have changed since the state was saved. What it holds is then read the new way."""
+    saved = state.parser
+    if type(saved) is type(wanted) and all(
+        getattr(saved, key, 0) == getattr(wanted, key, 0) for key in ("format", "start")
+    ):
+        return state
+    wanted.line = saved.line
+    if isinstance(saved, MultilineParser) and saved.record:
+        state.held, wanted.line = bytes(saved.record) + b"\n" + state.held, saved.record_line
+    state.parser = wanted
+    return state
 
 
 def _unless_empty(out: BatchBuilder) -> list[Batch | Chunk]:

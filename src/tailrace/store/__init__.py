@@ -6,5 +6,6 @@ change    what one commit holds
 writer    commits, and recovery after a crash
 reading   committed data, as a snapshot or after a position
 journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log
+log       an entry of the log
 dedupe    dropping records that were seen before
 """

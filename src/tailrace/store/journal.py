@@ -8,7 +8,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -19,11 +19,11 @@ from tailrace.records.reader import decode
 from tailrace.store.change import Change, Frame, pack, pack_raw, pack_rejects
 from tailrace.store.dedupe import Dedupe, without_repeats
 from tailrace.store.index import DiskFull, explained
+from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import View
 from tailrace.store.writer import Store
 
 T = TypeVar("T")
-Level = Literal["INFO", "WARN", "ERROR"]
 
 STREAM_POSITION = "stream/position"
 """The mark that says how far raw input has been turned into records."""
@@ -32,16 +32,6 @@ _MOST_PENDING_BYTES = 16 << 20
 _COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
 _REST_AFTER_S = 1.0
 _FULL_DISK_RETRY_S = 1.0
-
-
-class LogEntry(msgspec.Struct, frozen=True):
-    time: str
-    level: Level
-    subsystem: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.time} {self.level:<5} {self.subsystem}: {self.message}"
 
 
 @dataclass

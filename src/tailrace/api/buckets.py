@@ -1,0 +1,76 @@
+"""Running, trying and replaying buckets."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
+from tailrace.bucket.load import Bucket, load_bucket, load_node_settings
+from tailrace.config.document import load_document
+from tailrace.config.values import as_days
+from tailrace.errors import InvalidInput, Problem, Problems
+from tailrace.harvest.environment import Trial
+from tailrace.runner.buckets.bucket import RunOptions, RunReport
+from tailrace.runner.buckets.supervisor import supervise
+from tailrace.runner.buckets.trial import TrialReport, try_out
+
+StrPath = str | os.PathLike[str]
+Log = Callable[[str], None]
+
+
+def _silent(line: str) -> None:
+    pass
+
+
+def run_buckets(
+    *files: StrPath, once: bool = False, final: bool = False, reset_state: bool = False, log: Log = _silent
+) -> list[RunReport]:
+    """Run buckets until nothing is running, due or followed, or until SIGTERM or SIGINT.
+
+    `once` runs each script once and reads each input to its present end. Windows that are open at the end are saved,
+    unless `final` closes them. `log` gets each line of the buckets' logs. What failed is in each report's `failures`.
+    """
+    buckets = _load(files)
+    refusals = [(bucket, "it is suspended" if bucket.settings.suspended else bucket.refusal()) for bucket in buckets]
+    skipped = [_not_run(bucket, reason) for bucket, reason in refusals if reason]
+    eligible = [bucket for bucket, reason in refusals if not reason]
+    if not eligible and not all(bucket.settings.suspended for bucket in buckets):
+        raise InvalidInput(*skipped)
+    for problem in skipped:
+        log(str(problem))
+    options = RunOptions(once, final, reset_state, echo=lambda bucket, entry: log(entry.describe(bucket)))
+    return asyncio.run(supervise(eligible, options)) if eligible else []
+
+
+def try_bucket(
+    file: StrPath, *, num_objects: int = 10, max_runtime: timedelta = timedelta(seconds=60), log: Log = _silent
+) -> TrialReport:
+    """Run a bucket once from a blank state, until it has `num_objects` records. Nothing is stored or sent."""
+    [bucket] = _load([file])
+    if reason := bucket.refusal():
+        raise InvalidInput(_not_run(bucket, reason))
+    return asyncio.run(try_out(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
+
+
+def replay_bucket(
+    file: StrPath, days: str | date | Sequence[date], *, send: bool = False, log: Log = _silent
+) -> RunReport:
+    """Rebuild what came of the input that arrived on some days. With `send`, outputs get the new data too."""
+    from tailrace.runner.buckets.replay import replay
+
+    [bucket] = _load([file])
+    return asyncio.run(replay(bucket, as_days(days), send=send, log=log))
+
+
+def _load(files: Iterable[StrPath]) -> list[Bucket]:
+    node, problems, buckets = load_node_settings(), Problems(), []
+    for file in files:
+        with problems.gathering():
+            buckets.append(load_bucket(load_document(Path(file)), node))
+    problems.raise_any()
+    return buckets
+
+
+def _not_run(bucket: Bucket, reason: str) -> Problem:
+    return Problem(f"{bucket.name} does not run here: {reason}.", str(bucket.path))

@@ -1,0 +1,65 @@
+"""Finding what is wrong with files, without running them."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tailrace.config.document import Document, load_document
+from tailrace.errors import Problem, Problems
+
+_COLLECTION_KEYS = {"streams", "catalogues"}
+_JOB_KEYS = {"steps", "cluster", "catch-args"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    problems: Problems = field(default_factory=Problems)
+    """What would stop the file from running."""
+    notes: list[Problem] = field(default_factory=list)
+    """What is allowed, but has no effect or none on this machine."""
+
+
+def check(file: str | os.PathLike[str]) -> Findings:
+    """Check a bucket, a stream script, a collection or a job definition. Its name or its keys say which it is."""
+    path, findings = Path(file), Findings()
+    with findings.problems.gathering():
+        if path.suffix.lower() in (".js", ".mjs"):
+            asyncio.run(_check_script(path))
+        elif path.suffix.lower() == ".clj" or _has_any(document := load_document(path), _JOB_KEYS):
+            from tailrace.api.launch import check_job
+
+            check_job(path)
+        elif _has_any(document, _COLLECTION_KEYS) and not _has_any(document, {"harvest", "inputs", "full_name"}):
+            from tailrace.api.collect import check_collection
+
+            check_collection(document)
+        else:
+            asyncio.run(_check_bucket(document, findings.notes))
+    return findings
+
+
+def _has_any(document: Document, keys: set[str]) -> bool:
+    return isinstance(document.data, dict) and not keys.isdisjoint(document.data)
+
+
+async def _check_script(path: Path) -> None:
+    from tailrace.runner.pool import Pool
+    from tailrace.runner.pump import prepare
+    from tailrace.stream.settings import StreamSettings
+
+    async with Pool() as pool:
+        await prepare(StreamSettings(script_file=path), pool, name=str(path))
+
+
+async def _check_bucket(document: Document, notes: list[Problem]) -> None:
+    from tailrace.bucket.load import load_bucket, load_node_settings
+    from tailrace.runner.buckets.supervisor import prepare_scripts
+    from tailrace.runner.pool import Pool
+
+    bucket = load_bucket(document, load_node_settings())
+    notes += bucket.notes
+    if reason := bucket.refusal():
+        notes.append(Problem(f"{bucket.name} would not run on this machine: {reason}.", str(bucket.path)))
+    async with Pool() as pool:
+        await prepare_scripts([bucket], pool)

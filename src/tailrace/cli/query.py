@@ -1,0 +1,37 @@
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from tailrace.cli._output import write_blocks
+from tailrace.cli._parsing import choice, tailrace_command
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+
+@tailrace_command("query")
+@click.argument("sql")
+@click.option("--format", type=choice("table", "json"), help="Default: a table on a terminal, else JSON lines.")
+def command(sql: str, format: str | None) -> None:
+    """Run DuckDB SQL, in which a quoted bucket name is a table.
+
+    \b
+      tailrace query 'SELECT status, count(*) FROM "/web/access" GROUP BY ALL'
+    """
+    from tailrace.api.query import queried
+
+    with queried(sql) as rows:
+        if rows is None:
+            return
+        if format == "table" or (format is None and sys.stdout.isatty()):
+            rows.show(max_rows=100)
+        else:
+            write_blocks(_json_lines(rows))
+
+
+def _json_lines(rows: "DuckDBPyRelation") -> Iterator[bytes]:
+    texts = rows.query("tailrace_row", "SELECT to_json(tailrace_row)::TEXT FROM tailrace_row")
+    while block := texts.fetchmany(4096):
+        yield "".join([f"{text}\n" for (text,) in block]).encode()

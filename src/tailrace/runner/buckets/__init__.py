@@ -1,0 +1,12 @@
+"""Running buckets: one task for each in one supervisor, with a task of its own for each stage.
+
+supervisor    all the buckets of a process, and the signals that stop them
+bucket        one bucket's tasks, and the order in which they end
+processing    raw input through the pump, whenever there is some
+feed, sink    the pump's two ends, on the store
+days          what a replay needs to know of how each day ended
+failures      who hears that something went wrong
+retention     deleting what has expired
+trial         `tailrace test`
+replay        `tailrace replay`
+"""

@@ -1,0 +1,233 @@
+"""One bucket's tasks, and the order in which they end: sources, then the script, then outputs."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any
+
+from tailrace.bucket.load import Bucket
+from tailrace.connectors.context import Context
+from tailrace.connectors.inputs import Input, make_input
+from tailrace.connectors.outputs import Output, make_output
+from tailrace.errors import TailraceError
+from tailrace.harvest.drop_folder import DropFolder
+from tailrace.harvest.environment import Trial, bucket_variables
+from tailrace.harvest.run import ScriptRunner
+from tailrace.harvest.supervisor import ScriptSupervisor
+from tailrace.records.settings import ReadSettings
+from tailrace.retry import backoff
+from tailrace.runner.buckets.failures import FailureReporter
+from tailrace.runner.buckets.feed import Ending
+from tailrace.runner.buckets.processing import Processor
+from tailrace.runner.buckets.retention import Retention
+from tailrace.runner.pool import Pool
+from tailrace.runner.pump import Program
+from tailrace.store.journal import Journal
+from tailrace.store.log import LogEntry
+from tailrace.store.names import Stream
+from tailrace.store.writer import Store
+
+SUBSYSTEM = "Bucket"
+_CATCH_UP_S = 10
+"""How long a shutdown waits for the script to work off its backlog. The rest is safe in the raw log."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    once: bool = False
+    final: bool = False
+    reset_state: bool = False
+    trial: Trial | None = None
+    echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """What one run added to a bucket."""
+
+    bucket: str
+    counts: Counter[str]
+    """`raw`, `records`, `results` and `rejects`, and where there were any, `duplicates`, `undated` and the like."""
+    open_windows: int
+    failures: list[str]
+
+    def __str__(self) -> str:
+        shown = dict.fromkeys(["raw", "records", "results", "rejects", *sorted(self.counts)])
+        text = ", ".join(f"{self.counts[name]:,} {name}" for name in shown if name != "log") + "."
+        if self.open_windows:
+            windows = "1 window is" if self.open_windows == 1 else f"{self.open_windows:,} windows are"
+            text += f" {windows} open and saved; run with --final to close them."
+        return text
+
+
+class BucketRun:
+    def __init__(self, bucket: Bucket, program: Program | None, store: Store, pool: Pool, options: RunOptions) -> None:
+        """Without a `program`, raw input is stored as records as it comes."""
+        settings = bucket.settings
+        self.bucket, self._options = bucket, options
+        self.stopping = asyncio.Event()
+        self.journal = journal = Journal(
+            store, echo=partial(options.echo, bucket.name), dedupe=settings.dedupe, is_direct=program is None
+        )
+        self.delivered: Stream = "results" if program and program.has_map else "records"
+        ticks = not options.once or options.trial is not None
+        self.processor = program and Processor(bucket, program, journal, pool, ticks=ticks)
+        names = (*(program.names if program else ()), *_mentioned_fields(bucket))
+        report = partial(self._report, "connector")
+        context = Context(journal, bucket.node.kafka, names, report)
+        self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
+        self._inputs = [make_input(entry, context) for entry in settings.inputs]
+        self._outputs = (
+            [] if options.trial else [make_output(entry, self.delivered, context) for entry in settings.outputs]
+        )
+        self._retention = Retention(settings, journal, self.delivered, [output.mark for output in self._outputs])
+        self.drop_folder = DropFolder(
+            journal,
+            bucket.scripts[0].settings if bucket.scripts else ReadSettings(),
+            names,
+            partial(self._fail, "drop"),
+        )
+        variables = bucket_variables(bucket.name, store.folder.parent, bucket.as_json, options.trial)
+        self._scripts = [
+            ScriptSupervisor(
+                ScriptRunner(script, journal, variables, names),
+                journal,
+                self.stopping,
+                settings.poll_frequency,
+                settings.timezone,
+                partial(self._after_script, script.name),
+            )
+            for script in bucket.scripts
+        ]
+        self._failures: dict[str, str] = {}
+        self._counters_at_start = journal.counters.copy()
+
+    @property
+    def report(self) -> RunReport:
+        counts = self.journal.counters - self._counters_at_start
+        open_windows = self.processor.open_windows if self.processor else 0
+        return RunReport(self.bucket.name, counts, open_windows, list(self._failures.values()))
+
+    async def run(self) -> RunReport:
+        """Returns when nothing is running, due or followed, or soon after `stopping` is set."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                committing = tasks.create_task(self.journal.keep_committing())
+                await self._run_stages(tasks)
+                self.journal.log("INFO", SUBSYSTEM, f"Done: {self.report}")
+                await self.journal.sync()
+                committing.cancel()
+        except* (TailraceError, OSError) as errors:
+            self._fail("bucket", f"The bucket has stopped: {_first(errors)}")
+            await self._reporter.finish()
+        return self.report
+
+    async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
+        once = self._options.once
+        for entry in self._inputs:
+            await entry.open()
+        processing = tasks.create_task(self.processor.run()) if self.processor else None
+        upkeep = [self._retention.keep_expiring(), *([] if once else [output.run() for output in self._outputs])]
+        if self.bucket.settings.on_failure:
+            upkeep.append(self._reporter.watch_rejects())
+        background = [tasks.create_task(job) for job in upkeep]
+
+        await self._read_sources(tasks)
+        await self.journal.sync()
+        if self.processor and processing:
+            self.processor.finish(self._ending())
+            if not await self._unless_stopped(asyncio.shield(processing)):
+                self.processor.finish(self._ending())
+                await processing
+        for task in background:
+            task.cancel()
+        await asyncio.wait(background)
+        await self._unless_stopped(asyncio.gather(*map(self._drain, self._outputs)))
+        await self.journal.sync()
+        await self._retention.expire()
+        await self._reporter.finish()
+
+    async def _read_sources(self, tasks: asyncio.TaskGroup) -> None:
+        once = self._options.once
+        dropping = tasks.create_task(self._unless_stopped(self.drop_folder.run()))
+        sources: list[Coroutine[Any, Any, object]] = [
+            *(script.run_once() if once else script.keep_running() for script in self._scripts),
+            *(self._unless_stopped(self._read(entry)) for entry in self._inputs),
+        ]
+        if not sources and not once:
+            sources.append(self.stopping.wait())  # the drop folder is all that this bucket has
+        for task in [tasks.create_task(source) for source in sources]:
+            await task
+        self.drop_folder.finish()
+        await dropping
+        if once and self.stopping.is_set() and not self._options.trial:
+            self._fail("bucket", "The run was stopped before its end.")
+
+    async def _read(self, entry: Input) -> None:
+        try:
+            await entry.run(once=self._options.once)
+        except TailraceError as error:
+            self._fail("input", str(error))
+
+    async def _drain(self, output: Output) -> None:
+        for failures in count(1):
+            try:
+                return await output.drain()
+            except TailraceError as error:
+                if self._options.once:
+                    return self._fail("output", str(error))
+                self._reporter.report("output", output.mark, str(error))
+                await asyncio.sleep(backoff(failures).total_seconds())
+        return None
+
+    def _ending(self) -> Ending:
+        final = self._options.final
+        if self.stopping.is_set():
+            return Ending(is_finite=final, closes_windows=final, deadline=time.monotonic() + _CATCH_UP_S)
+        return Ending(is_finite=True, closes_windows=final or not self._options.once)
+
+    async def _unless_stopped(self, work: Awaitable[object]) -> bool:
+        """Do some work, or cancel it on `stopping`. True if it was done."""
+        task, stop = asyncio.ensure_future(work), asyncio.ensure_future(self.stopping.wait())
+        try:
+            await asyncio.wait([task, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop.cancel()
+            task.cancel()
+            await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+        return not task.cancelled()
+
+    def _after_script(self, name: str, failure: str | None) -> None:
+        self.drop_folder.nudge()
+        self._failures.pop(name, None)
+        if failure is None:
+            self._reporter.recovered("run", name)
+            return
+        self._reporter.report("run", name, failure)
+        if self._options.once or not any(
+            script.settings.watchdog_enabled for script in self.bucket.scripts if script.name == name
+        ):
+            self._failures[name] = failure
+
+    def _report(self, kind: str, message: str) -> None:
+        self._reporter.report(kind, message, message)
+
+    def _fail(self, kind: str, message: str) -> None:
+        self.journal.log("ERROR", SUBSYSTEM, message)
+        self._failures[message] = message
+        self._report(kind, message)
+
+
+def _mentioned_fields(bucket: Bucket) -> list[str]:
+    time_field, dedupe = bucket.settings.time_field, bucket.settings.dedupe
+    return [*([time_field] if time_field else ()), *(dedupe.key if dedupe else ())]
+
+
+def _first(errors: BaseException) -> BaseException:
+    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

@@ -1,0 +1,48 @@
+"""Deleting what a bucket no longer needs. Nothing goes unless its file asks for it."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tailrace.bucket.settings import BucketSettings
+from tailrace.clock import now_ms
+from tailrace.store.change import Change
+from tailrace.store.journal import STREAM_POSITION, Journal
+from tailrace.store.names import Stream
+from tailrace.store.reading import View
+
+_LOOK_EVERY = timedelta(hours=1)
+
+
+class Retention:
+    def __init__(
+        self, settings: BucketSettings, journal: Journal, delivered: Stream, output_marks: Sequence[str]
+    ) -> None:
+        self._settings = settings
+        self._journal = journal
+        self._readers = {"raw": [STREAM_POSITION], delivered: output_marks}
+
+    async def keep_expiring(self) -> None:
+        while self._settings.retention or self._settings.dedupe:
+            await self.expire()
+            await asyncio.sleep(max(min(_LOOK_EVERY, self._settings.retention or _LOOK_EVERY).total_seconds(), 1))
+
+    async def expire(self) -> None:
+        if self._settings.retention or self._settings.dedupe:
+            await self._journal.patiently(self._expire)
+
+    def _expire(self) -> None:
+        store, retention, dedupe = self._journal.store, self._settings.retention, self._settings.dedupe
+        # The view holds the store's turn, so no record can join a segment between the choice and its removal.
+        with store.view() as view:
+            expired = self._expired(view, now_ms() - int(retention.total_seconds() * 1000)) if retention else []
+            forgotten = dedupe.forgotten_before_ms(now_ms()) if dedupe else None
+            store.commit(Change(drops_segments=expired, forgets_seen_before_ms=forgotten))
+
+    def _expired(self, view: View, cutoff_ms: int) -> list[int]:
+        return [
+            segment.id
+            for segment in view.segments()
+            if segment.last_arrival_ms < cutoff_ms
+            and all(view.end_of(segment) <= int(view.mark(mark) or 0) for mark in self._readers.get(segment.stream, ()))
+        ]

@@ -1,0 +1,25 @@
+"""An entry in a bucket's log, which is stored like any other stream."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+Level = Literal["INFO", "WARN", "ERROR"]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+
+
+class LogEntry(msgspec.Struct, frozen=True):
+    time: str
+    level: Level
+    subsystem: str
+    message: str
+
+    def describe(self, bucket: str = "") -> str:
+        """One line. Messages quote records, so what would move a terminal's cursor or fake an entry is escaped."""
+        message = _CONTROL.sub(lambda match: repr(match[0])[1:-1], self.message)
+        return f"{self.time} {self.level:<5} {bucket and f'{bucket} '}{self.subsystem}: {message}"
+
+
+decode_entries = msgspec.json.Decoder(LogEntry).decode_lines

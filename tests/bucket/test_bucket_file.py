@@ -1,0 +1,68 @@
+import pytest
+
+from tests.support import messages
+
+MISTAKES = """\
+full_name: web/access
+poll_frequency: now and then
+harvest:
+  script: echo a
+  max_runtime: 5
+  format: jsno
+stream:
+  script_file: prase.js
+  window: {size: 5m, slide: 10m}
+retension: 30d
+"""
+
+
+@pytest.mark.parametrize("command", ["check", "run", "test"])
+def test_every_problem_comes_at_once_with_its_line_and_a_suggestion(tailrace, home, command):
+    tailrace.write("parse.js", "")
+    errors = tailrace(command, tailrace.write("access.yaml", MISTAKES).name, status=2).stderr.splitlines()
+    assert [error.split(": ")[0] for error in errors] == [f"access.yaml:{line}" for line in (1, 2, 5, 6, 8, 9, 10)]
+    assert errors[2] == 'access.yaml:5: unknown key "max_runtime" in harvest. Did you mean "max_runtime_s"?'
+    for error, suggestion in zip(errors[3:], ['"json"', '"parse.js"', "no window", '"retention"'], strict=True):
+        assert suggestion in error
+    assert list(home.iterdir()) == []
+
+
+def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
+    tailrace.write("b.yaml", "harvest: echo a\nstream:\n  script: |\n    function enrich(r) {\n      r.a = ;\n    }\n")
+    assert tailrace("run", "b.yaml", status=2).stderr.startswith("b.yaml:5: ")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("harvest: {script: a, local_script_url: b}", "b.yaml:1: script and local_script_url each name a script"),
+        ("harvest: {name: a}", "b.yaml:1: there is no script"),
+        ("harvest:\n- {name: a, script: x}\n- {name: a, script: y}", 'b.yaml:3: two scripts are named "a"'),
+        ("harvest: {resource_name: a.sh, library_ids_or_names: x.jar}", 'the library "x.jar" is not at that path'),
+        ("harvest: {resource_name: a.sh, library_ids_or_names: b.yaml}", "cannot be read as a zip or jar"),
+        ("inputs: {bucket: /b}", "cannot be its own input"),
+        ("harvest: a\nharvest: b", 'b.yaml:2: "harvest" is set already, on line 1'),
+        ("harvest: [a\nstream: b", "b.yaml:2: not valid YAML or JSON"),
+        ("- a", "must be keys with values"),
+        ("", "the file is empty"),
+        ("a: caf\xe9", "b.yaml:1: the encoding is not UTF-8"),
+        ("a: " + "[" * 5000, "nested more than 64 levels"),
+        ("\n".join(["a0: &a0 x", *(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12))]), "aliases"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_wrong_file_is_refused_with_its_cause(tailrace, text, message):
+    assert message in tailrace("check", tailrace.write("b.yaml", text.encode("latin-1")).name, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffharvest:\r\n  script: |\r\n    echo 😀\r\n    true\r\n",
+        '{\n\t"harvest": {"script": "echo \\ud83d\\ude00"}\n}',
+        "---\nstream:\nharvest:\n  - <<: {script: echo 😀, enabled: no}\n    enabled: Yes\n",
+    ],
+)
+def test_a_file_works_however_it_was_saved(tailrace, text):
+    tailrace("run", "--once", tailrace.write("b.yaml", text))
+    assert messages("/b") == ["😀"]

@@ -1,0 +1,40 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailrace.harvest.schedule import next_poll, parse_schedule, parse_timezone
+
+FRIDAY = datetime(2027, 3, 26, 10, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "due"),
+    [
+        ("1h30m", "UTC", "03-26 11:30"),
+        ("3600", "UTC", "03-26 11:00"),
+        ("every day at 03:00", "UTC", "03-27 03:00"),
+        ("12am", "UTC", "03-27 00:00"),
+        ("Weekdays at 9:30 AM", "UTC", "03-29 09:30"),
+        ("mon, thu at noon", "europe/paris", "03-29 10:00"),  # summer time began on the 28th
+        ("7am UTC", "Asia/Tokyo", "03-27 07:00"),
+        ("*/15 * * * *", "UTC", "03-26 10:15"),
+        ("0 4 1 * *", "America/Chicago", "04-01 09:00"),
+        ("@daily", "UTC", "03-27 00:00"),
+    ],
+)
+def test_the_next_poll(text, zone, due):
+    assert f"{parse_schedule(text).after(FRIDAY, parse_timezone(zone)):%m-%d %H:%M}" == due
+
+
+@pytest.mark.parametrize("text", ["", "0s", "often", "25:00", "61 * * * *", "0 0 30 2 *", "3am EST", "5 months"])
+def test_what_is_no_schedule_is_refused(text):
+    with pytest.raises(ValueError, match=r"schedule|too often"):
+        parse_schedule(text)
+
+
+@given(st.sampled_from(["7m", "3am", "monday", "*/5 * * * *"]), st.timedeltas(timedelta(), timedelta(days=400)))
+def test_the_next_poll_is_never_in_the_past_however_long_a_run_took(text, took):
+    due = next_poll(parse_schedule(text), FRIDAY, FRIDAY + took, UTC)
+    assert timedelta() < due - (FRIDAY + took) <= timedelta(days=7)
