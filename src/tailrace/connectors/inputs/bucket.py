@@ -8,7 +8,7 @@ from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intak
 from tailrace.connectors.inputs.watch import Watch
 from tailrace.connectors.settings import InputSettings
 from tailrace.connectors.trouble import Trouble, Unavailable
-from tailrace.errors import InvalidInput, TailraceError
+from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch
 from tailrace.store.index import INDEX_FILE
 from tailrace.store.names import MANAGED, Address, bucket_folder
@@ -17,10 +17,6 @@ from tailrace.store.reading import Extent, joined, open_view
 
 class BucketInput:
     def __init__(self, address: Address, settings: InputSettings, context: Context) -> None:
-        if address.bucket == context.bucket:
-            raise InvalidInput(
-                f"{context.bucket} has itself as an input, so it would read its own records without end."
-            )
         self._address = address
         self._source = str(address)
         self._mark = f"input/bucket/{address}"

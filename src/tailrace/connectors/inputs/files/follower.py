@@ -117,7 +117,6 @@ class Follower:
                 else:
                     yield self._commit(cursor, reader, reader.finish())
             except TailraceError as error:
-                cursor.size = None  # so that it is tried again after a restart
                 self._fail(cursor, error)
 
     def _read_to_end(self, cursor: Cursor, content: Content) -> Steps:
@@ -128,7 +127,9 @@ class Follower:
         reader = self._reader(cursor)
         cursor.generation, cursor.mtime_ns, cursor.size = content.generation, content.found.mtime_ns, None
         for data, trace in content.after(cursor.trace):
-            pieces = reader.feed(data)
+            # A writer that does not append leaves a hole of NULs at the start of a file that was truncated under it.
+            is_in_hole = self._options.encoding == "utf-8" and not cursor.trace.tail.strip(b"\0")
+            pieces = reader.feed(data.lstrip(b"\0") if is_in_hole else data)
             cursor.trace = trace
             yield self._commit(cursor, reader, pieces, {cursor.source: BEHIND})
         pieces = reader.finish() if content.is_compressed else []

@@ -1,0 +1,288 @@
+import asyncio
+import gzip
+import os
+import shutil
+import signal
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailrace.connectors.inputs import make_input
+from tests.connectors.support import Bucket, append
+from tests.support import Tailrace
+
+GLOBS = pytest.mark.parametrize("glob", ["app.log", "app.log*"])
+BANNER = [f"banner line {number:040}" for number in range(40)]
+
+
+def lines(*texts):
+    return "".join(f"{text}\n" for text in texts)
+
+
+def compress(path):
+    """As gzip does, which keeps the file's time."""
+    packed = path.with_name(f"{path.name}.gz")
+    packed.write_bytes(gzip.compress(path.read_bytes()))
+    shutil.copystat(path, packed)
+    path.unlink()
+
+
+def rotate(log, *, by_copy=False, packed=False):
+    """As logrotate does."""
+    older = {int(path.name.split(".")[2]): path for path in log.parent.glob(f"{log.name}.*")}
+    for number, path in sorted(older.items(), reverse=True):
+        path.rename(path.with_name(path.name.replace(f".{number}", f".{number + 1}")))
+    rotated = log.with_name(f"{log.name}.1")
+    if by_copy:
+        shutil.copyfile(log, rotated)
+        os.truncate(log, 0)
+    else:
+        log.rename(rotated)
+        log.touch()
+    if packed:
+        compress(rotated)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "app.log"
+
+
+@pytest.fixture(params=["running", "stopped"])
+def follow(request, make_bucket):
+    """Gives a function that lets the bucket read up to a line, and returns all that it has stored."""
+
+    def start(glob):
+        bucket = make_bucket(inputs=[{"file": glob}])
+        if request.param == "running":
+            bucket.start()
+
+        def read_up_to(line):
+            bucket.wait_for(line) if request.param == "running" else bucket.run_once()
+            return bucket.messages()
+
+        return read_up_to
+
+    return start
+
+
+def test_a_file_of_ten_lines_that_is_truncated_and_gets_a_hundred_others_gives_110(follow, log):
+    first, second = [f"old {n}" for n in range(10)], [f"new {n}" for n in range(100)]
+    log.write_text(lines(*first))
+    read_up_to = follow("app.log")
+    read_up_to("old 9")
+    log.write_text(lines(*second))
+    assert read_up_to("new 99") == first + second
+
+
+@GLOBS
+def test_a_line_appended_to_the_renamed_file_counts_once(follow, log, glob):
+    log.write_text("a\n")
+    read_up_to = follow(glob)
+    read_up_to("a")
+    append(log.rename(log.with_name("app.log.1")), "b\n")
+    log.write_text("c\n")
+    assert read_up_to("c") == ["a", "b", "c"]
+
+
+@GLOBS
+@pytest.mark.parametrize("by_copy", [False, True])
+def test_two_rotations_with_compression_lose_and_repeat_nothing(follow, log, glob, by_copy):
+    log.write_text(lines(*BANNER, "a"))
+    read_up_to = follow(glob)
+    read_up_to("a")
+    append(log, "b\n")
+    rotate(log, by_copy=by_copy, packed=True)
+    append(log, lines(*BANNER, "c"))
+    rotate(log, by_copy=by_copy, packed=True)
+    append(log, lines(*BANNER, "d"))
+    read_up_to("d")
+    append(log, "e\n")
+    assert read_up_to("e") == [*BANNER, "a", "b", *BANNER, "c", *BANNER, "d", "e"]
+
+
+def test_a_file_that_was_empty_when_last_seen_is_found_after_rotation(make_bucket, log):
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    log.touch()
+    bucket.run_once()
+    append(log, "a\n")
+    rotate(log, by_copy=True)
+    append(log, "b\n")
+    bucket.run_once()
+    assert bucket.messages() == ["a", "b"]
+
+
+def test_a_copy_is_not_read_before_or_after_the_truncation_even_if_it_lacks_the_last_lines(follow, log):
+    log.write_text("a\n")
+    read_up_to = follow("app.log*")
+    read_up_to("a")
+    shutil.copyfile(log, log.with_name("app.log.1"))
+    append(log, "b\n")
+    assert read_up_to("b") == ["a", "b"]
+    log.write_text("c\n")
+    assert read_up_to("c") == ["a", "b", "c"]
+
+
+def test_a_half_compressed_file_waits_while_its_original_is_there(follow, log):
+    old, packed = log.with_name("app.log.1"), log.with_name("app.log.1.gz")
+    old.write_text("a\n")
+    read_up_to = follow("app.log*")
+    read_up_to("a")
+    packed.write_bytes(gzip.compress(b"a\n")[:12])
+    log.write_text("b\n")
+    read_up_to("b")
+    compress(old)
+    append(log, "c\n")
+    assert read_up_to("c") == ["a", "b", "c"]
+
+
+def test_a_file_moved_into_a_subfolder_is_read_to_its_end(follow, log):
+    log.write_text("a\n")
+    read_up_to = follow("app.log")
+    read_up_to("a")
+    (log.parent / "old").mkdir()
+    append(log.rename(log.parent / "old" / "monday"), "b\n")
+    log.write_text("c\n")
+    assert read_up_to("c") == ["a", "b", "c"]
+
+
+def test_rotation_behind_a_link_is_followed(follow, tmp_path):
+    target = tmp_path / "pods" / "0.log"
+    target.parent.mkdir()
+    target.write_text("a\n")
+    (tmp_path / "app.log").symlink_to(target)
+    read_up_to = follow("*.log")
+    read_up_to("a")
+    append(target.rename(target.with_name("0.log.20260131-120000")), "b\n")
+    target.write_text("c\n")
+    assert read_up_to("c") == ["a", "b", "c"]
+
+
+def test_a_new_file_on_a_deleted_files_inode_is_read_from_its_start(follow, log):
+    log.write_text(lines(*BANNER, "a"))
+    read_up_to = follow("*.log")
+    read_up_to("a")
+    # A rename keeps the inode on every file system, as a deletion does only on some.
+    log.write_text("")
+    log.rename(log.with_name("other.log")).write_text(lines(*BANNER, "b", "c"))
+    assert read_up_to("c") == [*BANNER, "a", *BANNER, "b", "c"]
+
+
+def test_a_new_file_that_starts_with_all_of_a_deleted_one_is_read_whole(follow, log):
+    log.write_text("started\n")
+    read_up_to = follow("*.log")
+    read_up_to("started")
+    log.unlink()
+    log.with_name("other.log").write_text("started\nb\n")
+    assert read_up_to("b") == ["started", "started", "b"]
+
+
+def test_a_file_that_rsync_replaces_with_a_longer_one_goes_on_where_it_was(follow, log):
+    log.write_text("a\n")
+    read_up_to = follow("*.log")
+    read_up_to("a")
+    log.with_name(".incoming").write_text("a\nb\n")
+    log.with_name(".incoming").replace(log)
+    assert read_up_to("b") == ["a", "b"]
+
+
+def test_the_hole_that_a_writer_leaves_after_truncation_is_no_record(follow, log):
+    with log.open("wb", buffering=0) as writer:
+        writer.write(b"first line\n")
+        read_up_to = follow("app.log")
+        read_up_to("first line")
+        os.truncate(log, 0)
+        writer.write(b"second line\n")
+    assert read_up_to("second line") == ["first line", "second line"]
+
+
+def test_rotated_files_that_the_glob_leaves_out_and_that_were_there_first_are_not_read(make_bucket, log):
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    log.write_text("history\n")
+    rotate(log)
+    append(log, "a\n")
+    bucket.run_once()
+    rotate(log)
+    compress(log.with_name("app.log.2"))
+    append(log, "b\n")
+    bucket.run_once()
+    assert bucket.messages() == ["a", "b"]
+
+
+def test_a_folder_that_goes_away_and_comes_back_is_not_read_again(make_bucket, tailrace, tmp_path):
+    bucket = make_bucket(inputs=[{"file": "mount/*.log"}])
+    log = tailrace.write("mount/app.log", "a\n")
+    bucket.run_once()
+    log.parent.rename(tmp_path / "away")
+    bucket.run_once()
+    (tmp_path / "away").rename(log.parent)
+    append(log, "b\n")
+    bucket.run_once()
+    assert bucket.messages() == ["a", "b"]
+
+
+@GLOBS
+@pytest.mark.parametrize("by_copy", [False, True])
+def test_kills_during_writing_and_rotation_leave_each_line_stored_once(make_bucket, log, glob, by_copy):
+    bucket = make_bucket(inputs=[{"file": glob}])
+    written = ["start"]
+    log.write_text("start\n")
+    for _ in range(3):
+        process = bucket.start()
+        bucket.wait_for(written[-1])
+        for step in range(60):
+            new = [f"line {number}" for number in range(len(written), len(written) + 50)]
+            append(log, lines(*new))
+            written += new
+            if step % 12 == 5:
+                rotate(log, by_copy=by_copy, packed=step % 24 == 5)
+            time.sleep(0.004)
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+    bucket.run_once()
+    assert bucket.messages() == written
+
+
+@settings(max_examples=40)
+@given(
+    glob=st.sampled_from(["app.log", "app.log*"]),
+    banner=st.sampled_from([[], ["header"], BANNER]),
+    actions=st.lists(st.sampled_from(["write", "read", "rename", "copy", "compress"]), min_size=3, max_size=14),
+)
+def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(glob, banner, actions):
+    async def read():
+        async with bucket.opened() as (bucket_settings, context):
+            followed = make_input(bucket_settings.inputs[0], context)
+            await followed.open()
+            await followed.run(once=True)
+
+    def write():
+        new = [*([] if log.stat().st_size else banner), f"line {len(written)}"]
+        append(log, lines(*new))
+        written.extend(new)
+        moment = next(clock)
+        os.utime(log, (moment, moment))
+
+    with tempfile.TemporaryDirectory() as folder:
+        bucket = Bucket(Tailrace(Path(folder)), Path(folder).name, {"inputs": [{"file": glob}]})
+        log, written, clock = Path(folder, "app.log"), [], count(int(time.time()) - 3600, 60)
+        log.touch()
+        for action in ["write", "read", *actions, "read"]:
+            if action == "write":
+                write()
+            elif action == "read":
+                asyncio.run(read())
+            elif action == "compress":
+                for path in Path(folder).glob("app.log.*[0-9]"):
+                    compress(path)
+            else:
+                rotate(log, by_copy=action == "copy")
+                for path in (log.with_name("app.log.1"), log) if action == "copy" else (log,):
+                    moment = next(clock)
+                    os.utime(path, (moment, moment))
+        assert bucket.messages() == written

@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailrace.connectors.secrets import Expanded, hide
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "inputs:\n- source_field: a",
+            "b.yaml:2: an input needs one of these keys, with a value: file, kafka, bucket.",
+        ),
+        ("inputs:\n- file: a\n  bucket: /a", "b.yaml:3: an input has one kind, but this has file and bucket."),
+        ("inputs:\n- bucket: /a\n  format: csv", 'b.yaml:3: "format" is a setting of file and kafka, not of bucket.'),
+        ("inputs:\n- bucket: /a:result", 'b.yaml:2: inputs[0].bucket: a bucket has no stream "result". Did you mean'),
+        ("inputs:\n- file: a\n- file: a", "inputs[1] reads the same as inputs[0]."),
+        ("inputs:\n- kafka: a b", 'b.yaml:2: inputs[0].kafka: "a b" is not a topic'),
+        ("inputs:\n- kafka:", "b.yaml: kafka needs brokers."),
+        ("inputs:\n- kafka: {brokers: '127.0.0.1:1', options: {nope: 1}}", 'No such configuration property: "nope"'),
+        (
+            "outputs:\n- webhok: http://127.0.0.1",
+            'b.yaml:2: unknown key "webhok" in outputs[0]. Did you mean "webhook"?',
+        ),
+        ("outputs:\n- file: a\n  template: b", 'b.yaml:3: "template" is a setting of notify, not of file.'),
+        ("outputs:\n- webhook: 127.0.0.1/in", "b.yaml:2: outputs[0].webhook: this is not a URL like"),
+        ('outputs:\n- webhook: http://127.0.0.1\n  headers: {A: "b\\nC: d"}', "b.yaml:3: the header A must be ASCII"),
+        ("outputs:\n- file: a\n- file: a", "outputs[1] cannot be told from outputs[0]. Give each a name of its own."),
+        ("on_failure:\n- notify: nope://sesame", "b.yaml: notify nope://: Apprise does not take this URL."),
+        ("on_failure:\n- file: a\n- notify: ${ENV.UNSET_URL}", "b.yaml:3: on_failure[1].notify: the environment vari"),
+        ("on_failure:\n- notify: ${SLACK_URL}", "write an environment variable as ${ENV.SLACK_URL}."),
+        ("inputs:\n- file: 'logs/**/*'\noutputs:\n- file: ./logs/out", "inputs[0] would read what outputs[0] writes"),
+        ("inputs:\n- kafka: a\noutputs:\n- kafka: a", "inputs[0] would read what outputs[0] writes"),
+    ],
+)
+def test_a_mistake_is_explained_before_anything_starts(tailrace, text, expected):
+    tailrace.write("b.yaml", text)
+    assert expected in tailrace("check", "b.yaml", status=2).stderr
+
+
+def test_a_bad_secret_is_not_quoted_in_its_error(make_bucket):
+    options = {"brokers": "127.0.0.1:1", "options": {"security.protocol": "${ENV.SECRET}"}}
+    for output in ({"webhook": "${ENV.SECRET}"}, {"notify": "${ENV.SECRET}"}, {"kafka": options}):
+        bucket = make_bucket(outputs=[output])
+        assert (
+            "sesame"
+            not in bucket.tailrace("check", bucket.file, status=2, env=os.environ | {"SECRET": "sesame"}).stderr
+        )
+
+
+def test_a_variable_in_a_glob_may_be_an_absolute_folder_and_stays_out_of_records(make_bucket, tailrace, monkeypatch):
+    monkeypatch.setenv("LOGS", str(tailrace.write("sesame/a.log", "a\n").parent))
+    bucket = make_bucket(inputs=[{"file": "${ENV.LOGS}/*.log", "source_field": "file"}])
+    bucket.run_once()
+    assert bucket.stored() == [{"message": "a", "file": "${ENV.LOGS}/a.log"}]
+
+
+@given(token=st.text("abcdef0123", min_size=4), around=st.text(" :/'x"))
+def test_no_part_of_a_secret_url_survives_in_a_message(token, around):
+    url = Expanded("${ENV.URL}", (("${ENV.URL}", f"https://user:{token}@host.test/{token}?key={token}"),))
+    assert token not in hide(f"{around}{token}{around}/{token}?key={token}", [url])
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_no_client_library_loads_until_a_connector_needs_it():
+    modules = "tailrace.connectors.check, tailrace.connectors.inputs, tailrace.connectors.outputs"
+    code = f"import sys, {modules}; print({{'urllib3', 'confluent_kafka', 'apprise'}} & set(sys.modules))"
+    assert run_python(code).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(("extra", "module"), [("kafka", "confluent_kafka"), ("notify", "apprise")])
+def test_a_missing_extra_says_what_to_install(make_bucket, extra, module):
+    arguments = ["tailrace", "check", str(make_bucket(outputs=[{extra: "a"}]).file)]
+    done = run_python(f"import sys; sys.modules['{module}'] = None; sys.argv = {arguments}; import tailrace.__main__")
+    assert (done.returncode, f"pip install 'tailrace[{extra}]'" in done.stderr) == (2, True)
