@@ -3,7 +3,6 @@
 import lzma
 import os
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +27,8 @@ __all__ = [
 ]
 
 _COMPRESSED_SUFFIXES = {".gz", ".zst", ".bz2", ".xz"}
-_COMPRESSED_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")
+_GZIP_START = b"\x1f\x8b"
+_COMPRESSED_STARTS = (_GZIP_START, b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")
 
 
 class DamagedFile(TailraceError):
@@ -51,11 +51,14 @@ def open_input(path: Path) -> Iterator[BinaryIO]:
     """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
     from isal import isal_zlib
     from xopen import xopen
+    from zlib_ng import gzip_ng, zlib_ng
 
-    damage: tuple[Any, ...] = (EOFError, OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+    damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
     with path.open("rb") as packed:
+        # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
+        is_gzip_on_arm = os.uname().machine in ("aarch64", "arm64") and packed.peek(2).startswith(_GZIP_START)
         try:
-            with xopen(packed, "rb", threads=0) as file:
+            with gzip_ng.open(packed) if is_gzip_on_arm else xopen(packed, "rb", threads=0) as file:
                 yield file
         except damage as error:
             if isinstance(error, OSError) and error.errno is not None:

@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
@@ -32,6 +33,6 @@ def command(sql: str, format: str | None) -> None:
 
 
 def _json_lines(rows: "DuckDBPyRelation") -> Iterator[bytes]:
-    texts = rows.query("tailrace_row", "SELECT to_json(tailrace_row)::TEXT FROM tailrace_row")
-    while block := texts.fetchmany(4096):
-        yield "".join([f"{text}\n" for (text,) in block]).encode()
+    texts = rows.set_alias("tailrace_row").project("to_json(tailrace_row)::TEXT").iter_rows()
+    while block := "".join([f"{text}\n" for (text,) in islice(texts, 4096)]):
+        yield block.encode()
