@@ -58,7 +58,7 @@ def command(spec: Path | None, yarn: bool, only_print: bool, verbose: bool, **op
             run_collection(spec, on_progress=on_progress, on_result=results.append, **options)
     finally:
         if results:
-            print(_account(results), flush=True)
+            print(account_table(results), flush=True)
         for result in results:
             for warning in result.warnings:
                 print(f"{result.stream} {result.day}: {warning}", file=sys.stderr)
@@ -86,7 +86,7 @@ def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
         yield show
 
 
-def _account(results: list["StreamResult"]) -> str:
+def account_table(results: list["StreamResult"]) -> str:
     rows = [["stream", "day", *_COUNTS, ""]]
     for result in results:
         manifest = result.manifest

@@ -22,7 +22,7 @@ def check_reading(table: Table, reading: Reading, limit: RejectLimit) -> None:
             f"{rejected:,} of {read:,} records were rejected, which is over {limit.text} (see --max-rejects). "
             + _first_reject(reading)
         )
-    if table.is_catalogue and not reading.tally.filled[KEY]:
+    if table.is_catalogue and not reading.tally.filled.get(KEY):
         raise TailraceError(f"none of its {read:,} records has a key." if read else "it is empty.")
 
 
@@ -33,7 +33,7 @@ def warnings_of(stream: Table, readings: Mapping[Table, Reading], manifest: Mani
             if rejected := reading.tally.rejected:
                 yield f"{rejected:,} rejected{within}. {_first_reject(reading)}"
             for name, column in table.columns.items():
-                if column.from_ and reading.tally.read and not reading.tally.filled[name]:
+                if column.from_ and reading.tally.read and not reading.tally.filled.get(name):
                     fields = " or ".join(f'"{field.from_}"' for field in column.from_)
                     yield f'the column "{name}"{within} is null in every row: no record has a value for it in {fields}.'
     for join in manifest.joins:

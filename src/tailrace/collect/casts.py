@@ -43,12 +43,21 @@ def scaled(values: pl.Series, column: Column) -> pl.Series:
         return values
     if column.type == "float":
         return _finite(values * column.scale)
-    return (values.cast(pl.Int128) * column.scale).cast(pl.Int64, strict=False)
+    return (values.cast(pl.Int128) * pl.Series([column.scale], dtype=pl.Int128)).cast(pl.Int64, strict=False)
 
 
 def literal(text: str, type: ColumnType) -> object:
     """A value that is written in a collection file, or `None` if it is not of the type."""
     return cast(pl.Series([text], dtype=pl.String), Column(type=type)).item()
+
+
+def is_time_format(format: str) -> bool:
+    """Whether a time that is written in a format can be read back from it."""
+    try:
+        written = pl.Series([datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)]).dt.to_string(format.replace("%#z", "%z"))
+        return not _time_in(format)(written).has_nulls()
+    except pl.exceptions.PolarsError:
+        return False
 
 
 def _parsers(column: Column) -> list[_Parser]:

@@ -293,7 +293,3 @@ class Collection(Settings):
     def conflicts(self) -> Conflicts:
         if not self.streams:
             yield ("streams",), "there is no stream."
-        for section, streams in (("streams", self.streams), ("uniform", self.uniform)):
-            for name in streams:
-                if not re.fullmatch(r"\w[\w .-]*", name):
-                    yield (section, name), f'"{name}" cannot name a folder. Use letters, digits, "_", "-" and ".".'

@@ -79,7 +79,8 @@ def _apply_text_rules(text: pl.Series, column: Column) -> pl.Series:
     if column.extract is not None:
         text = text.str.extract(column.extract, int(_has_group(column.extract)))
     for rule in column.replace:
-        text = text.str.replace_all(rule.pattern, rule.by)
+        places = text.str.contains(rule.pattern).arg_true()  # replacing copies every value, changed or not
+        text = text.clone().scatter(places, text.gather(places).str.replace_all(rule.pattern, rule.by))
     if column.split:
         text = text.str.split(column.split.at).list.get(column.split.take, null_on_oob=True)
     return _without(text, column.null_values)

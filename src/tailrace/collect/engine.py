@@ -4,7 +4,6 @@ An engine spreads work out, and brings together the rows that a join, a group or
 column rules and writing are not its own: it calls `reading`, `columns`, `steps` and `writer` wherever it runs them.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
@@ -29,14 +28,15 @@ class Tally:
     read: int = 0
     rejected: int = 0
     filtered: int = 0
-    filled: Counter[str] = field(default_factory=Counter)
+    filled: dict[str, int] = field(default_factory=dict)
     """How many values each column has."""
 
     def add(self, other: "Tally") -> None:
         self.read += other.read
         self.rejected += other.rejected
         self.filtered += other.filtered
-        self.filled.update(other.filled)
+        for name, count in other.filled.items():
+            self.filled[name] = self.filled.get(name, 0) + count
 
 
 class Reading(Protocol):

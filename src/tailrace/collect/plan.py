@@ -9,7 +9,7 @@ from functools import cached_property
 
 import polars as pl
 
-from tailrace.collect.casts import DTYPES, EXPECTED, cast, literal
+from tailrace.collect.casts import DTYPES, EXPECTED, is_time_format, literal
 from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join, Output
 from tailrace.collect.collection import Stream as StreamSettings
 from tailrace.config.document import Document, Location
@@ -19,6 +19,7 @@ from tailrace.errors import Problems, did_you_mean
 KEY = "\x1f"
 """The column that holds a catalogue's key while it is read. No user's column can have this name."""
 
+_FOLDER_NAME = re.compile(r"\w[\w .-]{0,100}")
 _BAD_NAME = re.compile(r"|\*|\^.*\$|.*[\x00-\x1f].*", re.DOTALL)  # Polars would read the middle two as patterns
 
 
@@ -150,6 +151,8 @@ class _Planner:
         return self.catalogues[name, key_type]
 
     def table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> Table:
+        if not (key or _FOLDER_NAME.fullmatch(str(at[-1]))):
+            self.refuse(at, f'"{at[-1]}" cannot name a folder. Use letters, digits, "_", "-" and ".".')
         columns = {name: self.column((*at, "columns", name), column) for name, column in settings.columns.items()}
         joined, links = dict(columns), []
         for index, join in enumerate(settings.join):
@@ -166,11 +169,8 @@ class _Planner:
 
     def column(self, at: Location, column: Column) -> Column:
         self.check_name(at)
-        if column.format:
-            try:
-                cast(pl.Series(["0"]), column)
-            except pl.exceptions.PolarsError as error:
-                self.refuse((*at, "format"), f'"{column.format}" is not a time format: {str(error).splitlines()[0]}')
+        if column.format and not is_time_format(column.format):
+            self.refuse((*at, "format"), f'"{column.format}" is not a time format with a whole day, such as %d/%m/%Y.')
         if column.value is not None:
             self.check_value((*at, "value"), column.value, column)
         is_named_only = column.value is None and column.from_ is None

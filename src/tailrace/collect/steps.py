@@ -6,11 +6,10 @@ import polars as pl
 
 from tailrace.collect.casts import DTYPES, literal
 from tailrace.collect.collection import Column, Condition
-from tailrace.collect.plan import KEY, Link, Table, schema_of
+from tailrace.collect.plan import KEY, Link, Table
 from tailrace.errors import TailraceError
 
 _SEEDS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F)
-_FOUND = f"{KEY}found"
 
 
 def fingerprint_of(column: str) -> list[str]:
@@ -18,24 +17,25 @@ def fingerprint_of(column: str) -> list[str]:
     return [f"{KEY}{half} {column}" for half in range(len(_SEEDS))]
 
 
-def with_fingerprints(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """A catalogue's entry without a key can match nothing, and is left out."""
-    keys = dict.fromkeys([link.settings.key for link in table.links] + [KEY] * table.is_catalogue)
-    hashed = rows.with_columns(
-        rows[key].cast(pl.String).hash(seed).alias(name)
-        for key in keys
-        for name, seed in zip(fingerprint_of(key), _SEEDS, strict=True)
-    )
-    return hashed.drop_nulls(KEY).drop(KEY) if table.is_catalogue else hashed
+def with_join_keys(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    keys = dict.fromkeys(link.settings.key for link in table.links)
+    return rows.hstack([half for key in keys for half in _fingerprint(rows[key])])
+
+
+def as_entries(rows: pl.DataFrame) -> pl.DataFrame:
+    """A catalogue's rows as they are kept. One without a key can match nothing, and is left out."""
+    keyed = rows.drop_nulls(KEY) if rows[KEY].has_nulls() else rows
+    return keyed.hstack(_fingerprint(keyed[KEY])).drop(KEY)
+
+
+def _fingerprint(keys: pl.Series) -> list[pl.Series]:
+    halves = [keys.hash(seed).alias(name) for name, seed in zip(fingerprint_of(keys.name), _SEEDS, strict=True)]
+    return [half.set(keys.is_null(), None) for half in halves] if keys.has_nulls() else halves
 
 
 def hash_version() -> list[int]:
     """Fingerprints are comparable only while this stays the same."""
-    return [pl.Series(["tailrace" * length]).hash(seed).item() for seed in _SEEDS for length in (1, 40)]
-
-
-def no_rows(table: Table) -> pl.DataFrame:
-    return with_fingerprints(schema_of(table.columns).to_frame(), table)
+    return [pl.Series([key]).hash(seed).item() for seed in _SEEDS for key in ("a", "long" * 99, 1, 0.5)]
 
 
 def without_repeats(rows: pl.DataFrame) -> pl.DataFrame:
@@ -54,20 +54,29 @@ def join(rows: pl.DataFrame, entries: pl.DataFrame | None, link: Link) -> tuple[
         nulls = (pl.lit(None, DTYPES[kinds[name].type]).alias(name) for name in link.columns)
         return rows.with_columns(nulls), rows[key].clear()
     on = fingerprint_of(key)
-    entries = entries.select(
-        *(pl.col(theirs).alias(ours) for theirs, ours in zip(fingerprint_of(KEY), on, strict=True)), *link.columns
+    entries = entries.select(*fingerprint_of(KEY), *link.columns).rename(
+        dict(zip(fingerprint_of(KEY), on, strict=True))
     )
     if entries[on[0]].n_unique() < entries.height:
         entries = _one_for_each_key(entries, rows, link)
-    joined = rows.join(entries.with_columns(pl.lit(True).alias(_FOUND)), on=on, how="left", maintain_order="left")
-    is_found = joined.drop_in_place(_FOUND).is_not_null()
-    unmatched = joined[key].filter(~is_found)
+    places = _places(rows.select(on), entries.select(on))
+    is_found = places.is_not_null()
+    unmatched = rows[key].filter(~is_found)
     if link.settings.unmatched == "drop":
-        return joined.filter(is_found), unmatched
+        rows, places, is_found = rows.filter(is_found), places.drop_nulls(), is_found.filter(is_found)
+    joined = rows.with_columns(entries[name].gather(places) for name in link.columns)
     return joined.with_columns(
         pl.when(is_found).then(name).otherwise(pl.lit(literal(text, kinds[name].type))).alias(name)
         for name, text in link.settings.fill.items()
     ), unmatched
+
+
+def _places(wanted: pl.DataFrame, held: pl.DataFrame) -> pl.Series:
+    """Where each wanted fingerprint stands among those held. A join on one half is twice as fast as on both."""
+    first, second = wanted.columns
+    pairs = wanted.with_row_index("row").join(held.with_row_index("place"), on=first)
+    pairs = pairs.filter(pairs[second] == pairs[f"{second}_right"])
+    return pl.repeat(None, wanted.height, dtype=pl.UInt32, eager=True).scatter(pairs["row"], pairs["place"])
 
 
 def _one_for_each_key(entries: pl.DataFrame, rows: pl.DataFrame, link: Link) -> pl.DataFrame:

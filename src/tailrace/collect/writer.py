@@ -1,7 +1,6 @@
 """The one table writer: rows to a part of a day, as CSV, JSON lines or Parquet."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -12,8 +11,7 @@ from tailrace.collect.collection import Output
 
 TableFormat = Literal["csv", "json", "parquet"]
 
-_SLICE_ROWS = 16_384
-_FORMULA_START = r"^[=+\-@\t\r]"
+_SLICE_ROWS = 131_072
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
@@ -43,7 +41,8 @@ def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part
                 _with_times_as_text(some).write_ndjson(file)
         else:
             header = pl.DataFrame([pl.Series(name, [name]) for name in rows.columns])
-            escaped = _write_csv([header, *rows.iter_slices(_SLICE_ROWS)], file, destination.output)
+            slices = [header, *rows.iter_slices(_SLICE_ROWS)]
+            escaped = sum(_write_csv(some, file, destination.output) for some in slices)
         os.fsync(file.fileno())
     return Part(path.name, rows.height, path.stat().st_size, escaped)
 
@@ -52,31 +51,32 @@ def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col(pl.Datetime).dt.to_string(TIME_TEXT))
 
 
-def _write_csv(slices: Iterable[pl.DataFrame], file: BinaryIO, output: Output) -> int:
-    escaped = 0
-    for rows in slices:
-        cells = []
-        for column in rows:
-            if column.dtype == pl.String:
-                safe, count = _without_formulas(column) if output.escape_formulas else (column, 0)
-                cells.append(_quoted(safe, output.null_text))
-                escaped += count
-        text = _with_times_as_text(rows.with_columns(cells))
-        text.write_csv(file, include_header=False, quote_style="never", null_value=output.null_text)
+def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
+    """Polars quotes all that RFC 4180 asks for, but not text that looks like null. Where there is any, we quote."""
+    texts, escaped = [column for column in rows if column.dtype == pl.String], 0
+    if output.escape_formulas:
+        formulas = list(map(_formulas_in, texts))
+        texts = [_wrapped(text, places, "'", "") for text, places in zip(texts, formulas, strict=True)]
+        escaped = sum(map(len, formulas))
+    null_like = [text.is_in(["null", "NULL", "Null", "\\N", output.null_text or "null"]) for text in texts]
+    is_quoted_here = any(cells.any() for cells in null_like)
+    if is_quoted_here:
+        texts = list(map(_quoted, texts, null_like))
+    _with_times_as_text(rows.with_columns(texts)).write_csv(
+        file, include_header=False, quote_style="never" if is_quoted_here else "necessary", null_value=output.null_text
+    )
     return escaped
 
 
-def _without_formulas(text: pl.Series) -> tuple[pl.Series, int]:
-    suspects = text.str.contains(_FORMULA_START).arg_true()
-    formulas = suspects.filter(~text.gather(suspects).str.contains(_NUMBER))
-    return _with_cells(text, formulas, "'" + text.gather(formulas)), len(formulas)
+def _formulas_in(text: pl.Series) -> pl.Series:
+    suspects = text.cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r")).arg_true()
+    return suspects.filter(~text.gather(suspects).str.contains(_NUMBER)) if len(suspects) else suspects
 
 
-def _quoted(text: pl.Series, null_text: str) -> pl.Series:
-    looks_null = text.is_in(["", "null", "NULL", "Null", "\\N", null_text])
-    places = (looks_null | text.str.contains_any([",", '"', "\r", "\n"])).arg_true()
-    return _with_cells(text, places, '"' + text.gather(places).str.replace_all('"', '""', literal=True) + '"')
+def _quoted(text: pl.Series, looks_null: pl.Series) -> pl.Series:
+    places = (looks_null | text.str.contains(r'^$|[,"\r\n]')).arg_true()
+    return _wrapped(text.str.replace_all('"', '""', literal=True), places, '"', '"')
 
 
-def _with_cells(text: pl.Series, places: pl.Series, values: pl.Series) -> pl.Series:
-    return text.clone().scatter(places, values) if len(places) else text
+def _wrapped(text: pl.Series, places: pl.Series, before: str, after: str) -> pl.Series:
+    return text.clone().scatter(places, before + text.gather(places) + after) if len(places) else text

@@ -80,8 +80,7 @@ class Cache:
     def _entry(self, bundle: Bundle) -> Path:
         table = bundle.table
         settings = replace(table.settings, path=(), join=())
-        keys = [link.settings.key for link in table.links]
-        subject = digest(settings, table.columns, keys, [item.path for item in bundle.inputs])
+        subject = digest(settings, table.columns, [item.path for item in bundle.inputs])
         return self._folder / f"{subject}.{digest(self._versions, bundle.inputs)}"
 
 

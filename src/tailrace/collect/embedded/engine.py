@@ -102,7 +102,8 @@ class EmbeddedEngine:
         def pick(catalogue: Table) -> None:
             links = [(rows[table], link) for table in rows for link in table.links]
             askers = [(spool, link.settings.key) for spool, link in links if link.catalogue is catalogue]
-            rows[catalogue] = wanted_entries(self._today[catalogue].rows, askers, self._pool, self._passes.folder)
+            entries = self._today[catalogue].rows
+            rows[catalogue] = wanted_entries(catalogue, entries, askers, self._pool, self._passes.folder)
 
         def refine(catalogue: Table) -> None:
             self._raise_failure_of(catalogue)
@@ -133,6 +134,8 @@ class EmbeddedEngine:
         for table, held in list(self._held.items()):
             if not table.is_catalogue or inputs.get(table, held.inputs) != held.inputs:
                 shutil.rmtree(self._held.pop(table).folder)
+            else:
+                held.intake.is_cached = True
         self._entries.clear()
         self._failures.clear()
         shutil.rmtree(self._passes.folder, ignore_errors=True)

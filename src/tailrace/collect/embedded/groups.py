@@ -56,7 +56,7 @@ def group(table: Table, spool: Spool, memory: int, folder: Path) -> Spool:
             database.execute("SET enable_progress_bar = false")
             database.register("source", pa.RecordBatchReader.from_batches(as_arrow(empty).schema, batches))
             query = f"SELECT {selected} FROM source GROUP BY ALL ORDER BY ALL"
-            reader: Any = database.execute(query).to_arrow_reader(_BATCH_ROWS)
+            reader: Any = database.sql(query).to_arrow_reader(_BATCH_ROWS)
             frames = (pl.DataFrame(batch) for batch in chain([reader.schema.empty_table()], reader))
             names = dict(zip(reader.schema.names, [*keys, *operations], strict=True))
             return write_spool((frame.rename(names) for frame in frames), folder)

@@ -17,13 +17,14 @@ from tailrace.collect.embedded.pool import Pool
 from tailrace.collect.embedded.spool import Spool, bundled, write_spool
 from tailrace.collect.engine import Inputs, Tally
 from tailrace.collect.locations import File
-from tailrace.collect.plan import Table
+from tailrace.collect.plan import Table, schema_of
 from tailrace.collect.reading.json_lines import moved_down
 from tailrace.collect.reading.pieces import (
     SPAN_BYTES,
     Piece,
     Stored,
     Stretch,
+    bytes_carried,
     cut_by_reading,
     cut_in_place,
     read_pieces,
@@ -123,7 +124,7 @@ def _tasks(bundle: Bundle, fair_weight: float) -> Iterable[list[Piece]]:
             return ([piece] for piece in pieces)
         if bundle.weight > fair_weight:
             carried = cut_by_reading(file.path, bundle.table)
-            return bundled(carried, lambda piece: len(getattr(piece, "data", b"")), SPAN_BYTES / 2)
+            return bundled(carried, bytes_carried, SPAN_BYTES / 2)
     bucket = str(settings.bucket) if isinstance(settings, Stream) else ""
     return [[item.path if isinstance(item, File) else Stored(bucket, item) for item in bundle.inputs]]
 
@@ -133,12 +134,11 @@ def read_task(pieces: list[Piece], table: Table, folder: Path) -> Intake:
     tally, rejects_path = Tally(), folder / f"{token_hex(8)}.rejects"
 
     def keep(rejects: list[Reject]) -> None:
-        tally.read += len(rejects)
-        tally.rejected += len(rejects)
+        tally.add(Tally(read=len(rejects), rejected=len(rejects)))
         rejects_file.write(encode_rejects(rejects))
 
     def frames() -> Iterator[pl.DataFrame]:
-        yield steps.no_rows(table)
+        yield keyed(schema_of(table.columns).to_frame())
         for item in read_pieces(pieces, table):
             if isinstance(item, Reject):
                 keep([item])
@@ -146,10 +146,12 @@ def read_task(pieces: list[Piece], table: Table, folder: Path) -> Intake:
             rows, rejects = apply_columns(item, table)
             keep(rejects)
             wanted = steps.where(rows, table, joined=False)
-            tally.read += rows.height
-            tally.filtered += rows.height - wanted.height
-            tally.filled.update({column.name: column.count() for column in rows})
-            yield steps.with_fingerprints(wanted, table)
+            filled = {column.name: len(column) - column.null_count() for column in rows}
+            tally.add(Tally(read=rows.height, filtered=rows.height - wanted.height, filled=filled))
+            yield keyed(wanted)
+
+    def keyed(rows: pl.DataFrame) -> pl.DataFrame:
+        return steps.as_entries(rows) if table.is_catalogue else steps.with_join_keys(rows, table)
 
     with rejects_path.open("xb") as rejects_file:
         spool = write_spool(frames(), folder)

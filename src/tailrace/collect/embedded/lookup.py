@@ -8,47 +8,53 @@ import polars as pl
 
 from tailrace.collect.embedded.pool import Pool
 from tailrace.collect.embedded.spool import Sheet, Spool, read_spool, shares_of, size_of, write_sheet, write_spool
-from tailrace.collect.plan import KEY
-from tailrace.collect.steps import fingerprint_of
+from tailrace.collect.plan import KEY, Table
+from tailrace.collect.steps import fingerprint_of, with_join_keys
 
 _WORTH_FILTERING_BYTES = 8 << 20
-_BITS_PER_KEY = 24
+_BITS_PER_KEY = 16
 _MOST_BITS = 1 << 29
 _TASK_BYTES = 256 << 20
 
 
-def wanted_entries(entries: Spool, askers: Sequence[tuple[Spool, str]], pool: Pool, folder: Path) -> Spool:
+def wanted_entries(
+    catalogue: Table, entries: Spool, askers: Sequence[tuple[Spool, str]], pool: Pool, folder: Path
+) -> Spool:
     """`askers` are the rows that will be joined, with their key columns.
 
     The keys go into a Bloom filter, whose size is bounded where a set's is not. The few entries that it lets through
     in error match no row.
     """
-    if size_of(entries) < _WORTH_FILTERING_BYTES:
+    bloom = pool.run(partial(_build, askers, folder)) if size_of(entries) >= _WORTH_FILTERING_BYTES else None
+    if not (bloom or catalogue.links):
         return entries
-    bloom = pool.run(partial(_build, askers, folder))
     shares = shares_of(entries, min(_TASK_BYTES, size_of(entries) / pool.size * 1.1))
-    return [
-        sheet for spool in pool.run_all(partial(_pick, share, bloom, folder) for share in shares) for sheet in spool
-    ]
+    picked = pool.run_all(partial(_pick, catalogue, share, bloom, folder) for share in shares)
+    return [sheet for spool in picked for sheet in spool]
 
 
 def _build(askers: Sequence[tuple[Spool, str]], folder: Path) -> Sheet:
     keys = sum(sheet.rows for spool, _ in askers for sheet in spool)
-    bits = pl.repeat(False, min(keys * _BITS_PER_KEY + 1, _MOST_BITS), eager=True)
+    bits = pl.repeat(False, min(1 << (keys * _BITS_PER_KEY).bit_length(), _MOST_BITS), eager=True)
     for spool, key in askers:
         for share in shares_of(spool, _TASK_BYTES):
             for half in read_spool(share, fingerprint_of(key)):
-                bits.scatter((half % len(bits)).cast(pl.UInt32), True)
+                bits.scatter(_places(half.drop_nulls(), bits), True)
     return write_sheet(bits.to_frame("bits"), folder)
 
 
-def _pick(entries: Spool, bloom: Sheet, folder: Path) -> Spool:
-    bits = read_spool([bloom]).to_series().rechunk()
+def _pick(catalogue: Table, entries: Spool, bloom: Sheet | None, folder: Path) -> Spool:
+    bits = read_spool([bloom]).to_series() if bloom else None
 
     def picked(sheet: Sheet) -> pl.DataFrame:
         rows = read_spool([sheet])
-        for half in fingerprint_of(KEY):
-            rows = rows.filter(bits.gather(rows[half] % len(bits)))
-        return rows
+        if bits is not None:
+            for half in fingerprint_of(KEY):
+                rows = rows.filter(bits.gather(_places(rows[half], bits)))
+        return with_join_keys(rows, catalogue)
 
     return write_spool(map(picked, entries), folder)
+
+
+def _places(hashes: pl.Series, bits: pl.Series) -> pl.Series:
+    return hashes.cast(pl.UInt32, wrap_numerical=True) & (len(bits) - 1)

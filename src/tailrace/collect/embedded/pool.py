@@ -20,6 +20,17 @@ T = TypeVar("T")
 
 LEAST_WORKER_BYTES = 160 << 20
 
+_TUNING = {
+    # Each worker is one core's worth, so the libraries' own thread pools would only contend.
+    "POLARS_MAX_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # By default both allocators hand memory back between batches, and pay a fault for each page to get it again.
+    "POLARS_THP": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
 
 class Pool:
     def __init__(self, memory: int, workers: int | None = None) -> None:
@@ -84,14 +95,12 @@ class Pool:
 class _Worker:
     def __init__(self) -> None:
         self.channel, theirs = socket.socketpair()
-        # Each worker is one core's worth, so the libraries' own thread pools would only contend.
-        environment = os.environ | {"POLARS_MAX_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tailrace.collect.embedded.worker", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=os.environ | _TUNING | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
 

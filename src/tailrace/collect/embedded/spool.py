@@ -39,7 +39,7 @@ def read_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
     for sheet in spool:
         with sheet.path.open("rb") as file:  # given a path, Polars would read it as a glob
             frames.append(pl.read_ipc(file, columns=columns))
-    return pl.concat(frames)
+    return pl.concat(frames, rechunk=True)  # picking rows out of several chunks is seven times as slow
 
 
 def size_of(spool: Spool) -> int:

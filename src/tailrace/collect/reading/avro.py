@@ -1,9 +1,11 @@
-"""Avro container files. Their blocks are checked here, since both decoders accept some kinds of damage."""
+"""Avro container files. Their blocks are checked and unpacked here, since both decoders accept some kinds of damage."""
 
+import bz2
 import io
 import json
+import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,143 +13,145 @@ import polars as pl
 
 from tailrace.collect.plan import Table
 from tailrace.collect.reading.records import Columns, Run, spellings
-from tailrace.files import DamagedFile
+from tailrace.errors import TailraceError
+from tailrace.files import DamagedFile, zstd
 
 MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
 _MAX_BLOCK_BYTES = 1 << 30
+_PIECE_BYTES = 4 << 20
+_PIECE_RECORDS = 8192
 _WORTH_NATIVE_RECORDS = 100
-_NATIVE_TYPES = ("string", "long", "int", "double", "boolean")
-_NATIVE_CODECS = (b"null", b"deflate", b"snappy")
+_LAST_VALUES = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
+
+
+def _unsnap(body: bytes) -> bytes:
+    import cramjam
+
+    data = bytes(cramjam.snappy.decompress_raw(body[:-4]))
+    if zlib.crc32(data) != int.from_bytes(body[-4:]):
+        raise ValueError("a block's checksum is wrong")
+    return data
+
+
+_CODECS: dict[str, Callable[[bytes], bytes]] = {
+    "null": bytes,
+    "deflate": lambda body: zlib.decompress(body, -zlib.MAX_WBITS),
+    "snappy": _unsnap,
+    "zstandard": zstd.decompress,
+    "bzip2": bz2.decompress,
+    "xz": lzma.decompress,
+}
 
 
 class Blocks(NamedTuple):
-    """Some of a file's blocks under its header: a small Avro file of its own."""
+    """Neighbouring blocks of a file, still packed."""
 
     source: str
-    metadata: dict[bytes, bytes]
-    data: bytes
-    bodies: list[slice]
-    first_record: int
-    records: int
+    schema: Any
+    codec: str
+    bodies: list[bytes]
+    numbers: range
+    """The numbers of their records in the file, from 1."""
 
 
-def cut_blocks(file: BinaryIO, source: str, size: int) -> Iterator[Blocks]:
+def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
+    from fastavro import schemaless_reader as read
+
     with _naming_damage(source):
-        framing = _Framing(file)
-        metadata, sync = framing.header()
-        header, first, records, bodies = len(framing.data), 1, 0, []
-        while not framing.is_at_end():
-            count, length = framing.number(), framing.length()
-            bodies.append(slice(len(framing.data), len(framing.data) + length))
-            framing.take(length)
-            if count < 0 or framing.take(_SYNC_BYTES) != sync:
-                raise ValueError(f"the block after record {first + records - 1} is broken")
-            records += count
-            if len(framing.data) >= size:
-                yield Blocks(source, metadata, bytes(framing.data), bodies, first, records)
-                del framing.data[header:]
-                first, records, bodies = first + records, 0, []
-        yield Blocks(source, metadata, bytes(framing.data), bodies, first, records)
+        if file.read(len(MAGIC)) != MAGIC:
+            raise ValueError("it does not start as Avro does")
+        metadata: Any = read(file, {"type": "map", "values": "bytes"})
+        schema, codec = json.loads(metadata["avro.schema"]), metadata.get("avro.codec", b"null").decode()
+        if len(sync := file.read(_SYNC_BYTES)) < _SYNC_BYTES:
+            raise EOFError
+        if codec not in _CODECS:
+            raise TailraceError(f'{source}: the Avro codec "{codec}" is not one of {", ".join(_CODECS)}.')
+        bodies, first, end, size = [], 1, 1, 0
+        while start := file.read(1):
+            count, length = _number(file, start), _number(file, file.read(1))
+            bodies.append(file.read(length) if 0 <= length <= _MAX_BLOCK_BYTES else b"")
+            if count < 0 or file.read(_SYNC_BYTES) != sync:
+                raise ValueError(f"the block after record {end - 1} is broken")
+            end, size = end + count, size + length
+            if size >= _PIECE_BYTES or end - first >= _PIECE_RECORDS:
+                yield Blocks(source, schema, codec, bodies, range(first, end))
+                bodies, first, size = [], end, 0
+        yield Blocks(source, schema, codec, bodies, range(first, end))
+
+
+def _number(file: BinaryIO, byte: bytes) -> int:
+    """A zigzag number whose first byte has been read."""
+    value = 0
+    for shift in range(0, 70, 7):
+        if not byte:
+            break
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return (value >> 1) ^ -(value & 1)
+        byte = file.read(1)
+    raise EOFError
 
 
 def read_blocks(blocks: Blocks, table: Table) -> Columns | Run:
     with _naming_damage(blocks.source):
-        frame = _read_natively(blocks, table) if blocks.records >= _WORTH_NATIVE_RECORDS else None
-    return _read_generally(blocks) if frame is None else Columns(frame, lambda: _read_generally(blocks))
+        unpacked = list(map(_CODECS[blocks.codec], blocks.bodies))
+        frame = _read_natively(blocks, unpacked, table) if len(blocks.numbers) >= _WORTH_NATIVE_RECORDS else None
+    if frame is None:
+        return _read_generally(blocks, unpacked)
+    return Columns(frame, lambda: _read_generally(blocks, unpacked))
 
 
-def _read_natively(blocks: Blocks, table: Table) -> pl.DataFrame | None:
-    """Polars is ten times as fast as fastavro, but sound only on flat records of plain types."""
-    schema = json.loads(blocks.metadata[b"avro.schema"])
-    fields = schema.get("fields", []) if isinstance(schema, dict) else []
+def _read_natively(blocks: Blocks, unpacked: list[bytes], table: Table) -> pl.DataFrame | None:
+    """Polars is ten times as fast as fastavro, but sound only on flat records of plain types.
+
+    No checksum covers a block's count, and Polars would not notice one that is too low. So all the records go to it
+    as one block with a known record after them, which must come out last.
+    """
+    import fastavro
+
+    fields = blocks.schema.get("fields", []) if isinstance(blocks.schema, dict) else []
+    last = {field["name"]: _last_value(field["type"]) for field in fields}
     wanted = {path[0] for field in table.fields for path in spellings(field.from_)}
-    names = [field["name"] for field in fields if field["name"] in wanted]
-    is_plain = all(_is_plain(field["type"]) for field in fields)
-    if not (names and is_plain and blocks.metadata.get(b"avro.codec", b"null") in _NATIVE_CODECS):
+    if None in last.values() or not (names := [name for name in last if name in wanted]):
         return None
+    file, ending, sync = io.BytesIO(), io.BytesIO(), bytes(_SYNC_BYTES)
+    fastavro.schemaless_writer(ending, blocks.schema, last)
+    fastavro.writer(file, blocks.schema, [], sync_marker=sync)
+    for number in (len(blocks.numbers) + 1, sum(map(len, unpacked)) + ending.tell()):
+        fastavro.schemaless_writer(file, "long", number)
+    whole = io.BytesIO(b"".join([file.getvalue(), *unpacked, ending.getvalue(), sync]))
     try:
-        frame = pl.read_avro(io.BytesIO(blocks.data), columns=names)
+        frame = pl.read_avro(whole, columns=names)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         return None
-    return frame if frame.height == blocks.records else None
+    return frame.head(-1) if frame.tail(1).to_dicts() == [{name: last[name] for name in names}] else None
 
 
-def _is_plain(kind: Any) -> bool:
-    if isinstance(kind, list):
-        return len(kind) == 2 and "null" in kind and any(branch in _NATIVE_TYPES for branch in kind)
-    return kind in _NATIVE_TYPES
+def _last_value(kind: Any) -> object:
+    """`None` for a type that is not plain."""
+    if isinstance(kind, list) and len(kind) == 2 and "null" in kind:
+        kind = kind[1 - kind.index("null")]
+    return _LAST_VALUES.get(kind) if isinstance(kind, str) else None
 
 
-def _read_generally(blocks: Blocks) -> Run:
-    import cramjam
+def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> Run:
     import fastavro
 
     with _naming_damage(blocks.source):
-        for body in blocks.bodies if blocks.metadata.get(b"avro.codec") == b"snappy" else []:
-            packed, checksum = blocks.data[body][:-4], blocks.data[body][-4:]
-            if zlib.crc32(cramjam.snappy.decompress_raw(packed)) != int.from_bytes(checksum):  # fastavro skips this
-                raise ValueError("a block's checksum is wrong")
-        records = []
-        for block in fastavro.block_reader(io.BytesIO(blocks.data)):
-            records += [record if isinstance(record, dict) else {"value": record} for record in block]
-            if block.bytes_.read(1):  # type: ignore[attr-defined]
-                raise ValueError("a block holds more than its records")
-    return Run(blocks.source, range(blocks.first_record, blocks.first_record + len(records)), records)
+        schema, data = fastavro.parse_schema(blocks.schema), io.BytesIO(b"".join(unpacked))
+        values = [fastavro.schemaless_reader(data, schema) for _ in blocks.numbers]
+        if data.read(1):
+            raise ValueError("a block holds more than its records")
+    return Run(blocks.source, blocks.numbers, [one if isinstance(one, dict) else {"value": one} for one in values])
 
 
 @contextmanager
 def _naming_damage(source: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # on damaged bytes, fastavro and its codecs raise nearly every kind there is
-        if isinstance(error, OSError) and error.errno is not None:
+    except Exception as error:  # on damaged bytes, fastavro and the codecs raise nearly every kind there is
+        if isinstance(error, TailraceError) or (isinstance(error, OSError) and error.errno is not None):
             raise
-        raise DamagedFile(f"{source}: the Avro file is damaged or cut short ({error})") from error
-
-
-class _Framing:
-    """Reads Avro's numbers and strings, and keeps the bytes that it has read."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
-        self.data = bytearray()
-        self.ahead = b""
-
-    def header(self) -> tuple[dict[bytes, bytes], bytes]:
-        if self.take(len(MAGIC)) != MAGIC:
-            raise ValueError("it does not start as Avro does")
-        metadata = {}
-        while count := self.number():
-            if count < 0:
-                self.length()
-            for _ in range(abs(count)):
-                key = self.take(self.length())
-                metadata[key] = self.take(self.length())
-        return metadata, self.take(_SYNC_BYTES)
-
-    def is_at_end(self) -> bool:
-        self.ahead = self.file.read(1)
-        return not self.ahead
-
-    def take(self, size: int) -> bytes:
-        taken, self.ahead = self.ahead or self.file.read(size), b""
-        if len(taken) < size:
-            raise EOFError("it ends too soon")
-        self.data += taken
-        return taken
-
-    def length(self) -> int:
-        length = self.number()
-        if not 0 <= length <= _MAX_BLOCK_BYTES:
-            raise ValueError(f"a block claims {length} bytes")
-        return length
-
-    def number(self) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            (byte,) = self.take(1)
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return (value >> 1) ^ -(value & 1)
-        raise ValueError("a number has no end")
+        cause = str(error) or "it ends too soon"
+        raise DamagedFile(f"{source}: the Avro file is damaged or cut short ({cause})") from error

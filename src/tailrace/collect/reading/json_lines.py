@@ -1,11 +1,12 @@
 """JSON lines: a typed parse of just the wanted fields, and the general reader for whatever that declines."""
 
+import io
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import msgspec
 
-from tailrace.collect.reading.records import Run, Shape, split_lines
+from tailrace.collect.reading.records import Run, Shape
 from tailrace.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Chunk, Reject
 from tailrace.records.reader import Reader, ReadOptions, decode
 
@@ -14,15 +15,14 @@ _DECLINED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 def read_lines(file: BinaryIO, source: str, format: str, shape: Shape) -> Iterator[Run | Reject]:
     """While every line is a good record, the general reader has nothing to add but the cost of counting lines."""
-    line, lines = 1, []
-    while format == "json" and (lines := split_lines(file.read(BATCH_BYTES))):
-        if not lines[-1].endswith(b"\n"):
-            lines[-1] += file.readline(MAX_RECORD_BYTES - len(lines[-1]))
-        if not (run := _try_run(source, line, lines, shape) if lines[-1].endswith(b"\n") else None):
+    line, data = 1, b""
+    while format == "json" and (data := file.read(BATCH_BYTES)):
+        data += file.readline(MAX_RECORD_BYTES - BATCH_BYTES)
+        if not (data.endswith(b"\n") and (run := _try_run(source, line, data, shape))):
             break
         yield run
-        line += len(lines)
-    for piece in cut_lines(file, source, format, head=b"".join(lines)):
+        line += len(run.records)
+    for piece in cut_lines(file, source, format, head=data):
         yield from _moved_down(read_piece(piece, shape), line - 1)
 
 
@@ -36,28 +36,28 @@ def cut_lines(file: BinaryIO, source: str, format: str, head: bytes = b"") -> It
 
 def read_piece(piece: Batch | Chunk, shape: Shape) -> Iterator[Run | Reject]:
     if isinstance(piece, Chunk) and piece.format == "json":
-        run = _try_run(piece.source, piece.first_line, split_lines(piece.data), shape)
+        run = _try_run(piece.source, piece.first_line, piece.data, shape)
         if run:
             yield run
             return
     batch = decode(piece)
     yield from batch.rejects
-    texts = split_lines(batch.data)
     try:
-        yield Run(batch.source, batch.lines, shape.decode(texts), texts)
+        yield Run(batch.source, batch.lines, shape.decode(batch.data), batch.data)
     except _DECLINED:
-        for line, text in zip(batch.lines, texts, strict=True):
+        for line, text in zip(batch.lines, io.BytesIO(batch.data), strict=True):
             try:
-                yield Run(batch.source, [line], shape.decode([text]), [text])
+                yield Run(batch.source, [line], shape.decode(text), text)
             except _DECLINED as error:
-                yield Run(batch.source, [line], [None], [text]).reject(0, f"a value cannot be read: {error}")
+                yield Run(batch.source, [line], (), text).reject(0, f"a value cannot be read: {error}")
 
 
-def _try_run(source: str, first_line: int, lines: list[bytes], shape: Shape) -> Run | None:
+def _try_run(source: str, first_line: int, data: bytes, shape: Shape) -> Run | None:
     try:
-        return Run(source, range(first_line, first_line + len(lines)), shape.decode(lines), lines)
+        records = shape.decode(data)
     except _DECLINED:
         return None
+    return Run(source, range(first_line, first_line + len(records)), records, data)
 
 
 def _moved_down(items: Iterable[Run | Reject], offset: int) -> Iterator[Run | Reject]:

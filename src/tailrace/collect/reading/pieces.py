@@ -19,9 +19,8 @@ from tailrace.records.table import Layout
 from tailrace.store.reading import Extent
 
 SPAN_BYTES = 16 << 20
-_AVRO_BYTES = 2 << 20
 _BATCH_RECORDS = 8192
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 12 << 20
 
 _Format = Literal["json", "text", "csv", "avro", "parquet"]
 _SUFFIXES: dict[str, _Format] = {".csv": "csv", ".tsv": "csv", ".avro": "avro", ".parquet": "parquet"}
@@ -67,12 +66,18 @@ def cut_by_reading(path: Path, table: Table) -> Iterator[Piece]:
         return
     with _opened(path, format, table) as file:
         if format == "avro":
-            yield from avro.cut_blocks(file, source, _AVRO_BYTES)
+            yield from avro.cut_blocks(file, source)
         elif format == "csv":
             layout, _, head = tables.read_layout(file, source, table)
             yield from tables.cut_blocks(file, source, layout, head, layout.skip_lines + 1)
         else:
             yield from json_lines.cut_lines(file, source, format)
+
+
+def bytes_carried(piece: Piece) -> int:
+    if isinstance(piece, avro.Blocks):
+        return sum(map(len, piece.bodies))
+    return len(piece.data) if isinstance(piece, Batch | Chunk | tables.Block) else 0
 
 
 def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Reject]:
@@ -83,7 +88,7 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
     for item in (item for piece in pieces for item in _read(piece, table, shape)):
         if isinstance(item, Run):
             runs.append(item)
-            records, size = records + len(item.records), size + sum(map(len, item.texts or ()))
+            records, size = records + len(item.records), size + len(item.data)
         if records and (isinstance(item, Columns) or records >= _BATCH_RECORDS or size >= _BATCH_BYTES):
             yield Objects(runs, shape)
             runs, records, size = [], 0, 0

@@ -4,7 +4,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, chain
 from operator import attrgetter
 from types import NoneType
@@ -37,10 +37,14 @@ class Run(NamedTuple):
     lines: Sequence[int]
     """In Avro and Parquet, a record's line is its number."""
     records: Sequence[Any]
-    texts: Sequence[bytes] | None = None
+    data: bytes = b""
+    """The records' JSON lines, if they came as such."""
 
     def reject(self, index: int, cause: str) -> Reject:
-        text = self.texts[index].rstrip(b"\r\n") if self.texts else _encode(_with_text_for_bytes(self.records[index]))
+        if self.data:
+            text = _lines_of(self.data)[index].rstrip(b"\r\n")
+        else:
+            text = _encode(_with_text_for_bytes(self.records[index]))
         return Reject(cause, self.source, self.lines[index], text[:MAX_REJECT_TEXT].decode(errors="replace"))
 
 
@@ -76,8 +80,9 @@ class Shape:
         record = self._struct((), [path for path, _ in wanted])
         self._decode = msgspec.json.Decoder(record, float_hook=_Number).decode
 
-    def decode(self, lines: Iterable[bytes]) -> list[Any]:
-        return list(map(self._decode, lines))
+    def decode(self, data: bytes) -> list[Any]:
+        """One record from each line. msgspec's own `decode_lines` would accept records that span or share lines."""
+        return list(map(self._decode, io.BytesIO(data)))
 
     def _struct(self, at: _Path, paths: list[_Path]) -> Any:
         fields = []
@@ -149,8 +154,9 @@ class Columns:
         return self._as_run()
 
 
-def split_lines(data: bytes) -> list[bytes]:
-    return io.BytesIO(data).readlines()  # several times as fast as bytes.split
+@lru_cache(maxsize=1)
+def _lines_of(data: bytes) -> list[bytes]:
+    return data.split(b"\n")
 
 
 def _as_series(values: list[Any]) -> pl.Series:

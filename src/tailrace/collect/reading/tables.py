@@ -10,7 +10,7 @@ import polars as pl
 
 from tailrace.collect.plan import KEY, Table
 from tailrace.collect.reading.json_lines import read_piece
-from tailrace.collect.reading.records import Columns, Run, Shape, split_lines
+from tailrace.collect.reading.records import Columns, Run, Shape
 from tailrace.errors import TailraceError, did_you_mean
 from tailrace.records.batch import Batch, Reject, Span
 from tailrace.records.builder import BatchBuilder
@@ -99,8 +99,7 @@ def _end_of_rows(data: bytes | mmap.mmap, start: int) -> int:
 def read_block(block: Block, table: Table, shape: Shape) -> Iterator[Columns | Run | Reject]:
     def as_run() -> Run:
         batch = _read_generally(block, table)
-        texts = split_lines(batch.data)
-        return Run(block.source, batch.lines, texts, texts)
+        return Run(block.source, batch.lines, (), batch.data)
 
     frame = _read_natively(block, table) if len(block.data) >= _WORTH_NATIVE_BYTES else None
     if frame is None:

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.collect.site import Site
+
+
+@pytest.fixture
+def site(tailrace):
+    return Site(tailrace)

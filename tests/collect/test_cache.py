@@ -1,0 +1,58 @@
+import os
+import stat
+import time
+
+import pytest
+
+from tests.collect.site import lines
+
+SETTLING_SECONDS = 2.1
+STREAMS = {"S": {"path": "in.json", "columns": {"k": "k"}, "join": {"catalogue": "c", "key": "k"}}}
+
+
+def catalogue(**rules):
+    return {"c": {"path": "c/*.csv", "key": "k", "columns": {"v": rules}}}
+
+
+def write_catalogue(site, value):
+    return site.write("c/a.csv", lines("k,v", "broken", *(f"key{n:010},{value}" for n in range(80_000))))
+
+
+def run(site, *catalogues, **options):
+    """The joined value, and whether it came from the cache."""
+    stages = []
+    site.run(STREAMS, *catalogues, on_progress=stages.append, **options)
+    assert site.manifest("S")["catalogues"][0]["rejected"] == 1
+    return site.values("S", "v")[0], any("(cached)" in (stage.summary or "") for stage in stages)
+
+
+@pytest.fixture
+def settled(site):
+    site.write("in.json", lines({"k": "key0000000007"}))
+    path = write_catalogue(site, "old")
+    time.sleep(SETTLING_SECONDS)
+    return path
+
+
+def test_the_cache_never_serves_a_changed_file_or_definition(site, settled, home):
+    assert [run(site, catalogue()) for _ in range(2)] == [("old", False), ("old", True)]
+    assert stat.S_IMODE((home / "collect").stat().st_mode) == 0o700
+    assert run(site, catalogue(extract="l.")) == ("ld", False)
+    before = settled.stat()
+    write_catalogue(site, "new")
+    os.utime(settled, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run(site, catalogue()) == ("new", False)
+    time.sleep(SETTLING_SECONDS)
+    assert [run(site, catalogue())[0] for _ in range(2)] == ["new", "new"]
+    assert len(list((home / "collect/cache").iterdir())) == 2  # one for each definition
+
+
+def test_a_damaged_entry_is_read_afresh_and_the_cache_keeps_to_its_size(site, settled, home):
+    run(site, catalogue())
+    for path in home.glob("collect/cache/*/*.arrow"):
+        path.write_bytes(path.read_bytes().replace(b"old", b"bad"))
+    assert [run(site, catalogue()) for _ in range(2)] == [("old", False), ("old", True)]
+    run(site, catalogue(extract="l."), cache_size="4MB")
+    assert 0 < sum(path.stat().st_size for path in home.glob("collect/cache/*/*")) <= 4 << 20
+    run(site, catalogue(), cache_size=0)
+    assert list(home.glob("collect/cache/*")) == []

@@ -1,0 +1,141 @@
+import gzip
+import random
+import resource
+import subprocess
+import time
+
+import psutil
+
+from tailrace.collect import publishing
+from tests.collect.site import DAY, lines
+from tests.support import eventually
+
+
+def stream(path="in.json", **settings):
+    return {"path": path, "columns": {"n": {"type": "int"}}} | settings
+
+
+def numbers(good, bad=0):
+    return lines(*({"n": n} for n in range(good)), *["broken"] * bad)
+
+
+def start(site, *flags):
+    command = ["collect", site.spec.name, "--date", DAY, "--fout", "out", "--workers", "1", *flags]
+    return site.tailrace.start(*command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+
+
+def hidden(site):
+    return list(site.day("S").parent.glob(".*"))
+
+
+def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
+    faults = {
+        "missing": (None, "no input at"),
+        "damaged": (gzip.compress(numbers(50).encode())[:-10], "damaged"),
+        "emptied": ("", "--allow-empty"),
+        "all-bad": (numbers(0, 2), "all 2 records were rejected"),
+        "many-bad": (numbers(1000, 11), "11 of 1,011 records were rejected"),
+    }
+    fine = {"ten-bad": numbers(5, 10), "one-percent": numbers(1980, 20)}
+    streams = {name: stream(name) for name in [*faults, *fine]}
+    streams["no-catalogue"] = stream("ten-bad", join={"catalogue": "c", "key": "n"})
+    for name in [*streams, "c"]:
+        site.write(name, numbers(3))
+    site.run(streams, {"c": {"path": "c", "key": "n"}})
+    old = {name: site.snapshot(name) for name in streams}
+    for name, content in (fine | {name: content for name, (content, _) in faults.items()} | {"c": ""}).items():
+        site.write(name, content) if content is not None else (site.folder / name).unlink()
+    errors = site.command(status=1).stderr.splitlines()
+    for name, (_, cause) in (faults | {"no-catalogue": ("", "the catalogue c: it is empty")}).items():
+        assert site.snapshot(name) == old[name]
+        assert any(line.startswith(f"{name} {DAY} failed") and cause in line for line in errors)
+    assert [len(site.rows(name)) for name in fine] == [5, 1980]
+
+
+def test_max_rejects_is_an_exact_count_or_share(site):
+    site.write("in.json", numbers(98, 2))
+    site.declare({"S": stream()})
+    statuses = [site.run(max_rejects=limit)["S"].status for limit in (1, 2, "1.9%", "0.02")]
+    assert statuses == ["failed", "published", "failed", "published"]
+
+
+def test_an_empty_input_gives_a_header_but_replaces_rows_only_when_allowed(site):
+    site.write("in.json", "")
+    site.run({"S": stream()})
+    assert site.text("S") == "n\n"
+    site.write("out/S/2017/04/12/part-00000.csv", "n\nfrom the old tool\n")
+    (site.day("S") / "_manifest.json").unlink()
+    assert site.run()["S"].status == "failed"
+    site.run(allow_empty=True)
+    assert site.text("S") == "n\n"
+
+
+def test_all_that_was_in_the_days_folder_goes_with_the_old_day(site):
+    site.write("in.json", numbers(1))
+    site.write("out/S/2017/04/12/notes/old.txt", "x")
+    neighbour = site.write("out/S/2017/04/11/part-00000.csv", "x")
+    site.run({"S": stream()})
+    assert sorted(site.snapshot("S")) == ["_SUCCESS", "_manifest.json", "part-00000.csv"]
+    assert neighbour.exists()
+    assert hidden(site) == []
+
+
+def test_a_kill_at_any_point_leaves_a_whole_day_and_the_next_run_tidies_up(site, home):
+    site.write("in.json", numbers(3))
+    site.run({"S": stream()})
+    old, rng = site.snapshot("S"), random.Random(5)
+    site.write("in.json", numbers(200_000))
+    for _ in range(5):
+        leftovers = set(hidden(site))
+        process = start(site)
+        while process.poll() is None and not set(hidden(site)) - leftovers:
+            time.sleep(0.001)
+        workers = psutil.Process(process.pid).children() if process.returncode is None else []
+        time.sleep(rng.random() * 0.04)
+        process.kill()
+        process.communicate()  # returns once the workers, which share its stderr, have gone too
+        assert site.snapshot("S") == old or len(site.rows("S")) == site.manifest("S")["written"] == 200_000
+        eventually(lambda workers=workers: not any(map(is_alive, workers)))
+    site.run()
+    assert hidden(site) == []
+    assert [path.name for path in (home / "collect").iterdir()] == ["cache"]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_two_runs_of_one_day_do_not_mix(site):
+    site.write("a/in.json", numbers(50_000))
+    site.write("b/in.json", numbers(60_000))
+    site.declare({"S": stream()})
+    runs = [start(site, "--root", "a"), start(site, "--root", "b", "--format", "json")]
+    assert [(run.communicate()[1], run.returncode) for run in runs] == [("", 0), ("", 0)]
+    assert len(site.rows("S")) == site.manifest("S")["written"] in (50_000, 60_000)
+    assert hidden(site) == []
+
+
+def test_without_an_atomic_swap_a_day_that_was_moved_aside_comes_back(site, monkeypatch):
+    monkeypatch.setattr(publishing, "_exchange", lambda *folders: False)
+    for count in (1, 2):
+        site.write("in.json", numbers(count))
+        site.run({"S": stream()})
+    assert (site.values("S", "n"), hidden(site)) == (["0", "1"], [])
+    site.day("S").rename(site.day("S").with_name(".12.old"))
+    (site.folder / "in.json").unlink()
+    assert site.run()["S"].status == "failed"
+    assert (site.values("S", "n"), hidden(site)) == (["0", "1"], [])
+
+
+def test_a_write_that_fails_is_reported_and_keeps_the_old_day(site):
+    site.write("in.json", numbers(3))
+    site.run({"S": stream(), "Wide": stream() | {"columns": {"n": "n", "x" * 900: "n"}}}, format="json")
+    old = site.snapshot("Wide")
+    for count in (20_000, 200):  # the first fails in the work folder, and the second in the output
+        site.write("in.json", numbers(count))
+        limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
+        assert "File too large" in site.command("--format", "json", status=1, preexec_fn=limit).stderr
+        assert site.snapshot("Wide") == old
