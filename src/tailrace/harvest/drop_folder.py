@@ -19,7 +19,7 @@ from tailrace.records.batch import BATCH_BYTES, Batch, Reject
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
-from tailrace.store.writer import PRIVATE
+from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "DropFolder"
 _MARKS = "drop/"

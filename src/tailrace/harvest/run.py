@@ -19,7 +19,7 @@ from tailrace.harvest.script import Script
 from tailrace.processes import ProcessTree
 from tailrace.records.reader import Reader
 from tailrace.store.journal import Journal
-from tailrace.store.writer import PRIVATE
+from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "ScriptHarvestService"
 _LAST_WORDS_S = 1.0  # for output still on its way through `> >(tee log)` and the like

@@ -3,6 +3,7 @@
 names     bucket names, and the addresses of their streams
 index     the SQLite file and its format version
 change    what one commit holds
+segments  appending frames to the files
 writer    commits, and recovery after a crash
 reading   committed data, as a snapshot or after a position
 journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log

@@ -8,6 +8,7 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
 
 MANAGED = "managed_bucket"
+PRIVATE = 0o700
 _MAX_SEGMENT_BYTES = 255
 _MAX_NAME_BYTES = 700
 

@@ -13,16 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tailrace.clock import day_of, now_ms
 from tailrace.errors import TailraceError
-from tailrace.files import make_folders, sync_folder
-from tailrace.store.change import Change, Frame
+from tailrace.files import make_folders
+from tailrace.store.change import Change
 from tailrace.store.index import INDEX_FILE, connect, explained, segment_path
-from tailrace.store.names import MANAGED, STREAMS, bucket_folder
+from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import View
-
-SEGMENT_BYTES = 32 << 20
-PRIVATE = 0o700
+from tailrace.store.segments import append_frames
 
 
 class Store:
@@ -56,7 +53,7 @@ class Store:
             try:
                 index.execute("BEGIN IMMEDIATE")
                 dropped = self._drop(index, change)
-                added = self._append(index, change)
+                added = append_frames(self.folder, index, change)
                 _record(index, change, added)
                 index.execute("COMMIT")
             except BaseException:
@@ -87,33 +84,6 @@ class Store:
                 self._index = index
             yield self._index
 
-    def _append(self, index: sqlite3.Connection, change: Change) -> Counter[str]:
-        today = day_of(now_ms())
-        index.execute("UPDATE segments SET is_sealed = 1 WHERE NOT is_sealed AND written_day != ?", [today])
-        positions = Counter(View(self.folder, index).counters())
-        added: Counter[str] = Counter()
-        starts: dict[Path, int] = {}
-        for frame in change.frames:
-            segment, start = _open_segment(index, frame, today)
-            path = segment_path(self.folder, frame.stream, frame.day, segment)
-            starts.setdefault(path, start)
-            _write_at(path, start, frame.packed)
-            size, first = len(frame.packed), positions[frame.stream] + added[frame.stream]
-            index.execute(
-                "UPDATE segments SET size = ?, is_sealed = ?, last_arrival_ms = max(last_arrival_ms, ?) WHERE id = ?",
-                (start + size, start + size >= SEGMENT_BYTES, frame.arrival_ms, segment),
-            )
-            place = (frame.stream, first, frame.records, segment, start, size)
-            origin = (frame.source, frame.lines, frame.arrival_ms, change.is_muted)
-            index.execute("INSERT INTO extents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", place + origin)
-            added[frame.stream] += frame.records
-        for path, start in starts.items():
-            with path.open("ab", buffering=0) as file:
-                os.fsync(file.fileno())
-            if start == 0:
-                sync_folder(path.parent)
-        return added
-
     def _drop(self, index: sqlite3.Connection, change: Change) -> list[Path]:
         paths = []
         for segment in change.drops_segments:
@@ -135,26 +105,6 @@ class Store:
                 _remove(path)
             elif path.stat().st_size > sizes[path]:
                 os.truncate(path, sizes[path])
-
-
-def _open_segment(index: sqlite3.Connection, frame: Frame, today: str) -> tuple[int, int]:
-    """The segment that takes a frame, and its size. Retention and replay remove whole segments, hence the grouping."""
-    key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived)
-    columns = "stream, day, arrival_day, is_derived"
-    found = index.execute(f"SELECT id, size FROM segments WHERE NOT is_sealed AND ({columns}) = (?, ?, ?, ?)", key)
-    if row := found.fetchone():
-        return row[0], row[1]
-    made = index.execute(f"INSERT INTO segments ({columns}, written_day) VALUES (?, ?, ?, ?, ?)", (*key, today))
-    assert made.lastrowid
-    return made.lastrowid, 0
-
-
-def _write_at(path: Path, start: int, data: bytes) -> None:
-    if start == 0:
-        make_folders(path.parent, PRIVATE)
-    with path.open("r+b" if start else "wb") as file:
-        file.seek(start)
-        file.write(data)
 
 
 def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> None:
