@@ -91,6 +91,24 @@ def test_changed_skips_a_day_until_something_that_it_rests_on_changes(site):
     assert [rebuilt(), rebuilt(format="json")] == [["Joined", "Plain"]] * 2
 
 
+def test_the_file_may_hold_defaults_for_the_flags(site):
+    site.write("data/logs/2017-04-12.json", lines({"k": "a"}))
+    site.declare({"S": DAILY}, fout="out", root="data", format="json", schedule="0 3 * * *")
+    site.tailrace("collect", site.spec, "--date", "20170412", cwd=site.folder / "data")
+    assert site.text("S") == '{"k":"a"}\n'
+
+
+def test_a_buckets_day_is_collected_and_a_day_without_records_gives_a_header(site):
+    printed = lines({"k": "a", "at": "2017-04-12T23:59:59Z"}, {"k": "b", "at": "2017-04-14T00:00:00Z"})
+    site.tailrace("run", "--once", site.tailrace.bucket(harvest=f"printf '{printed}'", time_field="at"))
+    results = site.run({"S": {"bucket": "/b", "columns": {"k": "k"}}, "Lost": {"bucket": "/c", "columns": {"k": "k"}}})
+    assert site.text("S") == "k\na\n"
+    assert "there is no bucket /c" in results["Lost"].error
+    site.run(date="2017-04-13")
+    assert site.text("S", "2017-04-13") == "k\n"
+    assert site.run(changed=True)["S"].status == "unchanged"
+
+
 def test_a_script_with_threads_and_no_main_guard_can_collect(site):
     site.write("logs/2017-04-12.json", lines({"k": "a"}))
     site.declare({"S": DAILY})
@@ -143,7 +161,7 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
     [
         ("--fout out", ["--root is hdfs:/// by default, and hdfs:// paths are not supported in this version"]),
         ("--root . --fout out --yarn", ["--yarn: Spark is not supported in this version"]),
-        ("--root s3://b/k --fout hdfs:///x --master local", ["--fout: hdfs://", "--root: s3://", "--master: Spark"]),
+        ("--root s3://b/k --fout hdfs:///x --master local", ["--master: Spark", "--fout: hdfs://", "--root: s3://"]),
         (
             "--root nowhere --fout out --max-rejects lots --memory 1kb --streams AA --inst prod",
             ["--max-rejects", "--memory", "--root", 'Did you mean "AAA"?', "--inst"],

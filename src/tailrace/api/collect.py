@@ -4,18 +4,14 @@ import datetime
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from tailrace.collect.embedded.pool import LEAST_WORKER_BYTES, Pool
 from tailrace.collect.limits import RejectLimit, parse_reject_limit
-from tailrace.collect.locations import local_path
 from tailrace.collect.results import CollectionFailed, Progress, StreamResult
 from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
-from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
-
-if TYPE_CHECKING:
-    from tailrace.collect.plan import Plan, Table
+from tailrace.errors import InvalidInput, Problem, Problems
 
 __all__ = ["CMS_COLLECTION", "CollectionFailed", "Progress", "StreamResult", "check_collection", "run_collection"]
 
@@ -23,7 +19,12 @@ T = TypeVar("T")
 PathText = str | os.PathLike[str]
 
 CMS_COLLECTION = Path(__file__).parent.parent / "collect" / "cms.yaml"
-FORMATS = ("csv", "json", "parquet")
+
+_NO_SPARK = "{flag}: Spark is not supported in this version. Leave {flag} out to collect on this machine."
+_NO_HDFS = (
+    "--root is hdfs:/// by default, and hdfs:// paths are not supported in this version. "
+    "Pass --root DIR, a local folder or mount that holds project/."
+)
 
 
 def check_collection(document: Document) -> None:
@@ -36,11 +37,11 @@ def check_collection(document: Document) -> None:
 def run_collection(
     spec: PathText | None = None,
     *,
-    fout: PathText,
+    fout: PathText | None = None,
     date: str | datetime.date | Iterable[datetime.date] = "yesterday",
     root: PathText | None = None,
     streams: str | Sequence[str] = (),
-    format: Literal["csv", "json", "parquet"] = "csv",
+    format: Literal["csv", "json", "parquet"] | None = None,
     changed: bool = False,
     allow_empty: bool = False,
     max_rejects: int | str | None = None,
@@ -66,57 +67,61 @@ def run_collection(
     """
     problems = Problems()
 
-    def checked(flag: str, parse: Callable[[str], T], value: object, fallback: T) -> T:
+    def flag(name: str, parse: Callable[[str], T], value: object, default: T) -> T:
         try:
-            return fallback if value is None else parse(str(value))
+            return default if value is None else parse(str(value))
         except ValueError as error:
-            problems.append(Problem(f"{flag}: {error}"))
-            return fallback
+            problems.append(Problem(f"{name}: {error}"))
+            return default
 
-    named_days = [date] if isinstance(date, str | datetime.date) else date
-    spelled_days = [f"{day:%Y-%m-%d}" if isinstance(day, datetime.date) else day for day in named_days]
-    days = [day for text in spelled_days for day in checked("--date", parse_days, text, list[datetime.date]())]
-    reject_limit = checked("--max-rejects", parse_reject_limit, max_rejects, RejectLimit())
-    memory_bytes = checked("--memory", _parse_memory, memory, LEAST_WORKER_BYTES)
-    worker_count = checked("--workers", parse_count, workers, None)
-    cache_bytes = checked("--cache-size", parse_size, cache_size, 0)
-    output_folder = checked("--fout", _parse_output, os.fspath(fout), Path())
-    spec_path = CMS_COLLECTION if spec is None else Path(spec)
-    root_folder = checked("--root", _parse_root, root and os.fspath(root), spec_path.absolute().parent)
-    if spec is None and not root:
-        problems.append(Problem(f"--root is hdfs:/// by default, and {_NO_HDFS}"))
-    if format not in FORMATS:
-        problems.append(Problem(f'--format: "{format}" is not one of {", ".join(FORMATS)}.'))
+    def gathered(choose: Callable[[], T], fallback: T) -> T:
+        with problems.gathering():
+            return choose()
+        return fallback
+
+    days = [day for text in _spelled(date) for day in flag("--date", parse_days, text, list[datetime.date]())]
+    reject_limit = flag("--max-rejects", parse_reject_limit, max_rejects, RejectLimit())
+    memory_bytes = flag("--memory", _parse_memory, memory, LEAST_WORKER_BYTES)
+    cache_bytes = flag("--cache-size", parse_size, cache_size, 0)
     if master:
         problems.append(Problem(_NO_SPARK.format(flag="--yarn" if master == "yarn" else "--master")))
+    if spec is None and root is None:
+        problems.append(Problem(_NO_HDFS))
 
     # The workers load their libraries while this process loads its own.
-    with Pool(memory_bytes, worker_count) as pool:
+    with Pool(memory_bytes, flag("--workers", parse_count, workers, None)) as pool:
+        from tailrace.collect import request
         from tailrace.collect.embedded.engine import embedded_engine
         from tailrace.collect.plan import plan_collection
-        from tailrace.collect.run import DayRun, Request
+        from tailrace.collect.run import DayRun
 
-        with problems.gathering():
-            plan = plan_collection(load_document(spec_path))
-            tables = _choose_streams(plan, streams, uniform, problems)
-            instance = _choose_instance(plan, inst)
-        problems.raise_any()
-        request = Request(
-            streams=tables,
-            root=root_folder,
-            fout=output_folder,
-            instance=instance,
-            format=format,
-            output=plan.output,
+        try:
+            document = load_document(CMS_COLLECTION if spec is None else Path(spec))
+            plan = plan_collection(document)
+        except InvalidInput as error:
+            raise InvalidInput(*problems, *error.problems) from None
+        settings, here = plan.settings, Path()
+
+        def place(given: PathText | None, written: str | None) -> tuple[str, Path]:
+            return (written or "", document.folder) if given is None else (os.fspath(given), here)
+
+        asked = request.Request(
+            fout=gathered(lambda: request.choose_fout(*place(fout, settings.fout)), here),
+            root=gathered(lambda: request.choose_root(*place(root, settings.root)), here),
+            streams=gathered(lambda: request.choose_streams(plan, streams, uniform=uniform), []),
+            instance=gathered(lambda: request.choose_instance(settings.instances, inst), ""),
+            format=gathered(lambda: request.choose_format(format or settings.format), "csv"),
+            output=settings.output,
             reject_limit=reject_limit,
             allow_empty=allow_empty,
             only_changed=changed,
             on_progress=on_progress,
         )
+        problems.raise_any()
         results = []
         with embedded_engine(pool, cache_bytes) as engine:
             for day in dict.fromkeys(days):
-                for result in DayRun(request, day, engine).run():
+                for result in DayRun(asked, day, engine).run():
                     results.append(result)
                     on_result(result)
     if any(result.status == "failed" for result in results):
@@ -124,53 +129,12 @@ def run_collection(
     return results
 
 
-_NO_SPARK = (
-    "{flag}: Spark is not supported in this version. Leave {flag} out, and the day is collected on this machine."
-)
-_NO_HDFS = (
-    "hdfs:// paths are not supported in this version. Pass --root DIR, a local folder or mount that holds project/."
-)
+def _spelled(days: str | datetime.date | Iterable[datetime.date]) -> list[str]:
+    named = [days] if isinstance(days, str | datetime.date) else days
+    return [f"{day:%Y-%m-%d}" if isinstance(day, datetime.date) else day for day in named]
 
 
 def _parse_memory(text: str) -> int:
     if (size := parse_size(text)) < LEAST_WORKER_BYTES:
         raise ValueError(f'"{text}" is too little; the least is {LEAST_WORKER_BYTES >> 20}MB.')
     return size
-
-
-def _parse_root(text: str) -> Path:
-    if not (folder := local_path(text)).is_dir():
-        raise ValueError(f"{folder} is not a folder.")
-    return folder
-
-
-def _parse_output(text: str) -> Path:
-    folder = local_path(text)
-    if not text or not next(path for path in (folder, *folder.parents) if path.exists()).is_dir():
-        raise ValueError(f'"{text}" cannot be a folder.')
-    return folder
-
-
-def _choose_streams(plan: "Plan", wanted: str | Sequence[str], uniform: bool, problems: Problems) -> list["Table"]:
-    if uniform and not plan.uniform:
-        problems.append(Problem('--uniform: the collection has no "uniform" section.'))
-    declared = (uniform and plan.uniform) or plan.streams
-    spellings = {name.lower(): name for name in declared}
-    words = [word.strip() for text in ([wanted] if isinstance(wanted, str) else wanted) for word in text.split(",")]
-    names = [word if word in declared else spellings.get(word.lower(), word) for word in words if word]
-    for name in names:
-        if name not in declared:
-            hint = did_you_mean(name, declared) or f" The streams are {', '.join(declared)}."
-            problems.append(Problem(f'--streams: there is no stream "{name}".{hint}'))
-    return [table for name, table in declared.items() if name in names or not names]
-
-
-def _choose_instance(plan: "Plan", wanted: str | None) -> str:
-    if wanted is None:
-        return plan.instances[0] if plan.instances else ""
-    if not plan.instances:
-        raise InvalidInput('--inst: the collection lists no "instances".')
-    for instance in plan.instances:
-        if instance.lower() == wanted.lower():
-            return instance
-    raise InvalidInput(f'--inst: "{wanted}" is not one of {", ".join(plan.instances)}.')

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tailrace.cli._parsing import COUNT, DAYS, PATH, choice, tailrace_command
-from tailrace.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tailrace.api.collect import Progress, StreamResult
@@ -20,10 +19,10 @@ _COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 @tailrace_command("collect")
 @click.argument("spec", type=PATH, required=False)
 @click.option("--date", type=DAYS, default="yesterday", help="A UTC day, or A..B to backfill.  [default: yesterday]")
-@click.option("--fout", metavar="DIR", help="Each stream is written to DIR/<Stream>/YYYY/MM/DD.  [required]")
+@click.option("--fout", metavar="DIR", help="Each stream is written to DIR/<Stream>/YYYY/MM/DD.")
 @click.option("--root", metavar="DIR", help="Where relative paths start.  [default: the folder of SPEC]")
 @click.option("--streams", metavar="A,B", multiple=True, help="Collect only these streams.")
-@click.option("--format", type=choice("csv", "json", "parquet"), default="csv", help="[default: csv]")
+@click.option("--format", type=choice("csv", "json", "parquet"), help="[default: csv]")
 @click.option("--changed", is_flag=True, help="Skip days whose inputs, catalogues and definition are unchanged.")
 @click.option("--allow-empty", is_flag=True, help="Let a day without rows replace one that has some.")
 @click.option("--max-rejects", metavar="N|N%", help="Fail a stream over this.  [default: over both 1% and 10]")
@@ -48,8 +47,6 @@ def command(spec: Path | None, yarn: bool, only_print: bool, verbose: bool, **op
     if only_print:
         sys.stdout.write(read_text(spec or CMS_COLLECTION))
         return
-    if options["fout"] is None:
-        raise InvalidInput("--fout is missing: name the folder that the tables go to.")
     if yarn:
         options["master"] = "yarn"
     results: list[StreamResult] = []

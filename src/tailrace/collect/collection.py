@@ -15,8 +15,10 @@ from tailrace.errors import InvalidInput
 from tailrace.store.names import parse_address
 
 MAX_FIELD_DOTS = 9
+_READ_BY_THE_SERVICE = ("schedule", "timezone", "since", "recheck", "on_failure")
 
 ColumnType = Literal["text", "int", "float", "bool", "time"]
+TableFormat = Literal["csv", "json", "parquet"]
 Conflicts = Iterator[tuple[Location, str]]
 
 
@@ -289,6 +291,18 @@ class Collection(Settings):
     """What `--inst` may be. The first is the default."""
     output: Output = Output()
     """How values are written."""
+    fout: str | None = None
+    """The default for `--fout`, from this file's folder."""
+    root: str | None = None
+    """The default for `--root`, from this file's folder."""
+    format: TableFormat = "csv"
+    """The default for `--format`."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {key: item for key, item in value.items() if key not in _READ_BY_THE_SERVICE}
 
     def conflicts(self) -> Conflicts:
         if not self.streams:

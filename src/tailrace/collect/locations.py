@@ -36,9 +36,9 @@ class File(NamedTuple):
         return cls(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def local_path(text: str) -> Path:
+def local_path(text: str, start: Path) -> Path:
     """Raises `ValueError` for remote storage."""
-    return Path(_without_scheme(text)).expanduser().absolute()
+    return (start / Path(_without_scheme(text)).expanduser()).absolute()
 
 
 def _without_scheme(text: str) -> str:

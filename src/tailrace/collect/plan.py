@@ -10,7 +10,7 @@ from functools import cached_property
 import polars as pl
 
 from tailrace.collect.casts import DTYPES, EXPECTED, is_time_format, literal
-from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join, Output
+from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join
 from tailrace.collect.collection import Stream as StreamSettings
 from tailrace.config.document import Document, Location
 from tailrace.config.settings import validate
@@ -80,10 +80,9 @@ class Table:
 
 @dataclass(frozen=True)
 class Plan:
+    settings: Collection
     streams: dict[str, Table]
     uniform: dict[str, Table]
-    instances: tuple[str, ...]
-    output: Output
 
 
 def digest(*values: object) -> str:
@@ -112,7 +111,7 @@ def plan_collection(document: Document) -> Plan:
         planner.catalogue(name, "text")
     planner.problems.sort(key=lambda problem: problem.line or 0)
     planner.problems.raise_any()
-    return Plan(streams, uniform, collection.instances, collection.output)
+    return Plan(collection, streams, uniform)
 
 
 class _Planner:

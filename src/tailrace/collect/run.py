@@ -3,40 +3,23 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tailrace.collect.account import check_reading, draw_up, warnings_of
-from tailrace.collect.collection import Catalogue, Output, Stream
+from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, Outcome, Reading, attempt
-from tailrace.collect.limits import RejectLimit
 from tailrace.collect.locations import MissingInput, find_files, placeholders
 from tailrace.collect.plan import Table, catalogues_of, digest
 from tailrace.collect.publishing import DayFolder
+from tailrace.collect.request import Request
 from tailrace.collect.results import Progress, Stage, Status, StreamResult
-from tailrace.collect.writer import Destination, TableFormat
+from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What is asked for, whatever the day."""
-
-    streams: list[Table]
-    root: Path
-    fout: Path
-    instance: str
-    format: TableFormat
-    output: Output
-    reject_limit: RejectLimit
-    allow_empty: bool
-    only_changed: bool
-    on_progress: Callable[[Progress], None]
 
 
 class DayRun:

@@ -2,14 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
 from tailrace.collect.casts import TIME_TEXT
-from tailrace.collect.collection import Output
-
-TableFormat = Literal["csv", "json", "parquet"]
+from tailrace.collect.collection import Output, TableFormat
 
 _SLICE_ROWS = 131_072
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
