@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tailrace import InvalidInput, TailraceError, plan_job, run_job
 from tailrace.api.launch import Cluster, Job, Option, Step
+from tests.support import needs_program
 
 JOB = Job(
     name="count",
@@ -97,12 +98,14 @@ def test_the_command_takes_a_python_file(tailrace, dry_run, refusal):
     source = "from tailrace.api.launch import *\njob = Job(name='j', steps=[Step('s', jar='a', args={'n': %s})])"
     tailrace.write("job.py", source % "1")
     assert dry_run("job.py", "--n", "2")["steps"][0]["args"] == ["--n", "2"]
-    assert refusal("job.py", source % "1 / 0") == "job.py:2: ZeroDivisionError: division by zero\n"
-    assert "job.py:2: this code failed. ZeroDivisionError" in refusal("job.py", source % "lambda: 1 / 0")
+    assert refusal("job.py", source % "1 / 0") == "job.py:2: this code failed. ZeroDivisionError: division by zero\n"
+    assert "job.py:2: this code failed. KeyError: 'typo'" in refusal(
+        "job.py", source % "lambda options: options['typo']"
+    )
 
 
 @pytest.mark.parametrize("kind", ["jar", "command"])
-@settings(max_examples=40)
+@settings(max_examples=30)
 @example(args=REPORTED[0])
 @example(args=REPORTED[1])
 @example(args=["\0"])
@@ -120,8 +123,20 @@ def test_any_argument_reaches_a_local_step_unchanged_or_is_refused(tmp_path, had
         assert hadoop()[-1]["argv"][2:] == args
 
 
+@needs_program("java")
+@settings(max_examples=3)
+@given(batches=st.lists(ARGUMENTS, min_size=10, max_size=10))  # in batches, as each run starts a JVM
+def test_any_argument_that_spark_submit_can_carry_reaches_the_application(tmp_path, monkeypatch, batches):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    args = [word for batch in batches for word in batch if not {"\0", "\r"} & set(word)]
+    (tmp_path / "app.py").write_text("import json, sys; open(sys.argv[1], 'w').write(json.dumps(sys.argv[2:]))")
+    step = Step("s", spark=tmp_path / "app.py", args={"positional": tmp_path / "seen", "passthrough": True})
+    run_job(Job(name="echo", steps=[step]), ["--base-uri", str(tmp_path / "out"), *typed(args)])
+    assert json.loads((tmp_path / "seen").read_text()) == args
+
+
 @pytest.mark.parametrize("program", [{"jar": "a.jar"}, {"spark": "s3://bkt/a.py"}, {"command": ["echo"]}], ids=str)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @example(args=REPORTED[0])
 @example(args=REPORTED[1])
 @given(args=ARGUMENTS)

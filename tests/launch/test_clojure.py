@@ -49,6 +49,9 @@ def arguments(tailrace):
         ("#(count (filter #{:bucket} (keys %)))", "1"),
         ("(comp s/upper-case :bucket)", "BKT"),
         ('(constantly "x")', "x"),
+        ("(fn [^java.util.Map eopts] (let [^String bucket (:bucket eopts)] bucket))", "bkt"),
+        ('"one\r\ntwo"', "one\ntwo"),
+        ("(with-eopts [c] [eopts] (:run-id eopts))", "R"),
         ('(util/data-path "a/b.txt")', "s3://bkt/runs/R/data/b.txt"),
         ('(s/trim (:out (sh/sh "echo" "hi")))', "hi"),
         ('(try (throw (ex-info "no" {})) (catch Exception e "caught"))', "caught"),
@@ -81,6 +84,12 @@ def test_a_later_step_can_build_on_an_earlier_steps_option(arguments):
     steps = '(defstep a :args.n "1") (defstep b :args.n "x${n}") (defstep d :args.n #(:n %)) (fire! c a b d)'
     assert arguments(CLUSTER + steps) == [["--n", "1"], ["--n", "x1"], ["--n", "1"]]
     assert arguments(CLUSTER + steps, "--n", "9") == [["--n", "9"], ["--n", "x9"], ["--n", "9"]]
+
+
+def test_an_lfn_runs_once_for_each_set_of_values(arguments):
+    definition = f"""(def runs (atom 0)) (catch-args [:n "" (lfn [bucket] (swap! runs inc))]) {CLUSTER}
+        (defstep s :args.n "${{n}}") (fire! c s s (assoc s :bucket "other"))"""
+    assert arguments(definition) == [["--n", "1"], ["--n", "1"], ["--n", "2"]]
 
 
 def test_text_from_the_command_line_is_not_filled_in_twice(arguments):
@@ -153,7 +162,7 @@ def test_hooks_run_before_the_launch_and_in_reverse_after_it(tailrace):
 def test_a_dry_run_calls_no_hook_and_keeps_its_json_clean(tailrace):
     tailrace.write("job.clj", job(before=HOOKS + '(println "loading")'))
     done = tailrace("launch", "dry-run", "--json", "job.clj")
-    assert (json.loads(done.stdout)["hooks"], done.stderr.splitlines()[-1]) == (3, "loading")
+    assert (json.loads(done.stdout)["hooks"], done.stderr.splitlines()[-1]) == (2, "loading")
 
 
 def test_all_validators_speak_before_anything_starts(tailrace, hadoop):
@@ -221,7 +230,7 @@ def test_quit_chooses_the_exit_code(refusal):
         (job(':args.a (fn [e] (throw (ex-info "no way" {})))'), "job.clj:3: this code failed. no way"),
         (job(":args.a (fn [e]\n(/ 1 0))"), "job.clj:4: this code failed. ZeroDivisionError"),
         (job(":args.a (fn [e] (range))"), "a sequence of more than"),
-        (job(":args.a (let [x])"), "job.clj:3: "),
+        (job(":args.a (if)"), "job.clj:3: if forms must have"),
         (job(":args.a\n:args.b 1"), "job.clj:3: :args.a has no value"),
         (job(":args.a 3days"), "job.clj:3: 3days is not a number"),
         (job(':args.a "C:\\data"'), "job.clj:3: \\d is not an escape"),

@@ -1,9 +1,10 @@
 import json
 
+import boto3
 import pytest
 from ruamel.yaml import YAML
 
-from tailrace import InvalidInput, TailraceError, run_job
+from tailrace import InvalidInput, TailraceError, plan_job, run_job
 
 JAR = {"name": "count", "runtime-jar": "s3://bkt/job.jar"}
 
@@ -135,6 +136,22 @@ def test_a_cluster_that_is_kept_alive_gets_an_idle_timeout(launch, command, clus
     assert request["Instances"]["KeepJobFlowAliveWhenNoSteps"] is True
     assert request.get("AutoTerminationPolicy", {}).get("IdleTimeout") == seconds
     assert [step["ActionOnFailure"] for step in request["Steps"]] == ["CANCEL_AND_WAIT"] * (command == "run")
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        {"region": "eu-west-1"},
+        {"availability-zone": "eu-west-1b"},
+        {"endpoint": "elasticmapreduce.eu-west-1.amazonaws.com"},
+    ],
+)
+def test_the_region_comes_from_the_definition(tailrace, launch, moto_url, cluster):
+    # Planned first, so that a fault here sends nothing to the host that the endpoint names.
+    plan = plan_job(tailrace.write("plan.yaml", json.dumps({"cluster": cluster, "steps": [JAR]})))
+    assert (plan.region, plan.endpoint) == ("eu-west-1", None)
+    launch(cluster)
+    assert len(boto3.client("emr", "eu-west-1", endpoint_url=moto_url).list_clusters()["Clusters"]) == 1
 
 
 def test_submit_adds_steps_that_cannot_end_the_cluster(tailrace, emr):

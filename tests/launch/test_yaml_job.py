@@ -64,6 +64,13 @@ def test_a_dry_run_contacts_and_changes_nothing(tailrace, emr, s3):
     assert [path.name for path in tailrace.folder.iterdir()] == ["job.yaml"]
 
 
+def test_a_dry_run_with_the_local_profile_shows_the_local_command(tailrace, dry_run):
+    tailrace.write("app.py", "")
+    tailrace.write("job.yaml", "cluster: {bucket: b, run-id: R}\nsteps: [{spark: app.py}]")
+    assert dry_run("job.yaml")["steps"][0]["command"] == ["spark-submit", "s3://b/runs/R/jar/app.py"]
+    assert dry_run(":local", "job.yaml")["steps"][0]["command"] == ["spark-submit", "app.py"]
+
+
 def test_scalars_arrive_as_they_were_written(tailrace, dry_run):
     tailrace.write("job.yaml", step("args.positional: [010, 1.10, 1e3, no, 2017-04-12, 'true', '$${x}']"))
     assert dry_run("job.yaml")["steps"][0]["args"] == ["010", "1.10", "1e3", "no", "2017-04-12", "true", "${x}"]
@@ -82,6 +89,14 @@ def test_a_steps_profile_may_add_an_argument(tailrace, dry_run):
     assert dry_run("job.yaml")["steps"][0]["args"] == ["--a", "1"]
     assert dry_run(":test", "job.yaml")["steps"][0]["args"] == ["--a", "1", "--sample", "10"]
     assert dry_run(":test", "job.yaml", "--no-sample")["steps"][0]["args"] == ["--a", "1"]
+
+
+def test_a_jobs_own_region_and_spark_are_only_arguments(tailrace, emr):
+    job = "cluster: {bucket: bkt}\nsteps: [{step-jar: a.jar, args.region: midwest, args.spark: big}]"
+    tailrace("launch", "run", tailrace.write("job.yaml", job))
+    [step] = emr.requests("RunJobFlow")[0]["Steps"]
+    assert step["HadoopJarStep"] == {"Jar": "a.jar", "Args": ["--region", "midwest", "--spark", "big"]}
+    assert len(emr.moto.list_clusters()["Clusters"]) == 1
 
 
 def test_maps_merge_one_level_deep_and_nil_removes_a_key(tailrace, dry_run):
@@ -123,6 +138,7 @@ def test_every_failed_validator_is_listed(refusal):
         (step("hadoop-env: x"), "job.yaml:5: hadoop-env must be keys with values."),
         (step("action-on-failure: contine"), 'Did you mean "CONTINUE"?'),
         (step("upload: [nothing.txt]"), "job.yaml:5: upload: nothing.txt does not exist."),
+        (step("upload: ['${comment}']"), "job.yaml:5: a source in upload is empty."),
         (step("upload: [a, ':to']"), "job.yaml:5: upload takes sources"),
         ("catch-args: {n: {defualt: 1}}", 'unknown key "defualt" in the option "n". Did you mean "default"?'),
         ("use-base: absent\n" + step(), "job.yaml:1: absent was not found"),

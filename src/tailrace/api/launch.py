@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -11,7 +12,7 @@ from tailrace.config.document import read_text
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean
 from tailrace.launch.bases import Source
 from tailrace.launch.definition import Command, Definition, Option
-from tailrace.launch.exits import ValidationFailed
+from tailrace.launch.exits import JobEnded, ValidationFailed
 from tailrace.launch.keys import BUILT_IN_OPTIONS
 from tailrace.launch.launcher import Audience, DryRun, Fired, Launcher, checked_plan
 from tailrace.launch.mistakes import undefined_names
@@ -103,12 +104,13 @@ def job_options(job: JobSource, *, profiles: Sequence[str] = ()) -> list[Option]
 def check_job(path: Path) -> None:
     """Raise `InvalidInput` with what is wrong in a definition, whatever its command line will be."""
     definition, problems = _definition(path, "dry-run", (), ()), Problems()
-    with problems.gathering():
+    # What validators and `quit` complain of is for a command line to satisfy.
+    with problems.gathering(), suppress(JobEnded):
         resolver = _resolver(path, definition)
         try:
             resolver.plan()
         except ValidationFailed:
-            problems.extend(resolver.missing())  # the rest is for a command line to satisfy
+            problems.extend(resolver.missing())
     if definition.declared:
         problems.extend(found for found in undefined_names(definition) if not _reported(found, problems))
     problems.raise_any()

@@ -75,7 +75,7 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
 
 def _parse_spot_group(spelled: str) -> SpotGroup:
     match = re.fullmatch(r"\s*([\w.-]+)\s*,\s*(\d*\.?\d+%?)\s*,\s*(\d+)\s*", spelled)
-    if not match or not float(match[2].removesuffix("%")):
+    if not match or float(match[2].removesuffix("%")) < 0.001:
         raise ValueError(f'"{spelled}" is not type,price,count. Write it like m5.xlarge,0.12,4 or m5.xlarge,60%,4.')
     return SpotGroup(match[1], match[2], parse_count(match[3]))
 

@@ -40,7 +40,7 @@ SPECIAL_ARGS = ("args.passthrough", "args.positional", "args.data-uri")
 
 _KEYS_WITHOUT_DEFAULT = """
     action-on-failure applications args-order bucket cluster-name command display-in-metajob hadoop-env hadoop-version
-    jobdef-path main-class properties region remaining spark spark-args step-command step-jar step-name
+    jobdef-path main-class properties region remaining skip-step? spark spark-args step-command step-jar step-name
     supported-products tags test-uri upload visible-to-all-users
 """
 

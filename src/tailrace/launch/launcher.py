@@ -13,9 +13,9 @@ from tailrace.launch.exits import JobEnded
 from tailrace.launch.options import Options
 from tailrace.launch.plan import Launch, Plan
 from tailrace.launch.resolve import ClusterChoice, Resolver, StepsChoice
-from tailrace.launch.secrets import masked
+from tailrace.launch.secrets import masked, masked_problem
 from tailrace.launch.transfer import Transfers, missing_sources
-from tailrace.launch.values import arities
+from tailrace.launch.user_code import arities, call
 
 if TYPE_CHECKING:
     from tailrace.launch.emr.flow import Flow
@@ -57,12 +57,13 @@ def checked_plan(resolver: Resolver) -> Plan:
     is_dry = plan.command == "dry-run"
     # A hook may be what makes a file, and a jar need not be built yet to look at a plan.
     due = [upload for upload in plan.uploads if not plan.hooks and (upload.key == "upload" or not is_dry)]
-    Problems([*missing_sources(due), *([] if is_dry else for_emr)]).raise_any()
+    faults = [*missing_sources(due), *([] if is_dry else for_emr)]
+    Problems(masked_problem(fault, plan.secrets) for fault in faults).raise_any()
     if not is_dry:
         return plan
     ahead = [*missing_sources(plan.uploads), *([] if "local" in plan.profiles else for_emr)]
     warnings = (replace(problem, message=f"run would refuse this: {problem.message}") for problem in ahead)
-    return replace(plan, warnings=(*plan.warnings, *warnings))
+    return replace(plan, warnings=(*plan.warnings, *(masked_problem(warning, plan.secrets) for warning in warnings)))
 
 
 class Launcher(Audience):
@@ -123,19 +124,19 @@ class Launcher(Audience):
             definition.context["jobflow-id"] = flow.launch.cluster_id
             self._launched(flow.launch)
             finish_hooks()
-        if self._wait:
-            flow.wait()
-            self.last = flow.launch
+            if self._wait:
+                flow.wait()
+                self.last = flow.launch
 
 
 def _start_hooks(definition: Definition, options: Options) -> Callable[[], None]:
     """Call the hooks that take one argument, and give back what calls those that take two, in reverse order."""
-    results = [(hook, hook(options) if 1 in arities(hook) else None) for hook in definition.hooks]
+    results = [(hook, call(hook, options) if 1 in arities(hook) else None) for hook in definition.hooks]
 
     def finish() -> None:
         for hook, result in reversed(results):
             if 2 in arities(hook):
-                hook(options, result)
+                call(hook, options, result)
 
     return finish
 

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tailrace.errors import InvalidInput
-from tailrace.launch.command_line import CommandLine
+from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Definition, LinkedArgument, Settings
 from tailrace.launch.exits import ProfileIsNoMap
 from tailrace.launch.values import NOWHERE, Place, Setting, Table, as_list, is_set, settings_of, text
 
 DEFAULT = "default"
+OPTION_DEFAULT = "option default"
 COMMAND_LINE = "command line"
 _LISTS_THAT_ADD_UP = ("upload", "display-in-metajob")
 
@@ -28,22 +29,32 @@ class Entry(NamedTuple):
         return self.layer if self.place == NOWHERE else f"{self.layer}, {self.place}"
 
 
-def merge_layers(
-    definition: Definition, command_line: CommandLine, cluster: Settings, step: Settings
-) -> dict[str, Entry]:
+class Layers:
     """Lowest first: defaults, bases, option defaults, cluster, step, each active profile, the command line."""
-    entries = {key: Entry(value, DEFAULT) for key, value in definition.defaults.items()}
-    for base in definition.bases:
-        _add_layer(entries, settings_of(base), "base")
-    _add_option_defaults(entries, definition, step)
-    _add_layer(entries, settings_of(cluster), "cluster")
-    if step:
-        entries.pop("upload", None)  # so that a step's list holds only its own files
-    _add_layer(entries, settings_of(step), "step")
-    for name in definition.profiles:
-        _add_profile(entries, name)
-    run = {"command": definition.command, "jobdef-path": str(definition.path), "remaining": command_line.remaining}
-    return entries | {key: Entry(value, COMMAND_LINE) for key, value in (command_line.given | run).items()}
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._below = {key: Entry(value, DEFAULT) for key, value in definition.defaults.items()}
+        for base in definition.bases:
+            _add_layer(self._below, settings_of(base), "base")
+        _add_option_defaults(self._below, definition)
+        given, remaining = read_command_line(definition.argv, definition.options)
+        run = {"command": definition.command, "jobdef-path": str(definition.path), "remaining": remaining}
+        self._above = {key: Entry(value, COMMAND_LINE) for key, value in (given | run).items()}
+
+    def merged(self, cluster: Settings, step: Settings) -> dict[str, Entry]:
+        entries = self._below.copy()
+        for _, link, place in settings_of(step):  # steps that share an option each keep their own default
+            if isinstance(link, LinkedArgument) and link.default is not self._definition.options[link.key].default:
+                entries[link.key] = Entry(link.default, OPTION_DEFAULT, place, entries[link.key])
+        _add_layer(entries, settings_of(cluster), "cluster")
+        if step:
+            entries.pop("upload", None)  # so that a step's list holds only its own files
+        _add_layer(entries, settings_of(step), "step")
+        for name in self._definition.profiles:
+            _add_profile(entries, name)
+        entries.update(self._above)
+        return entries
 
 
 def _add_layer(entries: dict[str, Entry], settings: Iterable[Setting], layer: str) -> None:
@@ -66,17 +77,13 @@ def _combine(key: str, below: Any, above: Any) -> Any:
     return above
 
 
-def _add_option_defaults(entries: dict[str, Entry], definition: Definition, step: Settings) -> None:
-    for name, option in definition.options.items():
-        place = definition.option_places.get(name, NOWHERE)
-        declares_flag = option.is_flag and name in definition.option_places
-        if is_set(option.default) or declares_flag:
-            entries[name] = Entry(option.default if is_set(option.default) else False, "option default", place)
-        else:
-            entries.setdefault(name, Entry(None, "option default", place))
-    for _, link, place in settings_of(step):
-        if isinstance(link, LinkedArgument) and link.default is not definition.options[link.key].default:
-            entries[link.key] = Entry(link.default, "option default", place, entries[link.key])
+def _add_option_defaults(entries: dict[str, Entry], definition: Definition) -> None:
+    for name, place in definition.option_places.items():
+        option = definition.options[name]
+        if is_set(option.default) or option.is_flag:
+            entries[name] = Entry(option.default if is_set(option.default) else False, OPTION_DEFAULT, place)
+    for name in definition.options:
+        entries.setdefault(name, Entry(None, OPTION_DEFAULT))
 
 
 def _add_profile(entries: dict[str, Entry], name: str) -> None:

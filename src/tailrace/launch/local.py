@@ -55,7 +55,7 @@ def _undeliverable(step: StepPlan) -> Iterator[Problem]:
 @contextmanager
 def fresh_folder(plan: Plan, definition_path: Path, say: Callable[[str], None]) -> Iterator[None]:
     """Empty base-uri, and keep other runs out of it meanwhile."""
-    if plan.base_uri is None or is_remote(plan.base_uri):
+    if is_remote(plan.base_uri):
         yield
         return
     folder = Path(plan.base_uri)
@@ -72,7 +72,9 @@ def fresh_folder(plan: Plan, definition_path: Path, say: Callable[[str], None]) 
         sources = [Path(upload.source) for upload in plan.uploads if not is_remote(upload.source)]
         jars = [Path(step.jar) for step in plan.steps if step.jar]
         copies = {Path(upload.destination) for upload in plan.uploads}
-        _clear(folder, needed=[definition_path, *(sources if not plan.hooks else []), *set(jars) - copies])
+        _clear(folder, needed=[definition_path, Path.cwd(), *(sources if not plan.hooks else []), *set(jars) - copies])
+        if plan.data_uri and not is_remote(plan.data_uri):
+            Path(plan.data_uri).mkdir(parents=True, exist_ok=True)
         yield
     finally:
         os.close(lock)

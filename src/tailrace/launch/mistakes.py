@@ -55,8 +55,8 @@ def unlisted_arguments(steps: Sequence[Options]) -> Iterator[Problem]:
     """An argument's position comes from its step, so some step must list it."""
     listed = {key for step in steps for key in step.get("args-order") or []}
     for step in steps:
-        for key in step:
-            if key.startswith("args.") and key not in listed:
+        for key in step.entries:
+            if key.startswith("args.") and key not in listed and key in step:
                 hint = _suggestion("args.", key, listed) or " Add it to the step, with nil if it has no default."
                 yield step.problem(key, f'"{key}" is set, but no step lists it, so it has no position.{hint}')
 

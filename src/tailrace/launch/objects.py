@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any, TypeAlias
 
+from tailrace.config.document import read_text
 from tailrace.errors import InvalidInput, Problem
 from tailrace.launch.definition import Definition, Option
 from tailrace.launch.launcher import Audience
 from tailrace.launch.options import Options
+from tailrace.launch.user_code import arities, blamed_on, place_of
 from tailrace.launch.values import Place, Setting, Table, nested_settings
 
 Scalar: TypeAlias = str | int | float | bool | PathLike[str] | None
@@ -72,18 +74,11 @@ class Job:
 def load_python(definition: Definition, audience: Audience) -> None:
     """A file that assigns a `Job` to the name `job`."""
     import runpy
-    import traceback
-
-    from tailrace.config.document import read_text
 
     file = str(definition.path)
     read_text(definition.path)  # for its plain words on a file that cannot be read
-    try:
+    with blamed_on(Place(file)):
         job = runpy.run_path(file).get("job")
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        raise InvalidInput(Problem(f"{type(error).__name__}: {error}", file, line)) from error
     if not isinstance(job, Job):
         raise InvalidInput(Problem("the file must assign a tailrace.Job to the name job.", file))
     load_objects(job, definition, audience, Place(file))
@@ -94,6 +89,9 @@ def load_objects(job: Job, definition: Definition, audience: Audience, place: Pl
     for option in job.options:
         is_flag = isinstance(option.default, bool) and not option.is_flag
         definition.add_option(Option(option.name + "?" * is_flag, option.help, option.default), place)
+    for hook in job.hooks:
+        if not arities(hook) & {1, 2}:
+            raise InvalidInput(place_of(hook).problem("a hook takes the options, and a second parameter to run after."))
     definition.validators += job.validators
     definition.hooks += job.hooks
     cluster = definition.add_cluster(job.name, _settings(job.cluster, place), place)

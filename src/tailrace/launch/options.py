@@ -7,7 +7,8 @@ from typing import Any
 
 from tailrace.errors import InvalidInput, Problem, did_you_mean
 from tailrace.launch.layers import COMMAND_LINE, DEFAULT, Entry
-from tailrace.launch.values import Keyword, call_with, is_set, text
+from tailrace.launch.user_code import call_with
+from tailrace.launch.values import Keyword, is_set, text
 
 MAX_DEPTH = 50
 MAX_TEXT = 1 << 20

@@ -1,6 +1,6 @@
 """What a job definition resolves to. A plan never changes, and holds all that a backend needs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -91,18 +91,23 @@ class Plan:
     profiles: tuple[str, ...]
     steps: tuple[StepPlan, ...]
     cluster: ClusterPlan | None
-    """None where no cluster is made: for `local` and `submit`."""
+    """None where no cluster is made: for a local plan, and for `submit`."""
     jobflow: str | None
     region: str | None
     endpoint: str | None
-    base_uri: str | None
+    base_uri: str
+    data_uri: str | None
     saved_as: str | None
     uploads: tuple[Upload, ...]
     show_progress: bool
     hooks: int
     values: tuple[Traced, ...]
     warnings: tuple[Problem, ...]
-    secrets: frozenset[str] = field(repr=False)
+    secrets: frozenset[str]
+
+    def __repr__(self) -> str:
+        """Without values, since it may end up in a log."""
+        return f"<Plan to {self.command}: {', '.join(step.name for step in self.steps)}>"
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def _values_data(values: Iterable[Traced]) -> dict[str, Any]:
 
 
 def plan_text(plan: Plan) -> str:
-    return "\n\n".join("\n".join(section) for section in _sections(plan_data(plan)))
+    shown = "\n\n".join("\n".join(section) for section in _sections(plan_data(plan)))
+    return shown.encode(errors="backslashreplace").decode()  # an argument need not be valid Unicode
 
 
 def _sections(data: dict[str, Any]) -> Iterator[list[str]]:

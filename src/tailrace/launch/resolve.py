@@ -8,17 +8,18 @@ from typing import Any
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.launch import mistakes
 from tailrace.launch.cluster import plan_cluster
-from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Definition, Settings
 from tailrace.launch.exits import UnlistedArgument, ValidationFailed
-from tailrace.launch.layers import DEFAULT, merge_layers
+from tailrace.launch.layers import DEFAULT, Layers
 from tailrace.launch.options import Options
 from tailrace.launch.plan import Plan, StepPlan, Traced, Upload
-from tailrace.launch.secrets import find_secrets, masked
-from tailrace.launch.steps import plan_step, program_key, traced
+from tailrace.launch.secrets import find_secrets, masked_problem
+from tailrace.launch.steps import plan_step, program_key
+from tailrace.launch.tracing import traced
 from tailrace.launch.uploads import listed_uploads, plan_upload
+from tailrace.launch.user_code import call_with
 from tailrace.launch.validators import failures
-from tailrace.launch.values import call_with, flatten, is_set, text
+from tailrace.launch.values import flatten, is_set, text
 
 ClusterChoice = Settings | Callable[..., Any]
 StepsChoice = Sequence[Settings] | Callable[..., Any]
@@ -27,16 +28,14 @@ _ALWAYS_SHOWN = ("app", "run-id", "data-uri", "comment", "username")
 _AWS_ENDPOINT = re.compile(r"(?:https://)?elasticmapreduce\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/?")
 
 
-def options_for(definition: Definition, cluster: Settings, step: Settings) -> Options:
-    return Options(merge_layers(definition, read_command_line(definition.argv, definition.options), cluster, step))
-
-
 class Resolver:
     def __init__(self, definition: Definition, cluster: ClusterChoice, steps: StepsChoice) -> None:
         self.definition = definition
         self.command = definition.command
         if self.command == "local":
             definition.add_profiles(["local"])
+        self._is_local = self.command in ("local", "dry-run") and "local" in definition.profiles
+        self._layers = Layers(definition)
         self._scopes: list[Options] = []
         if callable(cluster):
             cluster = call_with(cluster, self._scope({}, {}))
@@ -46,7 +45,8 @@ class Resolver:
         """The whole job's, as validators and hooks are given them."""
         fired = list(flatten(call_with(steps, self.options) if callable(steps) else list(steps)))
         self._require_tables(fired, "steps")
-        self._steps = [self._scope(cluster, step) for step in fired]
+        scopes = [self._scope(cluster, step) for step in fired]
+        self._steps = [scope for scope in scopes if not is_set(scope.get("skip-step?"))]
         Problems(
             [*mistakes.unknown_profiles(definition, [cluster, *fired]), *mistakes.misspelled_keys(definition)]
         ).raise_any()
@@ -54,22 +54,21 @@ class Resolver:
     def plan(self) -> Plan:
         self._validate()
         options, problems = self.options, Problems()
-        base_uri = options.text("base-uri")
-        for key in (*_ALWAYS_SHOWN, *flatten(options.get("display-in-metajob"))):
+        base_uri = text(options["base-uri"])
+        for key in (*_ALWAYS_SHOWN, *map(str, flatten(options.get("display-in-metajob")))):
             with problems.gathering():
                 options.get(key)
         steps, uploads = self._plan_steps(problems)
         cluster = None
         with problems.gathering():
             uploads += self._cluster_uploads()
-        if self.command not in ("local", "submit"):
+        if not self._is_local and self.command != "submit":
             with problems.gathering():
                 cluster = plan_cluster(options, uses_spark=any(step.is_spark for step in steps))
         problems.extend(_clashes(uploads))
         problems.raise_any()
         self._require_remaining_used()
         region, endpoint = _region_and_endpoint(options)
-        saves = base_uri and is_set(options.get("metajob-file"))
         return Plan(
             command=self.command,
             profiles=tuple(self.definition.profiles),
@@ -79,7 +78,8 @@ class Resolver:
             region=region,
             endpoint=endpoint,
             base_uri=base_uri,
-            saved_as=posixpath.join(base_uri, "METAJOB.yml") if base_uri and saves else None,
+            data_uri=options.text("data-uri"),
+            saved_as=posixpath.join(base_uri, "METAJOB.yml") if is_set(options.get("metajob-file")) else None,
             uploads=tuple({upload[:2]: upload for upload in uploads}.values()),
             show_progress=is_set(options.get("show-progress?")),
             hooks=len(self.definition.hooks),
@@ -89,10 +89,10 @@ class Resolver:
         )
 
     def name_of(self, step: Settings) -> str:
-        return options_for(self.definition, self._cluster, step).text("step-name") or "step"
+        return Options(self._layers.merged(self._cluster, step)).text("step-name") or "step"
 
     def _scope(self, cluster: Any, step: Settings) -> Options:
-        self._scopes.append(options_for(self.definition, cluster, step))
+        self._scopes.append(Options(self._layers.merged(cluster, step)))
         return self._scopes[-1]
 
     def _require_tables(self, values: Sequence[Any], wanted: str) -> None:
@@ -107,7 +107,7 @@ class Resolver:
         found = [*self.missing(), *failures(self.definition.validators, self.options)]
         if found:
             secrets = self._secrets([])
-            raise ValidationFailed(*(Problem(masked(one.message, secrets), one.file, one.line) for one in found))
+            raise ValidationFailed(*(masked_problem(problem, secrets) for problem in found))
         if unlisted := dict.fromkeys(mistakes.unlisted_arguments(self._steps)):
             raise UnlistedArgument(*unlisted)
 
@@ -116,6 +116,8 @@ class Resolver:
         needs_bucket = self.command in ("run", "start", "submit") and options.entries["base-uri"].layer == DEFAULT
         if needs_bucket and not options.text("bucket"):
             yield self._problem("bucket is required: it is where a run on EMR keeps its files and logs.")
+        if not options.text("base-uri"):
+            yield self._problem("base-uri is required: the job's other paths start at it.")
         if self.command == "submit" and not options.text("jobflow"):
             yield self._problem("submit needs the id of a cluster: --jobflow j-...")
         for step in self._steps:
@@ -131,7 +133,7 @@ class Resolver:
                 if self.command != "start":
                     uploads += listed_uploads(options, self.options.text("data-uri"))
                 if key := program_key(options):
-                    step, program = plan_step(options, key, self.options)
+                    step, program = plan_step(options, key, self.options, self._is_local)
                     steps.append(step)
                     uploads += program
         return steps, uploads
@@ -141,7 +143,7 @@ class Resolver:
             return []
         options = self.options
         uploads = list(listed_uploads(options, options.text("data-uri")))
-        if self.command != "local" and (scripts := options.text("scripts-src-path")):
+        if not self._is_local and (scripts := options.text("scripts-src-path")):
             uploads.append(
                 plan_upload(f"{scripts.rstrip('/')}/", options["std-scripts-uri"], "scripts-src-path", options)
             )

@@ -25,7 +25,7 @@ def aws_client(service: str, region: str | None, endpoint: str | None, attempts:
 def explained(action: str) -> Iterator[None]:
     try:
         yield
-    except (Boto3Error, BotoCoreError, ClientError) as error:
+    except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
         raise TailraceError(f"{action} failed: {error}") from error
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+from tailrace.errors import Problem
 from tailrace.launch.plan import StepPlan, Traced
 from tailrace.launch.values import flatten
 
@@ -36,6 +37,10 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
         yield value
     yield from _ASSIGNED.findall(value)
     yield from (password or assigned for password, assigned in _INSIDE_TEXT.findall(value))
+
+
+def masked_problem(problem: Problem, secrets: frozenset[str]) -> Problem:
+    return Problem(masked(problem.message, secrets), problem.file, problem.line)
 
 
 def masked(data: Any, secrets: frozenset[str]) -> Any:

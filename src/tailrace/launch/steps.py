@@ -1,14 +1,15 @@
 """A step's options become its program and its arguments."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tailrace.errors import InvalidInput, Problems, did_you_mean
 from tailrace.launch.definition import LinkedArgument
 from tailrace.launch.options import Options
-from tailrace.launch.plan import Pairs, StepPlan, Traced, Upload
+from tailrace.launch.plan import Pairs, StepPlan, Upload
+from tailrace.launch.tracing import step_values
 from tailrace.launch.uploads import base_name, find_source, is_remote, plan_upload
 from tailrace.launch.values import NOWHERE, Keyword, is_set, text, words
 
@@ -17,9 +18,11 @@ _ACTIONS = ("TERMINATE_CLUSTER", "CANCEL_AND_WAIT", "CONTINUE")
 
 
 def program_key(options: Options) -> str | None:
-    """The key that says what the step runs. `spark` may also be no more than the name of an argument."""
-    keys = (key for key in _PROGRAM_KEYS if key != "spark" or "args.spark" not in options)
-    return next((key for key in keys if options.get(key)), None)
+    """The key that says what the step runs."""
+    # To Lemur `spark` was a key like any other, so it may be the name of an argument or of a profile.
+    is_own = "args.spark" in options or isinstance(options.get("spark"), Mapping | bool)
+    keys = (key for key in _PROGRAM_KEYS if key != "spark" or not is_own)
+    return next((key for key in keys if options.get(key) and words(options[key])), None)
 
 
 def step_arguments(options: Options) -> tuple[str, ...]:
@@ -47,7 +50,7 @@ def _argument(key: str, options: Options) -> Any:
     return flag if value is True else [flag, value]
 
 
-def plan_step(options: Options, key: str, shared: Options) -> tuple[StepPlan, list[Upload]]:
+def plan_step(options: Options, key: str, shared: Options, is_local: bool) -> tuple[StepPlan, list[Upload]]:
     """A step that runs what `key` names, and the copy of its program that it needs first, if any."""
     args = step_arguments(options)
     main_class = options.text("main-class")
@@ -56,11 +59,11 @@ def plan_step(options: Options, key: str, shared: Options) -> tuple[StepPlan, li
     if key == "step-command":
         command = words(options[key])
     elif key == "spark":
-        app, uploads = _staged(key, options)
+        app, uploads = _staged(key, options, is_local)
         main = ("--class", main_class) if main_class else ()
         command = ("spark-submit", *words(options.get("spark-args")), *main, app)
     else:
-        jar, uploads = _staged(key, options)
+        jar, uploads = _staged(key, options, is_local)
         command = words(["hadoop", "jar", jar, main_class])
     step = StepPlan(
         name=options.text("step-name") or "step",
@@ -72,21 +75,23 @@ def plan_step(options: Options, key: str, shared: Options) -> tuple[StepPlan, li
         env=pairs(options, "hadoop-env"),
         properties=pairs(options, "properties"),
         action_on_failure=_action_on_failure(options),
-        values=tuple(value for value in traced(options) if _is_particular(value, options, shared)),
+        values=step_values(options, shared),
         place=options.entries["step-name"].place if "step-name" in options else NOWHERE,
     )
     return step, uploads
 
 
-def _staged(key: str, options: Options) -> tuple[str, list[Upload]]:
+def _staged(key: str, options: Options, is_local: bool) -> tuple[str, list[Upload]]:
     """Where a jar or a Spark application will be when it runs. One out of the backend's reach goes under jar-uri."""
     source = find_source(text(options[key]), options)
-    if options["command"] == "local":
+    if is_local:
         in_reach = not source.startswith(("s3://", "http://", "https://"))
     else:  # a path that is not on this machine is taken to be on the cluster
         in_reach = not source.startswith(("http://", "https://")) and (is_remote(source) or not Path(source).exists())
     copy_wanted = key == "jar-src-path" or (key == "runtime-jar" and is_set(options.get("copy-runtime-jar?")))
     if in_reach and not copy_wanted:
+        if not (is_local or is_remote(source) or source.startswith(("/", "command-runner.jar"))):
+            options.warnings.append(options.problem(key, f"{source} is not here, so it must be on the cluster."))
         return source, []
     if not (jar_uri := options.text("jar-uri")):
         raise InvalidInput(options.problem(key, f"{source} has nowhere to go: jar-uri is not set."))
@@ -110,33 +115,3 @@ def pairs(options: Options, key: str) -> Pairs:
     if not isinstance(value, Mapping):
         raise InvalidInput(options.problem(key, f"{key} must be keys with values."))
     return tuple((str(name), text(item)) for name, item in value.items() if item is not None)
-
-
-def traced(options: Options) -> Iterator[Traced]:
-    """The values that were asked for, and the plain ones that the definition or the command line set."""
-    for key, entry in options.entries.items():
-        if key in ("args-order", "step-name", "command", "jobdef-dir") or isinstance(entry.value, LinkedArgument):
-            continue
-        is_plain = isinstance(entry.value, str | int | float) and "${" not in str(entry.value)
-        if key in options.settled and options[key] not in (None, []):
-            yield Traced(str(key), _frozen(options[key]), entry.origin)
-        elif is_plain and entry.layer != "default":
-            yield Traced(str(key), _frozen(entry.value), entry.origin)
-
-
-def _is_particular(value: Traced, options: Options, shared: Options) -> bool:
-    """Whether a step's value is one that the plan does not show for the whole job."""
-    if shared.entries.get(value.key) != options.entries[value.key]:
-        return True
-    if value.key not in options.settled:
-        return False
-    arguments = (entry.value for entry in options.entries.values() if isinstance(entry.value, LinkedArgument))
-    return shared.settled.get(value.key) != options[value.key] or any(link.key == value.key for link in arguments)
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return tuple(f"{name}={text(item)}" for name, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_frozen, value))
-    return value if isinstance(value, bool) else text(value)

@@ -27,7 +27,7 @@ def find_source(source: str, options: Options) -> str:
     """A relative path starts at the working folder or, if it is not there, beside the job definition."""
     if is_remote(source):
         return source
-    for candidate in (posixpath.expanduser(source), posixpath.join(options["jobdef-dir"], source)):
+    for candidate in (posixpath.expanduser(source), posixpath.join(text(options["jobdef-dir"]), source)):
         if Path(candidate).exists():
             return candidate
     return source
@@ -61,6 +61,8 @@ def _entries(options: Options) -> list[list[str]]:
         else:
             entries.append([])
     for entry in entries:
+        if entry and entry[0] in ("", None):
+            raise InvalidInput(options.problem("upload", "a source in upload is empty. Is an option missing?"))
         if len(entry) not in (1, 2) or not all(isinstance(part, str | Path) and part for part in entry):
             message = f"upload takes sources, each with at most one destination after :to, and not {text(entry)}."
             raise InvalidInput(options.problem("upload", message))

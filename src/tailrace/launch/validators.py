@@ -10,7 +10,8 @@ from tailrace.errors import InvalidInput, Problem, did_you_mean
 from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Settings
 from tailrace.launch.uploads import is_remote
-from tailrace.launch.values import NOWHERE, Place, call_with, flatten, is_set, text
+from tailrace.launch.user_code import call_with, place_of
+from tailrace.launch.values import Place, flatten, is_set, text
 
 Validator = Callable[[Settings], list[Problem]]
 
@@ -27,10 +28,10 @@ _CHECKS = {
 
 def failures(validators: Iterable[Callable[..., Any]], options: Settings) -> Iterator[Problem]:
     for validator in validators:
-        place: Place = getattr(validator, "place", NOWHERE)
+        place = place_of(validator)
         result = call_with(validator, options)
         if result is False:
-            yield place.problem(f"the validator {getattr(validator, '__name__', 'here')} failed.")
+            yield place.problem("a validator failed.")
         for failure in flatten(result):
             if not isinstance(failure, bool):
                 yield failure if isinstance(failure, Problem) else place.problem(text(failure))

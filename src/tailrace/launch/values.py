@@ -1,8 +1,7 @@
 """What a job definition is made of, in whichever language it was written."""
 
-import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tailrace.errors import Problem
@@ -116,17 +115,3 @@ def _java_double(number: float) -> str:
     shortest = next(spelled for digits in range(1, 17) if float(spelled := f"{number:.{digits}e}") == number)
     mantissa, exponent = shortest.split("e")
     return f"{mantissa}E{int(exponent)}"
-
-
-def arities(function: Callable[..., Any]) -> frozenset[int]:
-    """How many arguments a function asks for. One from Clojure says so itself, and may have several answers."""
-    if isinstance(declared := getattr(function, "arities", None), frozenset):
-        return declared
-    parameters = inspect.signature(function).parameters.values()
-    required = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    return frozenset({len(required)})
-
-
-def call_with(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
-    """Call a function of the options, which is free to do without them."""
-    return function() if 0 in arities(function) else function(options)

@@ -8,6 +8,7 @@ from tailrace.config.document import Document, Location, Plain, load_document, p
 from tailrace.errors import InvalidInput, Problems, did_you_mean
 from tailrace.launch.bases import find_base
 from tailrace.launch.definition import Definition, Option
+from tailrace.launch.keys import KNOWN_KEYS
 from tailrace.launch.launcher import Audience
 from tailrace.launch.validators import check_options, check_remaining
 from tailrace.launch.values import Place, Setting, Table, nested_settings, settings_of, words
@@ -83,11 +84,11 @@ class _Reader:
 
     def name_flags(self, tables: list[Any]) -> None:
         """A flag's key ends in `?`, which looks odd in YAML and may be left out."""
-        options = self.definition.options
+        known = KNOWN_KEYS | self.definition.options.keys()
         nested = [value for table in tables for _, value, _ in nested_settings(table) if isinstance(value, Table)]
         for table in [*tables, *nested]:
             for key, value, place in settings_of(table):
-                if f"{key}?" in options and key not in options and isinstance(truth := _truth(value), bool):
+                if f"{key}?" in known and key not in known and isinstance(truth := _truth(value), bool):
                     del table[key]
                     table.put(f"{key}?", truth, place)
 

@@ -1,8 +1,7 @@
 """Values on their way between Python and compiled Clojure."""
 
-import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -11,12 +10,13 @@ from basilisp.lang import map as persistent_map
 from basilisp.lang import set as persistent_set
 from basilisp.lang.interfaces import IPersistentMap, IPersistentSet, IRecord, ISeq, ISequential
 
-from tailrace.errors import InvalidInput, Problem, TailraceError
+from tailrace.errors import InvalidInput, Problem
 from tailrace.launch.clojure.reader import Symbol
 from tailrace.launch.options import Options
+from tailrace.launch.user_code import blamed_on
 from tailrace.launch.values import Keyword, Place, Setting, Table, text
 
-MAX_ITEMS = 1_000_000
+MAX_ITEMS = 100_000
 
 _PLACES = keyword.keyword("places", ns="tailrace")
 
@@ -24,6 +24,8 @@ _PLACES = keyword.keyword("places", ns="tailrace")
 def to_python(value: Any, place: Place) -> Any:
     """`place` stands in for the lines that compiled values have lost."""
     match value:
+        case str() | int() | None:
+            return value
         case keyword.Keyword():
             return Keyword(str(value)[1:])
         case symbol.Symbol():
@@ -99,23 +101,9 @@ class _Function:
         self.arities = frozenset(fixed if fixed and fixed == declared else {1})
 
     def __call__(self, *arguments: Any) -> Any:
-        with explained(self.place):
+        with blamed_on(self.place):
             result = self.compiled(*(to_clojure(argument, lambda: self.place) for argument in arguments))
             return to_python(result, self.place)
-
-
-@contextmanager
-def explained(place: Place) -> Iterator[None]:
-    """Turn what a definition's code throws into a problem at its line."""
-    try:
-        yield
-    except (TailraceError, BrokenPipeError):
-        raise
-    except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".clj")]
-        inner = [Place(frame.filename, frame.lineno) for frame in frames if frame.lineno and frame.lineno > 1]
-        cause = getattr(error, "message", None) or f"{type(error).__name__}: {error}"
-        raise InvalidInput((inner[-1] if inner else place).problem(f"this code failed. {cause}")) from error
 
 
 class _LazyOptions(IPersistentMap):  # type: ignore[misc]

@@ -10,6 +10,7 @@ from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.launch.clojure.libraries import java_format
 from tailrace.launch.clojure.namespaces import LEMUR, Link, Namespace
 from tailrace.launch.clojure.startup import MACROS, cached_imports, start_basilisp
+from tailrace.launch.user_code import blamed_on
 from tailrace.launch.values import NOWHERE, Place, text
 
 start_basilisp()
@@ -17,7 +18,7 @@ start_basilisp()
 from basilisp.lang import compiler, reader, runtime  # noqa: E402
 from basilisp.lang.symbol import symbol  # noqa: E402
 
-from tailrace.launch.clojure.bridge import explained, to_clojure, to_python  # noqa: E402
+from tailrace.launch.clojure.bridge import to_clojure, to_python  # noqa: E402
 
 _RENAMED = {"clojure.java.io": "basilisp.io"}
 # A definition may give a name a second value, and code must then see that one.
@@ -66,7 +67,7 @@ class Compiler:
         for name in set(re.findall(r"\bclojure\.(?:core|set|walk|pprint|edn)(?=/)", source)):
             self.link(namespace, Link(name))
         try:
-            with explained(place), runtime.ns_bindings(space.name):
+            with blamed_on(place), runtime.ns_bindings(space.name):
                 try:
                     [form] = reader.read_str(source, runtime.resolve_alias, init_line=place.line)
                     result = compiler.compile_and_exec_form(form, compiler.CompilerContext(place.file, _OPTIONS), space)
@@ -112,6 +113,8 @@ def _standard_library(name: str, place: Place) -> Any:
 
 
 def _refusal(error: Any, space: Any, place: Place) -> InvalidInput:
+    while isinstance(error.__cause__, compiler.CompilerException):  # each macro around it has added a layer
+        error = error.__cause__
     line = (getattr(error.form, "meta", None) or {}).get(reader.READER_LINE_KW)
     place = Place(place.file, line) if line and line >= (place.line or 0) else place
     if "unable to resolve symbol" not in error.msg:

@@ -44,10 +44,11 @@ class Loader:
         self._compiler: Compiler | None = None
 
     def load(self, source: Source, namespace: str) -> None:
-        forms = read_forms(source.text, str(source.path))
-        Problems([*java_interop(forms, source.text), *_misspelled_forms(forms)]).raise_any()
+        text = source.text.replace("\r\n", "\n").replace("\r", "\n")  # as Clojure does, also inside strings
+        forms = read_forms(text, str(source.path))
+        Problems([*java_interop(forms, text), *_misspelled_forms(forms)]).raise_any()
         outer = self._current, self._source, self.place
-        self._current, self._source = Namespace(namespace), source.text
+        self._current, self._source = Namespace(namespace), text
         self._namespaces[namespace] = self._current
         for link in STANDARD_LINKS:
             self._link(link)

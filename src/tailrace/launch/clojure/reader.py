@@ -38,7 +38,7 @@ class Symbol(NamedTuple):
 
 class Form(NamedTuple):
     kind: str
-    """`literal`, `symbol`, `other`, or the mark that opens it, such as `(`, `#{` or `'`."""
+    """`literal`, `symbol`, a type `hint`, `other`, or the mark that opens it, such as `(`, `#{` or `'`."""
     value: Any
     """A literal's value, a symbol's name, or the forms inside."""
     place: Place
@@ -103,6 +103,8 @@ class _Reader:
                 return form._replace(value=forms, end=end)
             case "prefix":
                 forms = [self._operand(form, depth) for _ in range(2 if form.kind.endswith("^") else 1)]
+                if len(forms) == 2 and forms[0].kind == "symbol":
+                    form, forms = form._replace(kind="hint"), forms[1:]
                 return form._replace(value=forms, end=forms[-1].end)
             case "close":
                 return form._replace(kind="close")
@@ -163,11 +165,14 @@ def _string(token: str, place: Place) -> str:
 
 
 def portable_text(form: Form, source: str) -> str:
-    """A form's text, with the numbers and escapes that Basilisp would misread spelled plainly."""
+    """A form's text, without Java's type hints, and with the numbers and escapes that Basilisp misreads respelled."""
     pieces, position = [], form.start
     for inner in form.walk():
         written = source[inner.start : inner.end] if inner.kind == "literal" else ""
-        if isinstance(inner.value, float):
+        end = inner.end
+        if inner.kind == "hint":
+            spelled, end = " ", inner.value[0].start
+        elif isinstance(inner.value, float):
             plain = f"{Decimal(repr(inner.value)):f}"
             spelled = plain if "." in plain else f"{plain}.0"
         elif written.startswith('"') and re.search(r"\\[u0-7]", written):
@@ -175,7 +180,7 @@ def portable_text(form: Form, source: str) -> str:
         else:
             continue
         pieces += [source[position : inner.start], spelled]
-        position = inner.end
+        position = end
     return "".join([*pieces, source[position : form.end]])
 
 

@@ -10,7 +10,8 @@ from tailrace.launch.clojure.libraries import diff_test_data, keyed, quit_job
 from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Command, Definition, Option, Settings, ValueOf
 from tailrace.launch.launcher import Audience
-from tailrace.launch.resolve import options_for
+from tailrace.launch.layers import Layers
+from tailrace.launch.options import Options
 from tailrace.launch.validators import Validator, check_options, check_remaining
 from tailrace.launch.values import Keyword, Place, Setting, Table, as_list, flatten, is_set, text
 
@@ -55,7 +56,7 @@ class Vocabulary:
             "eoval": ValueOf,
             "cli-opt": self._cli_opt,
             "extract-cl-args": _extract_cl_args,
-            "evaluating-step": lambda cluster, step: options_for(definition, cluster or {}, step or {}),
+            "evaluating-step": lambda cluster, step: Options(Layers(definition).merged(cluster or {}, step or {})),
             "context-get": self._context_get,
             "context-set": definition.context.__setitem__,
             "fire!": self._fire,
@@ -95,7 +96,8 @@ class Vocabulary:
         rules, message = _with_message(items)
         return check_remaining(dict(keyed(rules)), message, self._here())
 
-    def _mk_validator(self, holds: Callable[[Settings], Any], message: str) -> Validator:
+    def _mk_validator(self, check: Keyword | Callable[[Settings], Any], message: str) -> Validator:
+        holds = ValueOf(check) if isinstance(check, Keyword) else check
         failure = self._here().problem(message)
         return lambda options: [] if is_set(holds(options)) else [failure]
 

@@ -16,7 +16,7 @@ from tailrace.launch.interrupts import on_stop_signal, stop
 from tailrace.launch.s3 import aws_client, explained
 
 # isort: split
-from botocore.exceptions import ClientError, ConnectTimeoutError, EndpointConnectionError, HTTPClientError
+from botocore.exceptions import ClientError, ConnectTimeoutError, EndpointConnectionError, HTTPClientError, SSLError
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def _is_unanswered(error: Exception) -> bool:
     """Whether EMR may or may not have acted."""
     if isinstance(error, ClientError):
         return error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500 and not _is_throttling(error)
-    return isinstance(error, HTTPClientError)
+    return isinstance(error, HTTPClientError | SSLError)
 
 
 class Emr:

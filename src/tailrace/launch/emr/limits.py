@@ -7,7 +7,6 @@ from typing import Any
 from tailrace.errors import Problem
 from tailrace.launch.emr.request import cluster_request, step_request
 from tailrace.launch.plan import ClusterPlan, Plan, StepPlan
-from tailrace.launch.secrets import masked
 
 MAX_STEPS = 256
 MAX_STEP_CHARACTERS = 10_240
@@ -30,7 +29,7 @@ def refusals(plan: Plan) -> Iterator[Problem]:
         yield from _places_off_s3(plan)
     for step in plan.steps:
         for cause in _step_faults(step):
-            yield step.place.problem(masked(f'the step "{step.name[:40]}" {cause}', plan.secrets))
+            yield step.place.problem(f'the step "{step.name[:40]}" {cause}')
     if plan.cluster:
         yield from plan.cluster.refusals
         yield from map(Problem, _cluster_faults(plan.cluster))
