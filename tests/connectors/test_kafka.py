@@ -79,6 +79,17 @@ def test_kills_while_a_topic_is_followed_leave_each_message_stored_once(make_buc
     assert bucket.stored() == numbered(9000)
 
 
+def test_a_quiet_topic_is_followed_until_an_orderly_stop(make_bucket, cluster):
+    bucket = make_bucket(inputs=[cluster.topic()], outputs=[cluster.topic("copies")])
+    cluster.produce([b"a"])
+    process = bucket.start()
+    bucket.wait_for("a")
+    cluster.produce([b"b"], partition=1)
+    bucket.wait_for("b")
+    process.terminate()
+    assert process.wait(60) == 0
+
+
 def test_no_record_spans_two_messages_and_a_reject_names_its_offset(make_bucket, cluster):
     values = [b'{"a":1}\n', None, b"[", b'{"a":', b'{\n "a": 2\n}', b'[{"a":3},{"a":4}]', b"boom\n  at A", b"caf\xe9"]
     cluster.produce(values)

@@ -85,6 +85,13 @@ def test_a_server_that_takes_only_small_requests_is_soon_sent_only_those(posting
     assert len(server.requests) - len(server.accepted) < 30
 
 
+def test_one_record_that_is_too_large_does_not_make_the_later_requests_small(posting, server):
+    server.answer = lambda request: 413 if len(request.body) > 50_000 else 200
+    posting([{"large": "x" * 60_000}, *numbered(4999)]).run_once()
+    assert server.records() == numbered(4999)
+    assert len(server.accepted[-1].records) == 1000
+
+
 @pytest.mark.parametrize("status", [301, 401, 403, 404, 408, 415, 429, 500, 503])
 def test_an_answer_that_does_not_blame_the_records_loses_none(make_bucket, server, quick_retries, status):
     server.answer = lambda _: status

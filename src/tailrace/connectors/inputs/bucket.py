@@ -34,6 +34,7 @@ class BucketInput:
     async def run(self, *, once: bool) -> None:
         with closing(Watch()) as watch:
             while True:
+                position = self._position
                 try:
                     await self._intake.take(self._to_present_end())
                 except (TailraceError, OSError) as error:
@@ -42,7 +43,9 @@ class BucketInput:
                 self._trouble.is_over()
                 if once:
                     return
-                if not watch.cover([self._folder]):
+                if self._position != position:
+                    watch.look_soon()
+                if not await watch.cover({self._folder}):
                     await self._next_commit(watch)
 
     async def _next_commit(self, watch: Watch) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,24 +65,25 @@ class KafkaInput:
             self._trouble.is_over()
 
     def _consume(self, *, once: bool) -> Steps:
-        consumer = Consumer(_DEFAULTS | self._topic.client_options() | _FIXED)
         self._partitions = {}
         try:
-            while True:
-                yield self._assign_new_partitions(consumer)
-                next_look, offsets = time.monotonic() + _LOOK_AGAIN_S, dict(self._offsets)
-                while time.monotonic() < next_look:
-                    if once and self._has_reached_end():
-                        return
-                    # `consume` alone would wait for a full batch.
-                    first = consumer.poll(_POLL_S)
-                    yield Step() if first is None else self._read([first, *consumer.consume(_MOST_MESSAGES, 0)])
-                if offsets == self._offsets and not self._has_reached_end():
-                    raise Unavailable("the brokers do not hand over the topic's messages")
+            with closing(Consumer(_DEFAULTS | self._topic.client_options() | _FIXED)) as consumer:
+                yield from self._poll(consumer, once=once)
         except KafkaException as error:
             raise self._topic.unavailable(error.args[0]) from None
-        finally:
-            consumer.close()
+
+    def _poll(self, consumer: Any, *, once: bool) -> Steps:
+        while True:
+            yield self._assign_new_partitions(consumer)
+            next_look, offsets = time.monotonic() + _LOOK_AGAIN_S, dict(self._offsets)
+            while time.monotonic() < next_look:
+                if once and self._has_reached_end():
+                    return
+                # `consume` alone would wait for a full batch.
+                first = consumer.poll(_POLL_S)
+                yield Step() if first is None else self._read([first, *consumer.consume(_MOST_MESSAGES, 0)])
+            if offsets == self._offsets and not self._has_reached_end():
+                raise Unavailable("the brokers do not hand over the topic's messages")
 
     def _has_reached_end(self) -> bool:
         return all(partition.has_reached_end for partition in self._partitions.values())
@@ -89,6 +91,7 @@ class KafkaInput:
     def _assign_new_partitions(self, consumer: Any) -> Step:
         cluster, numbers = self._topic.look_up(consumer)
         step = Step(ended=set() if self._partitions else {self._source})
+        places = []
         for number in sorted(set(numbers) - set(self._partitions)):
             place = TopicPartition(self._topic.name.value, number)
             source, mark = f"{self._source}/{number}", mark_name(_MARKS, cluster, place.topic, str(number))
@@ -99,9 +102,10 @@ class KafkaInput:
             elif offset > end:
                 step.warnings.append(f"{source} was made anew, and is read from its start.")
             place.offset = offset if start <= offset <= end else start
-            consumer.incremental_assign([place])
+            places.append(place)
             self._partitions[number] = _Partition(source, mark, end, has_reached_end=place.offset == end)
             step.sources[source] = CAUGHT_UP if place.offset == end else BEHIND
+        consumer.incremental_assign(places)  # last, or each question above would wait behind a fetch
         return step
 
     def _read(self, events: list[Any]) -> Step:

@@ -1,11 +1,13 @@
 """Waking when a folder changes, so that an idle input costs nothing.
 
-This is a hint and no more. Only Linux gives it, a network mount stays silent, and watches can run out, so whoever
-waits on one also looks for itself now and then.
+This is a hint and no more. Only Linux gives it, only for its own disks, and watches can run out, so whoever waits
+on one also looks for itself: seldom where every folder is watched, and often where one is not.
 """
 
 import asyncio
+import os
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,13 +15,20 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import psutil
+
+from tailrace.connectors.threads import Lane
+
 if sys.platform == "linux":
     from inotify_simple import INotify, flags
 
 _GATHER_S = 0.01  # a busy writer would otherwise wake the supervisor for each line
-_SHORTEST_PAUSE_S = 0.025
-_LONGEST_PAUSE_S = 10.0
-_LONGEST_BLIND_PAUSE_S = 0.1
+_LOCAL_FILE_SYSTEMS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
+
+
+def pause_s(quiet_s: float, *, is_watched: bool) -> float:
+    """How long to wait before looking unasked. The longer a source has been quiet, the longer."""
+    return min(max(quiet_s, 0.02), 120) if is_watched else min(max(quiet_s / 100, 0.05), 2)
 
 
 class Changes(NamedTuple):
@@ -32,32 +41,35 @@ class Watch:
     def __init__(self) -> None:
         self._notifier = _NOTIFIERS.setdefault(asyncio.get_running_loop(), _Notifier())
         self._watched: set[int] = set()
-        self._is_blind = True
-        self._pause_s = _SHORTEST_PAUSE_S
+        self._folders: set[Path] = set()
+        self._local_folders: list[Path] = []
+        self._sees_all = False
+        self._quiet_since = time.monotonic()
         self._written: set[Path] = set()
         self._may_have_moved = False
         self._has_news = asyncio.Event()
 
-    def cover(self, folders: Collection[Path]) -> bool:
+    async def cover(self, folders: set[Path]) -> bool:
         """Watch just these folders. Returns whether any is new, and so may have changed unseen."""
-        handles = [self._notifier.add(folder, self) for folder in folders]
-        before, self._watched = self._watched, set(filter(None, handles))
-        self._is_blind = None in handles
+        if folders != self._folders:
+            self._folders, self._local_folders = folders, await Lane().call(lambda: _on_local_disks(folders))
+        handles = list(filter(None, (self._notifier.add(folder, self) for folder in self._local_folders)))
+        self._sees_all = 0 < len(handles) == len(folders)
+        before, self._watched = self._watched, set(handles)
         for handle in before - self._watched:
             self._notifier.remove(handle, self)
         return bool(self._watched - before)
 
     def close(self) -> None:
-        self.cover(())
+        while self._watched:
+            self._notifier.remove(self._watched.pop(), self)
 
     def look_soon(self) -> None:
         """Start again from the shortest pause, as more changes are likely."""
-        self._pause_s = _SHORTEST_PAUSE_S
+        self._quiet_since = time.monotonic()
 
     def next_pause_s(self) -> float:
-        """How long to trust the silence: twice as long each time, up to a limit."""
-        self._pause_s = min(2 * self._pause_s, _LONGEST_BLIND_PAUSE_S if self._is_blind else _LONGEST_PAUSE_S)
-        return self._pause_s
+        return pause_s(time.monotonic() - self._quiet_since, is_watched=self._sees_all)
 
     async def wait(self, seconds: float) -> Changes:
         """What has changed since the last call, waiting that long for anything to."""
@@ -75,6 +87,16 @@ class Watch:
         else:
             self._may_have_moved = True
         self._has_news.set()
+
+
+def _on_local_disks(folders: Collection[Path]) -> list[Path]:
+    """A network mount takes a watch, and then says nothing of what other machines write."""
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+
+    def kind_of(folder: Path) -> str | None:
+        return next((kinds[above] for above in (folder, *folder.parents) if above in kinds), None)
+
+    return [folder for folder in folders if kind_of(Path(os.path.realpath(folder))) in _LOCAL_FILE_SYSTEMS]
 
 
 class _Notifier:

@@ -5,9 +5,9 @@ sender     what each kind implements
 file  webhook  kafka  notify
 """
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -60,9 +60,7 @@ def identity(settings: OutputSettings) -> tuple[str, ...]:
     if settings.kafka:
         return ("kafka", str(settings.kafka.topic or ""), *sorted(map(str, settings.kafka.brokers)))
     address = str(settings.file or settings.webhook or settings.notify)
-    if settings.webhook and (user := urlsplit(address).netloc.rpartition("@")[0]):
-        address = address.replace(f"{user}@", "", 1)
-    return (settings.kind, address)
+    return (settings.kind, re.sub(r"(?<=://)[^/?#]*@", "", address, count=1) if settings.webhook else address)
 
 
 def _make_sender(settings: OutputSettings, context: Context) -> Sender:

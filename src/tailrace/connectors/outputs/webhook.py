@@ -1,5 +1,6 @@
 """Posting records over HTTP."""
 
+import math
 import re
 from datetime import timedelta
 from http import HTTPStatus
@@ -32,15 +33,17 @@ class WebhookSender:
         self._url = url
         self._settings = settings
         self._headers = _headers(url, settings)
+        self._too_large_bytes = math.inf
         self._pool = urllib3.PoolManager(retries=False, timeout=settings.timeout.total_seconds())
 
     def send(self, parcel: Parcel) -> None:
+        body = self._body(parcel)
+        if len(body) >= self._too_large_bytes and len(parcel.records) > 1:
+            raise Refused("the server has found a smaller request too large")
         first_id = quote(parcel.id, safe="/:@")
         headers = {**self._headers, "Tailrace-Id": first_id, "Idempotency-Key": f"{first_id}+{len(parcel.records)}"}
         try:
-            answer = self._pool.request(
-                "POST", self._url.value, body=self._body(parcel), headers=headers, preload_content=False
-            )
+            answer = self._pool.request("POST", self._url.value, body=body, headers=headers, preload_content=False)
         except HTTPError as error:
             raise Unavailable(self._hidden(self._cause(error))) from None
         text = _start_of(answer)
@@ -48,8 +51,8 @@ class WebhookSender:
             return
         quoted = " ".join(self._hidden(text).split())[:_MOST_QUOTED]
         cause = f"the answer was {_status(answer.status)}" + (f" ({quoted})" if quoted else "")
-        if answer.status == 413 and len(parcel.records) > 1:
-            self.most_records = max(len(parcel.records) // 2, self.most_records // 2)
+        if answer.status == 413:
+            self._too_large_bytes = min(len(body), self._too_large_bytes)
         if answer.status in _REFUSALS and not (answer.status == 413 and _retry_after(answer)):
             raise Refused(cause)
         raise Unavailable(cause + _ADVICE.get(answer.status, ""), _retry_after(answer))

@@ -21,9 +21,9 @@ from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
 
 MARKS = "input/file"
-LAST_LINE_WAIT_S = 10.0
-DAMAGE_WAIT_S = 5.0
+LAST_LINE_WAIT_S = 5.0
 
+_DAMAGE_WAIT_S = 5.0
 _LAST_LINE_RECHECK_S = 60.0
 _LOST_FOR_GOOD_MS = DAY_MS
 
@@ -164,7 +164,7 @@ class Follower:
         if isinstance(error, OSError):
             self.failures[cursor] = Failure(f"{cursor.source} cannot be read: {error.strerror}.", None, 0)
         else:
-            is_sure_at = time.monotonic() + DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
+            is_sure_at = time.monotonic() + _DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
             self.failures[cursor] = Failure(self._setting.shown(str(error)), Found.at(cursor.path), is_sure_at)
 
     def _commit(

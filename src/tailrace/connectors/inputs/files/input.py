@@ -17,7 +17,7 @@ from tailrace.connectors.settings import InputSettings
 from tailrace.errors import TailraceError
 
 _SURVEY_SHARE = 0.02  # of a core, at most, for looking at files when nothing says that they changed
-_COPY_RECHECK_S = 1.0
+_RECHECK_S = 2.0
 
 
 class FileInput:
@@ -61,10 +61,12 @@ class FileInput:
                 self._report_failures()
                 if follower.behind and not follower.failures:
                     watch.look_soon()
-                if watch.cover(self._folders) or follower.needs_survey:
+                if await watch.cover(self._folders) or follower.needs_survey:
                     continue
-                pause_s = max(watch.next_pause_s(), self._survey_s / _SURVEY_SHARE)
-                await self._read_writes(watch, min(pause_s, _COPY_RECHECK_S) if follower.has_copies else pause_s)
+                pause_s = watch.next_pause_s()
+                if follower.has_copies or follower.failures:
+                    pause_s = min(pause_s, _RECHECK_S)
+                await self._read_writes(watch, max(pause_s, self._survey_s / _SURVEY_SHARE))
 
     async def _read_writes(self, watch: Watch, seconds: float) -> None:
         """Read just the files that are written to, until it is time for a survey."""
@@ -76,6 +78,7 @@ class FileInput:
             written = [follower.followed[path] for path in changes.written if path in follower.followed]
             if written or min(follower.due.values(), default=next_survey) <= time.monotonic():
                 await self._take(chain(follower.read(written), follower.settle(at_end=False)))
+                self._report_failures()
         return None
 
     def _catch_up(self) -> Steps:

@@ -1,6 +1,7 @@
 """A last line with no newline: either the file ends that way, or its writer is in the middle of the line."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import psutil
 
@@ -22,5 +23,8 @@ def why_last_line_waits(found: Found, trial: Reader, being_written: Callable[[],
 
 def files_being_written() -> set[str]:
     """By the processes that this user may inspect. Only Linux tells a writer from a reader."""
-    opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
-    return {file.path for file in opened if getattr(file, "mode", "w") != "r"}
+    paths = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "w") != "r"}
+    return paths

@@ -47,6 +47,8 @@ class Survey:
         for cursor in lost:
             self._claim_same_file(cursor, matches[cursor.inode])
         self._adopt(read_until)
+        for cursor in self.files:
+            cursor.surveyed_ns = cursor.mtime_ns
 
     def _look(self, path: Path) -> Found | None:
         return self._matches.get(path) or Found.at(path)
@@ -181,8 +183,8 @@ def _files_near(folder: Path) -> list[Found]:
 
 
 def _read_until(cursors: list[Cursor]) -> dict[Path, Cursor]:
-    """For each log, the cursor that has read the latest write."""
-    return {cursor.origin: cursor for cursor in sorted(cursors, key=lambda cursor: cursor.mtime_ns)}
+    """For each log, the cursor that knew of the latest write at the last survey."""
+    return {cursor.origin: cursor for cursor in sorted(cursors, key=lambda cursor: cursor.surveyed_ns)}
 
 
 def _rotated_unseen(read_until: dict[Path, Cursor]) -> Iterator[tuple[Found, Cursor]]:
@@ -193,7 +195,7 @@ def _rotated_unseen(read_until: dict[Path, Cursor]) -> Iterator[tuple[Found, Cur
             if (origin := unrotated(name)) == name or not (last := read_until.get(folder / origin)):
                 continue
             is_being_compressed = uncompressed(name) != name and uncompressed(name) in names - {origin}
-            if not is_being_compressed and (found := Found.at(folder / name)) and found.mtime_ns > last.mtime_ns:
+            if not is_being_compressed and (found := Found.at(folder / name)) and found.mtime_ns > last.surveyed_ns:
                 yield found, last
 
 
