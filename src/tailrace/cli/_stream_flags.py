@@ -71,6 +71,10 @@ def _load(script: Path) -> tuple[StreamSettings, int]:
 
 
 def _in_flags(message: str) -> str:
-    for setting, flag in {"window.size": "--window", "window.slide": "--slide", "memory_limit": "--memory-limit"}.items():
+    for setting, flag in {
+        "window.size": "--window",
+        "window.slide": "--slide",
+        "memory_limit": "--memory-limit",
+    }.items():
         message = message.replace(setting, flag)
     return message

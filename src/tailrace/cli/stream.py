@@ -126,7 +126,9 @@ def _report(job: "Filter", tally: "Tally") -> None:
     failures = list(tally.failures)
     if tally.rejected:
         where = f"; see {job.rejects}" if isinstance(job.rejects, Path) else ""
-        failures.append(f"{tally.rejected:,} {'record was' if tally.rejected == 1 else 'records were'} rejected{where}.")
+        failures.append(
+            f"{tally.rejected:,} {'record was' if tally.rejected == 1 else 'records were'} rejected{where}."
+        )
     if failures:
         raise TailraceError("\n".join(failures))
 

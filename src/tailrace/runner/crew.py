@@ -111,7 +111,7 @@ class Crew:
                 turn.set_result(False)
 
     def _take(self, worker: Worker, method: str, event: Arrived, skipped: object) -> "asyncio.Future[Outcome]":
-        answer = worker.ask("take", method, event.piece, event.options, event.arrival_ms, skipped)
+        answer = worker.ask("take", method, event.piece, event.format, event.arrival_ms, skipped)
         answer.add_done_callback(lambda _: self._load.subtract([worker]))
         return answer
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tailrace.records.batch import Batch, Chunk, Reject, Span
-from tailrace.records.reader import ReadOptions
+from tailrace.records.batch import Batch, Chunk, LineFormat, Reject, Span
 from tailrace.stream.outcome import Lines as Lines
 
 
@@ -17,8 +16,8 @@ class Arrived:
     arrival_ms: int
     position: int
     """Where the feed would go on from, once these records are committed."""
-    options: ReadOptions | None = None
-    """How to read a span, if not in the default way."""
+    format: LineFormat = "auto"
+    """How to read the lines of a span."""
 
 
 @dataclass(frozen=True, slots=True)

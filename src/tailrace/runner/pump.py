@@ -144,7 +144,7 @@ class _Pump:
     def _rejects(self, outcome: Outcome, event: Arrived) -> list[Reject]:
         rejects = outcome.rejects
         if outcome.faults:
-            rejects = rejects + rejects_of(outcome.faults, decode(load(event.piece, event.options)))
+            rejects = rejects + rejects_of(outcome.faults, decode(load(event.piece, event.format)))
         if rejects and isinstance(event.piece, Span):
             before = self._lines.lines_before(event.piece)
             rejects = [msgspec.structs.replace(bad, line=bad.line and bad.line + before) for bad in rejects]

@@ -1,27 +1,23 @@
 """A span stands for a part of a file. Workers read it themselves, so that its bytes never pass the supervisor."""
 
+import codecs
 from pathlib import Path
 
-from tailrace.records.batch import BATCH_BYTES, Batch, Chunk, Span
-from tailrace.records.inputs import read_span
-from tailrace.records.reader import ReadOptions, decode
+from tailrace.errors import TailraceError
+from tailrace.records.batch import BATCH_BYTES, Batch, Chunk, LineFormat, Span
 
 
-def load(piece: Batch | Chunk | Span, options: ReadOptions | None) -> Batch | Chunk:
+def load(piece: Batch | Chunk | Span, format: LineFormat) -> Batch | Chunk:
     """A piece's records. Those of a span have their lines numbered from its start."""
     if not isinstance(piece, Span):
         return piece
-    pieces = list(read_span(piece, options or ReadOptions()))
-    if len(pieces) == 1:
-        return pieces[0]
-    batches = [decode(part) for part in pieces]
-    return Batch(
-        piece.path,
-        b"".join(batch.data for batch in batches),
-        [line for batch in batches for line in batch.lines],
-        [reject for batch in batches for reject in batch.rejects],
-        sum(batch.repaired for batch in batches),
-    )
+    with Path(piece.path).open("rb") as file:
+        file.seek(piece.start)
+        data = file.read(piece.stop - piece.start)
+    if len(data) < piece.stop - piece.start:
+        raise TailraceError(f"{piece.path}: the file was cut short while it was being read.")
+    data = data.removeprefix(codecs.BOM_UTF8) if piece.start == 0 else data
+    return Chunk(piece.path, data if data.endswith(b"\n") else data + b"\n", 1, format)
 
 
 class LineCounter:

@@ -7,6 +7,7 @@
     sharing      whether several workers may run a script
     fields       which fields of a record a script can touch
     narrowing    the fast path that keeps all other fields out of V8
+    shortcut     when V8 may read a chunk that nobody has checked
     sandbox      a V8 context with nothing in it but the runtime
     kernel       the calls into the runtime
     runtime/     the JavaScript around the user's script; start at kernel.js

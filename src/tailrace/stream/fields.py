@@ -73,7 +73,9 @@ def _of_enrich(syntax: Syntax) -> Fields:
             _require(sum(node.text == access.text for node in descendants(parent(access))) == 1)
         elif use not in returned:
             reads += _names_read(use)
-    return Fields(reads=tuple(dict.fromkeys(reads)), adds=tuple(dict.fromkeys(adds)))
+    return Fields(
+        reads=tuple(name for name in dict.fromkeys(reads) if name not in adds), adds=tuple(dict.fromkeys(adds))
+    )
 
 
 def _input_of(function: str, syntax: Syntax) -> Node:

@@ -6,8 +6,9 @@ they mapped, in order, in the one kernel that keeps the state. `process` does bo
 
 import io
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,10 +17,11 @@ import msgspec
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Batch, Chunk, Reject
 from tailrace.records.lines import decode
-from tailrace.stream.narrowing import Narrower, widen
+from tailrace.stream.narrowing import Narrower
 from tailrace.stream.outcome import Lines, Outcome
 from tailrace.stream.sandbox import Sandbox
 from tailrace.stream.script import FUNCTIONS, PLAIN_NAME, Fields, Filing, Script
+from tailrace.stream.shortcut import Shortcut
 
 Skipped = Sequence[tuple[int, str]]
 """The steps that have tripped a limit, each with the cause to reject it with."""
@@ -51,6 +53,7 @@ class Kernel:
         self._sandbox = Sandbox(gauge_file)
         self._filing: Filing | None = None
         self._narrower: Narrower | None = None
+        self._shortcut: Shortcut | None = None
         tables = {name: msgspec.Raw(rows) for name, rows in script.tables.items()}
         data = msgspec.json.encode({"params": script.settings.params, "tables": tables})
         self._call("prepare", data, self._sandbox.gauge, name=script.name, firstLine=script.first_line)
@@ -70,6 +73,9 @@ class Kernel:
         self._filing = filing
         fields = _with_time_field(self._script.traits.fields, filing)
         self._narrower = Narrower(fields) if fields else None
+        self._shortcut = (
+            Shortcut("one shape") if fields else Shortcut("text") if self._script.traits.has_enrich else None
+        )
         try:
             for checkpoint in checkpoints:
                 self._call("restore", checkpoint)
@@ -109,19 +115,28 @@ class Kernel:
         return answer["openWindows"], answer["wakeAt"]
 
     def _take(self, command: str, piece: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> Outcome:
-        narrowed = self._narrower and self._narrower.narrow(piece)
-        batch = narrowed.batch if narrowed else decode(piece)
-        text, whole = (narrowed.array, narrowed.whole) if narrowed else (batch.data, None)
-        reply = self._call(command, text, source=batch.source, time=arrival_ms, skipped=skipped, whole=whole)
-        if not self._script.traits.has_enrich:
-            records = batch.data
-        else:
-            records = widen(narrowed.lines, reply.records) if narrowed else reply.records
+        batch, reply = self._send(
+            piece, partial(self._call, command, source=piece.source, time=arrival_ms, skipped=skipped)
+        )
         outcome = self._outcome(reply)
+        records = reply.records if self._script.traits.has_enrich else batch.data
         outcome.records = self._by_day(records, reply.header.record_days)
         outcome.rejects += batch.rejects
         outcome.counts |= {"repaired": batch.repaired} if batch.repaired else {}
         return outcome
+
+    def _send(self, piece: Batch | Chunk, call: Callable[..., _Reply]) -> tuple[Batch, _Reply]:
+        """Give the runtime a piece in the fastest form that it and the script allow."""
+        if (shortcut := self._shortcut) and shortcut.is_worth_trying(piece):
+            reply = call(piece.data, form=shortcut.form)
+            if taken := shortcut.taken(piece, reply.header.answer):
+                return taken, reply
+        if self._narrower:
+            narrowed = self._narrower.narrow(piece)
+            reply = call(narrowed.columns, form="columns")
+            return narrowed.batch, reply._replace(records=reply.records and narrowed.widened(reply.records))
+        batch = decode(piece)
+        return batch, call(batch.data, form="json")
 
     def _outcome(self, reply: _Reply) -> Outcome:
         header = reply.header
@@ -138,7 +153,7 @@ class Kernel:
         if not runs:
             return []
         if len(runs) == 1 or not self._filing:
-            return [Lines(self._filing and _day_name(runs[0][0]), data, sum(count for _, count in runs))]
+            return [Lines(_day_name(runs[0][0]) if self._filing else None, data, sum(count for _, count in runs))]
         lines, days = io.BytesIO(data), defaultdict[int, list[bytes]](list)
         for day, count in runs:
             days[day] += islice(lines, count)
@@ -146,15 +161,16 @@ class Kernel:
 
     def _call(self, command: str, text: bytes = b"", /, *arguments: Any, **header: Any) -> _Reply:
         request = msgspec.json.encode({"command": command, **header}).decode()
-        reply = str(self._sandbox.dispatch(request, text.decode(), *arguments)).encode()
-        sections = []
-        for _ in _Reply._fields[:-1]:
-            section, _nul, reply = reply.partition(b"\0")
-            sections.append(section)
-        answer = msgspec.json.decode(sections[0], type=_Header)
+        reply = self._sandbox.call(request, text, *arguments)
+        stream = io.BytesIO(reply)
+        answer = msgspec.json.decode(stream.readline(), type=_Header)
         if answer.failure:
             raise TailraceError(answer.failure)
-        return _Reply(answer, sections[1], sections[2], reply)
+        results_end = reply.index(b"\0", stream.tell())
+        data_end = reply.index(b"\0", results_end + 1)
+        return _Reply(
+            answer, reply[stream.tell() : results_end], reply[results_end + 1 : data_end], reply[data_end + 1 :]
+        )
 
 
 def _day_name(day: int) -> str:
@@ -165,7 +181,8 @@ def _with_time_field(fields: Fields | None, filing: Filing | None) -> Fields | N
     if fields is None or filing is None or filing.time_field is None:
         return fields
     names = (filing.time_field, filing.time_field.partition(".")[0])
-    return Fields(fields.reads + names, fields.adds) if all(map(PLAIN_NAME.fullmatch, names)) else None
+    reads = tuple(name for name in dict.fromkeys(fields.reads + names) if name not in fields.adds)
+    return Fields(reads, fields.adds) if all(map(PLAIN_NAME.fullmatch, names)) else None
 
 
 def _ms(duration: timedelta | None) -> int | None:
@@ -185,7 +202,8 @@ def _options(script: Script, filing: Filing | None) -> dict[str, Any]:
         "timeField": filing and filing.time_field,
         "window": window
         and {"size": _ms(window.size), "slide": _ms(window.slide or window.size), "lateness": _ms(window.lateness)},
-        "alerts": alerts and {"cooldown": _ms(alerts.cooldown), "resolve": alerts.resolve, "silence": _ms(alerts.silence)},
+        "alerts": alerts
+        and {"cooldown": _ms(alerts.cooldown), "resolve": alerts.resolve, "silence": _ms(alerts.silence)},
         "tick": _ms(settings.tick),
         "ttl": _ms(settings.ttl),
         "maxKeys": settings.max_keys,

@@ -5,7 +5,7 @@ import mmap
 import re
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 from py_mini_racer import JSEvalException, JSFunction, JSObject, MiniRacer, init_mini_racer
 
@@ -15,10 +15,12 @@ from tailrace.stream.script import Script
 _V8_FLAGS = (
     "--single-threaded",
     "--disallow-code-generation-from-strings",
+    "--min-semi-space-size=32",  # room for a batch and its output, which then die young
     "--heap-growing-percent=30",  # or garbage alone could reach the memory limit
 )
 _MAP_FIXED = 0x10  # on Linux and macOS alike
 _IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?:const|class|function) (\w+)", re.MULTILINE)
 _BUILT_INS = "Array, Date, Error, Map, Math, Number, Object, RegExp, Set, String"
 _V8_ERROR = re.compile(r"[^:]*:(\d+): (.*)")
 
@@ -33,7 +35,7 @@ class Sandbox:
     def __init__(self, gauge_file: int | None = None) -> None:
         init_mini_racer(flags=_V8_FLAGS, ignore_duplicate_init=True)
         self._context = MiniRacer()
-        self.dispatch = cast(JSFunction, self._context.eval(_runtime()))
+        self._dispatch = cast(JSFunction, self._context.eval(_runtime()))
         self._page: int | None = None
         self.gauge = self._make_gauge(gauge_file)
 
@@ -47,6 +49,10 @@ class Sandbox:
             self._page = address + offset
             _map_page(self._page, mmap.MAP_SHARED, gauge_file)
         return gauge
+
+    def call(self, request: str, text: bytes, *arguments: JSObject) -> bytes:
+        """Call the runtime's `dispatch`."""
+        return cast(str, self._dispatch(request, _Utf8(text), *arguments)).encode()
 
     def load(self, script: Script) -> None:
         try:
@@ -66,12 +72,30 @@ class Sandbox:
         self._context.close()
 
 
+class _Utf8(str):
+    """mini-racer takes only `str`, and encodes it at once. This spares a batch being decoded for that alone."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def __new__(cls, _data: bytes) -> Self:
+        return super().__new__(cls)
+
+    def encode(self, *_: object, **__: object) -> bytes:
+        return self.data
+
+
 def _map_page(address: int, flags: int, descriptor: int) -> None:
     """Python's own `mmap` cannot choose the address."""
     system_mmap = ctypes.CDLL(None, use_errno=True).mmap
     system_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     system_mmap.restype = ctypes.c_void_p
-    if system_mmap(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, descriptor, 0) != address:
+    if (
+        system_mmap(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, descriptor, 0)
+        != address
+    ):
         raise OSError(ctypes.get_errno(), "the sandbox's gauge cannot be mapped")
 
 
@@ -88,7 +112,7 @@ def _problem(report: str, script: Script) -> Problem:
 
 @cache
 def _runtime() -> str:
-    """The runtime's modules as one expression, since mini-racer loads no modules. They share one scope."""
+    """The runtime's modules as one expression, since mini-racer loads no modules."""
     modules: dict[str, str] = {}
 
     def add(name: str) -> None:
@@ -96,7 +120,8 @@ def _runtime() -> str:
         for needed in _IMPORT.findall(source):
             if needed not in modules:
                 add(needed)
-        modules[name] = _IMPORT.sub("", source).replace("\nexport ", "\n")
+        exports, body = ", ".join(_EXPORT.findall(source)), _IMPORT.sub("", source).replace("\nexport ", "\n")
+        modules[name] = f"const {{{exports}}} = (() => {{{body}return {{{exports}}};}})();"
 
     add("kernel.js")
     # The runtime keeps its own hold on the built-ins, whose names a script may reuse.

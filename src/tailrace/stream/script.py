@@ -9,8 +9,11 @@ from tailrace.stream.settings import StreamSettings
 FUNCTIONS = ("enrich", "map", "update", "checkEmit", "merge", "fold", "check", "splitIP")
 """What Tailrace calls, if a script defines it. The last two belong to Aleph2's first topology."""
 
-# JavaScript moves digits-only names to the front of an object, and gives two others a meaning of its own.
-PLAIN_NAME = re.compile(r'(?!\d+$|__proto__$|toJSON$)[^"\\\x00-\x1f]+')
+# JavaScript moves digits-only names to the front of an object, and gives some others a meaning of their own.
+PLAIN_NAME = re.compile(
+    r"(?!(?:\d+|__\w+__|to(?:Locale)?String|toJSON|valueOf|constructor|hasOwnProperty|isPrototypeOf"
+    r'|propertyIsEnumerable)$)[^"\\\x00-\x1f]+'
+)
 
 
 class Fields(msgspec.Struct, frozen=True):
@@ -18,6 +21,7 @@ class Fields(msgspec.Struct, frozen=True):
 
     reads: tuple[str, ...] = ()
     adds: tuple[str, ...] = ()
+    """Those that it sets. It may read them too."""
 
 
 class Traits(msgspec.Struct, frozen=True):

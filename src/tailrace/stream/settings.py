@@ -98,4 +98,7 @@ class StreamSettings(Settings):
         if self.script is not None and self.script_file is not None:
             yield ("script_file",), "script and script_file are both set. Keep one."
         if self.memory_limit < MIN_MEMORY:
-            yield ("memory_limit",), f"memory_limit is too small for a worker to start. The least is {MIN_MEMORY >> 20}MB."
+            yield (
+                ("memory_limit",),
+                f"memory_limit is too small for a worker to start. The least is {MIN_MEMORY >> 20}MB.",
+            )

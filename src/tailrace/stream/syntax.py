@@ -79,7 +79,9 @@ class Syntax:
         holder = parent(target)
         if holder.type == "formal_parameters":
             return holder.parent
-        if is_field(target, "parameter") or (is_field(target, "name") and holder.type in ("function_expression", "class")):
+        if is_field(target, "parameter") or (
+            is_field(target, "name") and holder.type in ("function_expression", "class")
+        ):
             return holder
         if holder.type == "for_in_statement" and is_field(target, "left"):
             keyword = holder.child_by_field_name("kind")

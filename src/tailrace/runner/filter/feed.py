@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
 
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Chunk
+from tailrace.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Chunk, LineFormat
 from tailrace.records.inputs import read_file, split_file
 from tailrace.records.reader import Reader, ReadOptions
 from tailrace.runner.filter.live import read_live
@@ -92,7 +93,7 @@ class FilterFeed:
 
     async def _from_file(self, path: Path) -> AsyncIterator[Event]:
         tracker = self.tracker
-        spans = split_file(path, self.options, BATCH_BYTES)
+        spans = split_file(path, self.options, _span_size(path))
         if spans and max(span.stop - span.start for span in spans) > 2 * MAX_RECORD_BYTES:
             spans = None  # a large document, which no worker should hold whole
         start = tracker.start_of(path, has_spans=spans is not None)
@@ -100,7 +101,7 @@ class FilterFeed:
             for span in (span for span in spans if span.stop > start.offset and not self.stop.is_set()):
                 position = tracker.position_in(path, replace(start, offset=span.stop))
                 unread = replace(span, start=max(span.start, start.offset))
-                yield Arrived(unread, tracker.arrival_ms, position, self.options)
+                yield Arrived(unread, tracker.arrival_ms, position, cast(LineFormat, self.options.format))
             return
         pieces = islice(enumerate(read_file(path, self.options), 1), start.pieces, None)
         while not self.stop.is_set() and (numbered := await asyncio.to_thread(next, pieces, None)):
@@ -119,6 +120,11 @@ class FilterFeed:
     async def _from_python(self, records: Records) -> AsyncIterator[Event]:
         for piece in _pieces_of(iter(records), Reader(source_name(records), self.options)):
             yield Arrived(piece, now_ms(), self.tracker.live_position())
+
+
+def _span_size(path: Path) -> int:
+    """Each call into V8 starts with cold caches, so large spans are faster; but a small file should be shared too."""
+    return min(max(path.stat().st_size // 32, BATCH_BYTES // 2), 4 * BATCH_BYTES)
 
 
 def _pieces_of(records: Iterator[Mapping[str, object] | str], reader: Reader) -> Iterator[Batch | Chunk]:

@@ -76,8 +76,10 @@ class FilterSink:
         if self._starts is not None:
             starts, self._starts = self._starts, None
             for name, start in starts.items():
-                self._files[name].truncate(start)
-                self._files[name].seek(start)
+                if (
+                    self._files[name].seek(0, os.SEEK_END) != start
+                ):  # ext4 flushes a file that was cut, when it is closed
+                    self._files[name].truncate(self._files[name].seek(start))
             await self._save(None, is_running=True)
             await self.settle()
 

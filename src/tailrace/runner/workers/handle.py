@@ -11,10 +11,13 @@ import sys
 import tempfile
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
-from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, Verdict, frame
+from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SHARED_BYTES, SLOTS, Verdict, frame
 
+# Collecting garbage among the imports would take a tenth of the start.
+_PROGRAM = "import gc; gc.disable(); from tailrace.runner.workers.main import main; main()"
+_GAUGE = struct.Struct("=ii")
 _SOCKET_BUFFER = 4 << 20
 _ENVIRONMENT = {
     "TZ": "UTC",
@@ -42,14 +45,13 @@ class Worker:
         for end in (self._channel, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self._channel.setblocking(False)
-        with theirs, _page_file() as page:
-            page.write(struct.pack("=ii", BETWEEN_STEPS, Verdict.NONE).ljust(mmap.PAGESIZE, b"\0"))
-            page.flush()
-            self._gauge = mmap.mmap(page.fileno(), mmap.PAGESIZE)
-            shared = [theirs.fileno(), page.fileno()]
+        with theirs, _memory_file() as file:
+            file.truncate(SHARED_BYTES)
+            self._shared = mmap.mmap(file.fileno(), SHARED_BYTES)
+            _GAUGE.pack_into(self._shared, 0, BETWEEN_STEPS, Verdict.NONE)
+            shared = [theirs.fileno(), file.fileno()]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from tailrace.runner.workers.main import main; main()"]
-                + [str(number) for number in (*shared, os.getpid())],
+                [sys.executable, "-P", "-c", _PROGRAM] + [str(number) for number in (*shared, os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # V8 prints pages when it runs out of memory
@@ -58,7 +60,8 @@ class Worker:
                 env=os.environ | _ENVIRONMENT,
             )
         self.is_alive = True
-        self._answers: deque[asyncio.Future[Any]] = deque()
+        self._answers: deque[tuple[asyncio.Future[Any], int | None]] = deque()
+        self._free_slots = list(SLOTS)
         self._requests: asyncio.Queue[bytes] = asyncio.Queue()
         self._tasks = [self._loop.create_task(self._send()), self._loop.create_task(self._receive())]
 
@@ -70,8 +73,9 @@ class Worker:
         """Call a method of the worker's `Session`."""
         answer = self._loop.create_future()
         if self.is_alive:
-            self._answers.append(answer)
-            for part in frame((method, arguments)):
+            slot = self._free_slots.pop() if self._free_slots else None
+            self._answers.append((answer, slot))
+            for part in frame((slot, method, arguments)):
                 self._requests.put_nowait(part)
         else:
             answer.set_exception(WorkerLost())
@@ -85,7 +89,7 @@ class Worker:
         for task in self._tasks:
             task.cancel()
         while self._answers:
-            _settle(self._answers.popleft(), WorkerLost())
+            _settle(self._answers.popleft()[0], WorkerLost())
 
     async def end(self) -> None:
         """Kill the process, and wait until all that it held is free."""
@@ -93,7 +97,7 @@ class Worker:
         await asyncio.wait(self._tasks)
         self._process.wait()
         self._channel.close()
-        self._gauge.close()
+        self._shared.close()
 
     async def _send(self) -> None:
         try:
@@ -103,27 +107,26 @@ class Worker:
             pass  # `_receive` hears of it too
 
     async def _receive(self) -> None:
-        buffer = bytearray(1 << 16)
         try:
             while True:
-                (size,) = FRAME_SIZE.unpack(await self._fill(memoryview(buffer)[: FRAME_SIZE.size]))
-                if not size <= len(buffer) <= max(size, _SOCKET_BUFFER):
-                    buffer = bytearray(size + size // 8)
-                answer = pickle.loads(await self._fill(memoryview(buffer)[:size]))
-                _settle(self._answers.popleft(), answer)
+                (size,) = FRAME_SIZE.unpack(await self._read(FRAME_SIZE.size))
+                body = await self._read(size)
+                future, slot = self._answers.popleft()
+                _settle(future, pickle.loads(body or memoryview(self._shared)[slot:]))
+                self._free_slots += [slot] if slot else []
         except ConnectionError:
-            step, verdict = struct.unpack_from("=ii", self._gauge)
+            step, verdict = _GAUGE.unpack_from(self._shared)
             if self._answers:
-                _settle(self._answers.popleft(), WorkerLost(was_running=True, step=step, verdict=Verdict(verdict)))
+                _settle(self._answers[0][0], WorkerLost(was_running=True, step=step, verdict=Verdict(verdict)))
             self.kill()
 
-    async def _fill(self, view: memoryview) -> memoryview:
-        filled = 0
-        while filled < len(view):
-            if not (count := await self._loop.sock_recv_into(self._channel, view[filled:])):
+    async def _read(self, size: int) -> bytearray:
+        data, filled = bytearray(size), 0
+        while filled < size:
+            if not (count := await self._loop.sock_recv_into(self._channel, memoryview(data)[filled:])):
                 raise ConnectionResetError
             filled += count
-        return view
+        return data
 
 
 def _settle(future: "asyncio.Future[Any]", answer: object) -> None:
@@ -136,7 +139,7 @@ def _settle(future: "asyncio.Future[Any]", answer: object) -> None:
         future.set_result(answer)
 
 
-def _page_file() -> Any:
+def _memory_file() -> BinaryIO:
     if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("tailrace-gauge"), "r+b")  # which a full disk cannot touch
+        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")  # which a full disk cannot touch
     return tempfile.TemporaryFile()

@@ -14,11 +14,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailrace.errors import TailraceError
-from tailrace.records.batch import Batch, Chunk, Span
-from tailrace.records.reader import ReadOptions
+from tailrace.records.batch import Batch, Chunk, LineFormat, Span
 from tailrace.runner.spans import load
 from tailrace.runner.workers.watchdog import Watchdog
-from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, STEP, frame
+from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SLOT_BYTES, SLOTS, STEP, frame
 from tailrace.stream.kernel import Kernel, Skipped
 from tailrace.stream.script import Filing, Script
 
@@ -26,9 +25,9 @@ from tailrace.stream.script import Filing, Script
 class Session:
     """Each script gets a context of its own."""
 
-    def __init__(self, gauge_file: int, supervisor: int) -> None:
-        self._gauge_file = gauge_file
-        self._gauge = memoryview(mmap.mmap(gauge_file, mmap.PAGESIZE)).cast("i")
+    def __init__(self, shared_file: int, supervisor: int) -> None:
+        self._shared_file = shared_file
+        self._gauge = memoryview(mmap.mmap(shared_file, mmap.PAGESIZE)).cast("i")
         self._kernel: Kernel | None = None
         self.watchdog = Watchdog(self._gauge, supervisor)
 
@@ -39,9 +38,9 @@ class Session:
         self._open(script).start(filing, checkpoints)
 
     def take(
-        self, method: str, piece: Batch | Chunk | Span, options: ReadOptions | None, arrival_ms: int, skipped: Skipped
+        self, method: str, piece: Batch | Chunk | Span, format: LineFormat, arrival_ms: int, skipped: Skipped
     ) -> object:
-        return self.call(method, load(piece, options), arrival_ms, skipped)
+        return self.call(method, load(piece, format), arrival_ms, skipped)
 
     def call(self, method: str, *arguments: Any) -> object:
         return getattr(self._kernel, method)(*arguments)
@@ -54,16 +53,17 @@ class Session:
     def _open(self, script: Script) -> Kernel:
         self.close()
         self.watchdog.set_limits(script.settings.cpu_limit.total_seconds(), script.settings.memory_limit)
-        self._kernel = Kernel(script, self._gauge_file)
+        self._kernel = Kernel(script, self._shared_file)
         self._gauge[STEP] = BETWEEN_STEPS + 1  # a script's top level has the limits of a record
         return self._kernel
 
 
-async def _serve(channel: socket.socket, session: Session) -> None:
+async def _serve(channel: socket.socket, shared_file: int, session: Session) -> None:
     """Nothing here awaits. Inside a running loop, mini-racer calls V8 without a detour through a third thread."""
     requests = channel.makefile("rb")
+    slots = {start: mmap.mmap(shared_file, SLOT_BYTES, offset=start) for start in SLOTS}
     while header := requests.read(FRAME_SIZE.size):
-        method, arguments = pickle.loads(requests.read(*FRAME_SIZE.unpack(header)))
+        slot, method, arguments = pickle.loads(requests.read(*FRAME_SIZE.unpack(header)))
         try:
             with session.watchdog:
                 answer = getattr(session, method)(*arguments)
@@ -71,18 +71,28 @@ async def _serve(channel: socket.socket, session: Session) -> None:
             answer = error
         except Exception:
             answer = RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
-        for part in frame(answer):
+        for part in [FRAME_SIZE.pack(0)] if slot and _fits_in(slots[slot], answer) else frame(answer):
             channel.sendall(part)
 
 
+def _fits_in(slot: mmap.mmap, answer: object) -> bool:
+    slot.seek(0)
+    try:
+        pickle.dump(answer, slot, pickle.HIGHEST_PROTOCOL)
+    except ValueError:
+        return False
+    return True
+
+
 def main() -> None:
-    channel, gauge_file, supervisor = map(int, sys.argv[1:])
+    channel, shared_file, supervisor = map(int, sys.argv[1:])
     # A service manager signals every process of a unit, and the supervisor needs its workers for the last commit.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     gc.freeze()
+    gc.enable()
     try:
-        asyncio.run(_serve(socket.socket(fileno=channel), Session(gauge_file, supervisor)))
+        asyncio.run(_serve(socket.socket(fileno=channel), shared_file, Session(shared_file, supervisor)))
     finally:
         os._exit(0)

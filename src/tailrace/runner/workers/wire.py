@@ -1,10 +1,19 @@
-"""What the supervisor and a worker agree on: the frames on their socket, and the gauge that they share."""
+"""What the supervisor and a worker agree on: the frames on their socket, and the memory that they share.
 
+That memory starts with the gauge's page. The rest is slots for answers, which cost a third of what the socket would.
+A request names a free slot. An answer that fits is left there, and its frame on the socket is empty.
+"""
+
+import mmap
 import pickle
 import struct
 from enum import IntEnum
 
 FRAME_SIZE = struct.Struct("=Q")
+
+SLOT_BYTES = 4 << 20
+SLOTS = range(mmap.PAGESIZE, mmap.PAGESIZE + 8 * SLOT_BYTES, SLOT_BYTES)
+SHARED_BYTES = SLOTS.stop
 
 STEP, VERDICT = 0, 1
 """The gauge's words: the step that the runtime is on (see `stream.sandbox`), and why the watchdog ended the worker."""

@@ -18,32 +18,42 @@ export class Entries {
   }
 
   add(record, key, value, time) {
-    this.records.push(record);
-    this.keys.push(key);
-    this.values.push(value);
-    this.times.push(time);
+    const end = this.keys.length; // V8 inlines these stores, but not `push`
+    this.records[end] = record;
+    this.keys[end] = key;
+    this.values[end] = value;
+    this.times[end] = time;
   }
 
   truncate(length) {
     for (const column of [this.records, this.keys, this.values, this.times]) column.length = length;
   }
 
+  /** Most scripts give one entry for each record, with no value or no time, so columns like those are not spelled out. */
   pack() {
-    return nativeStringify([this.records, this.keys, this.values, this.times].map(packColumn));
+    const isOneEach = this.records.every((record, i) => record === i);
+    const [keys, values, times] = [this.keys, this.values, this.times].map(packColumn);
+    return nativeStringify({ length: this.length, records: isOneEach ? null : this.records, keys, values, times });
   }
 
   static unpack(text) {
-    const entries = new Entries();
-    const columns = nativeParse(text);
-    [entries.records, entries.keys, entries.values, entries.times] = columns.map((column) =>
-      Array.isArray(column) ? column.map(decode) : new Array(column.length).fill(decode(column.each)),
-    );
-    return entries;
+    const { length, records, keys, values, times } = nativeParse(text);
+    return Object.assign(new Entries(), {
+      records: records ?? new Array(length).fill(0).map((_, i) => i),
+      keys: unpackColumn(keys, length),
+      values: unpackColumn(values, length),
+      times: unpackColumn(times, length),
+    });
   }
 }
 
-/** Most scripts give no value or no time, so a column that never varies is sent as its one value. */
+const isPlainJson = (value) => typeof value === "string" || (Number.isFinite(value) && !Object.is(value, -0));
+
 function packColumn(column) {
-  const isUniform = typeof column[0] !== "object" && column.every((value) => Object.is(value, column[0]));
-  return isUniform ? { length: column.length, each: encode(column[0]) } : column.map((value) => encode(value));
+  const [first] = column;
+  if (typeof first !== "object" && column.every((value) => Object.is(value, first))) return { each: encode(first) };
+  return column.every(isPlainJson) ? { plain: column } : { encoded: column.map((value) => encode(value)) };
 }
+
+const unpackColumn = ({ each, plain, encoded }, length) =>
+  plain ?? encoded?.map(decode) ?? new Array(length).fill(decode(each));

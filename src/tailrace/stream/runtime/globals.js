@@ -4,6 +4,7 @@ import { emissionText } from "./folder.js";
 import { HashMap, javaGlobals } from "./java.js";
 import { parseExact, stringifyExact } from "./json.js";
 import { checkedKey } from "./keys.js";
+import { isParsedAlready } from "./narrowed.js";
 import { output } from "./output.js";
 import { ABSENT } from "./panes.js";
 import { parseAccessLog, parseKeyValues, parseSyslog } from "./parse_lines.js";
@@ -42,8 +43,7 @@ export function defineGlobals(running, params, tables) {
   Object.defineProperty(globalThis, "_map", { get: () => states, set() {}, configurable: true });
 
   JSON.stringify = stringifyExact;
-  JSON.parse = (text, reviver) =>
-    text !== undefined && text === running.mapper?.parsed ? text : parseExact(text, reviver);
+  JSON.parse = (text, reviver) => (isParsedAlready(text) ? text : parseExact(text, reviver));
 }
 
 const boltWith = (emit) => ({ emit: (_collector, _tuple, record) => emit(record) });

@@ -2,7 +2,9 @@
 
 import { kindOf } from "./errors.js";
 
-export const { parse: nativeParse, stringify: nativeStringify, rawJSON, isRawJSON } = JSON;
+export const nativeParse = JSON.parse;
+export const nativeStringify = JSON.stringify;
+const { rawJSON, isRawJSON } = JSON;
 
 const MAX_RECORD_DEPTH = 200;
 const MAX_RECORD_BYTES = 16 << 20;
@@ -59,20 +61,12 @@ function checkWritable(value, name, levelsLeft) {
   }
 }
 
-/** The JSON of a record's field, or of a record if it has no `name`; undefined if JSON leaves such a value out. */
-export function checkedText(value, name = "") {
-  const text = nativeStringify(value);
-  if (text === undefined) return text;
-  if (text.length > MAX_RECORD_BYTES) throw new RangeError("the record is over the limit of 16 MB");
-  const levels = name === "" ? MAX_RECORD_DEPTH : MAX_RECORD_DEPTH - 1;
-  if (text.length > 2 * levels || text.includes("null")) checkWritable(value, name, levels);
-  return text;
-}
-
 /** One line of JSON for what `giver` gave as a record. */
 export function recordText(record, giver) {
-  const text = typeof record === "object" ? checkedText(record) : undefined;
+  const text = typeof record === "object" ? nativeStringify(record) : undefined;
   if (text?.[0] !== "{") throw new TypeError(`${giver} gave ${kindOf(record)}, but a record must be an object`);
+  if (text.length > MAX_RECORD_BYTES) throw new RangeError("the record is over the limit of 16 MB");
+  if (text.length > 2 * MAX_RECORD_DEPTH || text.includes("null")) checkWritable(record, "", MAX_RECORD_DEPTH);
   return text;
 }
 

@@ -4,6 +4,7 @@
 //              enrich, map                time, windows  update, checkEmit
 
 import { firstTopology } from "./aleph2_topology.js";
+import { JsonBatch, TextBatch } from "./batches.js";
 import { arrival } from "./calendar.js";
 import { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
 import { Entries } from "./entries.js";
@@ -13,12 +14,22 @@ import { defineGlobals } from "./globals.js";
 import { nativeParse, parseExact, teachJson } from "./json.js";
 import { lockDown } from "./lockdown.js";
 import { Mapper } from "./mapper.js";
+import { ColumnBatch, ShapedBatch } from "./narrowed.js";
 import { output } from "./output.js";
 import { steps } from "./steps.js";
 import { Stream } from "./stream.js";
 import { classify } from "./values.js";
 
-const running = { mapper: null, folder: null, stream: null, stage: null, isOneByOne: false, saved: undefined };
+const running = {
+  saved: undefined,
+  mapper: null,
+  folder: null,
+  stream: null,
+  /** The mapper, while it is the one calling the script. */
+  stage: null,
+  isOneByOne: false,
+  fields: null,
+};
 
 const COMMANDS = {
   /** Before the script is loaded. */
@@ -32,7 +43,9 @@ const COMMANDS = {
   },
 
   classify: (_, __, globals) =>
-    Object.fromEntries(Object.entries(globals).map(([name, value]) => [name, value === undefined ? null : classify(value)])),
+    Object.fromEntries(
+      Object.entries(globals).map(([name, value]) => [name, value === undefined ? null : classify(value)]),
+    ),
 
   restore(_, checkpoint) {
     running.saved = loadCheckpoint(checkpoint);
@@ -58,13 +71,14 @@ const COMMANDS = {
       mapper: new Mapper(script, { ...options, valuesAsJson: uses("mapValueJson") }),
       stream: new Stream(folder, { ...options, canSlice }, running.saved),
       isOneByOne: options.isOneByOne,
+      fields: options.fields,
     });
   },
 
   /** The first stage alone. */
-  map({ whole }, text) {
-    output.data = mapBatch(text, whole).pack();
-  },
+  map: withBatch((_, batch) => {
+    output.data = mapBatch(batch).pack();
+  }),
 
   /** The second stage alone. */
   fold({ source }, mapped) {
@@ -73,10 +87,10 @@ const COMMANDS = {
   },
 
   /** Both stages. */
-  process({ source, whole }, text) {
+  process: withBatch(({ source }, batch) => {
     running.stream.clock.listenTo(source);
-    foldEntries(mapBatch(text, whole, running.isOneByOne ? foldAtOnce : undefined));
-  },
+    foldEntries(mapBatch(batch, running.isOneByOne ? foldAtOnce : undefined));
+  }),
 
   opened({ source }) {
     running.stream.clock.open(source);
@@ -102,9 +116,25 @@ const COMMANDS = {
   summary: () => running.stream.summary(),
 };
 
-function mapBatch(text, whole, afterRecord) {
+const BATCHES = {
+  json: (text) => new JsonBatch(text),
+  text: (text) => TextBatch.of(text),
+  columns: (text) => new ColumnBatch(text, running.fields),
+  "one shape": (text) => ShapedBatch.of(text, running.fields),
+};
+
+/** Answers with the number of records, or with null, having done nothing, if they are not of the form that it is told. */
+function withBatch(command) {
+  return (header, text) => {
+    const batch = BATCHES[header.form](text);
+    if (batch) command(header, batch);
+    return batch?.count ?? null;
+  };
+}
+
+function mapBatch(batch, afterRecord) {
   running.stage = running.mapper;
-  const entries = running.mapper.run(text, whole, afterRecord);
+  const entries = running.mapper.run(batch, afterRecord);
   running.stage = null;
   return entries;
 }
@@ -132,7 +162,9 @@ function checkSavedWindows(window, canMerge) {
     throw new Refusal(`the window settings differ from those of the saved state (${was}). Put them back, ${advice}`);
   }
   if (saved?.isSliced && !canMerge) {
-    throw new Refusal(`the saved windows need merge, and a script with no emit, store or reset. Keep to that, ${advice}`);
+    throw new Refusal(
+      `the saved windows need merge, and a script with no emit, store or reset. Keep to that, ${advice}`,
+    );
   }
 }
 

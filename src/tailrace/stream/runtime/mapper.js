@@ -4,63 +4,51 @@ import { arrival, DAY, isoText, readTime } from "./calendar.js";
 import { EMITTED, Entries } from "./entries.js";
 import { kindOf, Refusal } from "./errors.js";
 import { asObject } from "./java.js";
-import { checkedText, nativeStringify, parseExact, recordText, stringifyExact } from "./json.js";
+import { nativeStringify, recordText, stringifyExact } from "./json.js";
 import { checkedKey } from "./keys.js";
 import { output } from "./output.js";
 import { steps } from "./steps.js";
 import { copy, detached } from "./values.js";
 
-const DROPPED = "";
-
 export class Mapper {
   entries = new Entries();
   index = 0;
-  /** The record in hand, if it came parsed. `map` then gets this for its text, and `JSON.parse` gives it back. */
-  parsed = undefined;
 
-  constructor(script, { fields, wantsRecords, valuesAsJson }) {
+  constructor(script, { wantsRecords, valuesAsJson }) {
     this.script = script;
     this.wantsRecords = wantsRecords;
     this.valuesAsJson = valuesAsJson;
-    this.labels = new Map(fields?.adds.map((name) => [name, `,${nativeStringify(name)}:`]));
   }
 
-  /**
-   * `text` is JSON lines or, on the fast path, one array of records narrowed to the fields that the script touches;
-   * `whole` then lists those that are not narrowed. `afterRecord` hears whether each record passed.
-   */
-  run(text, whole, afterRecord) {
-    const inputs = whole ? parseExact(text) : text.split("\n").slice(0, -1);
-    const wholeOnes = new Set(whole);
+  /** `afterRecord(entries, passed)` is for a script that must see each record folded before the next is mapped. */
+  run(batch, afterRecord) {
     this.entries = new Entries();
-    for (let index = 0; index < inputs.length; index++) {
-      this.take(index, inputs[index], wholeOnes.size > 0 && wholeOnes.has(index), afterRecord);
-    }
+    for (this.index = 0; this.index < batch.count; this.index++) this.take(batch, afterRecord);
     steps.leave();
     return this.entries;
   }
 
-  take(index, input, isWhole, afterRecord) {
+  take(batch, afterRecord) {
     const { enrich, map } = this.script;
-    const isParsed = typeof input !== "string";
+    const input = batch.input(this.index);
     const entriesBefore = this.entries.length;
-    this.index = index;
-    this.parsed = isParsed ? input : undefined;
     try {
-      if (!enrich && this.wantsRecords) output.fileRecord(isParsed || !output.timeField ? input : parseExact(input));
-      steps.enter(index);
+      if (!enrich && this.wantsRecords) output.fileRecord(output.timeOf(input));
+      steps.enter(this.index);
       if (!enrich) {
         if (map) this.addMapped(map(input));
-      } else if (isParsed) {
-        this.enrichInPlace(input, isWhole);
+      } else if (!batch.isNarrow) {
+        this.enrichAndMap(batch.parsed(input));
+      } else if (enrich(input) === null) {
+        batch.drop();
       } else {
-        this.enrichAndMap(parseExact(input));
+        this.keep(output.timeOf(input), batch.textOf(input, this.index));
       }
       afterRecord?.(this.entries, true);
     } catch (error) {
-      if (enrich && isParsed) output.records.texts.push(DROPPED);
+      if (enrich) batch.drop();
       this.entries.truncate(entriesBefore);
-      output.reject(index, error);
+      output.reject(this.index, error);
       afterRecord?.(this.entries, false);
     }
   }
@@ -68,40 +56,32 @@ export class Mapper {
   enrichAndMap(record) {
     const { enrich, map } = this.script;
     const returned = enrich(record);
-    const records = listOf(returned === undefined ? record : returned);
-    const texts = records.map((enriched) => recordText(enriched, "enrich"));
-    for (let i = 0; this.wantsRecords && i < records.length; i++) {
-      output.fileRecord(records[i]);
-      output.records.texts.push(texts[i]);
+    if (Array.isArray(returned)) {
+      const records = withoutGaps(returned);
+      const texts = records.map((enriched) => recordText(enriched, "enrich"));
+      for (let i = 0; i < records.length; i++) this.keep(output.timeOf(records[i]), texts[i]);
+      if (map) for (const text of texts) this.addMapped(map(text));
+    } else if (returned !== null) {
+      const enriched = returned === undefined ? record : returned;
+      const text = recordText(enriched, "enrich");
+      this.keep(output.timeOf(enriched), text);
+      if (map) this.addMapped(map(text));
     }
-    if (map) for (const text of texts) this.addMapped(map(text));
   }
 
-  /** Gives one line for each input: nothing, a whole record, or the new end of the record's original line. */
-  enrichInPlace(record, isWhole) {
-    const { enrich } = this.script;
-    if (enrich(record) === null) return output.records.texts.push(DROPPED);
-    output.records.texts.push(isWhole ? recordText(record, "enrich") : this.addedFields(record));
-    output.fileRecord(record);
-  }
-
-  addedFields(record) {
-    let added = "";
-    for (const name in record) {
-      const label = this.labels.get(name);
-      const text = label && checkedText(record[name], name);
-      if (text) added += label + text;
-    }
-    return `${added}}`;
+  keep(time, text) {
+    if (!this.wantsRecords) return;
+    output.fileRecord(time);
+    output.records.add(text);
   }
 
   addMapped(returned) {
-    if (Array.isArray(returned)) for (const entry of listOf(returned)) this.addEntry(entry);
+    if (Array.isArray(returned)) for (const entry of withoutGaps(returned)) this.addEntry(entry);
     else if (returned !== null && returned !== undefined) this.addEntry(returned);
   }
 
   addEntry(returned) {
-    const entry = asObject(returned);
+    const entry = returned.mapKey === undefined ? asObject(returned) : returned;
     const key = entry.mapKey ?? entry.mapkey;
     if (key === undefined || key === null) {
       if (returned instanceof Map) return; // how an Aleph2 script skips a record
@@ -119,10 +99,7 @@ export class Mapper {
   }
 }
 
-function listOf(returned) {
-  if (Array.isArray(returned)) return returned.filter((item) => item !== null && item !== undefined);
-  return returned === null ? [] : [returned];
-}
+const withoutGaps = (list) => list.filter((item) => item !== null && item !== undefined);
 
 /** `{time: record.ts}` on a record without `ts` is a mistake, and not a wish for the time of arrival. */
 function eventTime(entry) {

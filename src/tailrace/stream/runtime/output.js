@@ -12,6 +12,10 @@ class Lines {
   texts = [];
   days = [];
 
+  add(text) {
+    this.texts[this.texts.length] = text;
+  }
+
   file(time) {
     const day = Math.floor(time / DAY);
     const run = this.days.at(-1);
@@ -20,7 +24,7 @@ class Lines {
   }
 
   toString() {
-    return this.texts.length === 0 ? "" : withoutLoneSurrogates([...this.texts, ""].join("\n"));
+    return this.texts.length === 0 ? "" : withoutLoneSurrogates(this.texts.concat("").join("\n"));
   }
 }
 
@@ -43,20 +47,21 @@ class Output {
   }
 
   /** Counts a record towards its day. */
-  fileRecord(record) {
-    const time = this.timeOf(record);
+  fileRecord(time) {
     if (Number.isNaN(time)) this.count("undated");
     this.records.file(Number.isNaN(time) ? arrival.time : time);
   }
 
   addResult(text, window) {
-    const time = window?.start ?? (this.timeField ? this.timeOf(parseExact(text)) : arrival.time);
-    this.results.texts.push(text);
+    const time = window?.start ?? this.timeOf(text);
+    this.results.add(text);
     this.results.file(Number.isNaN(time) ? arrival.time : time);
   }
 
-  timeOf(record) {
+  /** The time to file a record or its JSON text under; NaN if it has none that can be read. */
+  timeOf(recordOrText) {
     if (!this.timeField) return arrival.time;
+    const record = typeof recordOrText === "string" ? parseExact(recordOrText) : recordOrText;
     const member = (object, name) => (object instanceof Map ? object.get(name) : object?.[name]);
     return readTime(member(record, this.timeField) ?? this.timeField.split(".").reduce(member, record));
   }
@@ -81,11 +86,11 @@ class Output {
     this.log.push(values.map(shown).join(" ").slice(0, MAX_LOG_LINE).toWellFormed());
   }
 
-  /** Sections parted by NUL, which JSON never holds. One string is the cheapest thing to take out of V8. */
+  /** A line of JSON, then sections parted by NUL, which JSON never holds. One string is the cheapest thing to take out of V8. */
   reply(outcome) {
     const { faults, keyFaults, log, counts, records, results } = this;
     const header = { ...outcome, faults, keyFaults, log, counts, recordDays: records.days, resultDays: results.days };
-    const reply = `${withoutLoneSurrogates(nativeStringify(header))}\0${results}\0${this.data}\0${records}`;
+    const reply = `${withoutLoneSurrogates(nativeStringify(header))}\n${results}\0${this.data}\0${records}`;
     this.clear();
     return reply;
   }

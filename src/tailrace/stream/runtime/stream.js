@@ -64,7 +64,8 @@ export class Stream {
     this.isTickDue = true;
     if (this.isTimed || this.folder.keepsLastValue) {
       let isLate = false;
-      for (let i = from; i < to; i++) if (keys[i] !== EMITTED && this.#note(keys[i], values[i], times[i])) isLate = true;
+      for (let i = from; i < to; i++)
+        if (keys[i] !== EMITTED && this.#note(keys[i], values[i], times[i])) isLate = true;
       if (isLate) output.reject(records[from], LATE);
     }
     if (emitted) this.#publish(emitted, time > -Infinity ? time : arrival.time);

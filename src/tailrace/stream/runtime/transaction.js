@@ -57,7 +57,7 @@ export class Transaction {
       const { state, history } = this.#cells[i];
       if (isPrimitive(state) || state === ABSENT || history?.values.length < history?.room) continue;
       const size = measure(state);
-      if (size > LARGE_STATE && this.replay) (sizes ??= [])[i] = size;
+      if (size > LARGE_STATE && this.replay) sizes = { ...sizes, [i]: size };
     }
     for (let i = 0; i < this.#height; i++) {
       const cell = this.#cells[i];

@@ -51,7 +51,9 @@ function containerOf(value, depth) {
   if (prototype === Object.prototype) return null;
   const container = BY_PROTOTYPE.get(prototype);
   if (container) return container;
-  throw new TypeError(`a state or mapValue holds ${kindOf(value)}; only JSON values, BigInt, Date, Map and Set are kept`);
+  throw new TypeError(
+    `a state or mapValue holds ${kindOf(value)}; only JSON values, BigInt, Date, Map and Set are kept`,
+  );
 }
 
 /** How many values a state holds. Throws if any of them could not be saved. */
