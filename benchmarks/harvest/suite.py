@@ -66,7 +66,7 @@ def idle_cost(count: int, stream: dict | None) -> dict[str, str]:
         before = sum(supervisor.cpu_times())
         time.sleep(20)
         return {
-            "memory, all processes": f"{memory(supervisor) / 2**20:.0f} MB between polls, {peak / 2**20:.0f} MB at most",
+            "memory, all processes": f"{memory(supervisor) >> 20} MB between polls, {peak >> 20} MB at most",
             "processor between polls": f"{(sum(supervisor.cpu_times()) - before) / 20:.1%} of a core",
             "start, and one round": f"{polled:.1f} s",
         }

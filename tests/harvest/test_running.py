@@ -182,4 +182,4 @@ def test_a_damaged_dropped_file_is_kept_and_blocks_nothing(tailrace, home):
     assert "a.gz: the file is damaged" in tailrace("run", "--once", tailrace.bucket(harvest=script), status=1).stderr
     assert messages("/b") == ["fine"]
     assert [reject["source"] for reject in stored("/b:rejects")] == ["ready/a.gz"]
-    assert len(list(home.glob("data/b/managed_bucket/import/failed/*/a.gz"))) == 1
+    assert len(list(home.glob("data/b/managed_bucket/dropped/failed/*/a.gz"))) == 1

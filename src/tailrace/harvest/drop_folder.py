@@ -1,11 +1,15 @@
-"""Files that scripts move into `import/ready/`. Each is claimed by a rename, read once, and then removed."""
+"""Files that scripts move into `import/ready/`. Each is claimed by a rename, read once, and then removed.
+
+A sandboxed script can do anything inside `import/`, even swap `ready/` for a link. So no link is followed, and a file
+is judged only once it has been moved to `dropped/`, out of the script's reach.
+"""
 
 import asyncio
 import os
-import shutil
+import stat
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -15,6 +19,7 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.files import make_folders, open_input, sync_folder
+from tailrace.processes import remove_tree
 from tailrace.records.batch import BATCH_BYTES, Batch, Reject
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
@@ -44,10 +49,15 @@ class DropFolder:
         self._settings = settings
         self._options = settings.read_options(names)
         self._report_failure = report_failure
-        self._root = journal.store.folder / "import"
-        self._ready, self._claimed = str(self._root / "ready"), self._root / "claimed"
-        for name in ("temp", "ready", "claimed"):
-            make_folders(self._root / name, PRIVATE)
+        shared, own = journal.store.folder / "import", journal.store.folder / "dropped"
+        self._ready, self._claimed, self._failed = str(shared / "ready"), own / "claimed", own / "failed"
+        make_folders(self._claimed, PRIVATE)
+        make_folders(shared, PRIVATE)
+        shared.chmod(PRIVATE)
+        for path in (shared / "temp", shared / "ready"):
+            if path.is_symlink() or not path.is_dir():
+                path.unlink(missing_ok=True)
+                make_folders(path, PRIVATE)
         self._sources: set[str] = set()
         self._nudged = asyncio.Event()
         self._is_finishing = False
@@ -56,10 +66,18 @@ class DropFolder:
     def waiting(self) -> list[str]:
         """Hidden files are those that rsync and its kin have not finished."""
         try:
-            with os.scandir(self._ready) as entries:
-                return [entry.name for entry in entries if not entry.name.startswith(".") and entry.is_file()]
-        except FileNotFoundError:
+            with self._opened_ready() as ready, os.scandir(ready) as entries:
+                return [each.name for each in entries if each.name[0] != "." and not each.is_dir(follow_symlinks=False)]
+        except OSError:
             return []
+
+    @contextmanager
+    def _opened_ready(self) -> Iterator[int]:
+        descriptor = os.open(self._ready, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def nudge(self) -> None:
         self._nudged.set()
@@ -96,11 +114,12 @@ class DropFolder:
         """The claim's folder is never used twice, so a later file of the same name is another file."""
         folder = self._claimed / f"{time.time_ns()}-{os.urandom(4).hex()}"
         make_folders(folder, PRIVATE)
-        for name in names:
-            with suppress(FileNotFoundError):
-                Path(self._ready, name).rename(folder / name)
-        sync_folder(folder)
-        sync_folder(Path(self._ready))
+        with self._opened_ready() as ready:
+            for name in names:
+                with suppress(FileNotFoundError):
+                    os.rename(name, folder / name, src_dir_fd=ready)
+            sync_folder(folder)
+            os.fsync(ready)
 
     async def _read_claimed(self) -> None:
         for folder in sorted(self._claimed.iterdir()):
@@ -114,10 +133,10 @@ class DropFolder:
                 self._journal.sources[_source(path.name)] = None
                 if progress.is_damaged:
                     await self._journal.sync()
-                    make_folders(self._root / "failed" / folder.name, PRIVATE)
-                    path.rename(self._root / "failed" / folder.name / path.name)
+                    make_folders(self._failed / folder.name, PRIVATE)
+                    path.rename(self._failed / folder.name / path.name)
             await self._journal.sync()
-            shutil.rmtree(folder)
+            remove_tree(folder)
             sync_folder(self._claimed)  # before the marks go, or a power cut could bring the files back unmarked
             await self._journal.add([], dict.fromkeys(marks.values()))
 
@@ -125,6 +144,8 @@ class DropFolder:
         source, field = _source(path.name), self._settings.source_field
         reader = Reader(source, self._options, progress.reader)
         try:
+            if not stat.S_ISREG(path.lstat().st_mode):
+                raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
             with open_input(path) as file:
                 await asyncio.to_thread(file.seek, progress.offset)
                 while data := await asyncio.to_thread(file.read, BATCH_BYTES):
@@ -133,7 +154,7 @@ class DropFolder:
                     await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
             pieces = reader.finish()
         except (TailraceError, OSError) as error:
-            cause = f"{str(error).replace(str(path), source)} It is kept under {self._root / 'failed'}."
+            cause = f"{str(error).replace(str(path), source)} It is kept under {self._failed}."
             pieces, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
             self._journal.log("ERROR", SUBSYSTEM, cause)
             self._report_failure(cause)
@@ -141,11 +162,11 @@ class DropFolder:
         await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
 
 
-async def keep_watching(folders: Collection[DropFolder]) -> None:
+async def keep_watching(folders: Callable[[], Iterable[DropFolder]]) -> None:
     """One timer for the folders of all buckets: hundreds of timers would cost more than the looking does."""
     while True:
         await asyncio.sleep(_LOOK_EVERY_S)
-        for folder in folders:
+        for folder in folders():
             if folder.waiting():
                 folder.nudge()
 

@@ -35,11 +35,13 @@ def bucket_variables(name: str, folder: Path, as_json: str, trial: Trial | None)
     return variables
 
 
-def script_environment(script: Script, bucket: Mapping[str, str], cursor: bytes, run_folder: Path) -> dict[str, str]:
+def script_environment(
+    script: Script, bucket: Mapping[str, str], cursor: bytes, run_folder: Path, inherited: Mapping[str, str]
+) -> dict[str, str]:
     """The caller's variables, then Tailrace's, then `args`. One that is too large moves to the file `$NAME_FILE`."""
     libraries = os.pathsep.join(map(str, script.libraries))
     environment = {
-        **{name: value for name, value in os.environ.items() if not name.startswith("A2_TEST_")},
+        **{name: value for name, value in inherited.items() if not name.startswith("A2_TEST_")},
         "PWD": str(script.working_dir),
         **bucket,
         "A2_MODULE_PATH": "",  # Aleph2's own jars, of which there are none here

@@ -1,6 +1,8 @@
 """What becomes of a script's output: records with their cursor, and lines of the log."""
 
 import asyncio
+import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,13 +56,20 @@ class Cursor:
     def _read(self) -> bytes:
         """Empty counts as no news: it is what `echo x > file` leaves halfway, or on a full disk."""
         try:
-            with self._path.open("rb") as file:
+            with open(self._path, "rb", opener=_as_it_is) as file:
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    raise TailraceError("the cursor file is not a plain file")
                 value = file.read(MAX_CURSOR_BYTES + 1)
         except FileNotFoundError:
             return b""
         if len(value) > MAX_CURSOR_BYTES:
             raise TailraceError(f"the cursor file is over the limit of {MAX_CURSOR_BYTES >> 20} MB")
         return value
+
+
+def _as_it_is(path: str, flags: int) -> int:
+    """A sandboxed script could leave a link to what it may not read, or a pipe that never opens."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 class RecordCopier:

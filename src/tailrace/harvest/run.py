@@ -1,14 +1,15 @@
 """One run of a script, from its start until nothing of it is left."""
 
 import asyncio
-import shutil
+import os
 import subprocess
 import time
 from asyncio.subprocess import Process
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 from urllib.parse import quote
 
 from tailrace.config.values import format_duration
@@ -16,7 +17,7 @@ from tailrace.harvest.environment import CURSOR_FILE, script_environment
 from tailrace.harvest.output import Cursor, RecordCopier, copy_to_log
 from tailrace.harvest.pipe import Pipe
 from tailrace.harvest.script import Script
-from tailrace.processes import ProcessTree
+from tailrace.processes import ProcessTree, remove_tree
 from tailrace.records.reader import Reader
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
@@ -51,10 +52,10 @@ class ScriptRunner:
         committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
         tree = self._tree()
         with ExitStack() as cleanup:
-            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            cleanup.callback(self._tidy)
             try:
                 stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
-                self._folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+                self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would lead the writes astray
                 cursor = Cursor(self._cursor_mark, self._folder / "cursor", committed)
                 process = await self._spawn(tree, committed, stdout, stderr)
             except OSError as error:
@@ -71,26 +72,49 @@ class ScriptRunner:
                 self._journal.log(
                     "WARN", SUBSYSTEM, f"Stopped {count} processes that an earlier {self.script.name} left."
                 )
-            shutil.rmtree(self._folder)
+            self._tidy()
+
+    def _tidy(self) -> None:
+        with suppress(OSError):  # the next run will say that it cannot start
+            remove_tree(self._folder)
 
     def _tree(self) -> ProcessTree:
         return ProcessTree((CURSOR_FILE, str(self._folder / "cursor")), self._folder / "token")
 
     async def _spawn(self, tree: ProcessTree, cursor: bytes, stdout: Pipe, stderr: Pipe) -> Process:
         with stdout.script_end, stderr.script_end, (self._folder / "token").open("ab") as token:
+            command, environment, working_dir = self._invocation(cursor)
             tree.about_to_start()
             process = await asyncio.create_subprocess_exec(
-                *self.script.command(self._folder),
+                *command,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout.script_end,
                 stderr=stderr.script_end,
-                cwd=self.script.working_dir,
-                env=script_environment(self.script, self._variables, cursor, self._folder),
+                cwd=working_dir,
+                env=environment,
                 pass_fds=[token.fileno()],
                 start_new_session=True,
             )
         tree.started(process.pid)
         return process
+
+    def _invocation(self, cursor: bytes) -> tuple[list[str], dict[str, str], Path]:
+        script, folder, own = self.script, self._folder, self._journal.store.folder
+        command = script.command(folder)
+        if not (sandbox := script.sandbox):
+            return command, script_environment(script, self._variables, cursor, folder, os.environ), script.working_dir
+        (scratch := own / "scratch").mkdir(PRIVATE, exist_ok=True)
+        script = replace(script, working_dir=script.settings.working_dir or scratch)
+        environment = script_environment(script, self._variables, cursor, folder, sandbox.environment(scratch))
+        wrapped = sandbox.wrap(
+            command,
+            environment,
+            run_folder=folder,
+            writable=[own / "import", scratch],
+            libraries=script.libraries,
+            working_dir=script.working_dir,
+        )
+        return wrapped, {CURSOR_FILE: environment[CURSOR_FILE]}, Path("/")
 
     async def _follow(
         self,

@@ -2,13 +2,17 @@
 
 import os
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from urllib.parse import unquote
+
+import msgspec
 
 from tailrace.config.document import MAX_BYTES
 from tailrace.config.home import tailrace_home
 from tailrace.config.values import existing_file
 from tailrace.errors import did_you_mean
+from tailrace.harvest.sandbox import Sandbox
 from tailrace.harvest.settings import HarvestSettings
 
 
@@ -20,6 +24,11 @@ class Script:
     """The script's text, or the file that is run where it lies."""
     libraries: tuple[Path, ...]
     working_dir: Path
+    sandbox: Sandbox | None = None
+
+    def fingerprint(self) -> bytes:
+        """Changes with the script's text, or its path if it is run where it lies, and with its arguments."""
+        return sha256(os.fsencode(self.source) + msgspec.json.encode(self.settings.args, enc_hook=str)).digest()
 
     def command(self, run_folder: Path) -> list[str]:
         """The `#!` line is read here, so a script needs no execute bit and may lie on a noexec mount."""

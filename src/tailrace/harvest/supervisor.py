@@ -5,9 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
 
-from tailrace.clock import now_ms
+from tailrace.clock import iso_time, now_ms
 from tailrace.config.values import format_duration
+from tailrace.harvest.history import PastRun, marks_with
 from tailrace.harvest.run import SUBSYSTEM, Outcome, ScriptRunner
 from tailrace.harvest.schedule import Interval, Schedule, next_poll
 from tailrace.retry import LONGEST_DELAY, backoff
@@ -30,9 +32,12 @@ class ScriptSupervisor:
     zone: tzinfo
     after_run: Callable[[str | None], None]
     """Called after each run, with a message if it failed."""
+    remembers_end: bool = False
+    """A script that has ended for good does not run at the next start either, unless it has been changed."""
 
     def __post_init__(self) -> None:
         self._name = self.runner.script.name
+        self._ended_mark = f"harvest/{self._name}/ended"
         self._runs = 0
         self._know_quiet_until(0)
 
@@ -43,15 +48,31 @@ class ScriptSupervisor:
     async def keep_running(self) -> None:
         """Returns when the script has ended for good, or on `stopping`."""
         await self.runner.stop_strays()
-        if not self.runner.script.settings.watchdog_enabled:
+        if await self._has_ended():
+            self.journal.log("INFO", SUBSYSTEM, f"{self._name} has ended for good. It runs again when it is changed.")
+        elif not self.runner.script.settings.watchdog_enabled:
             await self._run()
         elif self.schedule:
             await self._poll(self.schedule)
         else:
             await self._restart_until_success()
-        if not self.stopping.is_set():
+        if self.stopping.is_set():
+            return
+        if self.remembers_end:
+            self._know_quiet_until(None)  # the bucket stays open, so only the clock can close this script's windows
+        else:
             self.journal.sources.pop(self._name, None)
             self.journal.notify()
+
+    async def _has_ended(self) -> bool:
+        if not self.remembers_end or (self.schedule and self.runner.script.settings.watchdog_enabled):
+            return False
+        return await self.journal.read(lambda view: view.mark(self._ended_mark)) == self.runner.script.fingerprint()
+
+    def _is_last(self, outcome: Outcome) -> bool:
+        if outcome.was_interrupted:
+            return False
+        return not self.runner.script.settings.watchdog_enabled or not (self.schedule or outcome.has_failed)
 
     async def _poll(self, schedule: Schedule) -> None:
         mark = f"harvest/{self._name}/polled"
@@ -95,6 +116,12 @@ class ScriptSupervisor:
         self.journal.log("ERROR" if outcome.has_failed else "INFO", SUBSYSTEM, summary)
         reason = f" Its last message: {outcome.last_error}" if outcome.last_error else ""
         self.after_run(summary + reason if outcome.has_failed else None)
+        if self.remembers_end:
+            ended = self.runner.script.fingerprint() if self._is_last(outcome) else None
+            await self.journal.add([], {self._ended_mark: ended})
+        seconds = outcome.duration.total_seconds()
+        past = PastRun(self._name, iso_time(started_ms), seconds, outcome.records, outcome.ending, outcome.has_failed)
+        await self.journal.add([], await self.journal.read(partial(marks_with, past)))
         await self.journal.sync()  # the next run must get this one's cursor
         return outcome
 

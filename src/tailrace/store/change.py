@@ -9,7 +9,7 @@ import msgspec
 
 from tailrace.clock import day_of
 from tailrace.files import zstd
-from tailrace.records.batch import Batch, Reject, encode_rejects
+from tailrace.records.batch import Reject, encode_rejects
 from tailrace.store.names import Stream
 
 _COMPRESSION = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
@@ -28,19 +28,19 @@ class Frame(msgspec.Struct, frozen=True):
     is_derived: bool = False
 
 
+def compress(data: bytes) -> bytes:
+    return zstd.compress(data, options=_COMPRESSION)  # type: ignore[arg-type]
+
+
 def pack(stream: Stream, data: bytes, records: int, arrival_ms: int, day: str | None = None) -> Frame:
     """Lines are filed under the day of their arrival unless another is given."""
-    packed = zstd.compress(data, options=_COMPRESSION)  # type: ignore[arg-type]
-    return Frame(stream, packed, records, arrival_ms, day or day_of(arrival_ms))
+    return Frame(stream, compress(data), records, arrival_ms, day or day_of(arrival_ms))
 
 
-def pack_raw(batch: Batch, arrival_ms: int) -> Frame:
-    """Raw records keep their source and lines, so that a script's reject can name them."""
-    lines = batch.lines
+def pack_lines(lines: Sequence[int]) -> bytes:
+    """The lines that raw records had in their source, for a script's rejects: the first, and any uneven steps."""
     is_unbroken = isinstance(lines, range) or list(lines) == list(range(lines[0], lines[0] + len(lines)))
-    steps = [] if is_unbroken else [after - before for before, after in pairwise(lines)]
-    frame = pack("raw", batch.data, batch.count, arrival_ms)
-    return msgspec.structs.replace(frame, source=batch.source, lines=msgspec.msgpack.encode([lines[0], *steps]))
+    return msgspec.msgpack.encode([lines[0], *(() if is_unbroken else (b - a for a, b in pairwise(lines)))])
 
 
 def pack_rejects(rejects: Sequence[Reject], arrival_ms: int) -> Frame:

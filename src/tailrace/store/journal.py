@@ -7,45 +7,28 @@ When commits fall behind, or the disk is full, `add` waits, and so the source do
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TypeVar
-
-import msgspec
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
-from tailrace.store.change import Change, Frame, pack, pack_raw, pack_rejects
-from tailrace.store.dedupe import Dedupe, without_repeats
+from tailrace.store.change import Change
+from tailrace.store.dedupe import Dedupe
+from tailrace.store.group import STREAM_POSITION, Group
 from tailrace.store.index import DiskFull, explained
 from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import View
 from tailrace.store.writer import Store
 
-T = TypeVar("T")
+__all__ = ["STREAM_POSITION", "Journal"]
 
-STREAM_POSITION = "stream/position"
-"""The mark that says how far raw input has been turned into records."""
+T = TypeVar("T")
 
 _MOST_PENDING_BYTES = 16 << 20
 _COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
 _REST_AFTER_S = 1.0
 _FULL_DISK_RETRY_S = 1.0
-
-
-@dataclass
-class _Group:
-    """What the next commit will hold."""
-
-    batches: list[Batch] = field(default_factory=list)
-    marks: dict[str, bytes | None] = field(default_factory=dict)
-    log: list[LogEntry] = field(default_factory=list)
-    size: int = 0
-    is_durable: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def __bool__(self) -> bool:
-        return bool(self.batches or self.marks or self.log)
 
 
 class Journal:
@@ -62,8 +45,8 @@ class Journal:
         self.is_direct = is_direct
         self._echo = echo
         self._dedupe = dedupe
-        self._gathering = _Group()
-        self._committing = _Group()
+        self._gathering = Group(self._dedupe)
+        self._committing = Group()
         self._has_work = asyncio.Event()
         self._changed = asyncio.Event()
         self._rest_timer: asyncio.TimerHandle | None = None
@@ -83,8 +66,7 @@ class Journal:
         group, count = self._gathering, 0
         for piece in pieces:
             batch = decode(piece)
-            group.batches.append(with_field(batch, source_field, batch.source) if source_field else batch)
-            group.size += len(batch.data) + sum(len(reject.text) + 100 for reject in batch.rejects)
+            group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
         group.marks.update(marks)
         self._has_work.set()
@@ -94,8 +76,7 @@ class Journal:
 
     def log(self, level: Level, subsystem: str, message: str) -> None:
         entry = LogEntry(iso_time(now_ms()), level, subsystem, message.encode(errors="replace").decode())
-        self._gathering.log.append(entry)
-        self._gathering.size += len(message) + 100
+        self._gathering.log(entry)
         self._has_work.set()
         self._echo(entry)
 
@@ -106,7 +87,7 @@ class Journal:
 
     @property
     def uncommitted_sources(self) -> set[str]:
-        return {batch.source for batch in (*self._committing.batches, *self._gathering.batches)}
+        return self._committing.sources | self._gathering.sources
 
     async def read(self, query: Callable[[View], T]) -> T:
         def in_thread() -> T:
@@ -130,16 +111,18 @@ class Journal:
 
     async def keep_committing(self) -> None:
         """The task that empties the queue. `sync` before cancelling it."""
+        clock, last_start = asyncio.get_running_loop().time, 0.0
         while True:
             await self._has_work.wait()
             if self._gathering.size < BATCH_BYTES:
-                await asyncio.sleep(_COMMIT_GAP_S)
+                await asyncio.sleep(last_start + _COMMIT_GAP_S - clock())
+            last_start = clock()
             self._has_work.clear()
             group = self._committing = self._gathering
-            self._gathering = _Group()
+            self._gathering = Group(self._dedupe)
             if group:
-                await self._commit(lambda: self._as_change(self._committing))
-            self._committing = _Group()
+                await self._commit(lambda: self._committing.as_change(self.store, is_direct=self.is_direct))
+            self._committing = Group()
             group.is_durable.set()
             self.notify()
             del group  # or an idle bucket would keep its last records in memory
@@ -169,47 +152,3 @@ class Journal:
             self._rest_timer.cancel()
         loop = asyncio.get_running_loop()
         self._rest_timer = loop.call_later(_REST_AFTER_S, loop.run_in_executor, None, self.store.rest)
-
-    def _as_change(self, group: _Group) -> Change:
-        arrival_ms = now_ms()
-        frames: list[Frame] = []
-        change, batches = Change(frames, dict(group.marks)), _merged(group.batches)
-        if self._dedupe:
-            with self.store.view() as view:
-                batches = [without_repeats(batch, self._dedupe, view, change, arrival_ms) for batch in batches]
-        for batch in batches:
-            change.counts["repaired"] += batch.repaired
-            if batch.rejects:
-                frames.append(pack_rejects(batch.rejects, arrival_ms))
-            if batch.count:
-                frames.append(frame := pack_raw(batch, arrival_ms))
-                if self.is_direct:
-                    frames.append(msgspec.structs.replace(frame, stream="records", lines=b"", is_derived=True))
-        if self.is_direct and (count := sum(batch.count for batch in batches)):
-            change.marks[STREAM_POSITION] = b"%d" % (self.counters["raw"] + count)
-        if group.log:
-            frames.append(pack("log", msgspec.json.Encoder().encode_lines(group.log), len(group.log), arrival_ms))
-        return change
-
-
-def _merged(batches: list[Batch]) -> list[Batch]:
-    """Join small batches that follow each other in one source: they compress better, and cost the index one row."""
-    runs: list[list[Batch]] = []
-    size = 0
-    for batch in batches:
-        if not runs or runs[-1][0].source != batch.source or size + len(batch.data) > BATCH_BYTES:
-            runs.append([])
-            size = 0
-        runs[-1].append(batch)
-        size += len(batch.data)
-    return [run[0] if len(run) == 1 else _concatenated(run) for run in runs]
-
-
-def _concatenated(run: list[Batch]) -> Batch:
-    return Batch(
-        run[0].source,
-        b"".join(batch.data for batch in run),
-        [line for batch in run for line in batch.lines],
-        [reject for batch in run for reject in batch.rejects],
-        sum(batch.repaired for batch in run),
-    )

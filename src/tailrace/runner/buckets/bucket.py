@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -18,6 +18,7 @@ from tailrace.harvest.drop_folder import DropFolder
 from tailrace.harvest.environment import Trial, bucket_variables
 from tailrace.harvest.run import ScriptRunner
 from tailrace.harvest.supervisor import ScriptSupervisor
+from tailrace.records.batch import Batch
 from tailrace.records.settings import ReadSettings
 from tailrace.retry import backoff
 from tailrace.runner.buckets.failures import FailureReporter
@@ -32,6 +33,7 @@ from tailrace.store.names import Stream
 from tailrace.store.writer import Store
 
 SUBSYSTEM = "Bucket"
+POSTED_SOURCE = "http"
 _CATCH_UP_S = 10
 """How long a shutdown waits for the script to work off its backlog. The rest is safe in the raw log."""
 
@@ -42,6 +44,8 @@ class RunOptions:
     final: bool = False
     reset_state: bool = False
     trial: Trial | None = None
+    is_served: bool = False
+    """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
 
 
@@ -76,7 +80,7 @@ class BucketRun:
         self.delivered: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
         self.processor = program and Processor(bucket, program, journal, pool, ticks=ticks)
-        names = (*(program.names if program else ()), *_mentioned_fields(bucket))
+        self.field_names = names = (*(program.names if program else ()), *_mentioned_fields(bucket))
         report = partial(self._report, "connector")
         context = Context(journal, bucket.node.kafka, names, report)
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
@@ -100,11 +104,25 @@ class BucketRun:
                 settings.poll_frequency,
                 settings.timezone,
                 partial(self._after_script, script.name),
+                remembers_end=options.is_served and not options.once,
             )
             for script in bucket.scripts
         ]
         self._failures: dict[str, str] = {}
+        self._failing: set[object] = set()
+        """The scripts whose last run failed, and the inputs that have given up."""
+        self._has_ended = False
+        self._posts: set[asyncio.Timeout] = set()
         self._counters_at_start = journal.counters.copy()
+
+    @property
+    def backlog(self) -> int:
+        """Raw records that the stream script has yet to see."""
+        return self.processor.backlog if self.processor else 0
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self._failing)
 
     @property
     def report(self) -> RunReport:
@@ -124,7 +142,26 @@ class BucketRun:
         except* (TailraceError, OSError) as errors:
             self._fail("bucket", f"The bucket has stopped: {_first(errors)}")
             await self._reporter.finish()
+        finally:
+            self._has_ended = True
+            for post in self._posts:
+                post.reschedule(0)
         return self.report
+
+    async def accept(self, batches: Sequence[Batch]) -> None:
+        """Store posted records. They are durable if this returns."""
+        if self.stopping.is_set() or self._has_ended:
+            raise TailraceError(f"{self.bucket.name} is stopping, and takes no records now.")
+        self.journal.sources.setdefault(POSTED_SOURCE, None)
+        try:
+            async with asyncio.timeout(None) as post:  # which `run` ends if the commit will never come
+                self._posts.add(post)
+                await self.journal.add(batches)
+                await self.journal.sync(hurry=True)
+        except TimeoutError:
+            raise TailraceError(f"{self.bucket.name} stopped before the records were known to be stored.") from None
+        finally:
+            self._posts.discard(post)
 
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
@@ -146,7 +183,7 @@ class BucketRun:
         for task in background:
             task.cancel()
         await asyncio.wait(background)
-        await self._unless_stopped(asyncio.gather(*map(self._drain, self._outputs)))
+        await self._unless_stopped(self._drain_all())
         await self.journal.sync()
         await self._retention.expire()
         await self._reporter.finish()
@@ -158,8 +195,8 @@ class BucketRun:
             *(script.run_once() if once else script.keep_running() for script in self._scripts),
             *(self._unless_stopped(self._read(entry)) for entry in self._inputs),
         ]
-        if not sources and not once:
-            sources.append(self.stopping.wait())  # the drop folder is all that this bucket has
+        if not once and (self._options.is_served or not sources):
+            sources.append(self.stopping.wait())  # for the drop folder, and for posted records
         for task in [tasks.create_task(source) for source in sources]:
             await task
         self.drop_folder.finish()
@@ -171,7 +208,11 @@ class BucketRun:
         try:
             await entry.run(once=self._options.once)
         except TailraceError as error:
+            self._failing.add(entry)
             self._fail("input", str(error))
+
+    async def _drain_all(self) -> None:
+        await asyncio.gather(*map(self._drain, self._outputs))
 
     async def _drain(self, output: Output) -> None:
         for failures in count(1):
@@ -207,8 +248,10 @@ class BucketRun:
         self.drop_folder.nudge()
         self._failures.pop(name, None)
         if failure is None:
+            self._failing.discard(name)
             self._reporter.recovered("run", name)
             return
+        self._failing.add(name)
         self._reporter.report("run", name, failure)
         if self._options.once or not any(
             script.settings.watchdog_enabled for script in self.bucket.scripts if script.name == name

@@ -5,7 +5,7 @@ import resource
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, nullcontext, suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -36,7 +36,7 @@ async def opened(
 ) -> AsyncIterator[list[BucketRun]]:
     """Compile the scripts, lock the stores and restore the states. Whatever is wrong shows before anything runs."""
     _check_together(buckets)
-    _allow_files(len(buckets) * _FILES_PER_BUCKET + 1024)
+    allow_files_for(len(buckets))
     async with Pool() as pool:
         with ExitStack() as stores:
             programs = await prepare_scripts(buckets, pool)
@@ -44,16 +44,27 @@ async def opened(
             for bucket, program in zip(buckets, programs, strict=True):
                 store = stores.enter_context(closing(Store(bucket.name, home)))
                 if options.reset_state:
-                    store.commit(Change(marks={SOURCES_MARK: None, OPEN_WINDOWS_MARK: None}, drops_checkpoints=True))
-                leftover = program is None and _has_backlog(store)  # from when the bucket had a script
-                run = BucketRun(
-                    bucket, await prepare_script(bucket, pool) if leftover else program, store, pool, options
-                )
-                if run.processor:
-                    await run.processor.check_state(pool)
-                store.rest()
-                runs.append(run)
+                    drop_state(store)
+                runs.append(await open_run(bucket, program, store, pool, options))
             yield runs
+
+
+async def open_run(bucket: Bucket, program: Program | None, store: Store, pool: Pool, options: RunOptions) -> BucketRun:
+    """Raises `InvalidInput` if the saved state does not fit the bucket. On any failure the store is closed."""
+    try:
+        leftover = program is None and _has_backlog(store)  # from when the bucket had a script
+        run = BucketRun(bucket, await prepare_script(bucket, pool) if leftover else program, store, pool, options)
+        if run.processor:
+            await run.processor.check_state(pool)
+    except BaseException:
+        store.close()
+        raise
+    store.rest()
+    return run
+
+
+def drop_state(store: Store) -> None:
+    store.commit(Change(marks={SOURCES_MARK: None, OPEN_WINDOWS_MARK: None}, drops_checkpoints=True))
 
 
 async def prepare_scripts(buckets: Sequence[Bucket], pool: Pool) -> list[Program | None]:
@@ -83,8 +94,8 @@ async def run_all(runs: Sequence[BucketRun], options: RunOptions) -> list[RunRep
 
     async with asyncio.TaskGroup() as group:
         tasks |= {run.bucket.name: group.create_task(in_turn(run)) for run in runs}
-        watching = group.create_task(keep_watching([run.drop_folder for run in runs]))
-        with _on_stop_signals(stop):
+        watching = group.create_task(keep_watching(lambda: [run.drop_folder for run in runs]))
+        with nullcontext() if options.is_served else on_stop_signals(stop):
             await asyncio.wait(tasks.values())
         watching.cancel()
     if any(task.cancelled() for task in tasks.values()):
@@ -98,6 +109,10 @@ def _check_together(buckets: Sequence[Bucket]) -> None:
         if bucket.name in paths:
             raise InvalidInput(Problem(f"{bucket.name} is the name of {paths[bucket.name]} too.", str(bucket.path)))
         paths[bucket.name] = bucket.path
+    check_no_cycle(buckets)
+
+
+def check_no_cycle(buckets: Sequence[Bucket]) -> None:
     try:
         TopologicalSorter({bucket.name: _upstream(bucket) for bucket in buckets}).prepare()
     except CycleError as error:
@@ -113,7 +128,8 @@ def _has_backlog(store: Store) -> bool:
         return int(view.mark(STREAM_POSITION) or 0) < view.counters().get("raw", 0)
 
 
-def _allow_files(wanted: int) -> None:
+def allow_files_for(buckets: int) -> None:
+    wanted = buckets * _FILES_PER_BUCKET + 1024
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):  # macOS refuses more than its own ceiling, whatever `hard` says
@@ -121,7 +137,7 @@ def _allow_files(wanted: int) -> None:
 
 
 @contextmanager
-def _on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
+def on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
     """Only the main thread can have signals, and one that is ignored, as under nohup, stays so."""
     loop = asyncio.get_running_loop()
     is_main = threading.current_thread() is threading.main_thread()

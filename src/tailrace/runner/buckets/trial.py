@@ -30,8 +30,10 @@ class TrialReport:
     failures: list[str] = field(default_factory=list)
 
 
-async def try_out(bucket: Bucket, trial: Trial, echo: Callable[[str, LogEntry], None]) -> TrialReport:
-    options = RunOptions(once=True, final=True, trial=trial, echo=echo)
+async def try_out(
+    bucket: Bucket, trial: Trial, echo: Callable[[str, LogEntry], None], *, is_served: bool = False
+) -> TrialReport:
+    options = RunOptions(once=True, final=True, trial=trial, is_served=is_served, echo=echo)
     bucket = replace(bucket, settings=replace(bucket.settings, retention=None))
     with tempfile.TemporaryDirectory(prefix="tailrace-test-") as scratch:
         async with opened([bucket], options, Path(scratch)) as [run]:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BIOME := npx --yes @biomejs/biome@2.6.12
+
+.PHONY: demo test lint format bench
+
+demo: .venv/.base
+	$(BIN)/tailrace demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIOME) ci
+
+format: .venv/.dev
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+	$(BIOME) format --write
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(SUITE)
+
+.venv/.base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,96 @@
+"""Running a script under bubblewrap, where it sees its own folders, the system's programs, and nothing else."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+MAX_MEMORY_BYTES = 1 << 30
+MAX_PROCESSES = 128
+MAX_TEMP_BYTES = 256 << 20
+
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+_NOBODY = "65534"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# Not all of /etc, which holds the secrets of whatever else the service's user may read.
+_SYSTEM_SETTINGS = (
+    *("alternatives", "ld.so.cache", "localtime", "java*", "ssl/certs", "ssl/openssl.cnf", "ca-certificates"),
+    *("pki/ca-trust", "pki/tls/certs", "protocols", "services"),
+)
+_NETWORK_SETTINGS = ("hosts", "nsswitch.conf", "resolv.conf")
+# The script's variables come from a file, and only now: as LD_PRELOAD or BASH_ENV, they could take over bubblewrap
+# or skip the limits, and on a command line other users could read them.
+_ENTER = (
+    f"ulimit -c 0 -d {MAX_MEMORY_BYTES >> 10} -u {MAX_PROCESSES} && "
+    'mapfile -d "" -t variables < "$0" && exec env -i -- "${variables[@]}" "$@"'
+)
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    has_network: bool = False
+    readable: tuple[Path, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """All that the script gets of the caller's environment."""
+    hidden: tuple[Path, ...] = ()
+    """Folders that stay out of sight even where they lie inside a readable one."""
+
+    def environment(self, home: Path) -> dict[str, str]:
+        return {"PATH": _PATH, "HOME": str(home), "LANG": "C.UTF-8", "TMPDIR": "/tmp", **self.variables}
+
+    def wrap(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        run_folder: Path,
+        writable: Sequence[Path],
+        libraries: Sequence[Path],
+        working_dir: Path,
+    ) -> list[str]:
+        """A command that needs no environment of its own. Folders keep their paths inside."""
+        variables = run_folder / "variables"
+        variables.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in environment.items()))
+        words = _isolation(has_network=self.has_network)
+        for path in self.readable:
+            words += ["--ro-bind-try", path, path]
+        visible = [*map(Path, _SYSTEM), *self.readable]
+        covered = [path for path in self.hidden if any(path.resolve().is_relative_to(each) for each in visible)]
+        for path in covered:
+            words += ["--tmpfs", path.resolve()]
+        for path in libraries:
+            words += ["--ro-bind", path, path]
+        for path in (run_folder, *writable):
+            words += ["--bind", path, path]
+        for path in (*(path.resolve() for path in covered), Path("/dev"), Path("/")):
+            words += ["--remount-ro", path]
+        return [*map(str, [*words, "--chdir", working_dir, "--", "bash", "-c", _ENTER, variables]), *command]
+
+
+def sandbox_trouble() -> str | None:
+    """Why there can be no sandbox on this machine."""
+    return _trouble_with(program) if (program := shutil.which("bwrap")) else "bubblewrap is not installed"
+
+
+@cache
+def _trouble_with(program: str) -> str | None:
+    tried = subprocess.run([*_isolation(has_network=False), "--", "true"], capture_output=True, text=True, env={})
+    return f"bubblewrap does not work here: {tried.stderr.strip().rstrip('.')}" if tried.returncode else None
+
+
+def _isolation(*, has_network: bool) -> list[str | Path]:
+    words: list[str | Path] = [shutil.which("bwrap") or "/usr/bin/bwrap", "--unshare-all", "--unshare-user"]
+    words += ["--disable-userns", "--cap-drop", "ALL", "--uid", _NOBODY, "--gid", _NOBODY, "--hostname", "sandbox"]
+    words += ["--clearenv", "--setenv", "PATH", _PATH, "--proc", "/proc", "--dev", "/dev"]
+    for folder in ("/tmp", "/dev/shm"):
+        words += ["--size", str(MAX_TEMP_BYTES), "--tmpfs", folder]
+    if has_network:
+        words.append("--share-net")
+    settings = (*_SYSTEM_SETTINGS, *(_NETWORK_SETTINGS if has_network else ()))
+    for path in (*_SYSTEM, *(found for name in settings for found in glob(f"/etc/{name}"))):  # noqa: PTH207
+        words += ["--ro-bind-try", path, path]
+    return words

@@ -1,0 +1,99 @@
+"""What sources have added since the last commit, and the change that stores it."""
+
+import asyncio
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tailrace.clock import day_of, now_ms
+from tailrace.records.batch import BATCH_BYTES, Batch
+from tailrace.store.change import Change, Frame, compress, pack, pack_lines, pack_rejects
+from tailrace.store.dedupe import Dedupe, without_repeats
+from tailrace.store.log import LogEntry
+from tailrace.store.writer import Store
+
+STREAM_POSITION = "stream/position"
+"""The mark that says how far raw input has been turned into records."""
+
+_ENTRY_OVERHEAD = 100
+_compressors = ThreadPoolExecutor(2, "compress")
+
+
+@dataclass
+class _Run:
+    """Batches that follow each other in one source and share a frame: they compress better, and cost one index row."""
+
+    batches: list[Batch]
+    size: int
+    packed: Future[bytes] | None = None
+
+    def joined(self) -> Batch:
+        if len(self.batches) == 1:
+            return self.batches[0]
+        return Batch(
+            self.batches[0].source,
+            b"".join(batch.data for batch in self.batches),
+            [line for batch in self.batches for line in batch.lines],
+            [reject for batch in self.batches for reject in batch.rejects],
+            sum(batch.repaired for batch in self.batches),
+        )
+
+
+@dataclass
+class Group:
+    dedupe: Dedupe | None = None
+    marks: dict[str, bytes | None] = field(default_factory=dict)
+    size: int = 0
+    is_durable: asyncio.Event = field(default_factory=asyncio.Event)
+    _runs: list[_Run] = field(default_factory=list)
+    _log: list[LogEntry] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self._runs or self.marks or self._log)
+
+    @property
+    def sources(self) -> set[str]:
+        return {run.batches[0].source for run in self._runs}
+
+    def add(self, batch: Batch) -> None:
+        size, last = len(batch.data), self._runs[-1] if self._runs else None
+        self.size += size + sum(len(reject.text) + _ENTRY_OVERHEAD for reject in batch.rejects)
+        if size >= BATCH_BYTES // 2:
+            # Compressing starts now, beside the commit before, unless dedupe may yet change the records.
+            self._runs.append(_Run([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data)))
+        elif last and not last.packed and last.batches[0].source == batch.source and last.size + size <= BATCH_BYTES:
+            last.batches.append(batch)
+            last.size += size
+        else:
+            self._runs.append(_Run([batch], size))
+
+    def log(self, entry: LogEntry) -> None:
+        self._log.append(entry)
+        self.size += len(entry.message) + _ENTRY_OVERHEAD
+
+    def as_change(self, store: Store, *, is_direct: bool) -> Change:
+        """With `is_direct`, raw input is stored as records too, and counts as processed."""
+        arrival_ms = now_ms()
+        frames: list[Frame] = []
+        change = Change(frames, dict(self.marks))
+        for run in self._runs:
+            batch = run.joined()
+            if self.dedupe:
+                with store.view() as view:
+                    batch = without_repeats(batch, self.dedupe, view, change, arrival_ms)
+            change.counts["repaired"] += batch.repaired
+            if batch.rejects:
+                frames.append(pack_rejects(batch.rejects, arrival_ms))
+            if batch.count:
+                content = (run.packed.result() if run.packed else compress(batch.data), batch.count)
+                arrival = (arrival_ms, day_of(arrival_ms))
+                frames.append(Frame("raw", *content, *arrival, batch.source, pack_lines(batch.lines)))
+                if is_direct:
+                    frames.append(Frame("records", *content, *arrival, is_derived=True))
+        if is_direct and (count := sum(frame.records for frame in frames if frame.stream == "raw")):
+            with store.view() as view:
+                change.marks[STREAM_POSITION] = b"%d" % (view.counters().get("raw", 0) + count)
+        if self._log:
+            frames.append(pack("log", msgspec.json.Encoder().encode_lines(self._log), len(self._log), arrival_ms))
+        return change

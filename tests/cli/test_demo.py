@@ -1,0 +1,28 @@
+import os
+import subprocess
+from pathlib import Path
+
+from tests.support import COMMAND
+
+
+def test_the_demo_shows_each_stage_and_its_suggestions_work(tailrace, home):
+    shown, suggested = tailrace("demo", "here").stdout.split("Try next")
+    for sight in [
+        "20,120 records",
+        '"status":"firing","key":"203.0.113.66"',
+        "not an access-log line",
+        ",Mobile carrier",
+    ]:
+        assert sight in shown
+    assert list(home.iterdir()) == []
+
+    path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
+    tried = subprocess.run(["bash", "-ec", suggested], capture_output=True, text=True, env=os.environ | {"PATH": path})
+    assert tried.returncode == 0, tried.stderr
+    assert '{"status":401,"requests":' in tried.stdout
+    assert "20,120 records" in tried.stderr.splitlines()[-1]
+
+
+def test_the_demo_leaves_a_folder_that_is_in_use_alone(tailrace):
+    tailrace.write("mine/access.yaml", "precious")
+    assert "is not empty" in tailrace("demo", "mine", status=2).stderr
