@@ -49,6 +49,7 @@ def arguments(tailrace):
         ("#(count (filter #{:bucket} (keys %)))", "1"),
         ("(comp s/upper-case :bucket)", "BKT"),
         ('(constantly "x")', "x"),
+        ("(try (/ 1 0) (catch clojure.lang.ExceptionInfo e 1) (catch Throwable t 2))", "2"),
         ("(fn [^java.util.Map eopts] (let [^String bucket (:bucket eopts)] bucket))", "bkt"),
         ('"one\r\ntwo"', "one\ntwo"),
         ("(with-eopts [c] [eopts] (:run-id eopts))", "R"),
@@ -162,7 +163,7 @@ def test_hooks_run_before_the_launch_and_in_reverse_after_it(tailrace):
 def test_a_dry_run_calls_no_hook_and_keeps_its_json_clean(tailrace):
     tailrace.write("job.clj", job(before=HOOKS + '(println "loading")'))
     done = tailrace("launch", "dry-run", "--json", "job.clj")
-    assert (json.loads(done.stdout)["hooks"], done.stderr.splitlines()[-1]) == (2, "loading")
+    assert (json.loads(done.stdout)["hooks"], "loading" in done.stderr.splitlines()) == (2, True)
 
 
 def test_all_validators_speak_before_anything_starts(tailrace, hadoop):

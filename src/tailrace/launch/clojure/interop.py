@@ -19,6 +19,7 @@ _INSTEAD = {
     "Exception.": "ex-info",
     "RuntimeException.": "ex-info",
     "IllegalArgumentException.": "ex-info",
+    ".getMessage": "ex-message",
     "Date.": "util/time-str",
     "java.util.Date.": "util/time-str",
     ".toUpperCase": "s/upper-case",

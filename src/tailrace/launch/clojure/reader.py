@@ -30,6 +30,10 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-7]{1,3}|.)", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", '"': '"', "\\": "\\"}
 _CONSTANTS = {"nil": None, "true": True, "false": False}
 _NUMBER_START = re.compile(r"[-+]?\d")
+_CLASSES_TO_CATCH = {
+    **dict.fromkeys(["Throwable", "RuntimeException"], "python/Exception"),
+    **dict.fromkeys(["ExceptionInfo", "clojure.lang.ExceptionInfo"], "basilisp.lang.exception/ExceptionInfo"),
+}
 
 
 class Symbol(NamedTuple):
@@ -165,13 +169,15 @@ def _string(token: str, place: Place) -> str:
 
 
 def portable_text(form: Form, source: str) -> str:
-    """A form's text, without Java's type hints, and with the numbers and escapes that Basilisp misreads respelled."""
+    """A form's text, without type hints, and with numbers, escapes and exceptions as Basilisp spells them."""
     pieces, position = [], form.start
     for inner in form.walk():
         written = source[inner.start : inner.end] if inner.kind == "literal" else ""
         end = inner.end
         if inner.kind == "hint":
             spelled, end = " ", inner.value[0].start
+        elif inner.kind == "symbol" and inner.value in _CLASSES_TO_CATCH:
+            spelled = _CLASSES_TO_CATCH[inner.value]
         elif isinstance(inner.value, float):
             plain = f"{Decimal(repr(inner.value)):f}"
             spelled = plain if "." in plain else f"{plain}.0"
