@@ -34,6 +34,7 @@ _HOMES = {
     "run_collection": "api.collect",
     "plan_job": "api.launch",
     "run_job": "api.launch",
+    **dict.fromkeys(["Job", "Cluster", "Step", "Option", "Options", "Plan", "Launch"], "api.launch"),
 }
 __all__ = list(_HOMES)
 

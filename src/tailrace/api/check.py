@@ -26,7 +26,7 @@ def check(file: str | os.PathLike[str]) -> Findings:
     with findings.problems.gathering():
         if path.suffix.lower() in (".js", ".mjs"):
             asyncio.run(_check_script(path))
-        elif path.suffix.lower() == ".clj" or _has_any(document := load_document(path), _JOB_KEYS):
+        elif path.suffix.lower() in (".clj", ".py") or _has_any(document := load_document(path), _JOB_KEYS):
             from tailrace.api.launch import check_job
 
             check_job(path)

@@ -53,6 +53,8 @@ class Reader:
             self._decoder = codecs.getincrementaldecoder(options.encoding)("strict" if is_table else "replace")
             if self._state.decoder:
                 self._decoder.setstate(self._state.decoder)
+            else:  # the encoding was set after these bytes were held
+                self._state.held = self._as_utf8(self._state.held, final=False)
 
     def save(self) -> bytes:
         """Everything that was fed and has not come out yet."""
@@ -103,14 +105,16 @@ class Reader:
             out.reject("the line is unfinished: its source was stopped", self._state.parser.line, data[end:])
         return batches + _unless_empty(out)
 
+    def _as_utf8(self, data: bytes, *, final: bool) -> bytes:
+        try:
+            return self._decoder.decode(data, final).encode(errors="replace") if self._decoder else data
+        except UnicodeError as error:
+            raise TailraceError(f"{self.source}: the text does not fit its encoding: {error}.") from None
+
     def _prepared(self, data: bytes, *, final: bool) -> bytes:
         """The held bytes and the new ones, as UTF-8 with no byte-order mark."""
         state = self._state
-        if self._decoder:
-            try:
-                data = self._decoder.decode(data, final).encode(errors="replace")
-            except UnicodeError as error:
-                raise TailraceError(f"{self.source}: the text does not fit its encoding: {error}.") from None
+        data = self._as_utf8(data, final=final)
         if state.in_oversize_line:
             _, newline, data = data.partition(b"\n")
             state.in_oversize_line = not newline

@@ -21,6 +21,10 @@ from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import View
 from tailrace.store.segments import append_frames
 
+_MOST_AWAKE = 96
+_awake: dict["Store", None] = {}
+"""The stores whose index is open, oldest first. Each costs three descriptors and a quarter of a megabyte."""
+
 
 class Store:
     """Safe to use from several threads, which take turns."""
@@ -70,10 +74,18 @@ class Store:
             if self._index:
                 self._index.close()
             self._index = None
+            _awake.pop(self, None)
 
     def close(self) -> None:
         self.rest()
         self._lock_file.close()
+
+    def _rest_unless_busy(self) -> None:
+        if self._turn.acquire(blocking=False):
+            try:
+                self.rest()
+            finally:
+                self._turn.release()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -82,6 +94,9 @@ class Store:
                 index = connect(self.folder, create=True)
                 index.execute("PRAGMA journal_mode = WAL")  # so that readers never wait for a commit
                 self._index = index
+                _awake[self] = None
+                for oldest in list(_awake)[:-_MOST_AWAKE]:
+                    oldest._rest_unless_busy()
             yield self._index
 
     def _drop(self, index: sqlite3.Connection, change: Change) -> list[Path]:
