@@ -1,6 +1,7 @@
 """The shapes in which records move between stages."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 from typing import Literal
 
 import msgspec
@@ -42,6 +43,18 @@ class Batch(msgspec.Struct):
     @property
     def count(self) -> int:
         return len(self.lines)
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """Batches that follow each other in one source, as one."""
+    if len(batches) == 1:
+        return batches[0]
+    parts = [batch.lines for batch in batches if batch.lines]
+    is_unbroken = all(isinstance(part, range) for part in parts) and all(a[-1] + 1 == b[0] for a, b in pairwise(parts))
+    lines = range(parts[0][0], parts[-1][-1] + 1) if parts and is_unbroken else list(chain(*parts))
+    rejects = [reject for batch in batches for reject in batch.rejects]
+    data = b"".join(batch.data for batch in batches)
+    return Batch(batches[0].source, data, lines, rejects, sum(batch.repaired for batch in batches))
 
 
 class Chunk(msgspec.Struct):

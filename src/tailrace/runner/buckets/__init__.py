@@ -4,6 +4,7 @@ supervisor    all the buckets of a process, and the signals that stop them
 bucket        one bucket's tasks, and the order in which they end
 processing    raw input through the pump, whenever there is some
 feed, sink    the pump's two ends, on the store
+pieces        raw extents as the pump takes them
 days          what a replay needs to know of how each day ended
 failures      who hears that something went wrong
 retention     deleting what has expired

@@ -12,10 +12,10 @@ import msgspec
 
 from tailrace.clock import now_ms
 from tailrace.runner.buckets.days import ArrivalDays, DayEnd
+from tailrace.runner.buckets.pieces import Piece, pieces_of
 from tailrace.runner.pool import Pool
-from tailrace.runner.ports import Arrived, Ended, Event, Finished, Opened, Tick
+from tailrace.runner.ports import Ended, Event, Finished, Opened, Tick
 from tailrace.store.journal import STREAM_POSITION, Journal
-from tailrace.store.reading import Extent
 
 SOURCES_MARK = "stream/sources"
 
@@ -54,9 +54,10 @@ class RawFeed:
         self._stays = stays
         self._open = set(msgspec.msgpack.decode(sources, type=list[str])) if sources else set[str]()
         self._ended_at: dict[str, int] = {}
-        self._events: deque[Event | Extent] = deque()
+        self._events: deque[Event | Piece] = deque()
         self._seen_sources: set[str] | None = None
-        self._started = self._last_record = self._last_tick = time.monotonic()
+        self._last_record = self._last_tick = time.monotonic()
+        self._turn_began = inf
         self._owes_tick = False
 
     @property
@@ -69,7 +70,7 @@ class RawFeed:
 
     def resume(self, *, is_due: bool) -> None:
         """Prepare for the next call of the pump. With `is_due`, a tick has something to do."""
-        self._started = time.monotonic()
+        self._turn_began = inf
         self._owes_tick = is_due and self._tick_s is not None
 
     def sources_to_remember(self, committed: int | None) -> bytes:
@@ -82,9 +83,9 @@ class RawFeed:
             if self.is_over or not await self._refill():
                 return None
         event = self._events.popleft()
-        if isinstance(event, Extent):
-            self.days.note_arrival(event.arrival_ms)
-            return Arrived(await asyncio.to_thread(event.as_batch), event.arrival_ms, event.end)
+        if isinstance(event, Piece):
+            self.days.note_arrival(event.last.arrival_ms)
+            return await event.read()
         if isinstance(event, Tick):
             self.days.note_end(DayEnd(event.now_ms, sorted(self._open), dict(event.quiet_until_ms)))
         elif isinstance(event, Finished):
@@ -100,16 +101,19 @@ class RawFeed:
                 self._events.append(Finished(now_ms(), ending.closes_windows))
             return True
         until_tick = self.until_tick
-        if until_tick <= 0 or self._seen_sources != self._journal.sources.keys():
-            await self._queue_news(with_tick=until_tick <= 0 or self._owes_tick)
-        elif self._pool.is_contended and now - self._started > _TURN_S:
+        if self._pool.is_contended and now - self._turn_began > _TURN_S:
             return False
-        elif self.has_backlog:
+        if until_tick <= 0 or self._seen_sources != self._journal.sources.keys():
+            await self._queue_news(with_tick=until_tick <= 0)
+        if self.has_backlog:
             extents = await self._journal.read(methodcaller("after", "raw", self.position, 32))
-            self._events += extents
+            self._events += pieces_of(extents)
             self._open.update(extent.source for extent in extents)
             self.position, self._last_record = extents[-1].end, now
-        elif self._owes_tick:
+            self._turn_began = min(self._turn_began, now)  # not before: the wait for a worker is no part of the turn
+        if self._events:
+            return True
+        if self._owes_tick:
             await self._queue_news(with_tick=True)
         elif not self._stays and (self._pool.is_contended or now - self._last_record > _LINGER_S):
             return False

@@ -17,10 +17,11 @@ from tailrace.errors import InvalidInput
 from tailrace.runner.buckets.bucket import RunReport
 from tailrace.runner.buckets.days import DAY_MARKS, ArrivalDays, DayEnd
 from tailrace.runner.buckets.feed import SOURCES_MARK
+from tailrace.runner.buckets.pieces import Piece, pieces_of
 from tailrace.runner.buckets.processing import OPEN_WINDOWS_MARK, prepare_script
 from tailrace.runner.buckets.sink import frames_of
 from tailrace.runner.pool import Pool
-from tailrace.runner.ports import Arrived, Checkpoint, Ended, Event, Finished, Opened, Output, Tick
+from tailrace.runner.ports import Checkpoint, Ended, Event, Finished, Opened, Output, Tick
 from tailrace.runner.pump import Filing, pump
 from tailrace.store.change import Change, Frame
 from tailrace.store.journal import STREAM_POSITION
@@ -94,12 +95,12 @@ class _ReplayFeed:
 
     async def next(self) -> Event | None:
         event = next(self._events, None)
-        if isinstance(event, Extent):
-            self.days.note_arrival(event.arrival_ms)
-            return Arrived(await asyncio.to_thread(event.as_batch), event.arrival_ms, event.end)
+        if isinstance(event, Piece):
+            self.days.note_arrival(event.last.arrival_ms)
+            return await event.read()
         return event
 
-    def _plan(self, raw: list[Extent], marks: dict[str, bytes]) -> Iterator[Event | Extent]:
+    def _plan(self, raw: list[Extent], marks: dict[str, bytes]) -> Iterator[Event | Piece]:
         open_sources: set[str] = set()
         for day, group in groupby(raw, lambda extent: day_of(extent.arrival_ms)):
             extents = list(group)
@@ -108,10 +109,10 @@ class _ReplayFeed:
             end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
             yield from map(Opened, sorted(last_of))
             yield from map(Ended, sorted(open_sources - last_of.keys() - set(end.open_sources)))
-            for extent in extents:
-                yield extent
-                if extent is last_of[extent.source] and extent.source not in end.open_sources:
-                    yield Ended(extent.source)
+            for piece in pieces_of(extents):
+                yield piece
+                if piece.last is last_of[source := piece.last.source] and source not in end.open_sources:
+                    yield Ended(source)
             open_sources = set(end.open_sources)
             if end.closes_windows is None:
                 yield Tick(end.now_ms, end.quiet_until_ms)
