@@ -155,6 +155,14 @@ def test_half_a_json_record_waits_for_its_other_half_through_a_restart(make_buck
     assert (bucket.stored(), bucket.stored("rejects")) == ([{"n": 1}, {"name": "Zoë"}], [])
 
 
+def test_half_a_json_record_that_nobody_finishes_becomes_a_reject(make_bucket, log):
+    log.write_text('{"n":')
+    os.utime(log, (0, 0))
+    bucket = make_bucket(inputs=[{"file": "*.log"}])
+    bucket.run_once()
+    assert [reject["text"] for reject in bucket.stored("rejects")] == ['{"n":']
+
+
 def test_half_a_text_line_waits_while_its_writer_has_the_file_open(make_bucket, log):
     bucket = make_bucket(inputs=[{"file": "*.log"}])
     with log.open("wb", buffering=0) as writer:

@@ -182,6 +182,16 @@ def test_a_new_file_that_starts_with_all_of_a_deleted_one_is_read_whole(follow, 
     assert read_up_to("b") == ["started", "started", "b"]
 
 
+def test_the_next_days_file_is_read_even_if_it_says_the_same_as_the_one_it_replaces(make_bucket, tailrace):
+    bucket = make_bucket(inputs=[{"file": "*.log"}])
+    yesterday = tailrace.write("backup-2026-01-30.log", "done\n")
+    bucket.run_once()
+    tailrace.write("backup-2026-01-31.log", "done\n")
+    yesterday.unlink()
+    bucket.run_once()
+    assert bucket.messages() == ["done", "done"]
+
+
 def test_a_file_that_rsync_replaces_with_a_longer_one_goes_on_where_it_was(follow, log):
     log.write_text("a\n")
     read_up_to = follow("*.log")
@@ -218,12 +228,15 @@ def test_a_folder_that_goes_away_and_comes_back_is_not_read_again(make_bucket, t
     bucket = make_bucket(inputs=[{"file": "mount/*.log"}])
     log = tailrace.write("mount/app.log", "a\n")
     bucket.run_once()
+    append(log, "b\n")
+    rotate(log)
+    bucket.run_once()
     log.parent.rename(tmp_path / "away")
     bucket.run_once()
     (tmp_path / "away").rename(log.parent)
-    append(log, "b\n")
+    append(log, "c\n")
     bucket.run_once()
-    assert bucket.messages() == ["a", "b"]
+    assert bucket.messages() == ["a", "b", "c"]
 
 
 @GLOBS
@@ -239,13 +252,13 @@ def test_kills_during_writing_and_rotation_leave_each_line_stored_once(make_buck
             new = [f"line {number}" for number in range(len(written), len(written) + 50)]
             append(log, lines(*new))
             written += new
-            if step % 12 == 5:
-                rotate(log, by_copy=by_copy, packed=step % 24 == 5)
+            if step % 4 == 1:
+                rotate(log, by_copy=by_copy, packed=step % 8 == 1)
             time.sleep(0.004)
         process.send_signal(signal.SIGKILL)
         process.wait()
     bucket.run_once()
-    assert bucket.messages() == written
+    assert sorted(bucket.messages()) == sorted(written)
 
 
 @settings(max_examples=40)

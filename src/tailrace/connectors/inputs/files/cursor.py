@@ -69,8 +69,8 @@ class Cursor(msgspec.Struct, eq=False, kw_only=True):
     """Without its device, whose number can change at a reboot."""
     generation: int | None = None
     mtime_ns: int
-    surveyed_ns: int = 0
-    """What `mtime_ns` was at the last survey. A rotated file that is newer may never have been seen."""
+    known_until_ns: int
+    """A file that was rotated from the same origin, is newer than this and has no cursor has not been read."""
     size: int | None = None
     """The file's size when it was read to its end."""
     trace: Trace = Trace()

@@ -10,7 +10,7 @@ from tailrace.clock import DAY_MS, now_ms
 from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, open_content
 from tailrace.connectors.inputs.files.last_line import files_being_written, why_last_line_waits
 from tailrace.connectors.inputs.files.names import unrotated
-from tailrace.connectors.inputs.files.survey import Survey
+from tailrace.connectors.inputs.files.survey import survey_at_rest
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, Step, Steps
 from tailrace.connectors.marks import mark_name
 from tailrace.connectors.secrets import ExpandedPath
@@ -59,10 +59,11 @@ class Follower:
                 self._schedule(cursor, self._reader(cursor))
 
     def survey(self) -> Steps:
-        survey = Survey(self._setting, self._cursors)
+        survey = survey_at_rest(self._setting, self._cursors)
+        survey.accept()
         self.needs_survey, self.has_copies = False, survey.has_copies
         self.followed = {cursor.path: cursor for cursor in survey.files}
-        self._cursors = list(dict.fromkeys([*self._cursors, *survey.files]))
+        self._cursors += survey.new
         for cursor in survey.gone:
             yield from self._lose(cursor)
         behind = {cursor: found for cursor, found in survey.files.items() if self._has_news(cursor, found)}
@@ -70,7 +71,8 @@ class Follower:
         sources = {cursor.source for cursor in survey.files}
         ended, self._sources = self._sources - sources, sources
         yield Step(
-            marks={self._mark(cursor): cursor.encode() for cursor in survey.changed} | self._forget_lost(),
+            marks={self._mark(cursor): cursor.encode() for cursor in (*survey.new, *survey.moved)}
+            | self._forget_lost(),
             sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in behind},
             ended=ended,
         )

@@ -1,7 +1,6 @@
 """When to look at a glob's files, and reporting those that cannot be read."""
 
 import asyncio
-import glob
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from tailrace.connectors.context import Context
 from tailrace.connectors.inputs.files.follower import MARKS, Follower
+from tailrace.connectors.inputs.files.listing import folders_of
 from tailrace.connectors.inputs.steps import SUBSYSTEM, Intake, Step, Steps, gathered
 from tailrace.connectors.inputs.watch import Watch
 from tailrace.connectors.secrets import ExpandedPath
@@ -88,7 +88,7 @@ class FileInput:
     def _survey(self) -> Steps:
         started = time.thread_time()
         steps = list(self._follower.survey())
-        self._folders = {path.parent for path in self._follower.followed} | _folders_of(self._setting)
+        self._folders = {path.parent for path in self._follower.followed} | folders_of(self._setting)
         self._survey_s = time.thread_time() - started
         yield from steps
 
@@ -106,14 +106,3 @@ class FileInput:
             self._context.report_failure(
                 new[0] + (f" {len(new) - 1:,} more files have trouble; see the log." if len(new) > 1 else "")
             )
-
-
-def _folders_of(setting: ExpandedPath) -> set[Path]:
-    """Where a new match, or a new folder that may get one, would appear."""
-    folders = set()
-    for pattern in (setting.value.parent, *setting.value.parent.parents):
-        names = glob.glob(f"{pattern}/", root_dir=setting.folder, recursive=True)  # noqa: PTH207
-        folders |= {setting.folder / name for name in names}
-        if names and not glob.has_magic(str(pattern)):
-            break
-    return folders

@@ -1,5 +1,6 @@
 """A last line with no newline: either the file ends that way, or its writer is in the middle of the line."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,13 +9,16 @@ import psutil
 from tailrace.connectors.inputs.files.cursor import Found
 from tailrace.records.reader import Reader, decode
 
+_ABANDONED_AFTER_S = 3600
+
 
 def why_last_line_waits(found: Found, trial: Reader, being_written: Callable[[], set[str]]) -> str | None:
     """`trial` is a copy of the file's reader, and is used up."""
     trial.flush()
     if trial.is_between_records:
         return None
-    if any(decode(piece).rejects for piece in trial.finish()):
+    is_abandoned = time.time() - found.mtime_ns / 1e9 > _ABANDONED_AFTER_S
+    if not is_abandoned and any(decode(piece).rejects for piece in trial.finish()):
         return "it is not a whole record yet"
     if str(found.path.resolve()) in being_written():
         return "it has no newline yet, and a program has the file open"

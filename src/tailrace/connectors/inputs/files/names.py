@@ -3,6 +3,7 @@
 import re
 
 _COMPRESSED = re.compile(r"\.(?:gz|zst|bz2|xz)$", re.IGNORECASE)
+_NUMBER = re.compile(r"\.\d{1,3}(?=\.|$)")
 _AT_THE_END = re.compile(r"(.+?)[._-]\d[\dTZ._:-]*")
 _BEFORE_THE_SUFFIX = re.compile(r"(.+?)(?:\.\d+|[._-]\d{4}-?\d\d-?\d\d[\dTZ._:-]*)(\.[A-Za-z]\w*)")
 
@@ -19,5 +20,6 @@ def unrotated(name: str) -> str:
 
 
 def may_come_from(name: str, origin: str) -> bool:
-    """Whether rotation could have given this name to a copy of `origin`. It takes in the likes of `app.log.old`."""
-    return name.startswith(origin) or unrotated(name) == unrotated(origin)
+    """Whether rotation could give this name to a copy of `origin`. It may change a number, but never a date."""
+    is_renumbered = _NUMBER.sub("", uncompressed(name)) == _NUMBER.sub("", origin)
+    return name.startswith(origin) or unrotated(name) == origin or is_renumbered

@@ -4,21 +4,39 @@ Only what is on disk decides, so it makes no difference whether a rotation was w
 stopped. The steps run from the surest evidence to the weakest, and each file is claimed once.
 """
 
-import glob
-import os
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, Trace, open_content
+from tailrace.connectors.inputs.files.listing import files_near, has_changed, matching_files, names_in
 from tailrace.connectors.inputs.files.names import may_come_from, uncompressed, unrotated
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.files import DamagedFile
 
 _COMPARED_BYTES = 64 << 10
 _CLOCK_SLACK_NS = 1_000_000_000  # some tools keep only the whole seconds of a file's time
+_ROTATION_NS = 60_000_000_000  # no file stays out of sight for longer while it is being rotated
+_TICK_NS = 10_000_000  # of the clock that gives files their times
+_MOST_TRIES = 6
+
+
+def survey_at_rest(setting: ExpandedPath, cursors: list[Cursor]) -> "Survey":
+    """A survey in the middle of a rotation sees some files twice and others not at all, so it is made again."""
+    for _ in range(_MOST_TRIES - 1):
+        started_ns = time.time_ns()
+        survey = Survey(setting, cursors)
+        if not any(has_changed(folder, started_ns - _TICK_NS) for folder in survey.rotating_folders()):
+            return survey
+        survey.undo()
+        time.sleep(_TICK_NS / 1e9)
+    return Survey(setting, cursors)
 
 
 class Survey:
@@ -26,36 +44,48 @@ class Survey:
 
     def __init__(self, setting: ExpandedPath, cursors: Iterable[Cursor]) -> None:
         self.files: dict[Cursor, Found] = {}
-        self.changed: set[Cursor] = set()
-        """The cursors that are new, or have another file."""
+        self.new: list[Cursor] = []
+        self.moved: dict[Cursor, Cursor] = {}
+        """The cursors that have another file or name, each with a copy of what it was."""
         self.gone: list[Cursor] = []
         self.has_copies = False
         """Whether a file was left for later, because it is so far only a copy of another."""
         self._setting = setting
         self._claimed: dict[tuple[int, int], Cursor] = {}
-        self._matches, self._matched_as = _matches(setting)
+        self._matches, self._matched_as = matching_files(setting)
 
         present: list[Cursor] = []
         lost: list[Cursor] = []
         for cursor in cursors:
             (lost if cursor.lost_ms else present).append(cursor)
-        read_until = _read_until(present)
         self.gone = [cursor for cursor in present if not self._claim_same_file(cursor, [self._look(cursor.path)])]
         for _ in range(2):  # a file that is renamed or compressed during one search can slip through it
             self.gone = self._search(self.gone)
         matches = _by_inode(self._matches.values())
         for cursor in lost:
-            self._claim_same_file(cursor, matches[cursor.inode])
-        self._adopt(read_until)
-        for cursor in self.files:
-            cursor.surveyed_ns = cursor.mtime_ns
+            self._claim_same_file(cursor, [Found.at(cursor.path), *matches[cursor.inode]])
+        self._adopt({cursor.origin: cursor for cursor in sorted(present, key=lambda cursor: cursor.known_until_ns)})
+
+    def accept(self) -> None:
+        """From now on, a rotated file that is well older than what has been read is history."""
+        for cursor in self.files.keys() - self.new:
+            cursor.known_until_ns = max(cursor.known_until_ns, cursor.mtime_ns - _ROTATION_NS)
+
+    def undo(self) -> None:
+        for cursor, before in self.moved.items():
+            for name, value in msgspec.structs.asdict(before).items():
+                setattr(cursor, name, value)
+
+    def rotating_folders(self) -> set[Path]:
+        rotated = [cursor for cursor in self.new if unrotated(cursor.path.name) != cursor.path.name]
+        return {cursor.path.parent for cursor in (*self.moved, *self.gone, *rotated)}
 
     def _look(self, path: Path) -> Found | None:
         return self._matches.get(path) or Found.at(path)
 
     def _claim(self, cursor: Cursor, found: Found) -> None:
         if (cursor.path, cursor.inode) != (found.path, found.inode) or cursor.lost_ms:
-            self.changed.add(cursor)
+            self.moved.setdefault(cursor, copy(cursor))
         if cursor.inode != found.inode:
             cursor.inode, cursor.generation, cursor.size = found.inode, None, None
         cursor.path, cursor.lost_ms = found.path, None
@@ -76,7 +106,7 @@ class Survey:
         """Look for files that were renamed, and then for copies. Returns the cursors that are still without a file."""
         if not cursors:
             return []
-        nearby = cache(_files_near)
+        nearby = cache(files_near)
         seen = [found for folder in {cursor.path.parent for cursor in cursors} for found in nearby(folder)]
         seen += self._matches.values()
         by_inode = _by_inode(seen)
@@ -91,6 +121,7 @@ class Survey:
         for found in sorted(related, key=lambda found: found.path == cursor.path):
             is_recent = found.mtime_ns >= cursor.mtime_ns - _CLOCK_SLACK_NS or found.path.name == cursor.path.name
             if is_recent and _test(found, lambda content: content.has(cursor.trace)):
+                self.moved.setdefault(cursor, copy(cursor))
                 self._claim(cursor, found)
                 cursor.generation = None
                 return True
@@ -114,14 +145,15 @@ class Survey:
                 return True
         return False
 
-    def _adopt(self, read_until: dict[Path, Cursor]) -> None:
+    def _adopt(self, latest: dict[Path, Cursor]) -> None:
+        """`latest` has a cursor for each origin that was followed before this survey."""
         followed = {cursor.path: cursor for cursor in self.files}
         new = [
             (found, self._setting.shown(self._matched_as[path]), path)
             for path, found in self._matches.items()
             if path not in followed
         ]
-        for found, last in _rotated_unseen(read_until):
+        for found, last in _rotated_unseen(latest):
             if found.path not in self._matches:
                 new.append((found, last.source, last.origin))
         for found, source, origin in new:
@@ -135,11 +167,12 @@ class Survey:
                 source=source,
                 inode=found.inode,
                 mtime_ns=found.mtime_ns,
+                known_until_ns=latest[origin].known_until_ns if origin in latest else found.mtime_ns,
                 origin=origin,
                 path=found.path,
             )
             self._claim(cursor, found)
-            self.changed.add(cursor)
+            self.new.append(cursor)
 
     def _is_copy(self, found: Found, followed: dict[Path, Cursor]) -> bool:
         """Whether a file is being made from another, which will be truncated or removed when that is done."""
@@ -150,17 +183,6 @@ class Survey:
         return current != found.path and current in followed and _starts_like(found.path, current, followed[current])
 
 
-def _matches(setting: ExpandedPath) -> tuple[dict[Path, Found], dict[Path, str]]:
-    """The files that the glob matches, with links followed, and the name that matched each."""
-    files, names = {}, {}
-    for name in sorted(glob.iglob(str(setting.value), root_dir=setting.folder, recursive=True)):  # noqa: PTH207
-        path = setting.folder / name
-        target = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if (target not in files or target == path) and (found := Found.at(target)):
-            files[target], names[target] = found, os.path.normpath(path)
-    return files, names
-
-
 def _by_inode(files: Iterable[Found]) -> defaultdict[int, list[Found]]:
     groups = defaultdict(list)
     for found in files:
@@ -168,34 +190,15 @@ def _by_inode(files: Iterable[Found]) -> defaultdict[int, list[Found]]:
     return groups
 
 
-def _listing(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)  # noqa: PTH208
-    except OSError:
-        return []
-
-
-def _files_near(folder: Path) -> list[Found]:
-    """Those in a folder and in its subfolders, where logrotate's `olddir` often is."""
-    entries = [folder / name for name in _listing(folder)]
-    below = [entry / name for entry in entries for name in _listing(entry)]
-    return list(filter(None, map(Found.at, entries + below)))
-
-
-def _read_until(cursors: list[Cursor]) -> dict[Path, Cursor]:
-    """For each log, the cursor that knew of the latest write at the last survey."""
-    return {cursor.origin: cursor for cursor in sorted(cursors, key=lambda cursor: cursor.surveyed_ns)}
-
-
-def _rotated_unseen(read_until: dict[Path, Cursor]) -> Iterator[tuple[Found, Cursor]]:
+def _rotated_unseen(latest: dict[Path, Cursor]) -> Iterator[tuple[Found, Cursor]]:
     """Files that were a followed log and were rotated away, all between two looks."""
-    for folder in {origin.parent for origin in read_until}:
-        names = set(_listing(folder))
+    for folder in {origin.parent for origin in latest}:
+        names = set(names_in(folder))
         for name in names:
-            if (origin := unrotated(name)) == name or not (last := read_until.get(folder / origin)):
+            if (origin := unrotated(name)) == name or not (last := latest.get(folder / origin)):
                 continue
             is_being_compressed = uncompressed(name) != name and uncompressed(name) in names - {origin}
-            if not is_being_compressed and (found := Found.at(folder / name)) and found.mtime_ns > last.surveyed_ns:
+            if not is_being_compressed and (found := Found.at(folder / name)) and found.mtime_ns > last.known_until_ns:
                 yield found, last
 
 
@@ -222,10 +225,10 @@ def _as_part_of(found: Found, whole: Trace) -> Trace | None:
     return trace if trace.offset else None
 
 
-def _starts_like(copy: Path, original: Path, cursor: Cursor | None) -> bool:
+def _starts_like(new: Path, original: Path, cursor: Cursor | None) -> bool:
     """Also true when that cannot be told yet, because either file is changing."""
     try:
-        with open_content(copy) as content:
+        with open_content(new) as content:
             start = content.stream.read(_COMPARED_BYTES)
         with open_content(original) as content:
             return content.stream.read(len(start)) == start or bool(cursor and not content.continues(cursor))
