@@ -284,58 +284,15 @@ def eos(rng, lfn, size, user, ms):
 
 def jm(rng, lfn, size, user, ms):
     took, task = 1 + below(rng, 40000), below(rng, 3000)
-    return dict(
-        zip(
-            JM_FIELDS,
-            [
-                str(1672451388 + below(rng, 10**7)),
-                lfn,
-                "0",
-                rng.choice(["Local", "Remote"]),
-                "1",
-                "EDM",
-                "unknown",
-                "0",
-                str(602064 + task),
-                "0",
-                "Dummy",
-                "DoesNotApply",
-                "CMSSW",
-                "CMSSW_9_2_4",
-                "analysis",
-                "analysis",
-                "analysis",
-                "analysis",
-                "crab3",
-                None,
-                None,
-                rng.choice(SITES),
-                "PYCONDOR",
-                "unknown",
-                str(1566463230 + below(rng, 10**7)),
-                uuid(rng) + "-367_0",
-                str(35076445 + task),
-                f"170412_{task:06d}:{user[0]}_crab_Moriond2017_ext2-v1",
-                "0",
-                "1",
-                "0",
-                ms,
-                ms - took * 1000,
-                ms,
-                str(took) if took % 25 else None,
-                f"{took * rng.random():.1f}",
-                "0",
-                "1",
-                str(below(rng, 10**5)),
-                "0",
-                f"wn{below(rng, 9999)}.example.org",
-                "Processing",
-                user[0][4:],
-                user[1],
-            ],
-            strict=True,
-        )
-    )
+    values = [
+        str(1672451388 + below(rng, 10**7)), lfn, "0", rng.choice(["Local", "Remote"]), "1", "EDM", "unknown", "0",
+        str(602064 + task), "0", "Dummy", "DoesNotApply", "CMSSW", "CMSSW_9_2_4", "analysis", "analysis", "analysis",
+        "analysis", "crab3", None, None, rng.choice(SITES), "PYCONDOR", "unknown", str(1566463230 + below(rng, 10**7)),
+        uuid(rng) + "-367_0", str(35076445 + task), f"170412_{task:06d}:{user[0]}_crab_Moriond2017_ext2-v1", "0", "1",
+        "0", ms, ms - took * 1000, ms, str(took) if took % 25 else None, f"{took * rng.random():.1f}", "0", "1",
+        str(below(rng, 10**5)), "0", f"wn{below(rng, 9999)}.example.org", "Processing", user[0][4:], user[1],
+    ]  # fmt: skip
+    return dict(zip(JM_FIELDS, values, strict=True))
 
 
 # name: (record maker, directory, file name). The directories are the ones data_collection.py opens.

@@ -156,19 +156,42 @@ def test_a_table_as_people_save_it_gives_the_rows_of_a_clean_one(site, records):
 
 def test_a_large_table_with_a_broken_row_rejects_only_that_row(site):
     faults = {"short.csv": b"7", "long.csv": b"7,a,b", "open.csv": b'7,"a', "stray.csv": b'7,"a"b'}
-    read_each(site, {name: as_csv(RECORDS * 2).replace(b"\n7,text 7", b"\n" + row, 1) for name, row in faults.items()})
+    clean = as_csv(RECORDS * 30)
+    read_each(site, {name: clean.replace(b"\n7,text 7", b"\n" + row, 1) for name, row in faults.items()})
     for name in faults:
-        assert site.rows(name) == RECORDS[:7] + RECORDS[8:] + RECORDS
+        assert site.rows(name) == RECORDS[:7] + RECORDS[8:] + RECORDS * 29
         assert [reject["line"] for reject in site.rejects(name)] == [9]
 
 
 def test_a_table_without_a_header_may_have_more_fields_but_not_fewer(site):
     rows = [f"{n},text {n}" + ",more" * (n % 3) for n in range(5000)]
     files = {"small": lines(*rows[:9], "9"), "large": lines(*rows), "short": lines("9", *rows)}
+    files["gaps"] = lines("", *rows[:9], "", "x,y", " , ", *rows[9:])
     read_each(site, files, {"n": {"from": 0, "type": "int"}, "s": 1}, {"header": False})
-    assert [len(site.rows(name)) for name in files] == [9, 5000, 5000]
-    assert [[reject["line"] for reject in site.rejects(name)] for name in files] == [[10], [], [1]]
+    assert [len(site.rows(name)) for name in files] == [9, 5000, 5000, 5000]
+    assert [[reject["line"] for reject in site.rejects(name)] for name in files] == [[10], [], [1], [12]]
     assert site.rows("large")[:3000] == RECORDS
+
+
+def test_a_quote_inside_a_value_does_not_confuse_the_cutting_of_a_large_table(site):
+    text = lines("n,s", '0,a 5" disk', *(f"{n},{'x' * 900}" for n in range(1, 40_000)))
+    files = {"a.csv": text, "a.csv.gz": gzip.compress(text.encode(), 1)}
+    read_each(site, files, {"n": {"type": "int"}, "s": {"extract": "^.{0,4}"}})
+    for name in files:
+        assert site.rows(name) == [{"n": n, "s": "xxxx" if n else 'a 5"'} for n in range(40_000)]
+
+
+def test_small_files_of_mixed_formats_and_layouts_make_one_table(site):
+    swapped = [{"s": record["s"], "n": str(record["n"])} for record in RECORDS]
+    files = [("parquet", as_parquet(RECORDS[:2])), ("parquet", as_parquet([{"n": "x"}])), ("csv", as_csv(RECORDS[2:4]))]
+    files += [("csv", as_csv(swapped[4:6])), ("avro", as_avro(RECORDS[6:8])), ("parquet", as_parquet(swapped[8:9]))]
+    files += [("parquet", as_parquet([{"s": "", "n": "y"}, swapped[9]]))]
+    for number, (suffix, data) in enumerate(files):
+        site.write(f"in/{number}.{suffix}", data)
+    site.write("in/_temporary/9.json", lines({"n": 99}))
+    site.run({"S": {"path": "in/**/*.*", "columns": COLUMNS}}, format="json")
+    assert site.rows("S") == RECORDS[:10]
+    assert [reject["source"][-9:] for reject in site.rejects("S")] == ["1.parquet", "6.parquet"]
 
 
 def test_a_header_without_a_wanted_field_is_named(site):

@@ -35,7 +35,7 @@ def check_collection(document: Document) -> None:
 
 
 def run_collection(
-    spec: PathText | None = None,
+    spec: PathText | Document | None = None,
     *,
     fout: PathText | None = None,
     date: str | datetime.date | Iterable[datetime.date] = "yesterday",
@@ -96,7 +96,7 @@ def run_collection(
         from tailrace.collect.run import DayRun
 
         try:
-            document = load_document(CMS_COLLECTION if spec is None else Path(spec))
+            document = spec if isinstance(spec, Document) else load_document(Path(spec or CMS_COLLECTION))
             plan = plan_collection(document)
         except InvalidInput as error:
             raise InvalidInput(*problems, *error.problems) from None

@@ -115,6 +115,8 @@ def _iso_time(text: str) -> datetime | None:
 
 def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
     """With no unit, a number's size tells it: only one unit puts it between the years 1973 and 2286."""
+    if not text.cast(pl.Float64, strict=False).count():
+        return pl.repeat(None, len(text), dtype=DTYPES["time"], eager=True)
     number = pl.col("text").cast(pl.Float64, strict=False)
     choices = []
     for name in [unit] if unit else _NANOSECONDS:

@@ -71,8 +71,8 @@ def find_files(templates: Sequence[str], root: Path, values: Mapping[str, str]) 
         if (root / pattern).exists():
             return tuple(_files_in(root / pattern))
         if found := glob.glob(str(pattern), root_dir=root, recursive=True):  # noqa: PTH207 (Path.glob refuses "/x/*")
-            paths = [root / name for name in sorted(found) if pattern.name[:1] == "_" or _is_data(Path(name).name)]
-            return tuple(dict.fromkeys(file for path in paths for file in _files_in(path)))
+            wanted = (name for name in sorted(found) if all(map(_is_data, set(Path(name).parts) - set(pattern.parts))))
+            return tuple(dict.fromkeys(file for name in wanted for file in _files_in(root / name)))
     raise MissingInput(f"no input at {' or '.join(str(root / pattern) for pattern in patterns)}")
 
 

@@ -7,7 +7,16 @@ from pathlib import Path
 import polars as pl
 
 from tailrace.collect.embedded.pool import Pool
-from tailrace.collect.embedded.spool import Sheet, Spool, read_spool, shares_of, size_of, write_sheet, write_spool
+from tailrace.collect.embedded.spool import (
+    Sheet,
+    Spool,
+    read_spool,
+    rows_in,
+    shares_of,
+    size_of,
+    write_sheet,
+    write_spool,
+)
 from tailrace.collect.plan import KEY, Table
 from tailrace.collect.steps import fingerprint_of, with_join_keys
 
@@ -34,7 +43,7 @@ def wanted_entries(
 
 
 def _build(askers: Sequence[tuple[Spool, str]], folder: Path) -> Sheet:
-    keys = sum(sheet.rows for spool, _ in askers for sheet in spool)
+    keys = sum(rows_in(spool) for spool, _ in askers)
     bits = pl.repeat(False, min(1 << (keys * _BITS_PER_KEY).bit_length(), _MOST_BITS), eager=True)
     for spool, key in askers:
         for share in shares_of(spool, _TASK_BYTES):

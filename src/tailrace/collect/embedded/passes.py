@@ -12,7 +12,16 @@ import polars as pl
 from tailrace.collect import steps
 from tailrace.collect.embedded.groups import group
 from tailrace.collect.embedded.pool import Pool
-from tailrace.collect.embedded.spool import SHEET_BYTES, Spool, read_spool, scatter, shares_of, size_of, write_spool
+from tailrace.collect.embedded.spool import (
+    SHEET_BYTES,
+    Spool,
+    read_spool,
+    rows_in,
+    scatter,
+    shares_of,
+    size_of,
+    write_spool,
+)
 from tailrace.collect.engine import Outcome, Unmatched
 from tailrace.collect.plan import KEY, Link, Table
 from tailrace.collect.writer import Destination, Part, write_part
@@ -49,6 +58,11 @@ class Passes:
         """A worker holds a share of rows and one of entries, and about as much again while it joins them."""
         return max(self.pool.worker_bytes // 4, SHEET_BYTES)
 
+    @property
+    def _dealt_bytes(self) -> int:
+        """The size to aim for when rows must be cut up anyway. No deal is quite even."""
+        return self._share_bytes * 3 // 5
+
     def run(
         self, table: Table, rows: Spool, entries: Mapping[Table, Spool], destination: Destination | None = None
     ) -> tuple[Outcome, Spool]:
@@ -69,7 +83,7 @@ class Passes:
 
     def _run_pass(self, work: _Pass, rows: Spool, entries: Spool | None, outcome: Outcome) -> Spool:
         unmatched, result, outcome.written = Unmatched(), Spool(), 0
-        shares = enumerate(self._shares(work, rows, entries))
+        shares = enumerate(self._shares(work, rows, entries, outcome))
         for done in self.pool.run_all(partial(_run_share, work, *share, index) for index, share in shares):
             outcome.duplicates += done.duplicates
             outcome.filtered += done.filtered
@@ -84,28 +98,31 @@ class Passes:
             outcome.unmatched.append(unmatched)
         return result
 
-    def _shares(self, work: _Pass, rows: Spool, entries: Spool | None) -> Iterator[tuple[Spool, Spool | None]]:
+    def _shares(
+        self, work: _Pass, rows: Spool, entries: Spool | None, outcome: Outcome
+    ) -> Iterator[tuple[Spool, Spool | None]]:
         """Rows with the entries that they may match. Equal rows always fall in one share."""
         pairs = [(rows, entries)]
         if work.link and entries and size_of(entries) > self._share_bytes:
             count = self._count_for(max(size_of(entries), size_of(rows)))
             by_key = self._scatter(rows, steps.fingerprint_of(work.link.settings.key), count)
             pairs = list(zip(by_key, self._scatter(entries, steps.fingerprint_of(KEY), count), strict=True))
-        even = min(self._share_bytes, size_of(rows) / self.pool.size + SHEET_BYTES)
+        even = min(self._dealt_bytes, size_of(rows) / self.pool.size + SHEET_BYTES)
         for some, their_entries in pairs:
             if not work.distinct:
                 shares = shares_of(some, even)
             elif size_of(some) > self._share_bytes:
                 shares = self._scatter(some, None, self._count_for(size_of(some)))
+                outcome.duplicates += rows_in(some) - sum(map(rows_in, shares))
             else:
                 shares = [some]
             yield from ((share, their_entries) for share in shares)
 
     def _count_for(self, size: int) -> int:
-        return math.ceil(size * 1.15 / self._share_bytes)  # no deal is quite even
+        return math.ceil(size / self._dealt_bytes)
 
     def _scatter(self, spool: Spool, by: list[str] | None, count: int) -> list[Spool]:
-        calls = (partial(scatter, share, by, count, self.folder) for share in shares_of(spool, self._share_bytes))
+        calls = (partial(scatter, share, by, count, self.folder) for share in shares_of(spool, self._dealt_bytes))
         return [list(sheets) for sheets in zip(*self.pool.run_all(calls), strict=True)]
 
 
@@ -113,7 +130,7 @@ def _run_share(work: _Pass, spool: Spool, entries: Spool | None, index: int) -> 
     """Runs in a worker."""
     table, unmatched = work.table, Unmatched()
     rows = steps.without_repeats(read_spool(spool)) if work.distinct else read_spool(spool)
-    duplicates = sum(sheet.rows for sheet in spool) - rows.height
+    duplicates = rows_in(spool) - rows.height
     if work.link:
         wanted = [*steps.fingerprint_of(KEY), *work.link.columns]
         rows, keys = steps.join(rows, read_spool(entries, wanted) if entries else None, work.link)

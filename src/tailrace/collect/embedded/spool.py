@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
+from tailrace.collect.steps import without_repeats
+
 T = TypeVar("T")
 
 SHEET_BYTES = 16 << 20
@@ -42,6 +44,10 @@ def read_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
     return pl.concat(frames, rechunk=True)  # picking rows out of several chunks is seven times as slow
 
 
+def rows_in(spool: Spool) -> int:
+    return sum(sheet.rows for sheet in spool)
+
+
 def size_of(spool: Spool) -> int:
     return sum(sheet.size for sheet in spool)
 
@@ -66,8 +72,11 @@ def bundled(items: Iterable[T], weight: Callable[[T], float], limit: float) -> I
 
 
 def scatter(spool: Spool, by: list[str] | None, count: int, folder: Path) -> list[Sheet]:
-    """Deal rows into `count` sheets, so that those which are equal in some columns, or in all, stay together."""
-    rows = read_spool(spool)
+    """Deal rows into `count` sheets, so that those which are equal in some columns stay together.
+
+    With `by` as `None` that means all columns, and repeats go at once: no deal could spread out the copies of one row.
+    """
+    rows = read_spool(spool) if by else without_repeats(read_spool(spool))
     # The seed differs with the columns, so that a second deal does not repeat the first.
     places = (rows.select(by).hash_rows(1) if by else rows.hash_rows(2)) % count
     return [write_sheet(rows.filter(places == place), folder) for place in range(count)]

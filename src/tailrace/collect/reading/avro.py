@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import polars as pl
 
 from tailrace.collect.plan import Table
-from tailrace.collect.reading.records import Columns, Run, spellings
+from tailrace.collect.reading.records import Frame, Run, spellings
 from tailrace.errors import TailraceError
 from tailrace.files import DamagedFile, zstd
 
@@ -93,13 +93,13 @@ def _number(file: BinaryIO, byte: bytes) -> int:
     raise EOFError
 
 
-def read_blocks(blocks: Blocks, table: Table) -> Columns | Run:
+def read_blocks(blocks: Blocks, table: Table) -> Frame | Run:
     with _naming_damage(blocks.source):
         unpacked = list(map(_CODECS[blocks.codec], blocks.bodies))
         frame = _read_natively(blocks, unpacked, table) if len(blocks.numbers) >= _WORTH_NATIVE_RECORDS else None
     if frame is None:
         return _read_generally(blocks, unpacked)
-    return Columns(frame, lambda: _read_generally(blocks, unpacked))
+    return Frame(frame, lambda: _read_generally(blocks, unpacked))
 
 
 def _read_natively(blocks: Blocks, unpacked: list[bytes], table: Table) -> pl.DataFrame | None:

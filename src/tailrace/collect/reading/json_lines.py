@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import msgspec
@@ -65,7 +66,7 @@ def _moved_down(items: Iterable[Run | Reject], offset: int) -> Iterator[Run | Re
         if isinstance(item, Reject):
             yield moved_down(item, offset)
         else:
-            yield item._replace(lines=[line + offset for line in item.lines]) if offset else item
+            yield replace(item, lines=[line + offset for line in item.lines]) if offset else item
 
 
 def moved_down(reject: Reject, lines: int) -> Reject:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from tailrace.collect.plan import Table
-from tailrace.collect.reading.records import Columns, Run, spellings
+from tailrace.collect.reading.records import Frame, Run, spellings
 from tailrace.files import DamagedFile, is_compressed, open_input
 
 MAGIC = b"PAR1"
@@ -35,7 +35,7 @@ def cut_row_groups(path: Path, size: int) -> Iterator[RowGroups]:
             start, first, weight = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
 
 
-def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Columns | Run]:
+def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Frame | Run]:
     names = {field.from_ for field in table.fields}
     wanted = {path[0] for name in names for path in spellings(name)}
     first = piece.first_record
@@ -47,7 +47,7 @@ def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Columns | Run]:
             first += batch.num_rows
 
 
-def _records(batch: Any, names: set[str], source: str, first: int) -> Columns | Run:
+def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Run:
     import pyarrow as pa
 
     def as_run() -> Run:
@@ -60,7 +60,7 @@ def _records(batch: Any, names: set[str], source: str, first: int) -> Columns | 
     if not is_plain or len(set(flat.column_names)) < flat.num_columns:
         return as_run()
     batch.validate(full=True)
-    return Columns(pl.DataFrame(flat), as_run)
+    return Frame(pl.DataFrame(flat), as_run)
 
 
 @contextmanager

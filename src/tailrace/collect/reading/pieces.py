@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal, NamedTuple, cast
 
 from tailrace.collect.plan import Table
 from tailrace.collect.reading import avro, json_lines, parquet, tables
-from tailrace.collect.reading.records import Columns, Objects, Records, Run, Shape
+from tailrace.collect.reading.records import Columns, Frame, Objects, Records, Run, Shape
 from tailrace.errors import TailraceError
 from tailrace.files import is_compressed, open_input, plain_suffix
 from tailrace.records.batch import Batch, Chunk, Reject, Span
@@ -52,7 +52,7 @@ def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
     if format == "csv":
         with path.open("rb") as file:
             layout, start, _ = tables.read_layout(file, str(path), table)
-        return (Stretch(span, format, layout) for span in tables.cut_spans(path, start, size, SPAN_BYTES))
+        return (Stretch(span, format, layout) for span in tables.cut_spans(path, start, size))
     spans = split_file(path, ReadOptions(format), SPAN_BYTES) or []
     is_even = spans and all(span.stop - span.start <= 2 * SPAN_BYTES for span in spans)
     return (Stretch(span, format) for span in spans) if is_even else None
@@ -69,7 +69,7 @@ def cut_by_reading(path: Path, table: Table) -> Iterator[Piece]:
             yield from avro.cut_blocks(file, source)
         elif format == "csv":
             layout, _, head = tables.read_layout(file, source, table)
-            yield from tables.cut_blocks(file, source, layout, head, layout.skip_lines + 1)
+            yield from tables.cut_blocks(file, tables.Block(source, layout, layout.skip_lines + 1, head))
         else:
             yield from json_lines.cut_lines(file, source, format)
 
@@ -84,21 +84,35 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
     """Small runs of records are put together, since the column rules cost the same for one record as for hundreds."""
     shape = Shape(table.fields)
     runs: list[Run] = []
+    frames: list[Frame] = []
     records = size = 0
+
+    def batch() -> Iterator[Records]:
+        nonlocal runs, frames, records, size
+        if records:
+            yield Objects(runs, shape) if runs else Columns(frames)
+        runs, frames, records, size = [], [], 0, 0
+
     for item in (item for piece in pieces for item in _read(piece, table, shape)):
-        if isinstance(item, Run):
-            runs.append(item)
-            records, size = records + len(item.records), size + len(item.data)
-        if records and (isinstance(item, Columns) or records >= _BATCH_RECORDS or size >= _BATCH_BYTES):
-            yield Objects(runs, shape)
-            runs, records, size = [], 0, 0
-        if not isinstance(item, Run):
+        if isinstance(item, Reject):
             yield item
-    if records:
-        yield Objects(runs, shape)
+            continue
+        if isinstance(item, Run):
+            if frames:
+                yield from batch()
+            runs.append(item)
+            size += len(item.data)
+        else:
+            if runs or (frames and frames[0].columns.schema != item.columns.schema):
+                yield from batch()
+            frames.append(item)
+        records += item.height
+        if records >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+            yield from batch()
+    yield from batch()
 
 
-def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Columns | Run | Reject]:
+def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Frame | Run | Reject]:
     match piece:
         case Path() if (format := _format_of(piece, table)) in ("json", "text"):
             with _opened(piece, format, table) as file:

@@ -1,14 +1,16 @@
 """Batches of records as the column rules see them: fields by name, and the way back to a record's place."""
 
 import io
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, time
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, chain
 from operator import attrgetter
 from types import NoneType
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -20,17 +22,8 @@ from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 _Path = tuple[str, ...]
 
 
-class Records(Protocol):
-    @property
-    def count(self) -> int: ...
-
-    def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
-        """A field's values as Int64 or text, once for each way in which records of this batch hold it."""
-
-    def reject(self, index: int, cause: str) -> Reject: ...
-
-
-class Run(NamedTuple):
+@dataclass
+class Run:
     """Neighbouring records of one source, as dicts or as `Shape` decodes them."""
 
     source: str
@@ -40,12 +33,36 @@ class Run(NamedTuple):
     data: bytes = b""
     """The records' JSON lines, if they came as such."""
 
+    @property
+    def height(self) -> int:
+        return len(self.records)
+
     def reject(self, index: int, cause: str) -> Reject:
         if self.data:
             text = _lines_of(self.data)[index].rstrip(b"\r\n")
         else:
             text = _encode(_with_text_for_bytes(self.records[index]))
         return Reject(cause, self.source, self.lines[index], text[:MAX_REJECT_TEXT].decode(errors="replace"))
+
+
+@dataclass
+class Frame:
+    """Neighbouring records of one source, which a native parser has read into columns."""
+
+    columns: pl.DataFrame
+    as_run: Callable[[], Run]
+    """Reads them again, to place a reject."""
+
+    @property
+    def height(self) -> int:
+        return self.columns.height
+
+    def reject(self, index: int, cause: str) -> Reject:
+        return self._run.reject(index, cause)
+
+    @cached_property
+    def _run(self) -> Run:
+        return self.as_run()
 
 
 class _Number(str):
@@ -95,24 +112,33 @@ class Shape:
         return msgspec.defstruct("Record", fields, gc=False)
 
 
-class Objects:
-    """Records that are Python objects, from one file or many."""
+class Records(ABC):
+    """A batch of records, from one file or many."""
 
-    def __init__(self, runs: Sequence[Run], shape: Shape) -> None:
-        self._runs = runs
-        self._shape = shape
-        self._starts = [0, *accumulate(len(run.records) for run in runs)]
-        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in runs))}
+    def __init__(self, members: Sequence[Run | Frame]) -> None:
+        self._members = members
+        self._starts = [0, *accumulate(member.height for member in members)]
         self.count = self._starts[-1]
+
+    @abstractmethod
+    def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
+        """A field's values as Int64 or text, once for each way in which records of this batch hold it."""
+
+    def reject(self, index: int, cause: str) -> Reject:
+        member = bisect_right(self._starts, index) - 1
+        return self._members[member].reject(index - self._starts[member], cause)
+
+
+class Objects(Records):
+    def __init__(self, runs: Sequence[Run], shape: Shape) -> None:
+        super().__init__(runs)
+        self._shape = shape
+        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in runs))}
 
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
         for path in spellings(name):
             if values := self._at(path):
                 yield _as_series([value if type(value) is str else None for value in values] if only_text else values)
-
-    def reject(self, index: int, cause: str) -> Reject:
-        run = bisect_right(self._starts, index) - 1
-        return self._runs[run].reject(index - self._starts[run], cause)
 
     def _at(self, path: _Path) -> list[Any] | None:
         """Each record's value at a path, or `None` if no record has one."""
@@ -130,13 +156,10 @@ class Objects:
             return [parent.get(key) if type(parent) is dict else getattr(parent, attribute, None) for parent in parents]
 
 
-class Columns:
-    """Records that a native parser has read into columns. `as_run` reads them again, to place a reject."""
-
-    def __init__(self, frame: pl.DataFrame, as_run: Callable[[], Run]) -> None:
-        self._frame = frame
-        self._as_run = as_run
-        self.count = frame.height
+class Columns(Records):
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        super().__init__(frames)
+        self._frame = pl.concat([frame.columns for frame in frames], rechunk=True)
 
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
         if (values := self._frame.get_column(name, default=None)) is None:
@@ -145,13 +168,6 @@ class Columns:
             yield values.dt.convert_time_zone("UTC").dt.to_string(TIME_TEXT)
         else:
             yield values if values.dtype == pl.Int64 else values.cast(pl.String)
-
-    def reject(self, index: int, cause: str) -> Reject:
-        return self._run.reject(index, cause)
-
-    @cached_property
-    def _run(self) -> Run:
-        return self._as_run()
 
 
 @lru_cache(maxsize=1)

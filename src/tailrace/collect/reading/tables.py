@@ -1,8 +1,10 @@
 """CSV: a native parse of blocks that are plainly well formed, and the general reader for the others."""
 
+import io
 import mmap
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -10,15 +12,16 @@ import polars as pl
 
 from tailrace.collect.plan import KEY, Table
 from tailrace.collect.reading.json_lines import read_piece
-from tailrace.collect.reading.records import Columns, Run, Shape
+from tailrace.collect.reading.records import Frame, Run, Shape
 from tailrace.errors import TailraceError, did_you_mean
-from tailrace.records.batch import Batch, Reject, Span
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Reject, Span
 from tailrace.records.builder import BatchBuilder
 from tailrace.records.rows import RowParser
-from tailrace.records.table import Layout
+from tailrace.records.table import Layout, sniff_table
 
 BLOCK_BYTES = 4 << 20
 _HEAD_BYTES = 256 << 10
+_RETRY_BYTES = 256 << 10
 _WORTH_NATIVE_BYTES = 32 << 10
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 
@@ -40,6 +43,9 @@ def read_layout(file: BinaryIO, source: str, table: Table) -> tuple[Layout, int,
     if not table.settings.header:
         width = max(map(int, names), default=0) + 1
         return Layout(table.settings.delimiter, list(map(str, range(width))), 0), start, head[start:]
+    first_line = head[start : head.find(b"\n") + 1]
+    if layout := _plain_header(first_line, names):
+        return layout, start + len(first_line), head[start + len(first_line) :]
     parser = RowParser(names)
     sample = head[start:] + b"\n" if len(head) < _HEAD_BYTES else head[start:]
     parser.parse(sample, BatchBuilder(source), final=True, quiet=True)
@@ -48,6 +54,14 @@ def read_layout(file: BinaryIO, source: str, table: Table) -> tuple[Layout, int,
     for _, line in zip(range(layout.skip_lines), _LINE.finditer(head, start), strict=False):
         start = line.end()
     return layout, start, head[start:]
+
+
+@lru_cache(maxsize=16)
+def _plain_header(line: bytes, names: tuple[str, ...]) -> Layout | None:
+    """A first line that has every wanted name settles the layout, once for a whole folder of small files."""
+    layout = sniff_table(line.decode(errors="replace"), names)
+    is_whole = line.count(b'"') % 2 == 0 and b"\r" not in line[:-2] and len(set(layout.header)) == len(layout.header)
+    return layout if is_whole and len(set(names)) > 1 and set(names) <= set(layout.header) else None
 
 
 def _check_header(layout: Layout, source: str, table: Table) -> None:
@@ -59,17 +73,18 @@ def _check_header(layout: Layout, source: str, table: Table) -> None:
             raise TailraceError(f'{source}:{layout.skip_lines}: the header has no "{wanted[0]}" for {purpose}.{hint}')
 
 
-def cut_blocks(file: BinaryIO, source: str, layout: Layout, head: bytes, line: int) -> Iterator[Block]:
-    while data := file.read(BLOCK_BYTES):
-        data = head + data
+def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator[Block]:
+    """`held` is what has been read already, and where it stands."""
+    while more := file.read(size):
+        data = held.data + more
         end = _end_of_rows(data, 0)
-        block, head = data[:end], data[end:]
-        yield Block(source, layout, line, block)
-        line += count_lines(block)
-    yield Block(source, layout, line, head)
+        yield (block := held._replace(data=data[:end]))
+        held = held._replace(first_line=held.first_line + count_lines(block.data), data=data[end:])
+    yield held
 
 
-def cut_spans(path: Path, start: int, length: int, size: int) -> Iterator[Span]:
+def cut_spans(path: Path, start: int, length: int) -> Iterator[Span]:
+    size = MAX_RECORD_BYTES  # so that each window has an end of rows in it
     with path.open("rb") as file:
         while start + size < length:
             offset = start - start % mmap.ALLOCATIONGRANULARITY
@@ -85,27 +100,33 @@ def count_lines(data: bytes) -> int:
 
 
 def _end_of_rows(data: bytes | mmap.mmap, start: int) -> int:
-    """The last line end outside quotes. If a stray quote leaves none near, any line end will do."""
+    """The last line end outside quotes. Where there is none in more than a record may hold, a quote is astray."""
     newline = b"\n" if data.find(b"\n", start) >= 0 else b"\r"
-    last = end = data.rfind(newline, start) + 1
+    last = end = max(data.rfind(newline, start) + 1, start)
     quotes = data[start:end].count(b'"') if data.find(b'"', start) >= 0 else 0
-    while quotes % 2 and end > max(start, last - BLOCK_BYTES // 2):
-        earlier = max(data.rfind(newline, start, max(data.rfind(b'"', start, end), start)) + 1, start)
+    while quotes % 2:
+        earlier = max(data.rfind(newline, start, data.rfind(b'"', start, end)) + 1, start)
         quotes -= data[earlier:end].count(b'"')
         end = earlier
-    return (last if quotes % 2 or end <= start else end) or len(data)
+    if end > start or len(data) - start < MAX_RECORD_BYTES:
+        return end
+    return last if last > start else len(data)
 
 
-def read_block(block: Block, table: Table, shape: Shape) -> Iterator[Columns | Run | Reject]:
+def read_block(block: Block, table: Table, shape: Shape, *, may_cut: bool = True) -> Iterator[Frame | Run | Reject]:
     def as_run() -> Run:
         batch = _read_generally(block, table)
         return Run(block.source, batch.lines, (), batch.data)
 
     frame = _read_natively(block, table) if len(block.data) >= _WORTH_NATIVE_BYTES else None
-    if frame is None:
-        yield from read_piece(_read_generally(block, table), shape)
+    if frame is not None:
+        yield Frame(frame, as_run)
+    elif may_cut and len(block.data) > 4 * _RETRY_BYTES and block.data.count(b'"') % 2 == 0:
+        # One broken row should slow down only its neighbours.
+        for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
+            yield from read_block(part, table, shape, may_cut=False)
     else:
-        yield Columns(frame, as_run)
+        yield from read_piece(_read_generally(block, table), shape)
 
 
 def _read_generally(block: Block, table: Table) -> Batch:
@@ -134,6 +155,8 @@ def _read_natively(block: Block, table: Table) -> pl.DataFrame | None:
             empty_string_is_null=False,
         )
         # Where the last field is empty, the row may be short or blank.
+        if frame[:, -1].has_nulls():
+            return None
         if (frame[:, -1].str.strip_chars() == "").any():
             has_blank_row = frame.select(pl.all_horizontal(pl.all().str.strip_chars() == "").any()).item()
             if has_blank_row or (is_bare and not _is_well_formed(block, table)):
