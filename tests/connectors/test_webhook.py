@@ -165,8 +165,8 @@ def test_hung_outputs_delay_neither_commits_nor_other_outputs_nor_a_shutdown(mak
 
 def test_a_stop_in_the_middle_of_a_request_does_not_repeat_it(posting, server):
     bucket = posting(numbered(3))
-    process = bucket.start()
     server.answer = lambda _: process.terminate() or time.sleep(0.3) or 200
+    process = bucket.start()
     process.wait(60)
     server.answer = lambda _: 200
     bucket.run_once()
@@ -175,8 +175,8 @@ def test_a_stop_in_the_middle_of_a_request_does_not_repeat_it(posting, server):
 
 def test_a_kill_in_the_middle_of_a_request_repeats_it_under_the_same_id(posting, server):
     bucket = posting(numbered(3))
-    process = bucket.start()
     server.answer = lambda _: process.kill() or 200
+    process = bucket.start()
     process.wait(60)
     bucket.run_once()
     assert [(request.headers["Tailrace-Id"], request.records) for request in server.requests] == [
