@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import shutil
 import signal
+import subprocess
 from array import array
 from contextlib import suppress
 from pathlib import Path
@@ -81,6 +83,17 @@ class ProcessTree:
             return True
         # A backup may be reading the token, but only the command has it open for appending.
         return any(file.path == self._token and getattr(file, "mode", "a") == "a" for file in process.open_files())
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder, if it is there, whatever a command has made of its permissions and depth."""
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        if os.path.lexists(folder):
+            subprocess.run(["chmod", "-R", "u+rwx", folder], stderr=subprocess.DEVNULL)
+            if subprocess.run(["rm", "-rf", folder], stderr=subprocess.DEVNULL).returncode:
+                raise
 
 
 def _pids(processes: set[psutil.Process]) -> set[int]:

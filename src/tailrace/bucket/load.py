@@ -2,7 +2,7 @@
 
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +22,8 @@ from tailrace.harvest.placement import refusal
 from tailrace.harvest.script import Script, find_library, find_source
 from tailrace.harvest.settings import HarvestSettings
 from tailrace.store.names import parse_bucket_name
+
+FindLibrary = Callable[[str, Path], Path]
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,14 @@ def load_node_settings() -> NodeSettings:
     return validate(NodeSettings, load_document(path)) if has_settings else NodeSettings()
 
 
-def load_bucket(document: Document, node: NodeSettings) -> Bucket:
+def load_bucket(
+    document: Document, node: NodeSettings, *, default_name: str | None = None, find_library: FindLibrary = find_library
+) -> Bucket:
     if isinstance(document.data, dict):
         document = with_scripts(unwrap(document))
     translation = _translated(document)
     settings, problems = translation.settings, Problems()
-    name = settings.full_name or f"/{document.path.stem}"
+    name = settings.full_name or default_name or f"/{document.path.stem}"
     with _reported(problems, document, (), "The file's name cannot be the bucket's, so set full_name. "):
         parse_bucket_name(name)
     scripts: dict[str, Script] = {}
@@ -67,7 +71,7 @@ def load_bucket(document: Document, node: NodeSettings) -> Bucket:
             if script_name in scripts:
                 raise ValueError(f'two scripts are named "{script_name}". Each needs a name of its own for its cursor.')
             if entry.enabled:
-                scripts[script_name] = _script(script_name, entry, document.folder, node)
+                scripts[script_name] = _script(script_name, entry, document.folder, node, find_library)
     try:
         check_connectors(settings.inputs, settings.outputs, node.kafka, settings.on_failure)
     except InvalidInput as error:
@@ -86,7 +90,7 @@ def _translated(document: Document) -> Translation:
     return Translation(settings, [("harvest", index) for index in range(len(settings.harvest))])
 
 
-def _script(name: str, entry: HarvestSettings, folder: Path, node: NodeSettings) -> Script:
+def _script(name: str, entry: HarvestSettings, folder: Path, node: NodeSettings, find_library: FindLibrary) -> Script:
     libraries = tuple(find_library(library, folder) for library in entry.library_ids_or_names)
     working_dir = entry.working_dir or node.working_dir or Path(tempfile.gettempdir())
     # A script that lies on some nodes only is one of its own assets, and missing assets are no fault of the file.

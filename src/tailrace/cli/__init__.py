@@ -22,6 +22,10 @@ COMMANDS = {
     "query": "Run SQL over stored buckets.",
     "collect": "Write a day of logs as typed, joined tables.",
     "launch": "Run a batch job from its definition.",
+    "serve": "Keep many buckets running, with an API and a web page.",
+    "bucket": "Manage the buckets of a running service.",
+    "library": "Upload jars to a running service.",
+    "token": "Make and revoke the service's tokens.",
 }
 
 

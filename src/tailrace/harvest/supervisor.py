@@ -9,6 +9,7 @@ from functools import partial
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.config.values import format_duration
+from tailrace.harvest.gate import StartGate
 from tailrace.harvest.history import PastRun, marks_with
 from tailrace.harvest.run import SUBSYSTEM, Outcome, ScriptRunner
 from tailrace.harvest.schedule import Interval, Schedule, next_poll
@@ -28,6 +29,7 @@ class ScriptSupervisor:
     runner: ScriptRunner
     journal: Journal
     stopping: asyncio.Event
+    gate: StartGate
     schedule: Schedule | None
     zone: tzinfo
     after_run: Callable[[str | None], None]
@@ -103,6 +105,12 @@ class ScriptSupervisor:
                 return
 
     async def _run(self) -> Outcome:
+        async with self.gate.passing():
+            if self.stopping.is_set():
+                return Outcome("was not started", has_failed=False, was_interrupted=True)
+            return await self._run_now()
+
+    async def _run_now(self) -> Outcome:
         started_ms, self._runs = now_ms(), self._runs + 1
         self.journal.log("INFO", SUBSYSTEM, f"{'Starting' if self._runs == 1 else 'Restarting'} {self._name}.")
         if not self.schedule:

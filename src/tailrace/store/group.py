@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tailrace.clock import day_of, now_ms
-from tailrace.records.batch import BATCH_BYTES, Batch
+from tailrace.records.batch import BATCH_BYTES, Batch, concatenated
 from tailrace.store.change import Change, Frame, compress, pack, pack_lines, pack_rejects
 from tailrace.store.dedupe import Dedupe, without_repeats
 from tailrace.store.log import LogEntry
@@ -27,17 +27,6 @@ class _Run:
     batches: list[Batch]
     size: int
     packed: Future[bytes] | None = None
-
-    def joined(self) -> Batch:
-        if len(self.batches) == 1:
-            return self.batches[0]
-        return Batch(
-            self.batches[0].source,
-            b"".join(batch.data for batch in self.batches),
-            [line for batch in self.batches for line in batch.lines],
-            [reject for batch in self.batches for reject in batch.rejects],
-            sum(batch.repaired for batch in self.batches),
-        )
 
 
 @dataclass
@@ -78,7 +67,7 @@ class Group:
         frames: list[Frame] = []
         change = Change(frames, dict(self.marks))
         for run in self._runs:
-            batch = run.joined()
+            batch = concatenated(run.batches)
             if self.dedupe:
                 with store.view() as view:
                     batch = without_repeats(batch, self.dedupe, view, change, arrival_ms)

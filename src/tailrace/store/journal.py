@@ -7,6 +7,7 @@ When commits fall behind, or the disk is full, `add` waits, and so the source do
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from tailrace.clock import iso_time, now_ms
@@ -39,7 +40,9 @@ class Journal:
         self.store = store
         with store.view() as view:
             self.counters = Counter(view.counters())
-        """Committed totals. A stream's total is also the position of its next record."""
+            """Committed totals. A stream's total is also the position of its next record."""
+            self.processed = int(view.mark(STREAM_POSITION) or 0)
+            """The stream script's committed position in the raw input."""
         self.sources: dict[str, int | None] = {}
         """The sources that may still give records, and up to when each is known to be quiet; `None` means up to now."""
         self.is_direct = is_direct
@@ -48,6 +51,7 @@ class Journal:
         self._gathering = Group(self._dedupe)
         self._committing = Group()
         self._has_work = asyncio.Event()
+        self._is_hurried = asyncio.Event()
         self._changed = asyncio.Event()
         self._rest_timer: asyncio.TimerHandle | None = None
         store.rest()
@@ -80,8 +84,10 @@ class Journal:
         self._has_work.set()
         self._echo(entry)
 
-    async def sync(self) -> None:
-        """Wait until all that was added so far is durable."""
+    async def sync(self, *, hurry: bool = False) -> None:
+        """Wait until all that was added so far is durable. With `hurry`, its commit waits for no more to gather."""
+        if hurry and self._gathering:
+            self._is_hurried.set()
         if group := self._gathering or self._committing:
             await group.is_durable.wait()
 
@@ -99,6 +105,7 @@ class Journal:
     async def commit(self, change: Change) -> None:
         """Commit a change of its own, apart from the queue."""
         await self._commit(lambda: change)
+        self.processed = int(change.marks.get(STREAM_POSITION) or self.processed)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition, looking again after each commit and each `notify`."""
@@ -114,8 +121,11 @@ class Journal:
         clock, last_start = asyncio.get_running_loop().time, 0.0
         while True:
             await self._has_work.wait()
-            if self._gathering.size < BATCH_BYTES:
-                await asyncio.sleep(last_start + _COMMIT_GAP_S - clock())
+            if self._gathering.size < BATCH_BYTES and not self._is_hurried.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(last_start + _COMMIT_GAP_S):
+                        await self._is_hurried.wait()
+            self._is_hurried.clear()
             last_start = clock()
             self._has_work.clear()
             group = self._committing = self._gathering

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,6 +16,7 @@ from tailrace.connectors.outputs import Output, make_output
 from tailrace.errors import TailraceError
 from tailrace.harvest.drop_folder import DropFolder
 from tailrace.harvest.environment import Trial, bucket_variables
+from tailrace.harvest.gate import StartGate
 from tailrace.harvest.run import ScriptRunner
 from tailrace.harvest.supervisor import ScriptSupervisor
 from tailrace.records.batch import Batch
@@ -46,6 +47,7 @@ class RunOptions:
     trial: Trial | None = None
     is_served: bool = False
     """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
+    gate: StartGate = field(default_factory=StartGate)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
 
 
@@ -101,6 +103,7 @@ class BucketRun:
                 ScriptRunner(script, journal, variables, names),
                 journal,
                 self.stopping,
+                options.gate,
                 settings.poll_frequency,
                 settings.timezone,
                 partial(self._after_script, script.name),
@@ -117,8 +120,8 @@ class BucketRun:
 
     @property
     def backlog(self) -> int:
-        """Raw records that the stream script has yet to see."""
-        return self.processor.backlog if self.processor else 0
+        """Raw records that the stream script has yet to get through."""
+        return max(self.journal.counters["raw"] - self.journal.processed, 0) if self.processor else 0
 
     @property
     def is_failing(self) -> bool:

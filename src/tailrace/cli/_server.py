@@ -1,0 +1,72 @@
+"""What the clients of the service share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tailrace.service.client import Client
+
+USUAL_ADDRESS = "127.0.0.1:8600"
+
+
+def with_client(*, default: str | None = f"http://{USUAL_ADDRESS}") -> Callable[[Callable[..., None]], Any]:
+    """Adds `--server` and `--token`, and hands the command a `client`, which is `None` if there is no server."""
+
+    def decorate(function: Callable[..., None]) -> Any:
+        @click.option(
+            "--server",
+            metavar="URL",
+            default=default,
+            envvar="TAILRACE_SERVER",
+            show_envvar=True,
+            show_default=True,
+            help="The service to ask.",
+        )
+        @click.option(
+            "--token",
+            metavar="TOKEN",
+            envvar="TAILRACE_TOKEN",
+            show_envvar=True,
+            help="Prefer the variable: other users can see a command line.",
+        )
+        @wraps(function)
+        def connected(server: str | None, token: str | None, **options: Any) -> None:
+            function(client=_connect(server, token) if server else None, **options)
+
+        return connected
+
+    return decorate
+
+
+def _connect(server: str, token: str | None) -> "Client":
+    from tailrace.service.client import Client
+
+    return Client(server, token)
+
+
+def stored_lines(client: "Client | None", name: str, days: list[date] | None, follow: bool) -> Iterable[bytes]:
+    if not client:
+        from tailrace.api.stored import read_lines
+
+        return read_lines(name, days, follow=follow)
+    from tailrace.store.names import parse_address
+
+    span = f"{days[0]}..{days[-1]}" if days else None
+    return client.lines("records", str(parse_address(name)), date=span, follow=follow)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first row is the heading. Numbers stand to the right, and text that would move the cursor is escaped."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else _one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [">" if isinstance(cell, int) else "<" for cell in rows[-1]]
+    for row in cells:
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

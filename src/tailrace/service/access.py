@@ -1,0 +1,111 @@
+"""Who may do what. A token has a role and a prefix; a prefix may have grants."""
+
+import os
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+import msgspec
+
+from tailrace.config.home import tailrace_home
+from tailrace.errors import InvalidInput, TailraceError, did_you_mean
+from tailrace.store.names import parse_bucket_name
+
+EVERYTHING = "/"
+HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
+"""Stands for a problem in an admin's file, which may quote any value there."""
+
+Switch = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
+Scoped = Literal["path", "env", "prefix"]
+
+
+class Forbidden(TailraceError):
+    """The caller is known, and may not do this."""
+
+
+class NotFound(TailraceError):
+    pass
+
+
+class Conflict(TailraceError):
+    """The request is sound, but does not fit how things stand."""
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    EDITOR = "editor"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
+class Caller(msgspec.Struct, frozen=True):
+    name: str
+    role: Role
+    prefix: str = EVERYTHING
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    def sees(self, name: str) -> bool:
+        return covers(self.prefix, name)
+
+    def check(self, role: Role, name: str | None = None) -> None:
+        """The answer does not depend on whether the name exists, so it gives nothing away."""
+        if not self.role.includes(role):
+            raise Forbidden(f"this takes the role {role}, and the token {self.name} has the role {self.role}.")
+        if name is not None and not self.sees(name):
+            raise Forbidden(f"{name} is not under {self.prefix}, the prefix of the token {self.name}.")
+
+
+def covers(prefix: str, name: str) -> bool:
+    """`/team` covers `/team` and `/team/web`, but not `/teammate`."""
+    return prefix in (EVERYTHING, name) or name.startswith(f"{prefix}/")
+
+
+def parse_prefix(text: str) -> str:
+    return text if text == EVERYTHING else parse_bucket_name(text.removesuffix("/"))
+
+
+class Grant(NamedTuple):
+    """One way in which editors' buckets may reach beyond their sandbox."""
+
+    kind: Switch | Scoped
+    scope: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.scope}" if self.scope else self.kind
+
+    def includes(self, needed: "Grant") -> bool:
+        is_tree = self.kind in ("path", "prefix")
+        return self.kind == needed.kind and (
+            covers(self.scope, needed.scope) if is_tree else self.scope == needed.scope
+        )
+
+
+def parse_grant(text: str) -> Grant:
+    kind, _, scope = text.partition(":")
+    if kind in get_args(Switch) and not scope:
+        return Grant(kind)  # type: ignore[arg-type]
+    if kind == "env" and re.fullmatch(r"[A-Za-z_]\w*", scope, re.ASCII):
+        return Grant("env", scope)
+    if kind == "prefix":
+        return Grant("prefix", parse_prefix(scope))
+    if kind == "path" and scope.startswith("/") and "\0" not in scope:
+        folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
+        if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
+            raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
+        return Grant("path", os.path.normpath(scope))
+    kinds = [*get_args(Switch), "path:/FOLDER", "env:NAME", "prefix:/NAME"]
+    hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
+    raise ValueError(f'"{text}" is not a grant.{hint}')
+
+
+def checked_name(text: str) -> str:
+    try:
+        return parse_bucket_name(text)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None

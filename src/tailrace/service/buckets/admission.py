@@ -1,0 +1,134 @@
+"""A document becomes a bucket that is ready to run, or is refused. Nothing starts and nothing is stored."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from tailrace.bucket.load import Bucket, load_bucket, load_node_settings
+from tailrace.bucket.scripting import unwrap, with_scripts
+from tailrace.config.document import Document, parse_document
+from tailrace.config.home import tailrace_home
+from tailrace.errors import InvalidInput
+from tailrace.harvest.sandbox import Sandbox, sandbox_trouble
+from tailrace.runner.buckets.supervisor import prepare_scripts
+from tailrace.runner.pool import Pool
+from tailrace.runner.pump import Program
+from tailrace.service.access import Caller, Forbidden, Grant, Role
+from tailrace.service.buckets.masking import Secrets
+from tailrace.service.buckets.vetting import Need, needs_of_document, needs_of_scripting, needs_of_settings
+from tailrace.service.registry import Registry
+from tailrace.store.names import parse_bucket_name
+
+
+@dataclass(frozen=True)
+class Version:
+    """A bucket as one text defines it."""
+
+    bucket: Bucket
+    program: Program | None
+    text: str
+    author: Caller | None = None
+    """`None` for a file in the served folder."""
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.author is not None and not self.author.is_admin
+
+    def is_open_to(self, caller: Caller) -> bool:
+        """An editor may know what editors wrote. An admin's secrets are for admins."""
+        return caller.is_admin or (self.is_sandboxed and caller.role.includes(Role.EDITOR))
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.bucket.settings)
+
+    @property
+    def dependencies(self) -> list[Path]:
+        """The files that were read to make it."""
+        stream = self.bucket.settings.stream
+        paths = [stream.script_file, *(table.path for table in stream.tables.values())] if stream else []
+        return [*filter(None, paths), *(library for script in self.bucket.scripts for library in script.libraries)]
+
+    def runs_like(self, other: "Version") -> bool:
+        return self._essence() == other._essence()
+
+    def _essence(self) -> object:
+        stream = self.program and (self.program.script.source, self.program.script.tables)
+        return self.bucket.as_json, stream, [(script.source, script.sandbox) for script in self.bucket.scripts]
+
+
+@dataclass(frozen=True)
+class Admission:
+    registry: Registry
+    pool: Pool
+    folder: Path | None
+    """The served folder, where the relative paths of admins start."""
+
+    async def of_file(self, document: Document, text: str) -> Version:
+        bucket = await asyncio.to_thread(lambda: load_bucket(document, load_node_settings()))
+        [program] = await prepare_scripts([bucket], self.pool)
+        return Version(bucket, program, text)
+
+    async def of_text(self, name: str, text: str, author: Caller) -> Version:
+        """Problems name the bucket where those of a file would name the file."""
+        path = (self.folder or tailrace_home()) / "(sent)"
+        try:
+            bucket = await asyncio.to_thread(self._load, name, text, path, author)
+        except InvalidInput as error:
+            renamed = (replace(each, file=name) if each.file == str(path) else each for each in error.problems)
+            raise InvalidInput(*renamed) from None
+        [program] = await prepare_scripts([bucket], self.pool)
+        return Version(bucket, program, text, author)
+
+    def _load(self, name: str, text: str, path: Path, author: Caller) -> Bucket:
+        document = parse_document(text, path)
+        if author.is_admin:
+            bucket = load_bucket(document, load_node_settings(), default_name=name)
+        else:
+            bucket = self._load_confined(name, document, author)
+        if bucket.name != name:
+            raise InvalidInput(document.problem(("full_name",), f"full_name is {bucket.name}, but this is {name}."))
+        return replace(bucket, path=Path(name))
+
+    def _load_confined(self, name: str, document: Document, author: Caller) -> Bucket:
+        grants = self.registry.grants_for(name)
+
+        def require(needs: Iterable[Need], within: Document) -> None:
+            unmet = [need for need in needs if not need.is_met(grants)]
+            problems = (replace(within.problem(need.location, need.explain(name)), file=name) for need in unmet)
+            if unmet:
+                raise Forbidden("\n".join(map(str, problems)))
+
+        expanded = document
+        if isinstance(document.data, dict):
+            inner = unwrap(document)
+            require(needs_of_scripting(inner.data), inner)
+            expanded = with_scripts(inner)
+        require(needs_of_document(expanded.data), expanded)
+        node = replace(load_node_settings(), working_dir=None)
+        bucket = load_bucket(document, node, default_name=name, find_library=partial(self._library, author, grants))
+        require(needs_of_settings(bucket.settings, author.prefix), expanded)
+        if bucket.scripts and (trouble := sandbox_trouble()):
+            raise Forbidden(f"an editor's script runs only in the sandbox, and {trouble}.")
+        sandbox = self._sandbox(grants)
+        return replace(bucket, scripts=tuple(replace(script, sandbox=sandbox) for script in bucket.scripts))
+
+    def _library(self, author: Caller, grants: frozenset[Grant], written: str, folder: Path) -> Path:
+        name = parse_bucket_name(written if written.startswith("/") else f"{author.prefix.removesuffix('/')}/{written}")
+        if not author.sees(name) and not any(grant.includes(Grant("prefix", name)) for grant in grants):
+            raise ValueError(f'the library "{name}" is not under {author.prefix}, so it needs the grant prefix:{name}')
+        if not (path := self.registry.libraries.find(name)):
+            raise ValueError(f'there is no library "{name}". Add it with: tailrace library add JAR --name {name}')
+        return path
+
+    def _sandbox(self, grants: frozenset[Grant]) -> Sandbox:
+        names = sorted(grant.scope for grant in grants if grant.kind == "env")
+        return Sandbox(
+            has_network=Grant("network") in grants,
+            readable=tuple(sorted(Path(grant.scope) for grant in grants if grant.kind == "path")),
+            variables={name: os.environ[name] for name in names if name in os.environ},
+            hidden=(tailrace_home(), *filter(None, [self.folder])),
+        )

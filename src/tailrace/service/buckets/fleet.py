@@ -1,0 +1,206 @@
+"""All the buckets of the service, and the changes that callers and files make to them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+
+from tailrace.errors import InvalidInput, TailraceError, did_you_mean
+from tailrace.harvest.drop_folder import DropFolder, keep_watching
+from tailrace.harvest.gate import StartGate
+from tailrace.processes import remove_tree
+from tailrace.runner.buckets.supervisor import allow_files_for, check_no_cycle
+from tailrace.service.access import Caller, Conflict, Forbidden, NotFound
+from tailrace.service.buckets.admission import Admission, Version
+from tailrace.service.buckets.hosted import Hosted
+from tailrace.service.buckets.placement import Placement
+from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
+from tailrace.service.registry import AddedBucket, Registry, Suspension
+from tailrace.store.writer import Store
+
+log = logging.getLogger("tailrace")
+
+
+class Fleet:
+    def __init__(self, registry: Registry, admission: Admission, placement: Placement) -> None:
+        self.admission = admission
+        self._registry = registry
+        self._placement = placement
+        self._gate = StartGate()
+        self._hosted: dict[str, Hosted] = {}
+        self._first_step = self._step = int(time.time() / SAMPLE_S)
+        self._is_closing = False
+
+    def __iter__(self) -> Iterator[Hosted]:
+        return (hosted for hosted in list(self._hosted.values()) if hosted.file or hosted.author)
+
+    def get(self, name: str) -> Hosted | None:
+        hosted = self._hosted.get(name)
+        return hosted if hosted and (hosted.file or hosted.author) else None
+
+    def has_version(self, name: str) -> bool:
+        return bool((hosted := self.get(name)) and hosted.version)
+
+    def find(self, name: str, caller: Caller) -> Hosted:
+        if not (hosted := self.get(name)):
+            hint = did_you_mean(name, [other.name for other in self if caller.sees(other.name)])
+            raise NotFound(f"there is no bucket {name}.{hint}")
+        return hosted
+
+    def status_of(self, hosted: Hosted, caller: Caller, samples: int = 0) -> BucketStatus:
+        status, samples = hosted.status(caller), min(samples, self._step - self._first_step)
+        return replace(status, history=hosted.history.series(self._step, samples)) if samples else status
+
+    async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> bool:
+        """Add a bucket or replace it. True if it is new."""
+        version = await self.admission.of_text(name, text, author)
+        async with self._turn_of(name) as hosted:
+            self._refuse_if_in_file(hosted, "Edit")
+            is_new = hosted.author is None
+            await self._switch(hosted, version, reset_state=reset_state)
+            hosted.author = author
+            await asyncio.to_thread(self._registry.buckets.put, name, AddedBucket(name, text, author))
+        return is_new
+
+    async def delete(self, name: str) -> None:
+        """Its data stays."""
+        async with self._turn_of(name) as hosted:
+            self._refuse_if_in_file(hosted, "Remove")
+            await asyncio.to_thread(self._registry.buckets.remove, name)
+            await asyncio.to_thread(self._registry.suspensions.remove, name)
+            hosted.is_suspended = False
+            await self._forget(hosted)
+
+    async def put_file(self, path: Path, version: Version, *, reset_state: bool = False) -> None:
+        async with self._turn_of(name := version.bucket.name) as hosted:
+            if hosted.author or (hosted.file and hosted.file != path and hosted.file.exists()):
+                holder = hosted.file or "a bucket that was added through the API"
+                raise InvalidInput(f"{path}: {name} is the name of {holder} too.")
+            hosted.file = path  # even if this version is refused, so that its state can be reset
+            await self._switch(hosted, version, reset_state=reset_state)
+
+    async def remove_file(self, path: Path, *, but: str | None = None) -> None:
+        for name in [hosted.name for hosted in self if hosted.file == path and hosted.name != but]:
+            async with self._turn_of(name) as hosted:
+                if hosted.file == path:
+                    await self._forget(hosted)
+
+    async def readmit(self, is_affected: Callable[[AddedBucket], bool] = lambda added: True) -> None:
+        """Judge the registry's documents anew: at the start, and when grants or libraries have changed."""
+        for added in filter(is_affected, await asyncio.to_thread(self._registry.buckets.all)):
+            async with self._turn_of(added.name) as hosted:
+                if self._registry.buckets.get(added.name) != added:
+                    continue  # it was changed meanwhile, and judged then
+                hosted.author = added.author
+                try:
+                    await self._switch(hosted, await self.admission.of_text(added.name, added.text, added.author))
+                except (Forbidden, InvalidInput) as error:
+                    # It must not run on with what has been taken from it.
+                    await hosted.stop()
+                    hosted.version, hosted.edit_problem = None, str(error)
+                    await hosted.start()
+                    log.warning("%s is not running: %s", added.name, error)
+
+    async def suspend(self, name: str, by: Caller) -> None:
+        async with self._turn_of(name) as hosted:
+            await asyncio.to_thread(self._registry.suspensions.put, name, Suspension(name, by.name))
+            hosted.is_suspended = True
+            await hosted.stop()
+            await hosted.start()
+
+    async def resume(self, name: str) -> None:
+        async with self._turn_of(name) as hosted:
+            if hosted.version and hosted.version.bucket.settings.suspended:
+                raise Conflict(f"{name} is suspended by its own document. Change that to resume it.")
+            await asyncio.to_thread(self._registry.suspensions.remove, name)
+            hosted.is_suspended = False
+            await hosted.start()
+
+    async def reset(self, name: str) -> None:
+        async with self._turn_of(name) as hosted:
+            await hosted.switch_to(hosted.require_version(), reset_state=True)
+
+    async def purge(self, name: str) -> None:
+        """Remove all that a bucket has stored, its cursors and state too. Buckets below its name keep theirs."""
+        async with self._turn_of(name) as hosted:
+            await hosted.stop()
+            try:
+                await asyncio.to_thread(_remove_store, name)
+            finally:
+                await hosted.recall()
+                await hosted.start()
+
+    async def keep_up(self) -> None:
+        """Watch the drop folders, take samples, and start again what has stopped."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(keep_watching(self._drop_folders))
+            while True:
+                await asyncio.sleep(1 - time.time() % 1)
+                if (step := int(time.time() / SAMPLE_S)) > self._step:
+                    self._step = step
+                    for hosted in self:
+                        hosted.history.note(step, hosted.counters, hosted.lag)
+                for hosted in self:
+                    if hosted.is_due_to_start and not hosted.turn.locked():
+                        tasks.create_task(self._retry(hosted))
+
+    async def close(self) -> None:
+        async def stop(hosted: Hosted) -> None:
+            async with hosted.turn:
+                await hosted.stop()
+
+        self._is_closing = True
+        await asyncio.gather(*map(stop, self._hosted.values()))
+
+    def kill(self) -> None:
+        for hosted in self._hosted.values():
+            hosted.kill()
+
+    @asynccontextmanager
+    async def _turn_of(self, name: str) -> AsyncIterator[Hosted]:
+        """A name keeps its `Hosted` when its bucket is gone, so that all who wait for it wait on one lock."""
+        if is_new := name not in self._hosted:
+            self._hosted[name] = Hosted(name, self.admission.pool, self._gate, self._placement)
+            allow_files_for(len(self._hosted))
+        async with (hosted := self._hosted[name]).turn:
+            if self._is_closing:
+                raise TailraceError("the service is shutting down.")
+            if is_new:
+                hosted.is_suspended = self._registry.suspensions.get(name) is not None
+                await hosted.recall()
+            yield hosted
+
+    async def _switch(self, hosted: Hosted, version: Version, *, reset_state: bool = False) -> None:
+        if any(entry.bucket for entry in version.bucket.settings.inputs):
+            others = [other.version.bucket for other in self if other.version and other is not hosted]
+            check_no_cycle([*others, version.bucket])
+        await hosted.switch_to(version, reset_state=reset_state)
+
+    async def _forget(self, hosted: Hosted) -> None:
+        await hosted.stop()
+        hosted.version = hosted.file = hosted.author = hosted.edit_problem = None
+
+    async def _retry(self, hosted: Hosted) -> None:
+        async with hosted.turn:
+            if hosted.is_due_to_start:
+                await hosted.start()
+
+    def _drop_folders(self) -> list[DropFolder]:
+        return [hosted.run.drop_folder for hosted in self if hosted.run]
+
+    @staticmethod
+    def _refuse_if_in_file(hosted: Hosted, verb: str) -> None:
+        if hosted.file:
+            raise Conflict(f"{hosted.name} is defined by {hosted.file.name} in the served folder. {verb} that file.")
+
+
+def _remove_store(name: str) -> None:
+    """The rename makes it all or nothing. It is to a name that no bucket can have."""
+    with closing(Store(name)) as store:
+        store.rest()
+        remove_tree(doomed := store.folder.with_name("managed_bucket;purged"))
+        store.folder.rename(doomed)
+    remove_tree(doomed)

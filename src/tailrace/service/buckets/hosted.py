@@ -1,0 +1,203 @@
+"""One bucket of the service: starting, stopping, replacing and feeding it. Whoever changes it holds its `turn`."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.harvest.gate import StartGate
+from tailrace.records.batch import Batch
+from tailrace.retry import LONGEST_DELAY, backoff
+from tailrace.runner.buckets.bucket import BucketRun, RunOptions
+from tailrace.runner.buckets.supervisor import drop_state, open_run
+from tailrace.runner.pool import Pool
+from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict
+from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.placement import Placement
+from tailrace.service.buckets.status import BucketStatus, Counts, History, LastError, State
+from tailrace.service.buckets.stored import last_words
+from tailrace.store.log import LogEntry
+from tailrace.store.writer import Store
+
+_ASK_PLACEMENT_EVERY_S = 5
+
+log = logging.getLogger("tailrace")
+
+
+class Hosted:
+    def __init__(self, name: str, pool: Pool, gate: StartGate, placement: Placement) -> None:
+        self.name = name
+        self.turn = asyncio.Lock()
+        self.version: Version | None = None
+        """The last good one."""
+        self.file: Path | None = None
+        self.author: Caller | None = None
+        self.edit_problem: str | None = None
+        self.is_suspended = False
+        self.run: BucketRun | None = None
+        self.history = History()
+        self._pool = pool
+        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear)
+        self._placement = placement
+        self._task: asyncio.Task[None] | None = None
+        self._idle: tuple[State, str | None] = ("invalid", None)
+        """Why there is no run."""
+        self._counters: Counter[str] = Counter()
+        self._last_error: LastError | None = None
+        self._failures = 0
+        self._retry_at: float | None = None
+
+    @property
+    def counters(self) -> Counter[str]:
+        return self.run.journal.counters if self.run else self._counters
+
+    @property
+    def lag(self) -> int:
+        return self.run.backlog if self.run else 0
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        return self.run.field_names if self.run else ()
+
+    @property
+    def is_due_to_start(self) -> bool:
+        return self._retry_at is not None and self._retry_at <= time.monotonic()
+
+    def status(self, caller: Caller) -> BucketStatus:
+        state, reason = ("failing" if self.run.is_failing else "running", None) if self.run else self._idle
+        counters, version, error = self.counters, self.version, self._last_error
+        problem = self.edit_problem or reason
+        if self.edit_problem and not caller.is_admin and (self.author is None or self.author.is_admin):
+            problem = HIDDEN_PROBLEM
+        if error:
+            error = replace(error, message=self.hide_from(caller, error.message))
+        return BucketStatus(
+            self.name,
+            state,
+            Counts(counters["raw"], counters["records"], counters["results"], counters["rejects"]),
+            self.lag,
+            error,
+            problem,
+            version.bucket.settings.description if version else None,
+            self.file.name if self.file else None,
+            self.author.name if self.author else None,
+            bool(version and version.is_sandboxed),
+        )
+
+    def require_version(self) -> Version:
+        if not self.version:
+            raise Conflict(f"the document of {self.name} is not valid any more. Its status says why.")
+        return self.version
+
+    def hide_from(self, caller: Caller, text: str) -> str:
+        return self.version.secrets.hide(text) if self.version and not self.version.is_open_to(caller) else text
+
+    async def recall(self) -> None:
+        """Learn the counts and the last error from what is stored."""
+        self._counters, self._last_error = await asyncio.to_thread(last_words, self.name)
+        self.history.start_from(self._counters)
+
+    async def switch_to(self, version: Version, *, reset_state: bool = False) -> None:
+        """Raises `InvalidInput` if the saved state does not fit the new version, and the old one then runs on."""
+        previous, self.version = self.version, version
+        if reset_state:
+            await self.stop()
+            await asyncio.to_thread(_drop_state, self.name)
+        if reset_state or not (previous and previous.runs_like(version)):
+            await self.stop()
+            try:
+                await self._start()
+            except InvalidInput as error:
+                self.version = previous
+                await self.start()
+                if self.file:
+                    raise InvalidInput(
+                        f"{error} Under the service, that is: tailrace bucket reset {self.name}"
+                    ) from None
+                raise
+        self.edit_problem = None
+
+    async def start(self) -> None:
+        """Start, unless something speaks against it. The status then says what."""
+        try:
+            await self._start()
+        except InvalidInput as error:
+            self._idle = ("stopped", str(error))
+
+    async def stop(self) -> None:
+        if self.run and self._task:
+            self.run.stopping.set()
+            await asyncio.wait([self._task])
+        self._retry_at = None
+
+    def kill(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def accept(self, batches: Sequence[Batch]) -> None:
+        """Returns once the records are durable."""
+        if self.turn.locked():
+            async with self.turn:  # a restart is no reason to turn records away
+                pass
+        if not self.run:
+            refusal = Conflict if self._idle[0] == "suspended" else TailraceError
+            raise refusal(f"{self.name} is {self._idle[0]}, and takes no records now.")
+        await self.run.accept(batches)
+
+    async def _start(self) -> None:
+        self._retry_at = None
+        if self.run:
+            return
+        if not self.version:
+            self._idle = ("invalid", None)
+        elif self.is_suspended or self.version.bucket.settings.suspended:
+            self._idle = ("suspended", None)
+        elif reason := await self._placement.claim(self.version.bucket):
+            self._idle = ("waiting", f"It does not run here: {reason}.")
+            self._retry_at = time.monotonic() + _ASK_PLACEMENT_EVERY_S
+        else:
+            try:
+                store = await asyncio.to_thread(Store, self.name)
+                self.run = await open_run(self.version.bucket, self.version.program, store, self._pool, self._options)
+                self._task = asyncio.create_task(self._keep(self.run))
+            except (TailraceError, OSError) as error:
+                await self._placement.release(self.name)
+                if isinstance(error, InvalidInput):
+                    raise
+                self._retry_later(str(error))
+
+    async def _keep(self, run: BucketRun) -> None:
+        started = time.monotonic()
+        try:
+            with closing(run.journal.store):
+                failures = (await run.run()).failures
+        except Exception as error:  # a fault in one bucket must not end the others
+            log.exception("%s has crashed.", self.name)
+            failures = [f"The bucket has crashed: {error!r}"]
+        finally:
+            self._counters, self.run, self._idle = run.journal.counters, None, ("stopped", None)
+            await self._placement.release(self.name)
+        if time.monotonic() - started > LONGEST_DELAY.total_seconds():
+            self._failures = 0
+        if not run.stopping.is_set():
+            self._retry_later(failures[-1])
+
+    def _retry_later(self, reason: str) -> None:
+        self._failures += 1
+        self._idle, self._retry_at = ("stopped", reason), time.monotonic() + backoff(self._failures).total_seconds()
+        log.warning("%s is not running, and will be tried again: %s", self.name, reason)
+
+    def _hear(self, bucket: str, entry: LogEntry) -> None:
+        if entry.level == "ERROR":
+            self._last_error = LastError(entry.time, entry.message)
+            log.error("%s", entry.describe(bucket).partition("ERROR ")[2])
+
+
+def _drop_state(name: str) -> None:
+    with closing(Store(name)) as store:
+        drop_state(store)

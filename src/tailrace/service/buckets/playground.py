@@ -1,0 +1,104 @@
+"""A script on a bucket's recent input, from a blank state. Nothing is stored or sent."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from tailrace.clock import now_ms
+from tailrace.errors import InvalidInput
+from tailrace.records.batch import Batch
+from tailrace.runner.pool import Pool
+from tailrace.runner.ports import Arrived, Checkpoint, Event, Finished, Output
+from tailrace.runner.pump import Filing, prepare, pump
+from tailrace.service.access import Caller
+from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.stored import is_stored
+from tailrace.store.reading import open_view
+from tailrace.stream.settings import StreamSettings
+
+TIME_LIMIT_S = 20
+_MOST_SHOWN = 200
+_LONGEST_SHOWN = 10_000
+
+
+@dataclass
+class Outcome:
+    """The lists hold the first few, with each record as JSON text so that no number loses a digit."""
+
+    read: int = 0
+    gave: int = 0
+    rejected: int = 0
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    """Results if the script has a `map`, else records."""
+    rejects: list[dict[str, str | int | None]] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
+
+
+async def play(version: Version, script: str, count: int, caller: Caller) -> Outcome:
+    """The script gets the bucket's windows and alerts, and its params and tables if the caller may know them."""
+    settings = replace(version.bucket.settings.stream or StreamSettings(), script=script, script_file=None)
+    if not version.is_open_to(caller):
+        settings = replace(settings, params={}, tables={})
+    arrivals = await asyncio.to_thread(_recent_input, version.bucket.name, count)
+    try:
+        # A pool of its own, or an endless loop would take a worker from the running buckets.
+        async with Pool(1) as pool, asyncio.timeout(TIME_LIMIT_S):
+            program = await prepare(settings, pool, name="script")
+            ends = _Ends(arrivals, shows_results=program.has_map)
+            await pump(program, ends, ends, pool, filing=Filing(None))
+    except TimeoutError:
+        raise InvalidInput(f"the script was stopped after {TIME_LIMIT_S} s. Try it on fewer records.") from None
+    return ends.outcome
+
+
+def _recent_input(name: str, count: int) -> list[tuple[Batch, int]]:
+    if not is_stored(name):
+        return []
+    with open_view(name) as view:
+        position = max(view.counters().get("raw", 0) - count, 0)
+        extents = view.after("raw", position, count)
+    return [
+        (
+            Batch(each.source, each.read(position), each.as_batch().lines[max(position - each.first, 0) :]),
+            each.arrival_ms,
+        )
+        for each in extents
+    ]
+
+
+class _Ends:
+    """The pump's feed and its sink."""
+
+    def __init__(self, arrivals: list[tuple[Batch, int]], *, shows_results: bool) -> None:
+        self.outcome = Outcome(read=sum(batch.count for batch, _ in arrivals))
+        self._shows_results = shows_results
+        events: list[Event] = [Arrived(batch, at, number) for number, (batch, at) in enumerate(arrivals, 1)]
+        self._events = iter([*events, Finished(now_ms(), close_windows=True)])
+        for batch, _ in arrivals:
+            _keep_first(self.outcome.inputs, batch.data)
+
+    async def next(self) -> Event | None:
+        return next(self._events, None)
+
+    async def restore(self) -> Sequence[bytes]:
+        return []
+
+    async def write(self, output: Output) -> None:
+        outcome = self.outcome
+        for _, data, count in output.results if self._shows_results else output.records:
+            outcome.gave += count
+            _keep_first(outcome.outputs, data)
+        outcome.rejected += len(output.rejects)
+        outcome.rejects += map(msgspec.structs.asdict, output.rejects[: _MOST_SHOWN - len(outcome.rejects)])
+        outcome.log += output.log[: _MOST_SHOWN - len(outcome.log)]
+
+    async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
+        pass
+
+
+def _keep_first(shown: list[str], data: bytes) -> None:
+    lines = data.split(b"\n", _MOST_SHOWN - len(shown))[:-1]
+    shown += (line[:_LONGEST_SHOWN].decode(errors="replace") for line in lines)

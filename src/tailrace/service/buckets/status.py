@@ -1,0 +1,81 @@
+"""What is shown of a bucket, with its recent history."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+SAMPLE_S = 5
+MOST_SAMPLES = 720
+
+State = Literal["running", "failing", "suspended", "waiting", "stopped", "invalid"]
+
+
+@dataclass(frozen=True)
+class Counts:
+    raw: int = 0
+    records: int = 0
+    results: int = 0
+    rejects: int = 0
+
+
+@dataclass(frozen=True)
+class LastError:
+    time: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Series:
+    """A sample every `step_s` seconds, oldest first. Records and rejects are what each step added."""
+
+    step_s: int
+    end_ms: int
+    records: list[int]
+    rejects: list[int]
+    lag: list[int]
+
+
+@dataclass(frozen=True)
+class BucketStatus:
+    name: str
+    state: State
+    """`failing`: a script's last run failed. `waiting`: it may not run on this node. `stopped`: it will be retried."""
+    counts: Counts = field(default_factory=Counts)
+    lag: int = 0
+    """Raw records that the stream script has yet to see."""
+    last_error: LastError | None = None
+    problem: str | None = None
+    """Why the bucket is not running, or why its latest edit is not."""
+    description: str | None = None
+    file: str | None = None
+    """The file in the served folder that defines it."""
+    author: str | None = None
+    """The token that added it."""
+    is_sandboxed: bool = False
+    history: Series | None = None
+
+
+class History:
+    """The last hour, in memory. An idle bucket's samples are all zero, and take no room."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[int, int, int, int]] = deque(maxlen=MOST_SAMPLES)
+        self._totals = (0, 0)
+
+    def start_from(self, counters: Mapping[str, int]) -> None:
+        self._totals = (counters["records"], counters["rejects"])
+
+    def note(self, step: int, counters: Mapping[str, int], lag: int) -> None:
+        records, rejects = counters["records"] - self._totals[0], counters["rejects"] - self._totals[1]
+        self.start_from(counters)
+        if records or rejects or lag:
+            self._samples.append((step, records, rejects, lag))
+
+    def series(self, last_step: int, count: int) -> Series:
+        series = Series(SAMPLE_S, last_step * SAMPLE_S * 1000, [0] * count, [0] * count, [0] * count)
+        for step, records, rejects, lag in reversed(self._samples):
+            if (index := count - 1 - (last_step - step)) < 0:
+                break
+            series.records[index], series.rejects[index], series.lag[index] = records, rejects, lag
+        return series

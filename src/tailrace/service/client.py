@@ -1,0 +1,128 @@
+"""The other end of the API, for the commands. It needs none of the `serve` extra."""
+
+import ipaddress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
+import urllib3
+
+from tailrace.bucket.scripting import unwrap
+from tailrace.config.document import parse_document, read_text
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.records.batch import Reject
+from tailrace.service.access import checked_name
+
+if TYPE_CHECKING:
+    from tailrace.runner.buckets.trial import TrialReport
+
+_CONNECT_S = 10
+
+
+class Client:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url.rstrip("/") if "://" in url else f"http://{url}"
+        _check_url(self._url)
+        if not token:
+            raise InvalidInput("there is no token. Set TAILRACE_TOKEN to one from: tailrace token create")
+        if not (token.strip().isascii() and token.strip().isprintable()):
+            raise InvalidInput("the token has characters that no token has.")
+        self._headers = {"Authorization": f"Bearer {token.strip()}", "Accept": "application/yaml, application/json"}
+        self._connections = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=_CONNECT_S, read=None))
+
+    def call(self, method: str, kind: str, name: str = "", body: bytes | None = None, **query: Any) -> Any:
+        """The JSON answer to a request for `/api/KIND/NAME`, if it has one."""
+        with self._request(method, kind, name, body, query) as response:
+            return msgspec.json.decode(data) if (data := response.read()) else None
+
+    def text(self, kind: str, name: str) -> str:
+        with self._request("GET", kind, name, None, {}) as response:
+            data = response.read()
+            is_json = response.headers.get("content-type") == "application/json"
+            return (msgspec.json.format(data, indent=2) if is_json else data).decode()
+
+    def lines(self, kind: str, name: str, **query: Any) -> Iterator[bytes]:
+        """Blocks of whole JSON lines, as they arrive."""
+        with self._request("GET", kind, name, None, query) as response:
+            held = b""
+            while data := response.read1(1 << 20):
+                whole, newline, held = (held + data).rpartition(b"\n")
+                yield whole + newline
+        if query.get("follow"):
+            raise TailraceError(f"{self._url} has stopped, or the token was revoked.")
+
+    def send_bucket(self, method: str, kind: str, file: Path, **query: Any) -> Any:
+        """Send a bucket file under its own name. Problems name the file, as they do when it is run here."""
+        text = read_text(file)
+        document = parse_document(text, file)
+        data = unwrap(document).data if isinstance(document.data, dict) else {}
+        name = checked_name(str(data.get("full_name") or self.full_name(file.stem)))
+        try:
+            return self.call(method, kind, name, text.encode(), **query)
+        except TailraceError as error:
+            lines = (
+                f"{file}{line[len(name) :]}" if line.startswith(f"{name}:") else line for line in str(error).split("\n")
+            )
+            raise type(error)("\n".join(lines)) from None
+
+    def try_bucket(
+        self, file: Path, *, num_objects: int, max_runtime: timedelta, log: Callable[[str], None]
+    ) -> "TrialReport":
+        from tailrace.runner.buckets.trial import TrialReport
+
+        trial = self.send_bucket(
+            "POST", "trials", file, num_objects=num_objects, max_runtime_s=max_runtime.total_seconds()
+        )
+        for line in trial["log"]:
+            log(line)
+        rejects = msgspec.convert(trial["rejects"], list[Reject])
+        return TrialReport([line.encode() for line in trial["lines"]], rejects, trial["failures"])
+
+    def full_name(self, name: str) -> str:
+        """A name without a slash in front is under the token's prefix."""
+        return name if name.startswith("/") else f"{self.call('GET', 'me')['prefix'].removesuffix('/')}/{name}"
+
+    @contextmanager
+    def _request(
+        self, method: str, kind: str, name: str, body: bytes | None, query: dict[str, Any]
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        given = urlencode({key: value for key, value in query.items() if value is not None}, doseq=True)
+        url = f"{self._url}/api/{kind}{quote(name, errors='replace')}?{given}"
+        try:
+            with self._connections.request(
+                method, url, body=body, headers=self._headers, preload_content=False
+            ) as answer:
+                if answer.status >= 300:
+                    raise self._refusal(answer)
+                yield answer
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error.__cause__, "strerror", None) or error.args[0]
+            raise TailraceError(f"{self._url}: {cause}. Is tailrace serve running there?") from None
+
+    def _refusal(self, answer: urllib3.BaseHTTPResponse) -> TailraceError:
+        message = f"{self._url} answered {answer.status} {answer.reason}."
+        with suppress(msgspec.DecodeError, KeyError):
+            message = msgspec.json.decode(answer.read(), type=dict[str, str])["error"]
+        return InvalidInput(message) if answer.status in (400, 404, 413) else TailraceError(message)
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise InvalidInput(f'--server: "{url}" is not a URL like https://logs.example.com:8600.') from None
+    if parts.scheme == "http" and not _is_loopback(parts.hostname):
+        raise InvalidInput(f"--server: the token would cross the network in the clear. Use https://{parts.netloc}.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,98 @@
+"""The process that checks or runs a collection. It reads an `Order` from stdin and prints an `Account` on each line."""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import msgspec
+
+from tailrace.clock import iso_time, now_ms
+from tailrace.collect.results import CollectionFailed, Status, StreamResult
+from tailrace.config.document import parse_document
+from tailrace.errors import InvalidInput, TailraceError
+
+_COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
+
+
+@dataclass(frozen=True)
+class Order:
+    text: str
+    """The last good version of the file, which may have been broken since."""
+    path: str
+    fout: str
+    root: str
+    days: list[date]
+    """With none, the collection is only checked."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """What became of one stream on one day."""
+
+    day: date
+    stream: str
+    status: Status
+    time: str
+    read: int | None = None
+    written: int | None = None
+    duplicates: int | None = None
+    unmatched: int | None = None
+    filtered: int | None = None
+    rejected: int | None = None
+    error: str | None = None
+
+
+async def carry_out(order: Order, take: Callable[[Account], Awaitable[object]] | None = None) -> None:
+    """Raises `TailraceError` with the child's last words if it could not do the work."""
+    pipe = asyncio.subprocess.PIPE
+    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+    child = await asyncio.create_subprocess_exec(
+        *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=1 << 24
+    )
+    assert child.stdin and child.stdout and child.stderr
+    complaints = asyncio.create_task(child.stderr.read())
+    try:
+        child.stdin.write(msgspec.json.encode(order))
+        child.stdin.close()
+        while take and (line := await child.stdout.readline()):
+            await take(msgspec.json.decode(line, type=Account))
+        await child.wait()
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)  # a day is swapped in whole, so nothing is left half done
+        said, status = (await complaints).decode(errors="replace").strip(), await child.wait()
+    if status:
+        raise (InvalidInput if status == 2 else TailraceError)(said[-4000:] or f"collect ended with status {status}.")
+
+
+def main() -> None:
+    from tailrace.api.collect import check_collection, run_collection
+
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    try:
+        check_collection(parse_document(order.text, Path(order.path)))
+        if order.days:
+            with tempfile.NamedTemporaryFile() as spec:
+                Path(spec.name).write_bytes(order.text.encode())
+                run_collection(
+                    spec.name, fout=order.fout, root=order.root, date=order.days, changed=True, on_result=_print_account
+                )
+    except CollectionFailed:
+        pass  # its accounts say so
+    except TailraceError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+def _print_account(result: StreamResult) -> None:
+    counts = {name: getattr(result.manifest, name) for name in _COUNTS if result.manifest}
+    account = Account(result.day, result.stream, result.status, iso_time(now_ms()), **counts, error=result.error)
+    sys.stdout.buffer.write(msgspec.json.encode(account) + b"\n")
+    sys.stdout.flush()

@@ -1,0 +1,45 @@
+"""The keys of a collection file that the service reads, and which days a run takes."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, fields
+from datetime import UTC, date, timedelta, tzinfo
+from typing import Annotated, Any
+
+from tailrace.config.document import Location
+from tailrace.config.settings import FromText, OneOrMany, Settings
+from tailrace.config.values import MAX_DAYS, Duration, LocalPath, parse_day
+from tailrace.connectors.settings import OutputSettings
+from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleSettings(Settings):
+    schedule: Annotated[Schedule, FromText(parse_schedule)]
+    """When the service collects the day before: `03:00`, `every 6 hours` or a cron line."""
+    timezone: Annotated[tzinfo, FromText(parse_timezone)] = UTC
+    """The zone of the times in `schedule`. The days that are collected are always UTC days."""
+    fout: LocalPath
+    """Each stream is written to `<Stream>/YYYY/MM/DD` in this folder."""
+    root: LocalPath | None = None
+    """Where the relative paths of streams and catalogues start. Default: the file's folder."""
+    since: Annotated[date, FromText(parse_day)] | None = None
+    """The first day to collect. Default: the day before the service first saw the file."""
+    recheck: Duration = timedelta(days=7)
+    """Each run looks this far back for days that failed or whose input has changed."""
+    on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
+    """Who hears of a day that failed."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        """The file's other keys are the collection's own."""
+        return {key.name: value[key.name] for key in fields(cls) if key.name in value}
+
+    def conflicts(self) -> Iterator[tuple[Location, str]]:
+        if self.since and self.since < parse_day("today") - timedelta(days=MAX_DAYS):
+            yield ("since",), "since is over a hundred years ago."
+
+
+def days_to_collect(first: date, last: date, recheck: timedelta, tried: Container[date]) -> list[date]:
+    """Every day that was missed, and the recent ones again."""
+    days = (first + timedelta(days=offset) for offset in range((last - first).days + 1))
+    return [day for day in days if day not in tried or last - day < max(recheck, timedelta(days=1))]

@@ -1,0 +1,163 @@
+"""The served folder: its bucket and collection files, and noticing when they, or the files that they name, change."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tailrace.config.document import Document, parse_document, read_text
+from tailrace.config.home import tailrace_home
+from tailrace.errors import TailraceError
+from tailrace.service.access import Caller, Role
+from tailrace.service.buckets.fleet import Fleet
+from tailrace.service.collections.scheduled import Definition, ScheduledCollection
+from tailrace.service.registry.changes import ChangeLog
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_LOOK_EVERY_S = 0.5
+_RETRY_BROKEN_S = 15  # what it lacks may be a file that it names
+_NOT_BUCKETS = {"steps", "cluster", "catch-args", "streams", "catalogues"}
+
+log = logging.getLogger("tailrace")
+
+Stamp = tuple[tuple[int, int, int] | None, ...]
+
+
+@dataclass
+class _File:
+    dependencies: list[Path] = field(default_factory=list)
+    loaded: Stamp | None = None
+    last_seen: Stamp | None = None
+    problem: str | None = None
+    retry_at: float | None = None
+    text: str | None = None
+
+
+class ServedFolder:
+    def __init__(self, path: Path | None, fleet: Fleet, changes: ChangeLog) -> None:
+        self.collections: dict[Path, ScheduledCollection] = {}
+        self._path = path
+        self._fleet = fleet
+        self._changes = changes
+        self._files: dict[Path, _File] = {}
+        self._collecting = asyncio.Lock()
+
+    def unusable(self) -> dict[Path, str]:
+        """The files of which no version runs, less the tables that lie among them."""
+        used = {hosted.file for hosted in self._fleet} | self.collections.keys()
+        used.update(path for file in self._files.values() for path in file.dependencies)
+        return {path: file.problem for path, file in self._files.items() if file.problem and path not in used}
+
+    async def load(self) -> None:
+        for path, stamp in (await asyncio.to_thread(self._stamps)).items():
+            await self._take(path, stamp, is_news=False)
+
+    async def keep_watching(self) -> None:
+        """A file is taken once it looks the same twice in a row, so that one being written is not taken in part."""
+        while self._path:
+            await asyncio.sleep(_LOOK_EVERY_S)
+            try:
+                stamps = await asyncio.to_thread(self._stamps)
+            except OSError:
+                continue  # a folder that cannot be listed for now has not lost its files
+            settled = []
+            for path, stamp in stamps.items():
+                file = self._files.setdefault(path, _File())
+                is_due = file.retry_at is not None and file.retry_at < time.monotonic()
+                if stamp == file.last_seen and (stamp != file.loaded or is_due):
+                    settled.append(path)
+                file.last_seen = stamp
+            # Removals come last, so that a renamed file keeps its bucket running.
+            await asyncio.gather(*(self._take(path, stamps[path]) for path in settled if stamps[path][0]))
+            await asyncio.gather(*(self._drop(path) for path in settled if not stamps[path][0]))
+
+    async def reset(self, path: Path, caller: Caller) -> None:
+        """Take a bucket file as it is now, without the saved state of its stream script."""
+        caller.check(Role.ADMIN)  # its problems may quote any value in the file
+        text, document = await asyncio.to_thread(_read, path)
+        await self._fleet.put_file(path, await self._fleet.admission.of_file(document, text), reset_state=True)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(collection.close() for collection in self.collections.values()))
+
+    def _stamps(self) -> dict[Path, Stamp]:
+        if not self._path:
+            return {}
+        listed = (path for path in self._path.iterdir() if path.suffix.lower() in _SUFFIXES and path.name[0] != ".")
+        paths = {*listed, *self._files} - {tailrace_home() / "config.yaml"}
+        return {path: _stamp(path, *self._files.get(path, _File()).dependencies) for path in sorted(paths)}
+
+    async def _take(self, path: Path, stamp: Stamp, *, is_news: bool = True) -> None:
+        file = self._files.setdefault(path, _File())
+        file.loaded = stamp
+        try:
+            text, document = await asyncio.to_thread(_read, path)
+            name = await self._apply(document, text, file)
+        except (TailraceError, OSError) as error:
+            if str(error) != file.problem:
+                log.warning("%s", error)
+            file.problem, file.retry_at = str(error), time.monotonic() + _RETRY_BROKEN_S
+            for owner in (*(hosted for hosted in self._fleet if hosted.file == path), self.collections.get(path)):
+                if owner:
+                    owner.edit_problem = file.problem
+            return
+        if name and is_news and text != file.text:
+            await self._note("change" if file.text else "add", name, path)
+        file.problem, file.retry_at, file.text = None, None, text
+
+    async def _apply(self, document: Document, text: str, file: _File) -> str | None:
+        """Returns the name of what the file defines, if that is something for the service."""
+        path, keys = document.path, set(document.data if isinstance(document.data, dict) else ())
+        if "streams" in keys and "schedule" in keys:
+            definition = await Definition.checked(document, text)
+            await self._fleet.remove_file(path)
+            if path in self.collections:
+                self.collections[path].redefine(definition)
+            else:
+                self.collections[path] = ScheduledCollection(definition, self._collecting)
+            return definition.name
+        if keys & _NOT_BUCKETS and not keys & {"harvest", "inputs", "full_name"}:
+            await self._withdraw(path)
+            return None
+        version = await self._fleet.admission.of_file(document, text)
+        if version.dependencies != file.dependencies and file.loaded:
+            file.dependencies, file.loaded = version.dependencies, file.loaded[:1] + _stamp(*version.dependencies)
+        await self._fleet.put_file(path, version)
+        await self._withdraw(path, but=version.bucket.name)
+        return version.bucket.name
+
+    async def _drop(self, path: Path) -> None:
+        names = [hosted.name for hosted in self._fleet if hosted.file == path]
+        names += [self.collections[path].definition.name] if path in self.collections else []
+        del self._files[path]
+        await self._withdraw(path)
+        for name in names:
+            await self._note("delete", name, path)
+
+    async def _withdraw(self, path: Path, *, but: str | None = None) -> None:
+        await self._fleet.remove_file(path, but=but)
+        if collection := self.collections.pop(path, None):
+            await collection.close()
+
+    async def _note(self, action: str, name: str, path: Path) -> None:
+        log.info("%s: %s %s", path.name, action, name)
+        try:
+            await asyncio.to_thread(self._changes.add, "(file)", action, name, path.name)
+        except OSError as error:
+            log.error("The log of changes cannot be written: %s", error)
+
+
+def _read(path: Path) -> tuple[str, Document]:
+    return (text := read_text(path)), parse_document(text, path)
+
+
+def _stamp(*paths: Path) -> Stamp:
+    def of(path: Path) -> tuple[int, int, int] | None:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+    return tuple(map(of, paths))

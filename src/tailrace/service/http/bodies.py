@@ -1,0 +1,54 @@
+"""Reading a request's body, within its limit."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from typing import Any
+
+from fastapi import HTTPException, Request
+
+from tailrace.errors import InvalidInput
+
+MAX_DOCUMENT_BYTES = 1 << 20
+
+
+def described_body(*media_types: str) -> dict[str, Any]:
+    """What OpenAPI should say of a body that the route reads itself."""
+    return {"requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in media_types}}}
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """A body that is declared too large is refused unread. The limit holds for what gzip expands to as well."""
+    _check_size(int(request.headers.get("content-length", 0)), limit)
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip"):
+        raise HTTPException(415, f"Content-Encoding is {encoding}, and only gzip is understood.")
+    pieces, size = [], 0
+    async for piece in request.stream():
+        pieces.append(piece)
+        _check_size(size := size + len(piece), limit)
+    body = b"".join(pieces)
+    if encoding == "gzip":
+        body = await asyncio.to_thread(_gunzip, body, limit + 1)
+        _check_size(len(body), limit)
+    return body
+
+
+async def read_document(request: Request) -> str:
+    try:
+        return (await read_body(request, MAX_DOCUMENT_BYTES)).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput("the body is not UTF-8.") from None
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise HTTPException(413, f"the body is over the limit of {limit >> 20} MB.")
+
+
+def _gunzip(packed: bytes, most: int) -> bytes:
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(packed)).read(most)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"the body is damaged gzip: {error}.") from None

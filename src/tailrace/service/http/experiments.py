@@ -1,0 +1,59 @@
+"""Trials and the playground. Both run code, and neither stores or sends anything."""
+
+from collections import deque
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Request
+
+from tailrace.errors import InvalidInput
+from tailrace.harvest.environment import Trial
+from tailrace.runner.buckets.trial import try_out
+from tailrace.service.buckets.playground import Outcome, play
+from tailrace.service.http.bodies import described_body, read_document
+from tailrace.service.http.visits import EditorOfName
+
+router = APIRouter(prefix="/api", tags=["experiments"])
+
+_LOG_LINES_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class TrialOutcome:
+    lines: list[str]
+    """The first results if the script has a `map`, else the first records, as JSON text."""
+    rejects: list[dict[str, str | int | None]]
+    failures: list[str]
+    log: list[str]
+
+
+@router.post("/trials/{name:path}", openapi_extra=described_body("application/json", "application/yaml"))
+async def try_bucket(
+    visit: EditorOfName,
+    request: Request,
+    num_objects: Annotated[int, Query(ge=1, le=10_000)] = 10,
+    max_runtime_s: Annotated[float, Query(gt=0, le=600)] = 60,
+) -> TrialOutcome:
+    """Run a document once from a blank state, under the rules that it would be added under."""
+    version = await visit.node.fleet.admission.of_text(visit.name, await read_document(request), visit.caller)
+    if reason := version.bucket.refusal():
+        raise InvalidInput(f"{visit.name} does not run here: {reason}.")
+    await visit.note("test")
+    log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
+    trial = Trial(num_objects, timedelta(seconds=max_runtime_s))
+    async with visit.node.experiments:
+        report = await try_out(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
+    rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
+    return TrialOutcome([line.decode() for line in report.lines], rejects, report.failures, list(log))
+
+
+@router.post("/playground/{name:path}", openapi_extra=described_body("text/javascript"))
+async def run_in_playground(
+    visit: EditorOfName, request: Request, last: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> Outcome:
+    """Run the script in the body on a bucket's last raw records."""
+    version, script = visit.version, await read_document(request)
+    async with visit.node.experiments:
+        return await play(version, script, last, visit.caller)

@@ -1,0 +1,44 @@
+"""Who changed what, as JSON lines that are only ever appended."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tailrace.clock import iso_time, now_ms
+
+
+@dataclass(frozen=True)
+class LoggedChange:
+    time: str
+    by: str
+    action: str
+    subject: str
+    """A bucket, library, prefix or collection, or the name of a token."""
+    detail: str = ""
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class ChangeLog:
+    path: Path
+
+    def add(self, by: str, action: str, subject: str, detail: str = "") -> None:
+        line = msgspec.json.encode(LoggedChange(iso_time(now_ms()), by, action, subject, detail)) + b"\n"
+        with self.path.open("a+b", buffering=0) as file:
+            is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"  # by a power cut
+            file.write(b"\n" + line if is_torn else line)
+            os.fsync(file.fileno())
+
+    def latest(self, count: int, is_wanted: Callable[[LoggedChange], bool]) -> list[LoggedChange]:
+        changes: deque[LoggedChange] = deque(maxlen=count)
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            for line in file:
+                with suppress(msgspec.DecodeError):
+                    if is_wanted(change := msgspec.json.decode(line, type=LoggedChange)):
+                        changes.append(change)
+        return list(changes)

@@ -1,0 +1,43 @@
+"""Uploaded jars. Those of editors are kept apart, or an upload could replace what an admin's bucket runs."""
+
+import io
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailrace.errors import InvalidInput
+from tailrace.files import make_folders, write_atomically
+from tailrace.service.access import Caller, Conflict
+from tailrace.store.names import PRIVATE
+
+
+@dataclass(frozen=True)
+class Libraries:
+    trusted: Path
+    """Where every bucket file looks for libraries."""
+    untrusted: Path
+
+    def add(self, name: str, content: bytes, author: Caller) -> None:
+        if not zipfile.is_zipfile(io.BytesIO(content)):
+            raise InvalidInput(f"{name} is not a zip or jar file.")
+        path = (self.trusted if author.is_admin else self.untrusted) / name.lstrip("/")
+        try:
+            make_folders(path.parent, PRIVATE)
+            write_atomically(path, content)
+        except (FileExistsError, IsADirectoryError, NotADirectoryError):
+            raise Conflict(f"{name} cannot be both a library and the folder of another.") from None
+        if author.is_admin and (replaced := self.untrusted / name.lstrip("/")).is_file():
+            replaced.unlink()
+
+    def find(self, name: str) -> Path | None:
+        """The file that an editor's bucket gets for a name."""
+        paths = (folder / name.lstrip("/") for folder in (self.untrusted, self.trusted))
+        return next(filter(Path.is_file, paths), None)
+
+    def sizes(self) -> dict[str, int]:
+        return {
+            f"/{path.relative_to(folder)}": path.stat().st_size
+            for folder in (self.trusted, self.untrusted)
+            for path in folder.rglob("[!.]*")
+            if path.is_file()
+        }

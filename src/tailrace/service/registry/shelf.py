@@ -1,0 +1,67 @@
+"""Small documents by key. Every read sees the latest write, whichever process made it."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from tailrace.errors import TailraceError
+from tailrace.files import make_folders, sync_folder, write_atomically
+from tailrace.store.names import PRIVATE
+
+FORMAT_VERSION = 1
+
+
+class Stored(msgspec.Struct, kw_only=True):
+    version: int = FORMAT_VERSION
+
+
+T = TypeVar("T", bound=Stored)
+
+
+class Shelf(Protocol[T]):
+    def get(self, key: str) -> T | None: ...
+
+    def all(self) -> list[T]: ...
+
+    def put(self, key: str, value: T) -> None:
+        """Returns once the value is durable."""
+
+    def remove(self, key: str) -> None: ...
+
+
+class FolderShelf(Generic[T]):
+    """A JSON file for each key, named by its hash, since a key may hold slashes and be longer than a file's name."""
+
+    def __init__(self, folder: Path, kind: type[T]) -> None:
+        make_folders(folder, PRIVATE)
+        self._folder = folder
+        self._kind = kind
+
+    def get(self, key: str) -> T | None:
+        return self._read(self._path(key))
+
+    def all(self) -> list[T]:
+        return [value for path in self._folder.glob("[!.]*.json") if (value := self._read(path))]
+
+    def put(self, key: str, value: T) -> None:
+        write_atomically(self._path(key), msgspec.json.encode(value))
+
+    def remove(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+        sync_folder(self._folder)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{sha256(key.encode()).hexdigest()}.json"
+
+    def _read(self, path: Path) -> T | None:
+        try:
+            data = path.read_bytes()
+            if (version := msgspec.json.decode(data, type=Stored).version) > FORMAT_VERSION:
+                raise TailraceError(f"{path}: its format version is {version}. Upgrade Tailrace to open it.")
+            return msgspec.json.decode(data, type=self._kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise TailraceError(f"{path}: the file is damaged ({error}). Restore or remove it.") from None

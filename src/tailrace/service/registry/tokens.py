@@ -1,0 +1,52 @@
+"""Tokens are long and random, so a plain hash is enough to keep a stolen copy of the store from being of use."""
+
+import re
+import secrets
+from hashlib import sha256
+
+from tailrace.clock import iso_time, now_ms
+from tailrace.errors import InvalidInput, did_you_mean
+from tailrace.service.access import EVERYTHING, Caller
+from tailrace.service.registry.shelf import Shelf, Stored
+
+
+class Token(Stored):
+    caller: Caller
+    digest: str
+    created: str
+
+
+class Tokens:
+    def __init__(self, shelf: Shelf[Token]) -> None:
+        self._shelf = shelf
+
+    def create(self, caller: Caller) -> str:
+        """Returns the secret, which is kept nowhere."""
+        if not re.fullmatch(r"[\w.@-]{1,64}", caller.name):
+            raise InvalidInput(f'"{caller.name}" cannot name a token. Use up to 64 letters, digits and "._@-".')
+        if caller.is_admin and caller.prefix != EVERYTHING:
+            raise InvalidInput("an admin's scripts can read everything, so no prefix would hold. Use --role editor.")
+        if any(token.caller.name == caller.name for token in self.all()):
+            raise InvalidInput(f"there is a token named {caller.name} already. Revoke it, or choose another name.")
+        secret = f"tr_{secrets.token_urlsafe(32)}"
+        self._shelf.put(_digest(secret), Token(caller, _digest(secret), iso_time(now_ms())))
+        return secret
+
+    def holder_of(self, secret: str) -> Caller | None:
+        token = self._shelf.get(_digest(secret))
+        return token.caller if token else None
+
+    def all(self) -> list[Token]:
+        return sorted(self._shelf.all(), key=lambda token: token.caller.name)
+
+    def revoke(self, name: str) -> None:
+        tokens = self.all()
+        if name not in (names := [token.caller.name for token in tokens]):
+            raise InvalidInput(f"there is no token named {name}.{did_you_mean(name, names)}")
+        for token in tokens:
+            if token.caller.name == name:
+                self._shelf.remove(token.digest)
+
+
+def _digest(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()

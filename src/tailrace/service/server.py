@@ -1,0 +1,139 @@
+"""Listening, and shutting down."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from filelock import FileLock, Timeout
+
+from tailrace.config.home import tailrace_home
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.runner.buckets.supervisor import on_stop_signals
+from tailrace.service.buckets.placement import SingleNode
+from tailrace.service.http.app import make_app
+from tailrace.service.node import Node, running_node
+from tailrace.service.registry import Registry
+
+_THREADS = 32  # most of them wait for the disk
+_LAST_REQUESTS_S = 10
+
+log = logging.getLogger("tailrace")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    folder: Path | None
+    listen: tuple[str, int]
+    tls_cert: Path | None
+    tls_key: Path | None
+    behind_proxy: bool
+    max_backlog: int
+
+
+def serve(options: ServeOptions) -> None:
+    """Run until SIGTERM or SIGINT."""
+    _check(options)
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(format="%(asctime)s %(levelname)-5s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
+    log.setLevel(logging.INFO)
+    with _listening(options) as listener:
+        registry = Registry.under(tailrace_home())
+        try:
+            with FileLock(tailrace_home() / "service" / "lock", timeout=0):
+                asyncio.run(_serve(options, registry, listener))
+        except Timeout:
+            raise TailraceError(f"another tailrace serve is using {tailrace_home()}. Stop that one first.") from None
+        except asyncio.CancelledError:
+            raise TailraceError("Stopped at once. What was committed is safe.") from None
+
+
+def _check(options: ServeOptions) -> None:
+    if options.folder and not options.folder.is_dir():
+        raise InvalidInput(f"{options.folder} is not a folder.")
+    if options.tls_key and not options.tls_cert:
+        raise InvalidInput("--tls-key needs --tls-cert.")
+    if options.tls_cert:
+        try:
+            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(options.tls_cert, options.tls_key)
+        except OSError as error:
+            raise InvalidInput(f"--tls-cert and --tls-key must be a PEM certificate and its key: {error}") from None
+
+
+def _listening(options: ServeOptions) -> socket.socket:
+    host, port = options.listen
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not (ipaddress.ip_address(address[0]).is_loopback or options.tls_cert or options.behind_proxy):
+            raise InvalidInput(
+                f"--listen: beyond loopback, tokens would cross the network in the clear. Give --tls-cert and "
+                f"--tls-key, or --behind-proxy if a proxy in front of {host} provides TLS."
+            )
+        listener = socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        raise TailraceError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+    # asyncio turns Nagle's delay off only on sockets that name their protocol, and connections inherit it from here.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _serve(options: ServeOptions, registry: Registry, listener: socket.socket) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    stopping, main = asyncio.Event(), asyncio.current_task()
+
+    def stop() -> None:
+        """The first signal lets everything finish its step. A second one kills the scripts and waits for nothing."""
+        if stopping.is_set() and main:
+            main.cancel()
+        stopping.set()
+
+    folder = options.folder.resolve() if options.folder else None
+    with on_stop_signals(stop):
+        async with running_node(folder, registry, SingleNode(), options.max_backlog) as node:
+            server = _Server(_configure(node, options))
+            answering = asyncio.create_task(server.serve([listener]))
+            _announce(node, options, listener)
+            await stopping.wait()
+            log.info("Stopping.")
+            node.closing.set()
+            server.should_exit = True
+            await answering
+
+
+def _configure(node: Node, options: ServeOptions) -> uvicorn.Config:
+    return uvicorn.Config(
+        make_app(node),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_LAST_REQUESTS_S,
+        ssl_certfile=options.tls_cert,
+        ssl_keyfile=options.tls_key,
+    )
+
+
+def _announce(node: Node, options: ServeOptions, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    url = f"{'https' if options.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    log.info("Listening on %s (buckets: %d, collections: %d)", url, len([*node.fleet]), len(node.folder.collections))
+    if not node.registry.tokens.all():
+        log.info("Nobody can sign in yet. Make a token with: tailrace token create NAME --role admin")
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again when it is done, before the buckets have stopped."""
+        yield

@@ -1,0 +1,56 @@
+// The API. The token lasts as long as the browser's tab, and is never a cookie, so no other site can use it.
+
+export const session = {
+  get token() {
+    return sessionStorage.getItem("token");
+  },
+  begin(token) {
+    sessionStorage.setItem("token", token);
+  },
+  end() {
+    sessionStorage.removeItem("token");
+  },
+};
+
+export class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const encodeName = (name) => name.split("/").map(encodeURIComponent).join("/");
+
+/** Asks for `api/KIND/NAME`, from where the page is, so that it works below a proxy's path. */
+export async function request(kind, name = "", { query = {}, headers, ...options } = {}) {
+  const response = await fetch(`api/${kind}${encodeName(name)}?${new URLSearchParams(query)}`, {
+    ...options,
+    headers: { ...headers, Authorization: `Bearer ${session.token}` },
+    signal: AbortSignal.timeout(60_000),
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => ({ error: `The service answered ${response.status}.` }));
+  throw new Refusal(body.error, response.status);
+}
+
+export async function json(...parts) {
+  return (await request(...parts)).json();
+}
+
+/** The last lines of a stream. Each call of `more` gives those that are new since the call before. */
+export class Tail {
+  #position = 0;
+
+  constructor(name, size) {
+    this.name = name;
+    this.size = size;
+  }
+
+  async more() {
+    const response = await request("records", this.name, { query: { after: this.#position, last: this.size } });
+    const lines = (await response.text()).split("\n").slice(0, -1);
+    const end = Number(response.headers.get("Tailrace-Position"));
+    this.#position = end < this.#position ? 0 : end; // it was purged
+    return lines;
+  }
+}

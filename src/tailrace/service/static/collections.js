@@ -1,0 +1,39 @@
+// Each collection, with the account of each day.
+
+import { json, request } from "./api.js";
+import { action, card, el, errorNotice, fill, pill, table } from "./dom.js";
+import { count, moment } from "./format.js";
+
+const COUNTS = ["Read", "Written", "Duplicates", "Unmatched", "Filtered", "Rejected"];
+const COLUMNS = ["Day.tight", "Stream", "Outcome.wide", ...COUNTS.map((name) => `${name}.number`), "Collected.number"];
+
+export function collectionsView(caller) {
+  const [notice, list] = [errorNotice(), el("div.stack")];
+
+  function collectionCard({ name, state, next_run: next, problem, days }) {
+    const runNow = action(notice, async () => {
+      await request("collections", name, { method: "POST" });
+      await refresh();
+    });
+    const controls = [
+      state === "running" ? pill(state) : el("span.quiet", "Next run ", moment(next), " UTC"),
+      caller.role === "admin" && el("button", { type: "button", onclick: runNow }, "Run now"),
+    ];
+    const accounts = table(COLUMNS, days.map(accountRow), "No day has been collected yet.");
+    return card(name, controls, problem && el("p.notice.warn", problem), el("div.scroll", accounts));
+  }
+
+  async function refresh() {
+    const collections = await json("collections");
+    const advice = "No collections. A collection file in the served folder runs each day if it has schedule and fout.";
+    fill(list, collections.length ? collections.map(collectionCard) : el("p.card.empty", advice));
+  }
+
+  return { title: "Collections", nodes: [el("h1", "Collections"), notice, list], refresh };
+}
+
+function accountRow(account) {
+  const counts = COUNTS.map((name) => count(account[name.toLowerCase()], name === "Rejected" ? "bad" : ""));
+  const outcome = [pill(account.status), account.error && el("span.bad", ` ${account.error}`)];
+  return [account.day, account.stream, outcome, ...counts, moment(account.time)];
+}

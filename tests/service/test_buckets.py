@@ -1,0 +1,217 @@
+import json
+import shutil
+import socket
+import subprocess
+
+import psutil
+import pytest
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import ROOT, eventually, messages, needs_program, stored
+
+FOREVER = "echo $$; sleep 600"
+COUNTING = "const map = (json) => ({mapKey: 'all'})"
+
+
+def is_alive(pid):
+    return psutil.pid_exists(int(pid)) and psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+
+
+def test_files_are_picked_up_and_only_the_changed_bucket_restarts(stopped):
+    for name in ["same", "edited", "removed"]:
+        stopped.write(f"{name}.yaml", f"harvest: {FOREVER}")
+    admin = stopped.start().admin
+    [same], [edited], [removed] = (eventually(lambda: messages(f"/{n}")) for n in ["same", "edited", "removed"])  # noqa: B023
+    stopped.write("same.yaml", f"# only a comment\nharvest: {FOREVER}")
+    stopped.write("edited.yaml", f"harvest: {FOREVER}0")
+    stopped.write("added.yaml", "harvest: echo new")
+    (stopped.folder / "removed.yaml").unlink()
+    eventually(lambda: len(admin("GET", "/api/changes")) == 4)
+    eventually(lambda: len(messages("/edited")) == 2 and messages("/added"))
+    assert is_alive(same) and not is_alive(edited) and not is_alive(removed)
+    assert admin.status("/removed") is None and admin.messages("/removed") == [removed]
+
+
+def test_a_broken_edit_is_reported_while_the_last_good_version_runs_on(stopped):
+    stopped.write("a.yaml", f"harvest: {FOREVER}")
+    admin, viewer = stopped.start().admin, stopped.caller("vic", "viewer")
+    [pid] = eventually(lambda: messages("/a"))
+    stopped.write("a.yaml", f"harvest: {FOREVER}\npoll_frequncy: 5m")
+    assert 'a.yaml:2: unknown key "poll_frequncy"' in eventually(lambda: admin.status("/a")["problem"])
+    assert "admins can see" in viewer.status("/a")["problem"]
+    stopped.write("a.yaml", f"harvest: {FOREVER}")
+    eventually(lambda: not admin.status("/a")["problem"])
+    assert is_alive(pid) and messages("/a") == [pid]
+
+
+def test_a_changed_script_file_is_picked_up_and_a_table_is_no_broken_bucket(stopped):
+    stopped.write("a.js", "const enrich = () => ({version: 1})")
+    stopped.write("owners.json", '{"ip": "1"}')
+    stopped.write("a.yaml", "stream: {script_file: a.js, tables: {owners: {path: owners.json, key: ip}}}")
+    admin = stopped.start().admin
+    assert [status["name"] for status in admin("GET", "/api/buckets")] == ["/a"]
+    stopped.write("a.js", "const enrich = () => ({version: 2})")
+    eventually(lambda: admin.post("/a", {}) and {"version": 2} in admin.records("/a"))
+
+
+def test_a_name_belongs_to_one_file_or_to_the_api(stopped):
+    stopped.write("a.yaml", "description: first")
+    stopped.write("b.yaml", "full_name: /a")
+    admin = stopped.start().admin
+    assert "is the name of" in admin.status("/b")["problem"]
+    assert "Edit that file" in admin.refusal("/a", description="x", status=409)
+    admin("DELETE", "/api/buckets/a", status=409)
+    assert "full_name is /c" in admin.refusal("/d", full_name="/c", status=400)
+
+
+def test_buckets_that_would_feed_each_other_are_refused(admin):
+    admin.put("/a", inputs={"bucket": "/b"})
+    assert "feed each other" in admin.refusal("/b", inputs={"bucket": "/a"}, status=400)
+    assert admin.status("/b") is None
+
+
+def test_an_edit_that_the_saved_state_does_not_fit_is_refused_until_the_state_is_reset(admin):
+    admin.put("/a", stream={"script": COUNTING, "window": "1h"})
+    admin.post("/a", {})
+    eventually(lambda: admin.status("/a")["counts"]["records"])
+    changed = {"stream": {"script": COUNTING, "window": "2h"}}
+    assert "--reset-state" in admin.refusal("/a", changed, status=400)
+    assert admin.status("/a")["state"] == "running" and admin("GET", "/api/buckets/a")["stream"]["window"] == "1h"
+    assert admin.put("/a?reset_state=true", changed)["state"] == "running"
+
+
+def test_buckets_suspensions_and_ended_scripts_are_remembered_across_restarts(service, admin):
+    admin.put("/ended", harvest="echo once")
+    admin.put("/failed", harvest={"script": "echo once; exit 3", "watchdog_enabled": False})
+    admin.put("/paused", harvest=FOREVER)
+    admin.put("/live", harvest=FOREVER)
+    eventually(lambda: admin.runs("/ended") and admin.runs("/failed") and messages("/paused") and messages("/live"))
+    assert admin.status("/failed")["state"] == "failing"
+    admin("POST", "/api/suspend/paused")
+    service.stop()
+    assert not is_alive(messages("/live")[0])
+    service.start()
+    eventually(lambda: len(messages("/live")) == 2)
+    for name in ["/ended", "/failed"]:
+        eventually(lambda: any("ended for good" in entry["message"] for entry in stored(f"{name}:log")))  # noqa: B023
+        assert messages(name) == ["once"]
+    assert "status 3" in admin.status("/failed")["last_error"]["message"]
+    assert admin.status("/paused")["state"] == "suspended" and admin.status("/paused")["counts"]["records"] == 1
+    admin("POST", "/api/resume/paused")
+    admin.put("/ended", harvest="echo again")
+    eventually(lambda: len(messages("/paused")) == 2 and messages("/ended") == ["once", "again"])
+
+
+def test_deleting_keeps_data_and_purging_spares_the_buckets_below(admin, editor, tailrace):
+    for name in ["/team", "/team/a"]:
+        editor.put(name, description="x")
+        editor.post(name, {"n": 1})
+    editor.command("bucket", "purge", "/team", input="n\n", status=1)
+    editor.command("bucket", "purge", "/team", status=2)
+    assert editor.records("/team") == [{"n": 1}]
+    editor.command("bucket", "purge", "/team", input="y\n")
+    editor.post("/team", {"n": 2})
+    assert editor.records("/team") == [{"n": 2}] and editor.status("/team")["counts"]["records"] == 1
+    editor.command("bucket", "delete", "/team/a")
+    assert editor.status("/team/a") is None and editor.records("/team/a") == [{"n": 1}]
+    editor.command("bucket", "purge", "/team/a", "--yes")
+    editor("GET", "/api/records/team/a", status=404)
+
+
+def test_a_bucket_waits_for_its_assets_and_for_its_store(service, admin, tailrace, tmp_path):
+    running = tailrace.start("run", tailrace.bucket("held", harvest=FOREVER), stderr=subprocess.DEVNULL)
+    eventually(lambda: messages("/held"))
+    assert "running already" in admin.put("/held", description="x")["problem"]
+    assert (
+        "is missing"
+        in admin.put("/a", harvest={"script": "echo hi", "required_assets": str(tmp_path / "key")})["problem"]
+    )
+    (tmp_path / "key").touch()
+    running.terminate()
+    eventually(lambda: messages("/a") and admin.status("/held")["state"] == "running")
+
+
+def test_an_aleph2_document_is_taken(admin):
+    script = {"script": "echo $A2_BUCKET_PATH", "stdout": "records"}
+    admin.put("/old", {"processingPipeline": [{"data_bucket": {"_id": "1", "harvest_configs": [{"config": script}]}}]})
+    assert eventually(lambda: messages("/old")) == ["/old"]
+
+
+def test_metrics_give_each_buckets_counts_and_state(admin):
+    admin.put('/a"b', description="x")
+    admin("POST", "/api/records/a%22b", '{}\n{"\n{}\n')
+    families = text_string_to_metric_families(admin.request("GET", "/metrics").data.decode())
+    values = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    assert values["tailrace_records_total", '/a"b'] == 2 and values["tailrace_rejects_total", '/a"b'] == 1
+    assert values["tailrace_bucket_state", '/a"b', "running"] == 1
+
+
+def test_the_service_loads_no_engine(service, admin):
+    shutil.copytree(ROOT / "examples/collect-web", service.folder, dirs_exist_ok=True)
+    service.write("web.yaml", (service.folder / "web.yaml").read_text() + "schedule: 3am\nfout: out\n")
+    admin.put("/a", stream={"script": COUNTING})
+    admin.post("/a", {})
+    assert admin("POST", "/api/playground/a", COUNTING)["outputs"] == ['{"key":"all","value":1}']
+    eventually(lambda: admin("GET", "/api/collections"))
+    loaded = " ".join(each.path for each in psutil.Process(service.process.pid).memory_maps())
+    assert "msgspec" in loaded and not any(name in loaded for name in ["mini_racer", "pyarrow", "polars", "duckdb"])
+
+
+def test_the_commands_work_through_the_api(admin, tailrace):
+    file = tailrace.write("web.yaml", "# as written\nharvest: echo hi; echo oops >&2\n")
+    assert admin.command("test", file).stdout == '{"message":"hi"}\n' and admin.status("/web") is None
+    assert admin.command("bucket", "add", file).stderr == "/web is running.\n"
+    eventually(lambda: admin.runs("/web"))
+    assert admin.command("cat", "/web", "--date", "yesterday..today").stdout == '{"message":"hi"}\n'
+    assert "script stderr: oops" in admin.command("logs", "/web").stdout
+    assert admin.command("bucket", "show", "/web").stdout == file.read_text()
+    admin.command("bucket", "suspend", "/web")
+    assert admin.command("bucket", "list").stdout.splitlines()[1].split() == ["/web", "suspended", "1", "0", "0"]
+    admin.command("bucket", "resume", "/web")
+    assert json.loads(admin.command("bucket", "list", "--json").stdout)["state"] == "running"
+    tailrace.write("web.yaml", "description: x\nharvets: y")
+    assert admin.command("bucket", "add", "web.yaml", status=2).stderr.startswith('web.yaml:2: unknown key "harvets"')
+
+
+def test_the_client_needs_no_extra_and_says_what_is_wrong(service, admin, tailrace, monkeypatch):
+    for name in ["fastapi", "uvicorn", "starlette", "prometheus_client"]:
+        tailrace.write(f"absent/{name}.py", "raise ModuleNotFoundError")
+    monkeypatch.setenv("PYTHONPATH", str(tailrace.folder / "absent"))
+    monkeypatch.setenv("TAILRACE_SERVER", service.url)
+    assert "pip install 'tailrace[serve]'" in tailrace("serve", status=2).stderr
+    assert "TAILRACE_TOKEN" in tailrace("bucket", "list", status=2).stderr
+    assert "revoked" in tailrace("bucket", "list", "--token", "wrong", status=1).stderr
+    monkeypatch.setenv("TAILRACE_TOKEN", tailrace("token", "create", "ann", "--role", "viewer").stdout)
+    tailrace("library", "list")
+    service.stop()
+    assert "Is tailrace serve running" in tailrace("cat", "/a", status=1).stderr
+
+
+def test_a_second_service_and_plain_http_beyond_loopback_are_refused(service, tailrace):
+    assert "another tailrace serve" in tailrace("serve", "--listen", "127.0.0.1:0", status=1).stderr
+    assert "--behind-proxy" in tailrace("serve", "--listen", "0.0.0.0:0", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "cannot listen" in tailrace("serve", "--listen", f":{taken.getsockname()[1]}", status=1).stderr
+
+
+@needs_program("openssl")
+def test_tls_is_served_and_the_client_checks_the_certificate(stopped, tmp_path, monkeypatch):
+    making = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=x -addext"
+    subprocess.run([*making.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, capture_output=True, check=True)
+    admin = stopped.start("--tls-cert", "cert", "--tls-key", "key").admin
+    with pytest.raises(urllib3.exceptions.SSLError):
+        admin("GET", "/healthz")
+    assert "certificate" in admin.command("bucket", "list", status=1).stderr
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    admin.command("bucket", "list")
+
+
+def test_a_second_signal_stops_at_once_and_leaves_no_script(service, admin):
+    admin.put("/a", harvest="trap 'echo stubborn' TERM; echo $$; while :; do sleep 1; done")
+    [pid] = eventually(lambda: messages("/a"))
+    service.process.terminate()
+    eventually(lambda: "stubborn" in messages("/a"))
+    service.process.terminate()
+    service.process.wait(60)
+    eventually(lambda: not is_alive(pid))

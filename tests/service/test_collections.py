@@ -1,0 +1,59 @@
+from datetime import date, timedelta
+
+from tailrace.config.values import parse_day
+from tailrace.service.collections.settings import days_to_collect
+from tests.support import eventually, json_lines
+
+STREAMS = "streams:\n  Hits: {path: 'logs/{yyyy}-{mm}-{dd}.ndjson', columns: {n: {type: int}}}\n"
+
+
+def days_ago(count):
+    return parse_day("today") - timedelta(days=count)
+
+
+def accounts(admin):
+    collections = admin("GET", "/api/collections")
+    return {each["day"]: each["written"] for collection in collections for each in collection["days"]}
+
+
+def test_missed_days_are_caught_up_changed_ones_redone_and_failures_told(stopped):
+    days = [days_ago(count) for count in (3, 2, 1)]
+    for day in days[:2]:
+        stopped.write(f"logs/{day}.ndjson", '{"n": 1}\n')
+    settings = f"schedule: every 1s\nfout: out\nsince: {days[0]}\non_failure: {{file: failures.log}}\n"
+    stopped.write("hits.yaml", settings + STREAMS)
+    admin = stopped.start().admin
+    eventually(lambda: accounts(admin) == dict(zip(map(str, days), [1, 1, None], strict=True)))
+    [failure] = eventually(lambda: (path := stopped.folder / "failures.log").exists() and json_lines(path.read_text()))
+    assert failure["kind"] == "collection" and f"Hits {days[2]} failed" in failure["message"]
+    untouched = (stopped.folder / f"out/Hits/{days[0]:%Y/%m/%d}").stat().st_ino
+
+    stopped.write("hits.yaml", settings + STREAMS + "colums: x")
+    assert "colums" in eventually(lambda: admin("GET", "/api/collections")[0]["problem"])
+    for day in days[1:]:
+        stopped.write(f"logs/{day}.ndjson", '{"n": 1}\n{"n": 2}\n')
+    eventually(lambda: accounts(admin) == dict(zip(map(str, days), [1, 2, 2], strict=True)))
+    assert (stopped.folder / f"out/Hits/{days[0]:%Y/%m/%d}").stat().st_ino == untouched
+    assert len(json_lines((stopped.folder / "failures.log").read_text())) == 1
+    assert b"tailrace_collection_failed_days" in admin.request("GET", "/metrics").data
+    stopped.stop()
+
+
+def test_the_account_and_the_schedule_outlast_a_restart(stopped):
+    stopped.write(f"logs/{days_ago(1)}.ndjson", '{"n": 1}\n')
+    stopped.write("hits.yaml", "schedule: 300 days\nfout: out\n" + STREAMS)
+    stopped.write("by-hand.yaml", STREAMS)
+    admin = stopped.start().admin
+    eventually(lambda: accounts(admin) and admin("GET", "/api/collections")[0]["state"] == "waiting")
+    before = admin("GET", "/api/collections")
+    stopped.stop()
+    stopped.write(f"logs/{days_ago(1)}.ndjson", '{"n": 1}\n{"n": 2}\n')
+    assert stopped.start().admin("GET", "/api/collections") == before and admin("GET", "/api/buckets") == []
+    admin("POST", "/api/collections/hits")
+    eventually(lambda: list(accounts(admin).values()) == [2])
+
+
+def test_a_run_takes_every_missed_day_and_the_recent_ones_again():
+    march = [date(2026, 3, day) for day in range(1, 11)]
+    taken = days_to_collect(march[0], march[-1], timedelta(days=2), set(march) - {march[3]})
+    assert taken == [march[3], *march[-2:]]
