@@ -44,9 +44,10 @@ def test_text_keeps_any_value_as_it_was_written(site):
 def test_a_time_in_any_common_spelling_is_written_in_utc(site):
     spellings = ["2017-04-12T10:00:00Z", "2017-04-12 10:00:00", "2017-04-12T12:00:00+02:00", "2017-04-12 05:00-0500"]
     spellings += ["12/Apr/2017:11:00:00 +0100", "1491991200", 1491991200, 1491991200000, 1491991200 * 10**9]
+    spellings += ["2017/4/12 10:00", "12 Apr 2017 10:00", "April 12, 2017 10:00:00", "Wed, 12 Apr 2017 10:00:00 GMT"]
     expected = dict.fromkeys(map(json.dumps, spellings), "2017-04-12T10:00:00Z")
     expected |= {"1491991200.25": "2017-04-12T10:00:00.250Z", '"20170412"': "2017-04-12T00:00:00Z"}
-    ambiguous = ['"01/02/2017"', '"17-04-12 10:00:00"', "5", "20170412100000", '"2017-02-30"']
+    ambiguous = ['"01/02/2017"', '"17-04-12 10:00:00"', "5", "20170412100000", '"2017-02-30"', '"12-Apr-17"']
     check(site, {"type": "time"}, expected | dict.fromkeys(ambiguous, REJECT))
 
 

@@ -1,5 +1,6 @@
 """Text to typed values. What does not fit its type comes out as null, for the caller to reject."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -24,6 +25,9 @@ _Parser = Callable[[pl.Series], pl.Series]
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
+_YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+_DAYS_IN_WORDS = ("%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %z")
 
 
 def cast(text: pl.Series, column: Column) -> pl.Series:
@@ -73,7 +77,7 @@ def _parsers(column: Column) -> list[_Parser]:
         case "time" if column.format:
             return [_time_in(column.format)] * 2
         case "time":
-            spellings = [*map(_time_in, _TIME_FORMATS), _one_by_one(_iso_time, DTYPES["time"])]
+            spellings = [*map(_time_in, _TIME_FORMATS), _one_by_one(_iso_time, DTYPES["time"]), _time_in_words]
             return [lambda text: _epoch(text, column.unit), *spellings]
 
 
@@ -106,11 +110,21 @@ def _time_in(format: str) -> _Parser:
     return parser
 
 
+def _time_in_words(text: pl.Series) -> pl.Series:
+    bare = text.str.replace(" (UTC|GMT)$", "")
+    formats = [day + clock for day in _DAYS_IN_WORDS for clock in _CLOCKS]
+    return pl.select(pl.coalesce(_time_in(format)(bare) for format in formats)).to_series()
+
+
 def _iso_time(text: str) -> datetime | None:
     with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(text.removesuffix(" UTC"))
+        time = datetime.fromisoformat(_YEAR_FIRST.sub(_as_iso_day, text.removesuffix(" UTC")))
         return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     return None
+
+
+def _as_iso_day(day: re.Match[str]) -> str:
+    return "{}-{:0>2}-{:0>2}".format(*day.groups())
 
 
 def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
