@@ -58,8 +58,8 @@ def uneven(count: int) -> Iterator[str]:
 def access_log(count: int) -> Iterator[str]:
     for e in events(count):
         stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(e["ts"] // 1000))
-        request = f"{e['method']} {e['path']} HTTP/1.1"
-        yield f'{e["ip"]} - {e["user"]} [{stamp}] "{request}" {e["status"]} {e["bytes"]} "https://{e["host"]}/" "{e["ua"]}"'
+        request = f'"{e["method"]} {e["path"]} HTTP/1.1" {e["status"]} {e["bytes"]}'
+        yield f'{e["ip"]} - {e["user"]} [{stamp}] {request} "https://{e["host"]}/" "{e["ua"]}"'
 
 
 def write(lines: Iterator[str], path: Path) -> None:

@@ -66,11 +66,12 @@ async def prepare(settings: StreamSettings, pool: Pool, *, name: str, first_line
 
 
 def _names_in(source: str) -> tuple[str, ...]:
-    """Whatever may name a field: the words outside comments, and short quoted texts."""
+    """Whatever may name a field: the words outside comments, in the spelling of `.name` if there is one."""
     code = re.sub(r"(?m)(?:^|\s)//.*$|/\*(?s:.*?)\*/", " ", source)
     fields = re.findall(r"\.(\w+)", code) + re.findall(r"""\[["']([^"'\n]+)["']\]""", code)
-    spellings = {word.casefold(): word for word in reversed(fields + re.findall(r"\w+", code))}
-    return tuple(reversed(spellings.values()))
+    spellings = {field.casefold(): field for field in reversed(fields)}
+    others = (word for word in re.findall(r"\w+", code) if word.casefold() not in spellings)
+    return (*spellings.values(), *dict.fromkeys(others))
 
 
 def _read_table(table: Table, names: tuple[str, ...]) -> bytes:

@@ -19,7 +19,7 @@ from tailrace.config.values import (
 )
 
 MAX_OVERLAP = 10_000
-MIN_MEMORY = 128 << 20
+MIN_MEMORY = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)

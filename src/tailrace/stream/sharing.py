@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 
 from tree_sitter import Node
 
+from tailrace.stream.script import FUNCTIONS
 from tailrace.stream.syntax import (
     ACCESSES,
     Syntax,
@@ -45,8 +46,13 @@ def changed_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator
     for node in syntax.nodes:
         if node.type in ("this", "static", "with"):
             yield f'it uses "{node.type}"'
-    for use in filter(enclosing_function, syntax.global_uses):
+    for name in FUNCTIONS:
+        if kinds.get(name) == "function" and not syntax.function(name):
+            yield f'"{name}" may hide variables'
+    for use in syntax.global_uses:
         name = text(use)
+        if name in kinds and not enclosing_function(use):
+            continue  # the top level may set its own globals up, since they are classified afterwards
         kind = "opaque" if name == "globalThis" else kinds.get(name) or "constant"
         if name != "_map" and (_is_changed(use) or not _is_safe(use, kind, syntax, mutates=mutates)):
             yield f'it may change the global "{name}"'

@@ -100,6 +100,7 @@ export class Folder {
         onError(key, error);
       }
     }
+    steps.leave();
     return whole;
   }
 

@@ -59,7 +59,7 @@ const COMMANDS = {
     const folder = new Folder(script, {
       maxKeys: options.maxKeys,
       provided,
-      isRepeatable: !options.isOneByOne && !options.readsClock && !uses("store", "reset"),
+      isRepeatable: !options.isOneByOne && !options.readsClock,
     });
     const { window } = options;
     const canMerge = Boolean(folder.merge) && !uses("emit", "store", "reset", "allEntries", "_map", "mapValueJson");

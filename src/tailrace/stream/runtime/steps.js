@@ -14,6 +14,7 @@ export const steps = {
   begin(skipped) {
     this.skipped = new Map(skipped);
     this.checks = 0;
+    this.leave();
   },
 
   /** Throws if the step is one to skip. */

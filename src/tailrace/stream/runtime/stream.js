@@ -124,6 +124,7 @@ export class Stream {
   /** An error in an early look is not reported: the window's close will meet it again. */
   #checkWindow(window, time, isEarly = false) {
     const { folder, windows } = this;
+    steps.leave(); // sorting many keys is no record's fault
     const found = windows.panesOf(window);
     if (found.length === 0 || !(folder.checkEmit || folder.hasDefaultEmit)) return;
     const onError = (key, error) => isEarly || output.rejectKey(key, window, error);

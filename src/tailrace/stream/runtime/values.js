@@ -106,8 +106,13 @@ export function decode(encoded) {
   return tag === "undefined" ? undefined : BY_TAG.get(tag).build(mapParts(encoded, decode, 0, 1));
 }
 
-export const areEqual = (a, b) =>
-  Object.is(a, b) || (!isPrimitive(a) && nativeStringify(encode(a)) === nativeStringify(encode(b)));
+export function areEqual(a, b) {
+  if (isPrimitive(a) || isPrimitive(b)) return Object.is(a, b);
+  const container = containerOf(a, 0);
+  if (container !== containerOf(b, 0)) return false;
+  const [ours, theirs] = [a, b].map((value) => container?.parts(value) ?? Object.entries(value));
+  return ours.length === theirs.length && ours.every((part, i) => areEqual(part, theirs[i]));
+}
 
 /** V8 keeps a slice of 13 characters or more as a view, which would hold its whole batch in memory. */
 export const detached = (value) =>

@@ -1,0 +1,72 @@
+"""A script that goes past a limit costs one record."""
+
+import pytest
+
+from tailrace import TailraceError
+from tests.stream.rig import BY_KEY, END, MINUTE, Store, arrived, at, whole_file
+
+LIMITS = {"cpu_limit": "300ms", "memory_limit": "256MB"}
+
+
+def test_there_is_no_way_out_and_nothing_to_wait_for(rig):
+    names = ["require", "process", "fetch", "setTimeout", "WebAssembly", "SharedArrayBuffer", "Atomics", "Promise"]
+    assert rig.value_of(f"[{', '.join(f'typeof {name}' for name in names)}]") == ["undefined"] * len(names)
+    assert "EvalError" in rig("function enrich(r) { Function(r.code)() }", [arrived({"code": "1"})]).causes[0]
+
+
+def test_the_time_zone_is_utc_whatever_the_machine_says(tailrace, monkeypatch):
+    monkeypatch.setenv("TZ", "America/Chicago")
+    tailrace.write("hour.js", "const enrich = () => ({hour: new Date(0).getHours()})")
+    assert tailrace.records("stream", "hour.js", input="{}") == [{"hour": 0}]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause"),
+    [
+        ("for (;;);", "cpu_limit"),
+        ("/^(a+)+$/.test('a'.repeat(60) + 'b');", "cpu_limit"),
+        ("(function down() { down(); })();", "recursion is too deep"),
+        ("const all = []; for (;;) all.push(new Array(1e5).fill(1.5));", "memory_limit"),
+        ("const all = []; for (;;) all.push(new Uint8Array(1e7).fill(1));", "memory_limit"),
+        ("new Array(1e8).fill(0.5).concat(new Array(1e8).fill(0.5));", "memory_limit"),
+        ("'ab'.repeat(2 ** 27 - 20).split('');", "memory_limit"),
+        ("new ArrayBuffer(8e9);", "RangeError"),
+    ],
+)
+def test_the_record_at_fault_is_rejected_and_the_rest_are_counted_once(rig, trouble, cause):
+    script = BY_KEY + f"function update(key, count, isBad) {{ if (isBad) {{ {trouble} }} return count + 1; }}"
+    limits = LIMITS if cause == "cpu_limit" else LIMITS | {"cpu_limit": "60s"}
+    store = rig(script, [arrived(at(0))], **limits)
+    good = arrived(*[at(0)] * 1000)
+    rig(script, [good, good, arrived(at(0), at(0, value=True), at(0)), good, END], store, **limits)
+    assert store.results == [{"key": "a", "value": 3003}]
+    assert [(reject.line, cause in reject.cause) for reject in store.rejects] == [(2, True)]
+
+
+def test_several_stuck_records_in_several_workers_are_each_found(rig):
+    batches = [
+        arrived(*({"n": n, "pad": "x" * 400} for n in range(start, start + 100))) for start in range(0, 600, 100)
+    ]
+    store = rig("function enrich(r) { while ([5, 7, 150, 599].includes(r.n)); }", batches, **LIMITS)
+    assert [record["n"] for record in store.records] == [n for n in range(600) if n not in (5, 7, 150, 599)]
+    assert [reject.line for reject in store.rejects] == [6, 8, 51, 100]
+
+
+def test_a_stuck_check_costs_one_keys_result_and_no_record(rig):
+    script = BY_KEY + "function checkEmit(key, n) { while (key === 'b'); return {key, n}; }"
+    records = [at(0, "a"), at(0, "b"), at(0, "c"), at(5 * MINUTE, "d")]
+    store = rig(script, whole_file(*records), window="1m", **LIMITS)
+    assert [result["key"] for result in store.results] == ["a", "c", "d"]
+    assert [('"key":"b"' in reject.text, "cpu_limit" in reject.cause) for reject in store.rejects] == [(True, True)]
+
+
+def test_the_limit_is_for_each_record_and_not_for_a_batch(rig):
+    script = "function enrich() { const end = Date.now() + 30; while (Date.now() < end); }"
+    assert len(rig(script, [arrived(*[{}] * 25)], **LIMITS).records) == 25
+
+
+def test_state_that_outgrows_the_memory_stops_the_stream_and_blames_no_record(rig):
+    script, store = BY_KEY + "const update = () => new Array(2000).fill(0.5);", Store()
+    with pytest.raises(TailraceError, match=r"memory_limit.*ttl"):
+        rig(script, [arrived(*(at(0, key) for key in range(30_000)))], store, memory_limit="256MB")
+    assert store.rejects == []

@@ -1,0 +1,166 @@
+"""Windows on event time, by example and against a plain model."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailrace.runner import crew, pump
+from tailrace.runner.ports import Arrived, Ended, Finished, Opened, Tick
+from tests.stream.rig import (
+    BY_KEY,
+    END,
+    HOUR,
+    MINUTE,
+    NOW,
+    SECOND,
+    START,
+    Killed,
+    Store,
+    arrived,
+    at,
+    quiet,
+    whole_file,
+)
+
+PROMPT = {"size": "1m", "lateness": "0s"}
+
+
+def counts(store):
+    return [((result["start"] - START) // SECOND, result["value"]) for result in store.results]
+
+
+def test_old_events_fall_in_their_own_windows_whatever_today_is(rig):
+    assert rig(BY_KEY, whole_file(at(0), at(9 * SECOND)), window="1s").results == [
+        {"key": "a", "value": 1, "start": START + offset, "end": START + offset + SECOND} for offset in (0, 9 * SECOND)
+    ]
+
+
+def test_one_event_and_the_end_of_the_file_give_one_result(rig):
+    assert counts(rig(BY_KEY, whole_file(at(0)), window="1m")) == [(0, 1)]
+
+
+def test_without_a_time_a_record_counts_at_its_arrival(rig):
+    [result] = rig("const map = () => ({mapKey: 1})", whole_file({}), window="1s").results
+    assert result["start"] == NOW
+
+
+def test_a_quiet_source_closes_its_window_when_the_summary_says_it_will(rig):
+    store = rig(BY_KEY, [arrived(at(0), at(1), at(10 * SECOND))], window="1m")
+    assert (store.summary.open_windows, store.summary.wake_at_ms) == (1, NOW + 110 * SECOND)
+    assert rig(BY_KEY, [quiet(110 * SECOND - 1)], store, window="1m").results == []
+    assert counts(rig(BY_KEY, [quiet(110 * SECOND)], store, window="1m")) == [(0, 3)]
+    assert (store.summary.open_windows, store.summary.wake_at_ms) == (0, None)
+
+
+def test_a_source_with_a_backlog_is_not_quiet(rig):
+    assert rig(BY_KEY, [arrived(at(0), at(1)), Tick(NOW + HOUR, {})], window="1m").results == []
+
+
+def test_the_slowest_source_holds_windows_open_until_it_ends(rig):
+    ahead = [Opened("slow"), arrived(at(0), at(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
+    store = rig(BY_KEY, ahead, window=PROMPT)
+    assert store.results == []
+    assert counts(rig(BY_KEY, [Ended("slow")], store, window=PROMPT)) == [(0, 3)]
+
+
+def test_a_quiet_source_that_never_gave_a_time_neither_holds_windows_nor_makes_records_late(rig):
+    events = [Opened("mute"), quiet(1, "mute"), arrived(at(0), at(1), at(2 * MINUTE))]
+    store = rig(BY_KEY, events, window=PROMPT)
+    assert (counts(store), store.causes) == ([(0, 2)], [])
+
+
+@given(place=st.integers(0, 5))
+def test_one_bad_clock_makes_nothing_late(rig, place):
+    records = [at(second * SECOND) for second in range(5)]
+    records.insert(place, at(100 * HOUR))
+    store = rig(BY_KEY, whole_file(*records), window=PROMPT)
+    assert (counts(store), store.causes) == ([(0, 5), (100 * 3600, 1)], [])
+
+
+def test_a_jump_counts_once_the_next_records_confirm_it(rig):
+    store = rig(BY_KEY, [arrived(at(0), at(1), *[at(5 * HOUR)] * 3, at(2))], window=PROMPT)
+    assert (counts(store), store.causes) == ([(0, 2)], ["late"])
+
+
+def test_a_stop_leaves_windows_open_and_the_end_reports_each_only_once(rig):
+    store = rig(BY_KEY, [arrived(at(0)), Finished(NOW, close_windows=False)], window="1m")
+    assert (store.results, store.summary.open_windows) == ([], 1)
+    store = rig(BY_KEY, whole_file(at(1)), rig(BY_KEY, [END], store, window="1m"), window="1m")
+    assert (counts(store), store.causes) == ([(0, 1)], ["late"])
+
+
+def model(events, size, slide, lateness):
+    """Each window's values by key, and the late values. Times lie within an hour, so nothing is a jump."""
+    times, windows, late, closed_until = {}, defaultdict(list), [], float("-inf")
+
+    def settle():
+        reached = [max(given) if len(given) > 1 else float("-inf") for given in times.values()]
+        return max(closed_until, min(reached, default=float("-inf")) - lateness)
+
+    for event in events:
+        if isinstance(event, Opened):
+            times[event.source] = []
+        elif isinstance(event, Ended):
+            del times[event.source]
+            closed_until = settle()
+        elif isinstance(event, Arrived):
+            for record in map(json.loads, event.piece.data.splitlines()):
+                time = record["t"]
+                times[event.piece.source].append(time)
+                closed_until = settle()
+                ends = [start + size for start in range(time // slide * slide, time - size, -slide)]
+                for end in (end for end in ends if end > closed_until):
+                    windows[end, record["k"]].append(record["v"])
+                late += [record["v"]] * (min(ends) <= closed_until)
+    results = [
+        {"key": key, "value": values, "start": end - size, "end": end} for (end, key), values in sorted(windows.items())
+    ]
+    return results, late
+
+
+@st.composite
+def event_lists(draw):
+    record = st.tuples(st.integers(0, 40), st.sampled_from("abc"))
+    batches = draw(st.lists(st.tuples(st.sampled_from("xy"), st.lists(record, min_size=1, max_size=8)), max_size=12))
+    events, number = [Opened("x"), Opened("y")], 0
+    for source, drawn in batches:
+        records = [at((number + jitter) * 500, key, number + i) for i, (jitter, key) in enumerate(drawn)]
+        events.append(arrived(*records, source=source))
+        number += len(drawn)
+    for source in "xy":
+        last = max(i for i, event in enumerate(events) if getattr(event, "piece", event).source == source)
+        events.insert(max(last + 1, 2), Ended(source))
+    return [
+        replace(event, position=i + 1) if hasattr(event, "position") else event
+        for i, event in enumerate([*events, END])
+    ]
+
+
+@settings(max_examples=80)
+@given(
+    events=event_lists(),
+    shape=st.sampled_from([(5, 5), (6, 2), (7, 3), (10, 1)]),
+    lateness=st.sampled_from([0, 3, 10]),
+    workers=st.sampled_from("123"),
+    merges=st.booleans(),
+    kills=st.lists(st.integers(0, 4), max_size=3),
+)
+def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
+    rig, monkeypatch, events, shape, lateness, workers, merges, kills
+):
+    monkeypatch.setattr(crew, "_WORTH_A_WORKER", 0)
+    monkeypatch.setattr(pump, "COMMIT_SECONDS", 0)
+    script = BY_KEY + "function update(key, list, value) { (list ??= []).push(value); return list; }"
+    script += "function merge(a, b) { a.push(...b); return a.sort((x, y) => x - y); }" * merges
+    window = dict(zip(("size", "slide", "lateness"), map(str, (*shape, lateness)), strict=True))
+    program, store = rig.prepare(script, window=window, workers=workers), Store()
+    for store.commits_until_kill in [*(2 + kill for kill in kills), -1]:
+        with suppress(Killed):
+            rig.pump(program, events[store.position or 0 :], store)
+    results, late = model(events, *(seconds * SECOND for seconds in (*shape, lateness)))
+    assert store.results == results
+    assert [(reject.cause, json.loads(reject.text)["v"]) for reject in store.rejects] == [("late", v) for v in late]
