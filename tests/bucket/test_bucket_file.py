@@ -27,6 +27,12 @@ def test_every_problem_comes_at_once_with_its_line_and_a_suggestion(tailrace, ho
     assert list(home.iterdir()) == []
 
 
+def test_an_unknown_key_hides_neither_a_conflict_nor_a_syntax_error(tailrace):
+    text = "harvest:\n  script: a\n  resource_name: b\n  nmae: c\nstream:\n  script: function (\n"
+    errors = tailrace("check", tailrace.write("b.yaml", text).name, status=2).stderr.splitlines()
+    assert [error.split(": ")[0] for error in errors] == ["b.yaml:3", "b.yaml:4", "b.yaml:6"]
+
+
 def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
     tailrace.write("b.yaml", "harvest: echo a\nstream:\n  script: |\n    function enrich(r) {\n      r.a = ;\n    }\n")
     assert tailrace("run", "b.yaml", status=2).stderr.startswith("b.yaml:5: ")
@@ -40,6 +46,8 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
         ("harvest:\n- {name: a, script: x}\n- {name: a, script: y}", 'b.yaml:3: two scripts are named "a"'),
         ("harvest: {resource_name: a.sh, library_ids_or_names: x.jar}", 'the library "x.jar" is not at that path'),
         ("harvest: {resource_name: a.sh, library_ids_or_names: b.yaml}", "cannot be read as a zip or jar"),
+        ("retention: 30", "needs a unit"),
+        ("retention: 6m", "needs a unit"),
         ("inputs: {bucket: /b}", "cannot be its own input"),
         ("harvest: a\nharvest: b", 'b.yaml:2: "harvest" is set already, on line 1'),
         ("harvest: [a\nstream: b", "b.yaml:2: not valid YAML or JSON"),

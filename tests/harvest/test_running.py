@@ -183,3 +183,27 @@ def test_a_damaged_dropped_file_is_kept_and_blocks_nothing(tailrace, home):
     assert messages("/b") == ["fine"]
     assert [reject["source"] for reject in stored("/b:rejects")] == ["ready/a.gz"]
     assert len(list(home.glob("data/b/managed_bucket/dropped/failed/*/a.gz"))) == 1
+
+
+def test_a_file_written_straight_into_ready_is_read_once_it_is_closed(tailrace):
+    script = f"{DROP} for n in 1 2 3; do echo $n; sleep 0.8; done > ready/slow"
+    tailrace("run", tailrace.bucket(harvest=script))
+    assert messages("/b") == ["1", "2", "3"]
+
+
+def test_nothing_of_a_truncated_archive_is_stored(tailrace):
+    tailrace.write("a.gz", gzip.compress(b"line\n" * 500_000)[:-20])
+    done = tailrace("run", "--once", tailrace.bucket(harvest=f"here=$PWD; {DROP} mv $here/a.gz ready"), status=1)
+    assert (stored("/b"), "Nothing of it is stored" in done.stderr) == ([], True)
+
+
+def test_a_python_scripts_lines_do_not_lag_behind_its_cursor(tailrace, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    tailrace.start("run", tailrace.bucket(harvest="#!/usr/bin/env python3\nimport time\nprint('a')\ntime.sleep(300)"))
+    eventually(lambda: messages("/b") == ["a"])
+
+
+def test_a_local_script_saved_on_windows_runs(tailrace):
+    tailrace.write("go.sh", "\ufeff#!/bin/sh\r\nif true; then\r\n  echo a\r\nfi\r\n")
+    tailrace("run", "--once", tailrace.bucket(harvest={"local_script_url": "go.sh"}))
+    assert messages("/b") == ["a"]

@@ -21,6 +21,8 @@ FRIDAY = datetime(2027, 3, 26, 10, tzinfo=UTC)
         ("7am UTC", "Asia/Tokyo", "03-27 07:00"),
         ("*/15 * * * *", "UTC", "03-26 10:15"),
         ("0 4 1 * *", "America/Chicago", "04-01 09:00"),
+        ("Monthly", "UTC", "04-01 00:00"),
+        ("mon-fri at 9am", "UTC", "03-29 09:00"),
         ("@daily", "UTC", "03-27 00:00"),
     ],
 )
@@ -28,7 +30,7 @@ def test_the_next_poll(text, zone, due):
     assert f"{parse_schedule(text).after(FRIDAY, parse_timezone(zone)):%m-%d %H:%M}" == due
 
 
-@pytest.mark.parametrize("text", ["", "0s", "often", "25:00", "61 * * * *", "0 0 30 2 *", "3am EST", "5 months"])
+@pytest.mark.parametrize("text", ["", "0s", "often", "25:00", "61 * * * *", "0 0 30 2 *", "3am EST", "5 months", "1M"])
 def test_what_is_no_schedule_is_refused(text):
     with pytest.raises(ValueError, match=r"schedule|too often"):
         parse_schedule(text)

@@ -118,13 +118,14 @@ def test_the_schedule_survives_a_restart(tailrace):
 
 
 def test_after_a_crash_one_copy_of_the_script_runs(tailrace):
-    path = tailrace.bucket(harvest="setsid sleep 300 & echo $$ $!; wait", poll_frequency="1h")
+    script = "setsid sleep 300 & echo $$ $!; wait"
+    path = tailrace.bucket(harvest=script, poll_frequency="1h")
     crashed = tailrace.start("run", path)
     [old] = eventually(lambda: messages("/b"))
     assert "running already" in tailrace("run", path, status=1).stderr
     crashed.send_signal(signal.SIGKILL)
     crashed.wait()
-    tailrace.start("run", path)
+    tailrace.start("run", tailrace.bucket(harvest={"name": "renamed", "script": script}, poll_frequency="1h"))
     _, new = eventually(lambda: len(seen := messages("/b")) == 2 and seen)
     assert [is_running(pid) for pid in f"{old} {new}".split()] == [False, False, True, True]
 
@@ -154,3 +155,18 @@ def test_a_bucket_that_may_not_run_here_says_why(tailrace, home):
     (home / "config.yaml").write_text("labels: [edge]")
     tailrace("run", asset, tailrace.bucket(harvest="echo a", node_list_rules="$edge"))
     assert (messages("/asset"), messages("/b")) == ([], ["a"])
+
+
+def test_output_that_is_still_on_its_way_when_the_script_exits_is_kept(tailrace):
+    tailrace("run", "--once", tailrace.bucket(harvest="exec > >(while read n; do sleep 0.3; echo $n; done); seq 8"))
+    assert len(messages("/b")) == 8
+
+
+def test_a_child_that_prints_forever_fails_the_run_and_does_not_hang_it(tailrace):
+    done = tailrace("run", "--once", tailrace.bucket(harvest="while sleep 0.1; do echo a; done &"), status=1)
+    assert "a child went on printing" in done.stderr
+
+
+def test_a_closed_stdout_is_silence(tailrace):
+    entry = {"script": "exec > /dev/null; sleep 300", "max_silence_s": 0.5}
+    assert "printed nothing" in tailrace("run", "--once", tailrace.bucket(harvest=entry), status=1).stderr

@@ -55,6 +55,7 @@ def records_of(data, **options):
         (b'{\n  "a": {\n    "b": true\n  }\n}\ndone\n', [{"a": {"b": True}}, {"message": "done"}]),
         (b'[]\n[\n]\n[][{"a":1}][{"a":2}]', [{"a": 1}, {"a": 2}]),
         (b"[INFO] up\n[1]\n{\n  port: 80\n}", [{"message": m} for m in ["[INFO] up", "[1]", "{", "  port: 80", "}"]]),
+        (b"[][req-7] up\n[] [main] up", [{"message": "[][req-7] up"}, {"message": "[] [main] up"}]),
         (b"caf\xe9", [{"message": "caf\ufffd"}]),
     ],
 )
@@ -147,6 +148,23 @@ OWNERS = [{"network": "10.1", "owner": " A, B "}, {"network": "10.2", "owner": "
 )
 def test_a_table_reads_the_same_however_it_was_saved(table):
     assert records_of(table.encode(), step=5, source="a.CSV", names=("network", "owner")) == OWNERS
+
+
+def test_a_space_after_each_separator_is_no_part_of_a_value():
+    assert records_of(b'a, b, c\n1, "x, y", z \n', format="csv") == [{"a": "1", "b": "x, y", "c": "z "}]
+
+
+def test_a_row_of_words_is_not_taken_for_the_header():
+    assert records_of(b"host,note,\nweb,ok,x\n", format="csv") == [{"host": "web", "note": "ok", "column_3": "x"}]
+    records, rejects = read(b"a,b\nx,y,z\np,q,r\ns,t\n", format="csv")
+    assert (records, len(rejects)) == ([(4, {"a": "s", "b": "t"})], 2)
+
+
+def test_a_pause_after_a_title_does_not_make_it_the_header():
+    reader = Reader("in", ReadOptions("csv"))
+    pieces = reader.feed(b"Daily report\nOwners, by network\n") + reader.flush()
+    pieces += reader.feed(b"a,b,c\n1,2,3\n") + reader.flush()
+    assert gather(pieces) == ([(4, {"a": "1", "b": "2", "c": "3"})], [])
 
 
 def test_ragged_rows_and_open_quotes_are_rejects():

@@ -77,3 +77,19 @@ def test_days_without_input_are_an_error_that_names_those_with_some(tailrace):
     path = tailrace.bucket(harvest="echo a")
     tailrace("run", path)
     assert "It has some from 20" in tailrace("replay", path, "--date", "2015-05-18", status=2).stderr
+
+
+def test_an_output_that_was_removed_is_owed_nothing(tailrace):
+    tailrace("run", tailrace.bucket(harvest="echo a", outputs={"file": "old"}))
+    path = tailrace.bucket(harvest="echo b", outputs={"file": "new"})
+    tailrace("run", path)
+    tailrace("replay", path, "--date", "yesterday..today")
+    tailrace("run", path)
+    assert [record["message"] for record in json_lines((tailrace.folder / "new").read_text())] == ["a", "b", "b"]
+
+
+def test_a_script_that_rejects_everything_replaces_nothing(tailrace):
+    tailrace("run", tailrace.bucket(harvest="echo a"))
+    broken = tailrace.bucket(harvest="echo a", stream={"script": "function enrich(r) { r.no.such = 1; }"})
+    assert "TypeError" in tailrace("replay", broken, "--date", "yesterday..today", status=1).stderr
+    assert stored("/b") == [{"message": "a"}]

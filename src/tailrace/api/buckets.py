@@ -1,11 +1,11 @@
 """Running, trying and replaying buckets."""
 
-import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
+from tailrace.api._loop import run_to_end
 from tailrace.bucket.load import Bucket, load_bucket, load_node_settings
 from tailrace.config.document import load_document
 from tailrace.config.values import as_days
@@ -40,7 +40,7 @@ def run_buckets(
     for problem in skipped:
         log(str(problem))
     options = RunOptions(once, final, reset_state, echo=lambda bucket, entry: log(entry.describe(bucket)))
-    return asyncio.run(supervise(eligible, options)) if eligible else []
+    return run_to_end(supervise(eligible, options)) if eligible else []
 
 
 def try_bucket(
@@ -50,7 +50,7 @@ def try_bucket(
     [bucket] = _load([file])
     if reason := bucket.refusal():
         raise InvalidInput(_not_run(bucket, reason))
-    return asyncio.run(try_out(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
+    return run_to_end(try_out(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
 
 
 def replay_bucket(
@@ -60,7 +60,7 @@ def replay_bucket(
     from tailrace.runner.buckets.replay import replay
 
     [bucket] = _load([file])
-    return asyncio.run(replay(bucket, as_days(days), send=send, log=log))
+    return run_to_end(replay(bucket, as_days(days), send=send, log=log))
 
 
 def _load(files: Iterable[StrPath]) -> list[Bucket]:

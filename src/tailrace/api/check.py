@@ -1,12 +1,12 @@
 """Finding what is wrong with files, without running them."""
 
-import asyncio
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tailrace.api._loop import run_to_end
 from tailrace.config.document import Document, load_document
-from tailrace.errors import Problem, Problems
+from tailrace.errors import InvalidInput, Problem, Problems
 
 _COLLECTION_KEYS = {"streams", "catalogues"}
 _JOB_KEYS = {"steps", "cluster", "catch-args"}
@@ -25,7 +25,7 @@ def check(file: str | os.PathLike[str]) -> Findings:
     path, findings = Path(file), Findings()
     with findings.problems.gathering():
         if path.suffix.lower() in (".js", ".mjs"):
-            asyncio.run(_check_script(path))
+            run_to_end(_check_script(path))
         elif path.suffix.lower() in (".clj", ".py") or _has_any(document := load_document(path), _JOB_KEYS):
             from tailrace.api.launch import check_job
 
@@ -35,7 +35,7 @@ def check(file: str | os.PathLike[str]) -> Findings:
 
             check_collection(document)
         else:
-            asyncio.run(_check_bucket(document, findings.notes))
+            run_to_end(_check_bucket(document, findings.notes))
     return findings
 
 
@@ -57,9 +57,35 @@ async def _check_bucket(document: Document, notes: list[Problem]) -> None:
     from tailrace.runner.buckets.supervisor import prepare_scripts
     from tailrace.runner.pool import Pool
 
-    bucket = load_bucket(document, load_node_settings())
+    try:
+        bucket = load_bucket(document, load_node_settings())
+    except InvalidInput as error:
+        problems = Problems(error.problems)
+        await _check_stream_section(document, problems)
+        raise InvalidInput(
+            *sorted(problems, key=lambda problem: (problem.file != str(document.path), problem.line or 0))
+        ) from None
     notes += bucket.notes
     if reason := bucket.refusal():
         notes.append(Problem(f"{bucket.name} would not run on this machine: {reason}.", str(bucket.path)))
     async with Pool() as pool:
         await prepare_scripts([bucket], pool)
+
+
+async def _check_stream_section(document: Document, problems: Problems) -> None:
+    """Mistakes elsewhere in a bucket file need not hide those in its script."""
+    from tailrace.config.settings import validate
+    from tailrace.runner.pool import Pool
+    from tailrace.runner.pump import prepare
+    from tailrace.stream.settings import StreamSettings
+
+    if not _has_any(document, {"stream"}):
+        return
+    try:
+        settings = validate(StreamSettings, replace(document, data=document.data["stream"]))
+    except InvalidInput:
+        return  # these are among the problems already
+    async with Pool() as pool:
+        with problems.gathering():
+            line = document.first_line_of_text(("stream", "script"))
+            await prepare(settings, pool, name=str(document.path), first_line=line)

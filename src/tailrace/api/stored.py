@@ -36,6 +36,6 @@ def read_lines(name: str, days: Days | None = None, *, follow: bool = False) -> 
 
 def read_records(name: str, days: Days | None = None, *, follow: bool = False) -> Iterator[dict[str, Any]]:
     """Like `read_lines`, with each record parsed."""
-    decode = msgspec.json.Decoder(dict[str, Any]).decode_lines
+    decode = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode_lines
     for lines in read_lines(name, days, follow=follow):
         yield from decode(lines)

@@ -1,13 +1,14 @@
 """The keys of a bucket file, and of `$TAILRACE_HOME/config.yaml`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from typing import Annotated
 
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
-from tailrace.config.values import PositiveDuration
+from tailrace.config.values import parse_positive_duration
 from tailrace.connectors.settings import InputSettings, KafkaSettings, OutputSettings
 from tailrace.harvest.placement import NodeRule, parse_rule
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
@@ -17,6 +18,13 @@ from tailrace.store.names import parse_bucket_name
 from tailrace.stream.settings import StreamSettings
 
 NodeRules = Annotated[tuple[Annotated[NodeRule, FromText(parse_rule)], ...], OneOrMany]
+
+
+def _parse_retention(text: str) -> timedelta:
+    """This deletes data, so `30` must not pass for 30 seconds, nor `6m` for six minutes."""
+    if re.fullmatch(r"\s*[\d.]+\s*m?\s*", text, re.IGNORECASE):
+        raise ValueError(f'"{text}" needs a unit with one meaning. Write it like 30d, 12h or 90min.')
+    return parse_positive_duration(text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +51,7 @@ class BucketSettings(Settings):
     """Where results go if the script has a `map`, and otherwise records."""
     on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
     """Who hears of a failed run, a rise in rejects or an output that is stuck."""
-    retention: PositiveDuration | None = None
+    retention: Annotated[timedelta, FromText(_parse_retention)] | None = None
     """Data is deleted this long after its arrival, once processed and delivered. Default: never."""
     node_list_rules: NodeRules = ()
     """The nodes that may run the bucket, each rule as `[+|-][$]pattern`."""

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 
 def say(message: object) -> None:
@@ -12,9 +12,10 @@ def say(message: object) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def write_blocks(blocks: Iterable[bytes]) -> None:
-    """Each block goes out as it comes. Ctrl-C is how `--follow` ends, and no error."""
-    with suppress(KeyboardInterrupt), os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+def write_blocks(blocks: Iterable[bytes], *, is_endless: bool = False) -> None:
+    """Each block goes out as it comes. Ctrl-C is how endless output ends, and then no error."""
+    ending = suppress(KeyboardInterrupt) if is_endless else nullcontext()
+    with ending, os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as stdout:
         for block in blocks:
             stdout.write(block)
             stdout.flush()

@@ -143,8 +143,31 @@ def validate(kind: type[T], document: Document) -> T:
         settings: T = _adapter(kind).validate_python(document.data, context={"folder": document.folder})  # type: ignore[arg-type]
     except ValidationError as error:
         problems = [problem for details in error.errors() for problem in _explain(details, document)]
+        # A section with an unknown key was never built, so what its other keys conflict in is still to be found.
+        unknown = {document.locate(details["loc"]) for details in error.errors() if _is_stray(details)}
+        if (data := _without(unknown, document.data)) != document.data:
+            try:
+                validate(kind, dataclasses.replace(document, data=data))
+            except InvalidInput as more:
+                # One that points at the section itself may only be missing the key that was misspelt.
+                sections = {document.lines.get(location[:-1]) for location in unknown}
+                problems += [problem for problem in more.problems if problem.line not in sections]
         raise InvalidInput(*sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)) from None
     return settings
+
+
+def _is_stray(details: "ErrorDetails") -> bool:
+    return details["type"] == "unexpected_keyword_argument"
+
+
+def _without(locations: set[Location], value: Any, at: Location = ()) -> Any:
+    match value:
+        case dict():
+            kept = ((key, item) for key, item in value.items() if (*at, key) not in locations)
+            return {key: _without(locations, item, (*at, key)) for key, item in kept}
+        case list():
+            return [_without(locations, item, (*at, index)) for index, item in enumerate(value)]
+    return value
 
 
 @cache
@@ -163,7 +186,7 @@ def _explain(details: "ErrorDetails", document: Document) -> Iterator[Problem]:
     name = _dotted(document.locate(location)) or "the file"
     section = _dotted(document.locate(location[:-1]))
     within = f" in {section}" if section else ""
-    if kind == "unexpected_keyword_argument":
+    if _is_stray(details):
         hint = did_you_mean(str(location[-1]), given) or f" The keys here are {', '.join(given)}."
         message = f'unknown key "{location[-1]}"{within}.{hint}'
     elif kind == "missing":

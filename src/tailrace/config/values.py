@@ -30,6 +30,8 @@ _TERM = re.compile(rf"({_NUMBER})?\s*([a-z]++)\s*")
 
 def parse_duration(text: str) -> timedelta:
     """`30s`, `10min`, `2 hours`, `1h30m`, `hourly`, or a number of seconds."""
+    if re.search(r"\d\s*M\b", text):
+        raise ValueError(f'"{text}" could be minutes or months. Write it like 5min or 30d.')
     spelled = text.strip().lower()
     if re.fullmatch(_NUMBER, spelled):
         spelled += "s"

@@ -5,11 +5,14 @@ is judged only once it has been moved to `dropped/`, out of the script's reach.
 """
 
 import asyncio
+import fcntl
 import os
+import signal
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -18,7 +21,7 @@ from urllib.parse import quote
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.files import make_folders, open_input, sync_folder
+from tailrace.files import is_compressed, make_folders, open_input, sync_folder
 from tailrace.processes import remove_tree
 from tailrace.records.batch import BATCH_BYTES, Batch, Reject
 from tailrace.records.reader import Reader
@@ -67,7 +70,8 @@ class DropFolder:
         """Hidden files are those that rsync and its kin have not finished."""
         try:
             with self._opened_ready() as ready, os.scandir(ready) as entries:
-                return [each.name for each in entries if each.name[0] != "." and not each.is_dir(follow_symlinks=False)]
+                files = [each for each in entries if each.name[0] != "." and not each.is_dir(follow_symlinks=False)]
+                return [file.name for file in files if not _is_being_written(file, ready)]
         except OSError:
             return []
 
@@ -146,6 +150,8 @@ class DropFolder:
         try:
             if not stat.S_ISREG(path.lstat().st_mode):
                 raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
+            if not progress.offset and is_compressed(path):
+                await asyncio.to_thread(_read_through, path)
             with open_input(path) as file:
                 await asyncio.to_thread(file.seek, progress.offset)
                 while data := await asyncio.to_thread(file.read, BATCH_BYTES):
@@ -154,7 +160,8 @@ class DropFolder:
                     await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
             pieces = reader.finish()
         except (TailraceError, OSError) as error:
-            cause = f"{str(error).replace(str(path), source)} It is kept under {self._failed}."
+            stored = "What came before the fault is stored" if progress.offset else "Nothing of it is stored"
+            cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {self._failed}."
             pieces, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
             self._journal.log("ERROR", SUBSYSTEM, cause)
             self._report_failure(cause)
@@ -169,6 +176,29 @@ async def keep_watching(folders: Callable[[], Iterable[DropFolder]]) -> None:
         for folder in folders():
             if folder.waiting():
                 folder.nudge()
+
+
+def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
+    """People do write straight into `ready/`. Linux refuses a read lease on a file that is open for writing."""
+    if sys.platform != "linux" or not file.is_file(follow_symlinks=False):
+        return False
+    with suppress(OSError), ExitStack() as cleanup:
+        descriptor = os.open(file.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        cleanup.callback(os.close, descriptor)
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease sends SIGIO otherwise, which kills
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _read_through(path: Path) -> None:
+    """Damage shows only at a compressed file's end. Finding it first lets a good copy be dropped with no repeats."""
+    with open_input(path) as file:
+        while file.read(BATCH_BYTES):
+            pass
 
 
 def _source(name: str) -> str:

@@ -41,6 +41,7 @@ def script_environment(
     """The caller's variables, then Tailrace's, then `args`. One that is too large moves to the file `$NAME_FILE`."""
     libraries = os.pathsep.join(map(str, script.libraries))
     environment = {
+        "PYTHONUNBUFFERED": "1",  # or a cursor could be committed while the lines before it still sit in a buffer
         **{name: value for name, value in inherited.items() if not name.startswith("A2_TEST_")},
         "PWD": str(script.working_dir),
         **bucket,

@@ -87,10 +87,10 @@ class RecordCopier:
 
     async def copy(self, pipe: Pipe) -> None:
         reader, patience = self._reader, self._settings.patience.total_seconds()
-        clock, wait = asyncio.get_running_loop().time, _IDLE_LOOK_S
+        wait = _IDLE_LOOK_S
         with self._noting_failure():
             while (data := await pipe.read(wait)) != b"":
-                silence = clock() - (pipe.silent_since or clock())
+                silence = pipe.silence
                 pieces = reader.feed(data) if data else reader.flush() if silence >= patience else []
                 self._cursor.look(pipe)
                 marks = self._cursor.due(pipe.bytes_read, reader, bool(pieces))

@@ -34,6 +34,10 @@ class Pipe:
         fcntl.ioctl(self._descriptor, termios.FIONREAD, waiting)
         return self.bytes_read + waiting[0]
 
+    @property
+    def silence(self) -> float:
+        return 0 if self.silent_since is None else self._loop.time() - self.silent_since
+
     async def read(self, patience: float | None = None) -> bytes | None:
         """The next bytes; empty at the end; `None` if nothing came within `patience` seconds."""
         await asyncio.sleep(0)  # a pipe that is never empty must not starve the other tasks
@@ -45,7 +49,7 @@ class Pipe:
                 if not await self._readable(patience):
                     return None
             else:
-                self.silent_since = None
+                self.silent_since = None if data else self.silent_since or self._loop.time()
                 self.bytes_read += len(data)
                 if len(data) == _USUAL_CAPACITY and not self._is_wide:
                     self._widen()

@@ -23,7 +23,8 @@ from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "ScriptHarvestService"
-_LAST_WORDS_S = 1.0  # for output still on its way through `> >(tee log)` and the like
+_LAST_WORDS_S = 1.0
+_LONGEST_LAST_WORDS_S = 10.0
 _SHUTDOWN = "was stopped"
 
 
@@ -50,9 +51,9 @@ class ScriptRunner:
     async def run(self, stopping: asyncio.Event) -> Outcome:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
         committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
-        tree = self._tree()
+        tree = _tree(self._folder)
         with ExitStack() as cleanup:
-            cleanup.callback(self._tidy)
+            cleanup.callback(_tidy, self._folder)
             try:
                 stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
                 self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would lead the writes astray
@@ -64,22 +65,6 @@ class ScriptRunner:
                 )
             records = RecordCopier(self._journal, Reader(self.script.name, self._options), self.script.settings, cursor)
             return await self._follow(process, tree, stdout, stderr, records, stopping)
-
-    async def stop_strays(self) -> None:
-        """A run's folder is still there only if Tailrace died, and then the script may be running on."""
-        if self._folder.exists():
-            if count := await self._tree().stop():
-                self._journal.log(
-                    "WARN", SUBSYSTEM, f"Stopped {count} processes that an earlier {self.script.name} left."
-                )
-            self._tidy()
-
-    def _tidy(self) -> None:
-        with suppress(OSError):  # the next run will say that it cannot start
-            remove_tree(self._folder)
-
-    def _tree(self) -> ProcessTree:
-        return ProcessTree((CURSOR_FILE, str(self._folder / "cursor")), self._folder / "token")
 
     async def _spawn(self, tree: ProcessTree, cursor: bytes, stdout: Pipe, stderr: Pipe) -> Process:
         with stdout.script_end, stderr.script_end, (self._folder / "token").open("ab") as token:
@@ -138,7 +123,7 @@ class ScriptRunner:
             try:
                 stopped_because = await self._watch(process, stdout, records, stopping)
                 if not stopped_because:
-                    await asyncio.wait(copiers, timeout=_LAST_WORDS_S)
+                    stopped_because = await _hear_out(copiers, stdout, stopping)
             finally:
                 stopped = await tree.stop()
             stdout.end_here()
@@ -184,6 +169,38 @@ class ScriptRunner:
             for wait in waits:
                 wait.cancel()
         return None
+
+
+async def _hear_out(copiers: list[asyncio.Task[object]], stdout: Pipe, stopping: asyncio.Event) -> str | None:
+    """After a script exits, its output may still be on its way through `> >(tee log)` and the like.
+
+    A child that only holds the pipe open is not waited for. Returns a reason if one is still printing at the end.
+    """
+    waited, written = 0.0, stdout.bytes_written
+    while (await asyncio.wait(copiers, timeout=_LAST_WORDS_S))[1] and stdout.silence < _LAST_WORDS_S:
+        waited += _LAST_WORDS_S
+        if stopping.is_set():
+            return _SHUTDOWN
+        if waited >= _LONGEST_LAST_WORDS_S and stdout.bytes_written > written:
+            return "exited while a child went on printing. End the script with `wait`"
+    return None
+
+
+async def stop_strays(journal: Journal) -> None:
+    """A run's folder is still there only if Tailrace died, and then its script may be running on."""
+    for folder in journal.store.folder.glob("runs/*"):
+        if count := await _tree(folder).stop():
+            journal.log("WARN", SUBSYSTEM, f"Stopped {count} processes that were left from before a crash.")
+        _tidy(folder)
+
+
+def _tree(folder: Path) -> ProcessTree:
+    return ProcessTree((CURSOR_FILE, str(folder / "cursor")), folder / "token")
+
+
+def _tidy(folder: Path) -> None:
+    with suppress(OSError):  # the next run will say that it cannot start
+        remove_tree(folder)
 
 
 def _describe(status: int) -> str:

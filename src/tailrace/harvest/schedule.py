@@ -12,6 +12,7 @@ _DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 _DAY_WORDS = {word: {number} for number, day in enumerate(_DAYS) for word in (day, f"{day}s", day[:3])} | {
     "weekday": {0, 1, 2, 3, 4},
     "weekdays": {0, 1, 2, 3, 4},
+    "mon-fri": {0, 1, 2, 3, 4},
     "weekend": {5, 6},
     "weekends": {5, 6},
 }
@@ -20,7 +21,7 @@ _CRON_WORDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
+    **dict.fromkeys(["@monthly", "monthly", "every month", "1 month"], "0 0 1 * *"),
     "@yearly": "0 0 1 1 *",
 }
 _TIME_OF_DAY = re.compile(r"\b(?=\d\d?(?::|\s*[ap]m))(\d\d?)(?::([0-5]\d))?\s*(?:([ap])m)?\b")
@@ -72,7 +73,7 @@ def parse_schedule(text: str) -> Schedule:
     if re.fullmatch(r"[\d*]\S*( [\d*]\S*){2}( \S+){2}", line := _CRON_WORDS.get(spelled, spelled)):
         return _checked(Cron(line), text)
     try:
-        length = parse_duration(spelled.removeprefix("every "))
+        length = parse_duration(re.sub(r"(?i)^\s*every ", "", text))
     except ValueError:
         return _parse_calendar(spelled, text)
     if length < timedelta(milliseconds=100):

@@ -1,6 +1,7 @@
 """Finding a harvest entry's script, in any of its three modes, and the command that runs it."""
 
 import os
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -49,9 +50,9 @@ def find_source(settings: HarvestSettings, libraries: tuple[Path, ...], folder: 
     """Raises `ValueError` when the script is not there."""
     if url := settings.local_script_url:
         path = "/" + unquote(url).removeprefix("file:").lstrip("/") if url.startswith("file:") else url
-        return existing_file(folder / Path(path).expanduser())
+        return _unless_from_windows(existing_file(folder / Path(path).expanduser()))
     if settings.resource_name:
-        return _from_libraries(settings.resource_name, libraries).replace(b"\r\n", b"\n")
+        return _for_unix(_from_libraries(settings.resource_name, libraries))
     return (settings.script or "").encode()
 
 
@@ -62,6 +63,18 @@ def find_library(name: str, folder: Path) -> Path:
         if place.is_file():
             return place
     raise ValueError(f'the library "{name}" is not at that path, under {shelf} or beside the bucket file.')
+
+
+def _for_unix(script: bytes) -> bytes:
+    return script.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _unless_from_windows(path: Path) -> bytes | Path:
+    """A shell cannot run a script with CRLFs or a byte-order mark, so a clean copy runs in its place."""
+    with path.open("rb") as file:
+        first_line = file.readline(4096)
+    is_from_windows = first_line.startswith(BOM_UTF8) or (first_line.endswith(b"\r\n") and b"\0" not in first_line)
+    return _for_unix(path.read_bytes()) if is_from_windows else path
 
 
 def _from_libraries(resource: str, libraries: tuple[Path, ...]) -> bytes:

@@ -65,6 +65,8 @@ class BatchBuilder:
         except msgspec.ValidationError:
             return self.reject("not a JSON object", line, text)
         except msgspec.DecodeError as error:
+            if b"}{" in record and "trailing characters" in str(error):
+                return self.reject("broken JSON: objects share a line; print a newline after each", line, text)
             return self.reject(f"broken JSON: {str(error).removeprefix('JSON is malformed: ').lower()}", line, text)
         except RecursionError:
             return self.reject(TOO_DEEP, line, text)

@@ -11,9 +11,9 @@ _TOKEN = JSON_STRING + rb"|[\s,:\d.eE+-]++|true|false|null"
 ONLY_TOKENS = re.compile(rb"(?:%s|[][{}])*+" % _TOKEN)
 _UP_TO_BRACKET = re.compile(rb"(?:%s)*+" % _TOKEN)
 
-# `[INFO] ready` and `{ port: 80 }` are log lines. A document shows itself by a quoted key, or by being empty.
-OPENING = re.compile(rb'[ \t]*+(?:\{[ \t\r]*\n\s*+["}]|\[\s*+(?:\{\s*+["}]|\][ \t\r]*[\n[]))')
-UNDECIDED = re.compile(rb"[ \t]*+(?:(?:\{|\[(?:\s*+\{)?)\s*+|\[\s*+\][ \t\r]*+)")
+# `[INFO] ready`, `[][main] ready` and `{ port: 80 }` are log lines. A document has a quoted key, or is empty.
+OPENING = re.compile(rb'[ \t]*+(?:\{[ \t\r]*\n\s*+["}]|\[\s*+(?:\{\s*+["}]|\](?:\[\])*+(?:[ \t\r]*\n|\[\s*+\{)))')
+UNDECIDED = re.compile(rb"[ \t]*+(?:(?:\{|\[(?:\s*+\{)?)\s*+|\[\s*+\](?:\[\])*+(?:[ \t\r]*+|\[\s*+))")
 _CUT_TOKEN = re.compile(rb'"(?:[^"\\\n]++|\\.)*+(\\?)|[a-z]{0,4}')
 
 _OPENER_OF = {ord("}"): b"{", ord("]"): b"["}

@@ -37,8 +37,8 @@ class RowParser(msgspec.Struct, tag="table"):
         lines = io.StringIO(text, newline="").readlines()
         if not self.layout:
             layout = sniff_table(text[: 4 * SAMPLE_BYTES], self.names)
-            if not layout.header or (not final and len(lines) == layout.skip_lines):
-                return b"" if final else data  # until a row follows, this may be only a title
+            if not layout.header or not (final or _is_settled(layout, lines, len(data))):
+                return b"" if final else data
             self.layout = _checked(layout, out.source)
             lines = lines[layout.skip_lines :]
             self.line += layout.skip_lines
@@ -52,7 +52,10 @@ class RowParser(msgspec.Struct, tag="table"):
         while used < len(lines):
             first = used
             reader = csv.reader(
-                map(lines.__getitem__, range(first, len(lines))), delimiter=layout.delimiter, strict=True
+                map(lines.__getitem__, range(first, len(lines))),
+                delimiter=layout.delimiter,
+                skipinitialspace=layout.is_spaced,
+                strict=True,
             )
             try:
                 for cells in reader:
@@ -76,6 +79,12 @@ class RowParser(msgspec.Struct, tag="table"):
                 out.reject(cause, self.line + used, lines[used].rstrip("\r\n").encode())
                 used += 1
         return used
+
+
+def _is_settled(layout: Layout, lines: list[str], size: int) -> bool:
+    """Until a row that fits follows it, what looks like a header may be only a title."""
+    rows = csv.reader(lines[layout.skip_lines :], delimiter=layout.delimiter, skipinitialspace=layout.is_spaced)
+    return size >= SAMPLE_BYTES or any(len(cells) == len(layout.header) for cells in rows)
 
 
 def _checked(layout: Layout, source: str) -> Layout:

@@ -27,11 +27,14 @@ class Layout(msgspec.Struct, frozen=True):
     """One name for each column; empty where the column has none."""
     skip_lines: int
     """How many lines stand before the data, the header's included."""
+    is_spaced: bool = False
+    """The header has a space after each separator, so there such a space is no part of a value."""
 
 
 class _Row(NamedTuple):
     cells: list[str]
     last_line: int
+    spaced_cells: int
 
     @property
     def filled(self) -> int:
@@ -40,6 +43,10 @@ class _Row(NamedTuple):
     @property
     def is_words(self) -> bool:
         return not any(map(_NUMBER_OR_DATE.fullmatch, self.cells))
+
+    @property
+    def is_names(self) -> bool:
+        return self.is_words and not any(" " in cell for cell in self.cells) and not self.spaced_cells
 
 
 def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
@@ -59,16 +66,22 @@ def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     header = _header(rows, set(spellings))
     cells = header.cells
     respelled = [cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in cells]
-    return Layout(delimiter, respelled if len(set(respelled)) == len(set(cells)) else cells, header.last_line)
+    is_spaced = 0 < header.spaced_cells == len(cells) - 1
+    return Layout(
+        delimiter, respelled if len(set(respelled)) == len(set(cells)) else cells, header.last_line, is_spaced
+    )
 
 
 def _rows(head: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter)
+    # A quote counts only at the start of a value, so the space that people type before one goes first.
+    reader = csv.reader(io.StringIO(head.replace(f'{delimiter} "', f'{delimiter}" '), newline=""), delimiter=delimiter)
     rows: list[_Row] = []
     try:
         for cells in reader:
             if "".join(cells).strip():
-                rows.append(_Row([cell.strip() for cell in cells], reader.line_num))
+                rows.append(
+                    _Row([cell.strip() for cell in cells], reader.line_num, sum(cell[:1] == " " for cell in cells))
+                )
             if len(rows) == _SAMPLE_ROWS:
                 break
     except csv.Error:
@@ -98,5 +111,8 @@ def _header(rows: list[_Row], wanted: set[str]) -> _Row:
     candidates = [full[0], *above, *(row for row in full[1:3] if row.is_words and not mentions(full[0]))]
     if mentions(named := max(candidates, key=mentions)):
         return named
+    # Bare names right above the first full row are no title, but a header with a name missing.
+    if above and above[-1].last_line + 1 == full[0].last_line and above[-1].is_names:
+        return above[-1]
     # Numbers under a row of words are data, even where they outnumber it: then the rows are ragged.
     return full[0] if full[0].is_words else next((row for row in reversed(above) if row.is_words), full[0])

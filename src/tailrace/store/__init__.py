@@ -7,6 +7,7 @@ segments  appending frames to the files
 writer    commits, and recovery after a crash
 reading   committed data, as a snapshot or after a position
 group     what sources have added since the last commit
+sql       a stream as a DuckDB view
 journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log
 log       an entry of the log
 dedupe    dropping records that were seen before

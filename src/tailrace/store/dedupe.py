@@ -16,7 +16,7 @@ from tailrace.store.reading import View
 @dataclass(frozen=True, kw_only=True)
 class Dedupe(Settings):
     key: Annotated[tuple[str, ...], OneOrMany]
-    """The field, or fields, that tell one incoming record from another. A record that lacks one is always kept."""
+    """The fields that tell one incoming record from another. One that lacks any is kept, and counted as `unkeyed`."""
     for_: PositiveDuration = timedelta(days=1)
     """How long a key is remembered after it last came."""
 
@@ -39,6 +39,7 @@ def without_repeats(batch: Batch, dedupe: Dedupe, view: View, change: Change, ar
         if key:
             change.seen[key] = arrival_ms
     change.counts["duplicates"] += keep.count(False)
+    change.counts["unkeyed"] += keys.count(None)
     return batch if all(keep) else only(batch, keep)
 
 

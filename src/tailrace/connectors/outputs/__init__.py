@@ -22,16 +22,22 @@ from tailrace.connectors.trouble import Trouble, Unavailable
 from tailrace.errors import TailraceError
 from tailrace.store.names import Stream
 
-__all__ = ["Output", "identity", "make_output", "send_failure"]
+__all__ = ["Output", "identity", "make_output", "output_mark", "send_failure"]
 
 _OLDEST_NEWS = timedelta(hours=1)
 
 
+def output_mark(settings: OutputSettings, stream: Stream) -> str:
+    """The mark in which an output keeps its position."""
+    return mark_name(f"output/{stream}", *identity(settings))
+
+
 def make_output(settings: OutputSettings, stream: Stream, context: Context) -> Output:
-    mark = mark_name(f"output/{stream}", *identity(settings))
     # Nobody wants to be paged with a bucket's whole history.
     start_ms = now_ms() - _OLDEST_NEWS // timedelta(milliseconds=1) if settings.notify else 0
-    return Output(_make_sender(settings, context), stream, context, mark=mark, start_ms=start_ms)
+    return Output(
+        _make_sender(settings, context), stream, context, mark=output_mark(settings, stream), start_ms=start_ms
+    )
 
 
 async def send_failure(settings: OutputSettings, context: Context, event: Mapping[str, object]) -> None:

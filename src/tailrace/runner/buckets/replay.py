@@ -13,7 +13,8 @@ import msgspec
 
 from tailrace.bucket.load import Bucket
 from tailrace.clock import day_of
-from tailrace.errors import InvalidInput
+from tailrace.connectors.outputs import output_mark
+from tailrace.errors import InvalidInput, TailraceError
 from tailrace.runner.buckets.bucket import RunReport
 from tailrace.runner.buckets.days import DAY_MARKS, ArrivalDays, DayEnd
 from tailrace.runner.buckets.feed import SOURCES_MARK
@@ -25,6 +26,7 @@ from tailrace.runner.ports import Checkpoint, Ended, Event, Finished, Opened, Ou
 from tailrace.runner.pump import Filing, pump
 from tailrace.store.change import Change, Frame
 from tailrace.store.journal import STREAM_POSITION
+from tailrace.store.names import Stream
 from tailrace.store.reading import Extent, Segment, View, open_view
 from tailrace.store.writer import Store
 from tailrace.stream.settings import Window
@@ -50,11 +52,11 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
             program = await prepare_script(bucket, pool)
             summary = await pump(program, feed, sink, pool, filing=Filing(bucket.settings.time_field))
 
+        if sink.counts["rejects"] and not sink.counts["records"]:
+            raise TailraceError(f"The script rejected every record, so nothing was replaced. {sink.last_cause}")
         with store.view() as view:
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
-            is_owed = bool(bucket.settings.outputs) and _is_undelivered(
-                view, old, "results" if program.has_map else "records"
-            )
+            is_owed = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
         change = Change(sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_owed))
         if takes_over:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
@@ -82,10 +84,10 @@ def _lead_in(raw: list[Extent], first: Extent, window: Window | None) -> list[Ex
     return [extent for extent in earlier if day_of(extent.arrival_ms) >= since]
 
 
-def _is_undelivered(view: View, old: list[Segment], stream: str) -> bool:
+def _is_undelivered(view: View, old: list[Segment], bucket: Bucket, stream: Stream) -> bool:
     """Whether an output still owes some of what is replaced. It then gets what takes its place."""
-    positions = [int(position) for position in view.marks("output/").values()] or [0]
-    return any(segment.stream == stream and view.end_of(segment) > min(positions) for segment in old)
+    end = max((view.end_of(segment) for segment in old if segment.stream == stream), default=0)
+    return any(int(view.mark(output_mark(output, stream)) or 0) < end for output in bucket.settings.outputs)
 
 
 class _ReplayFeed:
@@ -127,6 +129,7 @@ class _AsideSink:
         self.days = days
         self.counts: Counter[str] = Counter()
         self.checkpoints: list[bytes] = []
+        self.last_cause = ""
         self._file = file
         self._arrivals = arrivals
         self._log = log
@@ -142,6 +145,7 @@ class _AsideSink:
                 self._sizes.append(self._file.write(msgspec.msgpack.encode(frame)))
                 self.counts[frame.stream] += frame.records
             self.counts.update(output.counts)
+            self.last_cause = output.rejects[-1].cause if output.rejects else self.last_cause
             for line in output.log:
                 self._log(line)
 
