@@ -147,6 +147,7 @@ def test_a_table_as_people_save_it_gives_the_rows_of_a_clean_one(site, records):
         "case.CSV": clean.replace(b"n,s", b" N , S", 1),
         "blank-rows.csv": clean.replace(b"\n1,", b"\n\n,\n1,"),
         "empty-row.csv": clean.replace(b"\n1,", b"\n,\n1,"),
+        "spaced.csv": clean.replace(b",", b", "),
         "mac.csv": clean.replace(b"\n", b"\r"),
         "unended.csv": clean.rstrip(),
     }

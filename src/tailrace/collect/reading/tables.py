@@ -142,7 +142,7 @@ def _read_natively(block: Block, table: Table) -> pl.DataFrame | None:
     places = [place for place, name in enumerate(header) if name in names]
     is_bare = not table.settings.header and b'"' not in block.data and b"\r" not in block.data
     try:
-        if not places or not (is_bare or _is_well_formed(block, table)):
+        if not places or block.layout.is_spaced or not (is_bare or _is_well_formed(block, table)):
             return None
         frame = pl.read_csv(
             block.data,
