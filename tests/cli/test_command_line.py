@@ -80,6 +80,13 @@ def test_query_reads_keys_that_repeat_or_differ_only_in_case(tailrace):
     assert tailrace.records("query", 'FROM "/b"') == [{"Host": "a", "host_1": "b", "n": 1, "_": 2}]
 
 
+def test_query_sees_a_field_that_arrived_since_the_last_query(tailrace):
+    for record in ['{"a":1}', '{"b":2}']:
+        package.run_buckets(tailrace.bucket(harvest=f"echo '{record}'"))
+        rows = package.query('FROM "/b"').to_pylist()
+    assert rows == [{"a": 1, "b": None}, {"a": None, "b": 2}]
+
+
 def test_the_api_works_inside_a_running_event_loop(tailrace):
     async def notebook_cell():
         return package.run_buckets(tailrace.bucket(harvest="""echo '{"n":1e999}'"""))
