@@ -1,6 +1,5 @@
 """Stream: five workloads beside Bytewax, a bare loop and Fluent Bit; then the cost of state, memory and latency."""
 
-import hashlib
 import json
 import shutil
 import statistics
@@ -12,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from benchmarks.harness import TAILRACE, WORK, Bench, Contender, generated, peer_python
@@ -88,9 +88,9 @@ def clear() -> None:
 
 def digest() -> int:
     """Of the records as values, in any order: Bytewax orders them by key, and Lua has no order of fields."""
-    encode = json.JSONEncoder(sort_keys=True).encode
+    encode = msgspec.json.Encoder(order="sorted").encode
     with OUTPUT.open("rb") as lines:
-        return sum(int.from_bytes(hashlib.md5(encode(json.loads(line)).encode()).digest()) for line in lines)
+        return sum(hash(encode(msgspec.json.decode(line))) for line in lines)
 
 
 def fluent_bit(function: str, events: Path) -> list[str | Path]:

@@ -18,7 +18,7 @@ ENRICH = """function enrich(r) {
   if (r.a !== 1) r.kind = typeof r.a;
   r.copy = r.a;
   if (r.b === false) r.bad = NaN;
-  return r;
+  return r.b === null ? {...r, extra: [r.a]} : r;
 }"""
 MAP = """function map(json) {
   const r = JSON.parse(json);
@@ -93,6 +93,7 @@ def test_a_records_bytes_do_not_depend_on_its_neighbours(rig):
         ("function enrich(r) { r.x = r.a.b + r['c d']; r.y = r.x }", Fields(("a", "c d"), ("x", "y"))),
         ("const enrich = r => r?.a > 1 ? r : null", Fields(("a",))),
         ("function enrich(r) { const {a, b: c, d = 1} = r; [1].map(r => f(r)) }", Fields(("a", "b", "d"))),
+        ("const enrich = (r) => ({...r, x: r.a, y})", Fields(("a",), ("x", "y"))),
         ("const map = (j) => ({mapKey: JSON.parse(j).a})", Fields(("a",))),
     ]
     + [
@@ -105,7 +106,12 @@ def test_a_records_bytes_do_not_depend_on_its_neighbours(rig):
             "delete r.a",
             "r.a.b = 1",
             "const list = r.a; list.push(1)",
-            "return {...r}",
+            "return {a: 1, ...r}",
+            "return {...r, ...r.a}",
+            "return {...r, [r.a]: 1}",
+            "return {...r, get a() { return 1 }}",
+            "return {...r, a: +r.a}",
+            "return {a: r.a}",
             "const {a, ...rest} = r",
             "r = {}",
             "var r = {}",

@@ -168,7 +168,7 @@ def test_a_script_that_cannot_run_is_refused_with_its_place(rig, script, setting
     assert message in str(refusal.value)
 
 
-@pytest.mark.parametrize("script", [None, "function enrich(r) { r.x = undefined }", "const enrich = (r) => ({...r})"])
+@pytest.mark.parametrize("script", [None, "function enrich(r) { r.x = undefined }", "const enrich = (r) => [r]"])
 def test_records_are_filed_under_their_own_day_in_order(rig, script):
     stamps = ["2015-05-17T23:59:59Z", "2015-05-17T23:00:00-02:00", 1431820800, "soon", None]
     records = [{"n": n, "at": {"ts": stamp}} for n, stamp in enumerate(stamps)]

@@ -21,7 +21,7 @@ def test_large_integers_keep_every_digit_in_records_keys_and_state(rig):
 
 def test_real_ids_pass_through_the_general_path_unchanged(rig, shared_data):
     lines = (shared_data / "big-ids.ndjson").read_bytes().splitlines()
-    assert rig("const enrich = (r) => ({...r})", [arrived(*lines)]).records == list(map(json.loads, lines))
+    assert rig("const enrich = (r) => [r]", [arrived(*lines)]).records == list(map(json.loads, lines))
 
 
 def test_mixing_a_large_integer_with_a_number_says_what_to_do(rig):
@@ -94,6 +94,11 @@ def test_ttl_forgets_an_idle_key_after_reporting_its_last_change(rig):
 def test_a_forgotten_key_stays_forgotten_after_a_restart(rig):
     store = rig(BY_KEY, [quiet(HOUR)], rig(BY_KEY, [arrived(at(0)), quiet(1)], ttl="1m"), ttl="1m")
     assert [result["value"] for result in rig(BY_KEY, whole_file(at(HOUR)), store, ttl="1m").results] == [1, 1]
+
+
+def test_many_keys_are_saved_restored_and_reported_in_order(rig):
+    store = rig(BY_KEY, [END], rig(BY_KEY, [arrived(*(at(0, key) for key in reversed(range(45_000))))]))
+    assert store.results == [{"key": key, "value": 1} for key in range(45_000)]
 
 
 def test_a_changed_script_keeps_the_state(rig):

@@ -25,6 +25,7 @@ __all__ = ["Filing", "Program", "Summary", "prepare", "pump"]
 
 COMMIT_SECONDS = 1.0
 _MOST_UNCOMMITTED_BYTES = 64 << 20
+_CHECKPOINT_BYTES_PER_SECOND = 4 << 20
 _LEAST_CHECKPOINT_COST = 4 << 10
 _LEAST_CHAIN_BYTES = 1 << 20
 
@@ -101,7 +102,7 @@ class _Pump:
             return
         self._submit(event)
         self._uncommitted_since = self._uncommitted_since or time.monotonic()
-        is_overdue = time.monotonic() - self._uncommitted_since >= COMMIT_SECONDS
+        is_overdue = time.monotonic() - self._uncommitted_since >= _commit_seconds(self._checkpoints)
         if is_overdue or (self._keeps_state and self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES):
             self._start_commit()
 
@@ -180,6 +181,11 @@ class _Pump:
                 blame.note(WorkerLost(loss.was_running, verdict=loss.verdict), self._program.script)
             else:
                 return
+
+
+def _commit_seconds(checkpoints: list[bytes]) -> float:
+    """Commit less often while much state changes, so that saving it stays a small part of the work."""
+    return COMMIT_SECONDS * max(1, len(checkpoints[-1]) / _CHECKPOINT_BYTES_PER_SECOND if checkpoints else 1)
 
 
 def _is_full_due(checkpoints: list[bytes]) -> bool:

@@ -1,7 +1,8 @@
 """Which fields of a record a script can touch, where its text proves that. The fast path rests on this.
 
-The proof holds if the record is only ever used as `record.name` or taken apart by name. `enrich` may also set fields
-and return the record. Any other use, such as passing the record to a function, could reach every field.
+The proof holds if the record is only ever used as `record.name` or taken apart by name. `enrich` may also set fields,
+and return the record or `{...record, name: value}`. Any other use, such as passing the record to a function, could
+reach every field.
 """
 
 from tree_sitter import Node
@@ -62,20 +63,30 @@ def _of_enrich(syntax: Syntax) -> Fields:
     record = _input_of("enrich", syntax)
     returned = _returned(enclosing_function(record))
     _require(not mutates_others(syntax))
-    _require(all(value in syntax.uses(record) or value.type in ("null", "undefined") for value in returned))
+    copies = {copy: value for value in returned if (copy := _copied(value)) in syntax.uses(record)}
+    allowed = {*syntax.uses(record), *copies.values()}
+    _require(all(value in allowed or value.type in ("null", "undefined") for value in returned))
     reads: list[str] = []
-    adds: list[str] = []
+    settings = [part for value in copies.values() for part in parts(value)[1:]]
+    adds = [_plain(literal_name(part.child_by_field_name("key") or part)) for part in settings]
     for use in syntax.uses(record):
         access = access_of(use)
         if access and parent(access).type == "assignment_expression" and is_field(access, "left"):
             adds.append(_plain(accessed_name(access)))
-            # A field that is rewritten from itself is there in every record, so none could take the fast path.
-            _require(sum(node.text == access.text for node in descendants(parent(access))) == 1)
-        elif use not in returned:
+            settings.append(parent(access))
+        elif use not in returned and use not in copies:
             reads += _names_read(use)
-    return Fields(
-        reads=tuple(name for name in dict.fromkeys(reads) if name not in adds), adds=tuple(dict.fromkeys(adds))
-    )
+    # A field that is rewritten from itself is there in every record, so none could take the fast path.
+    for name, setting in zip(adds, settings, strict=True):
+        value = setting.child_by_field_name("right") or setting
+        _require(all(text(node) != f"{text(record)}.{name}" for node in descendants(value)))
+    return Fields(tuple(name for name in dict.fromkeys(reads) if name not in adds), tuple(dict.fromkeys(adds)))
+
+
+def _copied(value: Node) -> Node | None:
+    """The `record` of `{...record, name: value}`."""
+    members = parts(value) if value.type == "object" else []
+    return parts(members[0])[0] if members and members[0].type == "spread_element" else None
 
 
 def _input_of(function: str, syntax: Syntax) -> Node:

@@ -36,6 +36,7 @@ class _Header(msgspec.Struct, rename="camel"):
     counts: dict[str, int]
     record_days: _Runs
     result_days: _Runs
+    is_paged: bool
     answer: Any = None
     failure: str | None = None
 
@@ -43,7 +44,7 @@ class _Header(msgspec.Struct, rename="camel"):
 class _Reply(NamedTuple):
     header: _Header
     results: bytes
-    data: bytes
+    mapped: bytes
     records: bytes
 
 
@@ -107,7 +108,8 @@ class Kernel:
 
     def checkpoint(self, is_full: bool) -> bytes:
         """All of the state, or what has changed since the last call."""
-        return self._call("checkpoint", isFull=is_full).data
+        self._call("checkpoint", isFull=is_full)
+        return self._pages()
 
     def summary(self) -> tuple[int, int | None]:
         """How many windows are open, and the wall time before which no tick could give anything."""
@@ -141,13 +143,19 @@ class Kernel:
     def _outcome(self, reply: _Reply) -> Outcome:
         header = reply.header
         return Outcome(
-            results=self._by_day(reply.results, header.result_days),
+            results=self._by_day(self._pages() if header.is_paged else reply.results, header.result_days),
             rejects=[Reject(cause, self._script.name, None, text) for cause, text in header.key_faults],
             faults=header.faults,
             log=header.log,
             counts=header.counts,
-            mapped=reply.data,
+            mapped=reply.mapped,
         )
+
+    def _pages(self) -> bytes:
+        whole = io.BytesIO()
+        while page := self._call("page").mapped:
+            whole.write(page)
+        return whole.getvalue()
 
     def _by_day(self, data: bytes, runs: _Runs) -> list[Lines]:
         if not runs:
@@ -167,9 +175,9 @@ class Kernel:
         if answer.failure:
             raise TailraceError(answer.failure)
         results_end = reply.index(b"\0", stream.tell())
-        data_end = reply.index(b"\0", results_end + 1)
+        mapped_end = reply.index(b"\0", results_end + 1)
         return _Reply(
-            answer, reply[stream.tell() : results_end], reply[results_end + 1 : data_end], reply[data_end + 1 :]
+            answer, reply[stream.tell() : results_end], reply[results_end + 1 : mapped_end], reply[mapped_end + 1 :]
         )
 
 

@@ -15,12 +15,12 @@ from tailrace.stream.script import Script
 _V8_FLAGS = (
     "--single-threaded",
     "--disallow-code-generation-from-strings",
-    "--min-semi-space-size=32",  # room for a batch and its output, which then die young
+    "--min-semi-space-size=16",  # room for a batch and its output, which then die young
     "--heap-growing-percent=30",  # or garbage alone could reach the memory limit
 )
 _MAP_FIXED = 0x10  # on Linux and macOS alike
 _IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?:const|class|function) (\w+)", re.MULTILINE)
+_EXPORT = re.compile(r"^export (?:const|class|function\*?) (\w+)", re.MULTILINE)
 _BUILT_INS = "Array, Date, Error, Map, Math, Number, Object, RegExp, Set, String"
 _V8_ERROR = re.compile(r"[^:]*:(\d+): (.*)")
 

@@ -21,7 +21,7 @@ _GAUGE = struct.Struct("=ii")
 _SOCKET_BUFFER = 4 << 20
 _ENVIRONMENT = {
     "TZ": "UTC",
-    "LC_MESSAGES": "C",  # V8 takes its locale from this
+    "LC_ALL": "C.UTF-8",  # V8 takes its locale from this
     # Else glibc gives each batch's buffers back to the system, and the next batch faults them in again.
     "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
@@ -110,9 +110,9 @@ class Worker:
         try:
             while True:
                 (size,) = FRAME_SIZE.unpack(await self._read(FRAME_SIZE.size))
-                body = await self._read(size)
+                answer = pickle.loads(await self._read(size) or memoryview(self._shared)[self._answers[0][1] :])
                 future, slot = self._answers.popleft()
-                _settle(future, pickle.loads(body or memoryview(self._shared)[slot:]))
+                _settle(future, answer)
                 self._free_slots += [slot] if slot else []
         except ConnectionError:
             step, verdict = _GAUGE.unpack_from(self._shared)

@@ -64,24 +64,27 @@ async def _serve(channel: socket.socket, shared_file: int, session: Session) -> 
     slots = {start: mmap.mmap(shared_file, SLOT_BYTES, offset=start) for start in SLOTS}
     while header := requests.read(FRAME_SIZE.size):
         slot, method, arguments = pickle.loads(requests.read(*FRAME_SIZE.unpack(header)))
-        try:
-            with session.watchdog:
-                answer = getattr(session, method)(*arguments)
-        except (TailraceError, OSError) as error:
-            answer = error
-        except Exception:
-            answer = RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
-        for part in [FRAME_SIZE.pack(0)] if slot and _fits_in(slots[slot], answer) else frame(answer):
-            channel.sendall(part)
+        _reply(frame(_answer(session, method, arguments)), channel, slots.get(slot))
 
 
-def _fits_in(slot: mmap.mmap, answer: object) -> bool:
-    slot.seek(0)
+def _answer(session: Session, method: str, arguments: tuple[object, ...]) -> object:
     try:
-        pickle.dump(answer, slot, pickle.HIGHEST_PROTOCOL)
-    except ValueError:
-        return False
-    return True
+        with session.watchdog:
+            return getattr(session, method)(*arguments)
+    except (TailraceError, OSError) as error:
+        return error
+    except Exception:
+        return RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+
+
+def _reply(parts: list[bytes], channel: socket.socket, slot: mmap.mmap | None) -> None:
+    if slot is not None and sum(map(len, parts)) <= SLOT_BYTES:
+        slot.seek(0)
+        for part in parts[1:]:
+            slot.write(part)
+        parts = [FRAME_SIZE.pack(0)]
+    for part in parts:
+        channel.sendall(part)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import mmap
 import pickle
 import struct
 from enum import IntEnum
+from types import SimpleNamespace
 
 FRAME_SIZE = struct.Struct("=Q")
 
@@ -30,6 +31,8 @@ class Verdict(IntEnum):
     """The memory ran out bit by bit."""
 
 
-def frame(message: object) -> tuple[bytes, bytes]:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return FRAME_SIZE.pack(len(body)), body
+def frame(message: object) -> list[bytes]:
+    """In parts, since pickle then passes large bytes on without a copy."""
+    parts: list[bytes] = []
+    pickle.dump(message, SimpleNamespace(write=parts.append), pickle.HIGHEST_PROTOCOL)
+    return [FRAME_SIZE.pack(sum(map(len, parts))), *parts]

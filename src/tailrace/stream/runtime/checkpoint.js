@@ -13,19 +13,19 @@ const REMOVED = 1;
 const FRESH = 2;
 const HAS_LAST_VALUE = 4;
 
-export function saveCheckpoint(stream, isFull) {
-  const lines = [nativeStringify({ format: CHECKPOINT_FORMAT, panes: [...panes.keys()], stream: encode(stream) })];
+/** Yields the text piece by piece. */
+export function* saveCheckpoint(stream, isFull) {
+  yield nativeStringify({ format: CHECKPOINT_FORMAT, panes: [...panes.keys()], stream: encode(stream) });
   for (const [name, pane] of panes) {
     const cells = isFull ? [...pane.cells.values()] : pane.unsaved;
     for (let start = 0; start < cells.length; start += CELLS_PER_LINE) {
       const row = [name];
       for (const cell of cells.slice(start, start + CELLS_PER_LINE)) saveCell(cell, row);
-      lines.push(nativeStringify(row));
+      yield `\n${nativeStringify(row)}`;
     }
     for (const cell of pane.unsaved) cell.isUnsaved = false;
     pane.unsaved = [];
   }
-  return lines.join("\n");
 }
 
 function saveCell({ key, state, isFresh, lastValue }, row) {

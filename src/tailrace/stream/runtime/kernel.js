@@ -77,7 +77,7 @@ const COMMANDS = {
 
   /** The first stage alone. */
   map: withBatch((_, batch) => {
-    output.data = mapBatch(batch).pack();
+    output.mapped = mapBatch(batch).pack();
   }),
 
   /** The second stage alone. */
@@ -110,7 +110,11 @@ const COMMANDS = {
   },
 
   checkpoint({ isFull }) {
-    output.data = saveCheckpoint(running.stream.save(), isFull);
+    output.pages = saveCheckpoint(running.stream.save(), isFull);
+  },
+
+  page() {
+    output.mapped = output.nextPage();
   },
 
   summary: () => running.stream.summary(),

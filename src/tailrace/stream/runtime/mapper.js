@@ -37,12 +37,10 @@ export class Mapper {
       steps.enter(this.index);
       if (!enrich) {
         if (map) this.addMapped(map(input));
-      } else if (!batch.isNarrow) {
-        this.enrichAndMap(batch.parsed(input));
-      } else if (enrich(input) === null) {
-        batch.drop();
+      } else if (batch.isNarrow) {
+        this.enrichNarrow(input, batch);
       } else {
-        this.keep(output.timeOf(input), batch.textOf(input, this.index));
+        this.enrichAndMap(batch.parsed(input));
       }
       afterRecord?.(this.entries, true);
     } catch (error) {
@@ -51,6 +49,15 @@ export class Mapper {
       output.reject(this.index, error);
       afterRecord?.(this.entries, false);
     }
+  }
+
+  /** fields.py has proved that `enrich` gives the record, a copy of it with more fields, or null. */
+  enrichNarrow(record, batch) {
+    const { enrich } = this.script;
+    const returned = enrich(record);
+    if (returned === null) return batch.drop();
+    const enriched = returned ?? record;
+    this.keep(output.timeOf(enriched), batch.textOf(enriched, this.index));
   }
 
   enrichAndMap(record) {

@@ -55,8 +55,8 @@ export class ColumnBatch extends NarrowBatch {
     return (this.whole.size > 0 && this.whole.get(index)) || super.input(index);
   }
 
-  textOf(record) {
-    return record === NarrowBatch.inHand ? this.newEnding(record) : recordText(record, "enrich");
+  textOf(record, index) {
+    return this.whole.has(index) ? recordText(record, "enrich") : this.newEnding(record);
   }
 
   drop() {

@@ -6,6 +6,7 @@ import { nativeStringify, parseExact, withoutLoneSurrogates } from "./json.js";
 
 const LOG_LINES_PER_SECOND = 100;
 const MAX_LOG_LINE = 4000;
+const LINES_PER_PAGE = 20_000;
 
 /** Lines of JSON and, if they are to be filed, their days as runs of `[day, count]`. */
 class Lines {
@@ -24,12 +25,21 @@ class Lines {
   }
 
   toString() {
-    return this.texts.length === 0 ? "" : withoutLoneSurrogates(this.texts.concat("").join("\n"));
+    return joined(this.texts);
+  }
+}
+
+const joined = (texts) => (texts.length === 0 ? "" : withoutLoneSurrogates(texts.concat("").join("\n")));
+
+function* pagesOf(texts) {
+  for (let start = 0; start < texts.length; start += LINES_PER_PAGE) {
+    yield joined(texts.slice(start, start + LINES_PER_PAGE));
   }
 }
 
 class Output {
   timeField = null;
+  pages = null;
   logBudget = { second: 0, left: 0 };
 
   constructor() {
@@ -43,7 +53,7 @@ class Output {
     this.keyFaults = [];
     this.log = [];
     this.counts = {};
-    this.data = "";
+    this.mapped = "";
   }
 
   /** Counts a record towards its day. */
@@ -86,13 +96,31 @@ class Output {
     this.log.push(values.map(shown).join(" ").slice(0, MAX_LOG_LINE).toWellFormed());
   }
 
-  /** A line of JSON, then sections parted by NUL, which JSON never holds. One string is the cheapest thing to take out of V8. */
+  /**
+   * A line of JSON, then sections parted by NUL, which JSON never holds: one string is the cheapest thing to take out
+   * of V8. It is copied several times on the way, so what may be as large as the state is left for `nextPage`.
+   */
   reply(outcome) {
-    const { faults, keyFaults, log, counts, records, results } = this;
-    const header = { ...outcome, faults, keyFaults, log, counts, recordDays: records.days, resultDays: results.days };
-    const reply = `${withoutLoneSurrogates(nativeStringify(header))}\n${results}\0${this.data}\0${records}`;
+    const { faults, keyFaults, log, counts, records, results, mapped } = this;
+    const isPaged = results.texts.length > LINES_PER_PAGE;
+    const header = {
+      ...outcome,
+      faults,
+      keyFaults,
+      log,
+      counts,
+      isPaged,
+      recordDays: records.days,
+      resultDays: results.days,
+    };
+    if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
-    return reply;
+    return `${withoutLoneSurrogates(nativeStringify(header))}\n${isPaged ? "" : results}\0${mapped}\0${records}`;
+  }
+
+  /** Empty after the last one. */
+  nextPage() {
+    return this.pages.next().value ?? "";
   }
 }
 

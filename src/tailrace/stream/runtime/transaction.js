@@ -8,7 +8,7 @@ import { Refusal } from "./errors.js";
 import { ABSENT } from "./panes.js";
 import { copy, isPrimitive, measure } from "./values.js";
 
-const LARGE_STATE = 32;
+const LARGE_STATE = 12;
 
 export class Transaction {
   // Stacks with a height of their own: emptying an array for each record would free and allocate it each time.
@@ -57,7 +57,7 @@ export class Transaction {
       const { state, history } = this.#cells[i];
       if (isPrimitive(state) || state === ABSENT || history?.values.length < history?.room) continue;
       const size = measure(state);
-      if (size > LARGE_STATE && this.replay) sizes = { ...sizes, [i]: size };
+      if (size > LARGE_STATE && this.replay && this.#before[i] !== ABSENT) sizes = { ...sizes, [i]: size };
     }
     for (let i = 0; i < this.#height; i++) {
       const cell = this.#cells[i];
