@@ -89,6 +89,14 @@ def test_a_field_is_found_nested_or_dotted_and_the_first_present_wins(site):
     assert site.values("Both", "a")[1:4] == ['{"b.c":2}', None, "text"]
 
 
+def test_a_field_may_have_any_name(site):
+    names = ['size (")', "a\\b", "é, è", "*", "two\nlines"]
+    site.write("in.json", lines({"in": dict.fromkeys(names, "x")} | dict.fromkeys(names, "y")))
+    columns = {f"c{n}": name for n, name in enumerate([*names, *(f"in.{name}" for name in names)])}
+    site.run({"S": {"path": "in.json", "columns": columns}})
+    assert "".join(site.rows("S")[0].values()) == "yyyyyxxxxx"
+
+
 def test_a_value_means_the_same_whatever_its_neighbours_are(site):
     rng = random.Random(4)
     kinds = {"5": 5, '"6"': 6, "7.0": 7, "null": None, '""': None, "true": REJECT, "1.5": REJECT, str(2**64): REJECT}

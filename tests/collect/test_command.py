@@ -163,8 +163,8 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
         ("--root . --fout out --yarn", ["--yarn: Spark is not supported in this version"]),
         ("--root s3://b/k --fout hdfs:///x --master local", ["--master: Spark", "--fout: hdfs://", "--root: s3://"]),
         (
-            "--root nowhere --fout out --max-rejects lots --memory 1kb --streams AA --inst prod",
-            ["--max-rejects", "--memory", "--root", 'Did you mean "AAA"?', "--inst"],
+            "--date 12/4/17 --root nowhere --fout out --max-rejects lots --memory 1kb --streams AA --inst prod",
+            ["--date", "--max-rejects", "--memory", "--root", 'Did you mean "AAA"?', "--inst"],
         ),
     ],
 )

@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import random
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -205,6 +206,12 @@ def test_a_declared_encoding_is_read_and_an_undeclared_one_is_named(site):
     read_each(site, files, settings={"encoding": "utf-16"})
     assert site.rows("a.csv") == site.rows("a.json") == [{"n": 1, "s": "Dálith"}]
     assert "b.csv:2: the table is not UTF-8" in read_each(site, {"b.csv": b"n,s\n1,D\xe1lith\n"})["b.csv"].error
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS allows no such name")
+def test_a_file_whose_name_is_not_text_is_named(site):
+    site.write("in/caf\udce9.json", lines({"n": 1}))
+    assert r"caf\xe9.json: the name is not UTF-8" in site.run({"S": {"path": "in", "columns": COLUMNS}})["S"].error
 
 
 def test_plain_text_lines_are_messages(site):

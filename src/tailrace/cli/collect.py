@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tailrace.cli._parsing import COUNT, DAYS, PATH, choice, tailrace_command
+from tailrace.cli._parsing import PATH, choice, tailrace_command
 
 if TYPE_CHECKING:
     from tailrace.api.collect import Progress, StreamResult
@@ -18,7 +18,9 @@ _COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 
 @tailrace_command("collect")
 @click.argument("spec", type=PATH, required=False)
-@click.option("--date", type=DAYS, default="yesterday", help="A UTC day, or A..B to backfill.  [default: yesterday]")
+@click.option(
+    "--date", metavar="DAY[..DAY]", default="yesterday", help="A UTC day, or A..B to backfill.  [default: yesterday]"
+)
 @click.option("--fout", metavar="DIR", help="Each stream is written to DIR/<Stream>/YYYY/MM/DD.")
 @click.option("--root", metavar="DIR", help="Where relative paths start.  [default: the folder of SPEC]")
 @click.option("--streams", metavar="A,B", multiple=True, help="Collect only these streams.")
@@ -29,7 +31,7 @@ _COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 @click.option("--inst", metavar="NAME", help="The catalogue's instance: for CMS, global or phys01 to phys03.")
 @click.option("--uniform", is_flag=True, help="Give every stream the same columns.")
 @click.option("--memory", metavar="SIZE", default="1GB", show_default=True, help="For all processes together.")
-@click.option("--workers", type=COUNT, help="[default: one for each core, as far as --memory allows]")
+@click.option("--workers", metavar="N", help="[default: one for each core, as far as --memory allows]")
 @click.option("--cache-size", metavar="SIZE", default="16GB", show_default=True, help="For catalogues; 0 keeps none.")
 @click.option("--yarn", is_flag=True, help="Not supported in this version.")
 @click.option("--master", metavar="URL", help="Not supported in this version.")

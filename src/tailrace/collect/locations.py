@@ -30,6 +30,8 @@ class File(NamedTuple):
 
     @classmethod
     def at(cls, path: Path) -> Self:
+        if (name := bytes(path).decode(errors="backslashreplace")) != str(path):
+            raise TailraceError(f"{name}: the name is not UTF-8, so no manifest can hold it. Rename the file.")
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise TailraceError(f"{path}: not a regular file.")

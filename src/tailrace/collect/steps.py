@@ -54,9 +54,8 @@ def join(rows: pl.DataFrame, entries: pl.DataFrame | None, link: Link) -> tuple[
         nulls = (pl.lit(None, DTYPES[kinds[name].type]).alias(name) for name in link.columns)
         return rows.with_columns(nulls), rows[key].clear()
     on = fingerprint_of(key)
-    entries = entries.select(*fingerprint_of(KEY), *link.columns).rename(
-        dict(zip(fingerprint_of(KEY), on, strict=True))
-    )
+    as_ours = dict(zip(fingerprint_of(KEY), on, strict=True))
+    entries = entries.select(*as_ours, *link.columns).rename(as_ours)
     if entries[on[0]].n_unique() < entries.height:
         entries = _one_for_each_key(entries, rows, link)
     places = _places(rows.select(on), entries.select(on))

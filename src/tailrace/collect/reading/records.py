@@ -1,6 +1,7 @@
 """Batches of records as the column rules see them: fields by name, and the way back to a record's place."""
 
 import io
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ from tailrace.collect.collection import Field
 from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 
 _Path = tuple[str, ...]
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 
 
 @dataclass
@@ -102,8 +104,10 @@ class Shape:
         return list(map(self._decode, io.BytesIO(data)))
 
     def _struct(self, at: _Path, paths: list[_Path]) -> Any:
-        fields = []
-        for key in dict.fromkeys(path[len(at)] for path in paths):
+        keys, fields = dict.fromkeys(path[len(at)] for path in paths), []
+        if any(map(_NEEDS_ESCAPE.search, keys)):
+            return dict[str, Any]  # msgspec cannot name a struct's field so
+        for key in keys:
             below = [path for path in paths if path[len(at)] == key and len(path) > len(at) + 1]
             kind: Any = Any
             if below and (*at, key) not in self._whole:

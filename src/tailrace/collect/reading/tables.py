@@ -140,9 +140,10 @@ def _read_natively(block: Block, table: Table) -> pl.DataFrame | None:
     """Polars pads short rows and guesses at stray quotes in silence, so it gets only blocks that have neither."""
     header, names = block.layout.header, {field.from_ for field in table.fields}
     places = [place for place, name in enumerate(header) if name in names]
+    is_plain = bool(places) and block.layout.delimiter.isascii() and not block.layout.is_spaced
     is_bare = not table.settings.header and b'"' not in block.data and b"\r" not in block.data
     try:
-        if not places or block.layout.is_spaced or not (is_bare or _is_well_formed(block, table)):
+        if not is_plain or not (is_bare or _is_well_formed(block, table)):
             return None
         frame = pl.read_csv(
             block.data,
