@@ -132,3 +132,10 @@ def test_secrets_are_masked_for_all_but_admins(service, admin, editor, viewer):
     assert "hunter" not in str(editor("POST", "/api/playground/team/a", "const enrich = () => ({params})"))
     admin("DELETE", "/api/buckets/team/a")
     viewer("GET", "/api/logs/team/a", status=404)
+
+
+def test_a_missing_input_suggests_no_bucket_beyond_the_prefix(admin, editor):
+    admin.put("/teammate/merger", DOCUMENT)
+    editor.put("/team/a", inputs={"bucket": "/team/merger"})
+    eventually(lambda: b"/team/merger" in admin.request("GET", "/api/logs/team/a").data)
+    assert all(b"teammate" not in editor.request("GET", f"/api/{kind}/team/a").data for kind in ["logs", "status"])

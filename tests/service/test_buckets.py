@@ -215,3 +215,16 @@ def test_a_second_signal_stops_at_once_and_leaves_no_script(service, admin):
     service.process.terminate()
     service.process.wait(60)
     eventually(lambda: not is_alive(pid))
+
+
+def test_status_gives_a_failed_scripts_last_words_and_what_an_output_has_yet_to_send(service, admin):
+    admin.put("/a", harvest="echo the API is down >&2; exit 22", poll_frequency="1h")
+    eventually(lambda: "the API is down" in str(admin.status("/a")["last_error"]))
+    token = {"Authorization": f"Bearer {admin.token}"}
+    admin.put("/b", outputs={"webhook": f"{service.url}/api/records/c", "headers": token})
+    admin.put("/c", harvest={"script": "true", "required_assets": "ready"})
+    admin.post("/b", {"n": 1}, {"n": 2})
+    assert admin.status("/b")["undelivered"] == 2
+    service.write("ready", "")
+    eventually(lambda: admin.status("/b")["undelivered"] == 0)
+    assert admin.records("/c") == [{"n": 1}, {"n": 2}]

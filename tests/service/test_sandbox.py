@@ -149,3 +149,9 @@ def test_without_bubblewrap_an_editors_script_is_refused(stopped, tmp_path):
     editor = stopped.start(env=os.environ | {"PATH": str(tools)}).caller("eve", "editor")
     assert "bubblewrap is not installed" in editor.refusal("/a", harvest="echo hi")
     editor.put("/a", stream={"script": "const enrich = (record) => record"})
+
+
+def test_links_that_a_sandboxed_script_left_do_not_mislead_the_admins_script_that_replaces_it(admin, editor, secret):
+    editor.output_of("/team/a", f"ln -s {secret} {IMPORT}/temp/out")
+    admin.put("/team/a", harvest=f"cd {IMPORT}; echo good > temp/out; mv temp/out ready/")
+    assert eventually(lambda: admin.messages("/team/a")) == ["good"] and secret.read_text() == "swordfish\n"

@@ -86,9 +86,14 @@ class ScriptRunner:
     def _invocation(self, cursor: bytes) -> tuple[list[str], dict[str, str], Path]:
         script, folder, own = self.script, self._folder, self._journal.store.folder
         command = script.command(folder)
+        scratch = own / "scratch"
         if not (sandbox := script.sandbox):
+            if scratch.exists():  # the bucket was sandboxed once, and links that it left would lead this script astray
+                remove_tree(own / "import" / "temp")
+                (own / "import" / "temp").mkdir(PRIVATE)
+                remove_tree(scratch)
             return command, script_environment(script, self._variables, cursor, folder, os.environ), script.working_dir
-        (scratch := own / "scratch").mkdir(PRIVATE, exist_ok=True)
+        scratch.mkdir(PRIVATE, exist_ok=True)
         script = replace(script, working_dir=script.settings.working_dir or scratch)
         environment = script_environment(script, self._variables, cursor, folder, sandbox.environment(scratch))
         wrapped = sandbox.wrap(

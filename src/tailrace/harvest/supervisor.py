@@ -44,12 +44,10 @@ class ScriptSupervisor:
         self._know_quiet_until(0)
 
     async def run_once(self) -> None:
-        await self.runner.stop_strays()
         await self._run()
 
     async def keep_running(self) -> None:
         """Returns when the script has ended for good, or on `stopping`."""
-        await self.runner.stop_strays()
         if await self._has_ended():
             self.journal.log("INFO", SUBSYSTEM, f"{self._name} has ended for good. It runs again when it is changed.")
         elif not self.runner.script.settings.watchdog_enabled:

@@ -17,6 +17,7 @@ STREAM_POSITION = "stream/position"
 """The mark that says how far raw input has been turned into records."""
 
 _ENTRY_OVERHEAD = 100
+_OWN_FRAME_BYTES = 96 << 10
 _compressors = ThreadPoolExecutor(2, "compress")
 
 
@@ -48,7 +49,7 @@ class Group:
     def add(self, batch: Batch) -> None:
         size, last = len(batch.data), self._runs[-1] if self._runs else None
         self.size += size + sum(len(reject.text) + _ENTRY_OVERHEAD for reject in batch.rejects)
-        if size >= BATCH_BYTES // 2:
+        if size >= _OWN_FRAME_BYTES:
             # Compressing starts now, beside the commit before, unless dedupe may yet change the records.
             self._runs.append(_Run([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data)))
         elif last and not last.packed and last.batches[0].source == batch.source and last.size + size <= BATCH_BYTES:

@@ -26,6 +26,7 @@ __all__ = ["STREAM_POSITION", "Journal"]
 
 T = TypeVar("T")
 
+_POSITION_MARKS = (STREAM_POSITION, "output/")
 _MOST_PENDING_BYTES = 16 << 20
 _COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
 _REST_AFTER_S = 1.0
@@ -41,8 +42,10 @@ class Journal:
         with store.view() as view:
             self.counters = Counter(view.counters())
             """Committed totals. A stream's total is also the position of its next record."""
-            self.processed = int(view.mark(STREAM_POSITION) or 0)
-            """The stream script's committed position in the raw input."""
+            self.positions = Counter[str]()
+            """How far the stream script and each output have got, as committed, by the name of their mark."""
+            for prefix in _POSITION_MARKS:
+                self._note_positions(view.marks(prefix))
         self.sources: dict[str, int | None] = {}
         """The sources that may still give records, and up to when each is known to be quiet; `None` means up to now."""
         self.is_direct = is_direct
@@ -105,7 +108,7 @@ class Journal:
     async def commit(self, change: Change) -> None:
         """Commit a change of its own, apart from the queue."""
         await self._commit(lambda: change)
-        self.processed = int(change.marks.get(STREAM_POSITION) or self.processed)
+        self._note_positions(change.marks)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition, looking again after each commit and each `notify`."""
@@ -132,6 +135,7 @@ class Journal:
             self._gathering = Group(self._dedupe)
             if group:
                 await self._commit(lambda: self._committing.as_change(self.store, is_direct=self.is_direct))
+            self._note_positions(group.marks)
             self._committing = Group()
             group.is_durable.set()
             self.notify()
@@ -156,6 +160,11 @@ class Journal:
                 await asyncio.sleep(_FULL_DISK_RETRY_S)
             finally:
                 self._rest_later()
+
+    def _note_positions(self, marks: Mapping[str, bytes | None]) -> None:
+        for name, value in marks.items():
+            if name.startswith(_POSITION_MARKS):
+                self.positions[name] = int(value or 0)
 
     def _rest_later(self) -> None:
         if self._rest_timer:

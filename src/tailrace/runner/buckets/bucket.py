@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -13,11 +13,12 @@ from tailrace.bucket.load import Bucket
 from tailrace.connectors.context import Context
 from tailrace.connectors.inputs import Input, make_input
 from tailrace.connectors.outputs import Output, make_output
+from tailrace.connectors.settings import OutputSettings
 from tailrace.errors import TailraceError
 from tailrace.harvest.drop_folder import DropFolder
 from tailrace.harvest.environment import Trial, bucket_variables
 from tailrace.harvest.gate import StartGate
-from tailrace.harvest.run import ScriptRunner
+from tailrace.harvest.run import ScriptRunner, stop_strays
 from tailrace.harvest.supervisor import ScriptSupervisor
 from tailrace.records.batch import Batch
 from tailrace.records.settings import ReadSettings
@@ -28,7 +29,7 @@ from tailrace.runner.buckets.processing import Processor
 from tailrace.runner.buckets.retention import Retention
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Program
-from tailrace.store.journal import Journal
+from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.log import LogEntry
 from tailrace.store.names import Stream
 from tailrace.store.writer import Store
@@ -49,6 +50,8 @@ class RunOptions:
     """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
     gate: StartGate = field(default_factory=StartGate)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
+    hear_failure: Callable[[str], None] = lambda message: None
+    """Gets what `on_failure` would be told of a run or a connector, each time."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,7 @@ class BucketRun:
         context = Context(journal, bucket.node.kafka, names, report)
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
         self._inputs = [make_input(entry, context) for entry in settings.inputs]
-        self._outputs = (
-            [] if options.trial else [make_output(entry, self.delivered, context) for entry in settings.outputs]
-        )
+        self._outputs = [] if options.trial else [self._make_output(entry, context) for entry in settings.outputs]
         self._retention = Retention(settings, journal, self.delivered, [output.mark for output in self._outputs])
         self.drop_folder = DropFolder(
             journal,
@@ -114,6 +115,7 @@ class BucketRun:
         self._failures: dict[str, str] = {}
         self._failing: set[object] = set()
         """The scripts whose last run failed, and the inputs that have given up."""
+        self._stuck_at: dict[str, int] = {}
         self._has_ended = False
         self._posts: set[asyncio.Timeout] = set()
         self._counters_at_start = journal.counters.copy()
@@ -121,11 +123,18 @@ class BucketRun:
     @property
     def backlog(self) -> int:
         """Raw records that the stream script has yet to get through."""
-        return max(self.journal.counters["raw"] - self.journal.processed, 0) if self.processor else 0
+        return max(self.journal.counters["raw"] - self.journal.positions[STREAM_POSITION], 0) if self.processor else 0
+
+    @property
+    def undelivered(self) -> int:
+        """What the output that is furthest behind has yet to send."""
+        end = self.journal.counters[self.delivered]
+        return max((end - self.journal.positions[output.mark] for output in self._outputs), default=0)
 
     @property
     def is_failing(self) -> bool:
-        return bool(self._failing)
+        """Whether a script's last run failed, an input has given up, or an output is stuck."""
+        return bool(self._failing) or any(self.journal.positions[mark] == at for mark, at in self._stuck_at.items())
 
     @property
     def report(self) -> RunReport:
@@ -166,8 +175,17 @@ class BucketRun:
         finally:
             self._posts.discard(post)
 
+    def _make_output(self, settings: OutputSettings, context: Context) -> Output:
+        def report_stuck(message: str) -> None:
+            self._stuck_at[output.mark] = self.journal.positions[output.mark]
+            context.report_failure(message)
+
+        output = make_output(settings, self.delivered, replace(context, report_failure=report_stuck))
+        return output
+
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
+        await stop_strays(self.journal)
         for entry in self._inputs:
             await entry.open()
         processing = tasks.create_task(self.processor.run()) if self.processor else None
@@ -255,6 +273,7 @@ class BucketRun:
             self._reporter.recovered("run", name)
             return
         self._failing.add(name)
+        self._options.hear_failure(failure)
         self._reporter.report("run", name, failure)
         if self._options.once or not any(
             script.settings.watchdog_enabled for script in self.bucket.scripts if script.name == name
@@ -262,6 +281,7 @@ class BucketRun:
             self._failures[name] = failure
 
     def _report(self, kind: str, message: str) -> None:
+        self._options.hear_failure(message)
         self._reporter.report(kind, message, message)
 
     def _fail(self, kind: str, message: str) -> None:

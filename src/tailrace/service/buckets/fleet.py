@@ -137,6 +137,7 @@ class Fleet:
         """Watch the drop folders, take samples, and start again what has stopped."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(keep_watching(self._drop_folders))
+            tasks.create_task(self._keep_counting_alerts())
             while True:
                 await asyncio.sleep(1 - time.time() % 1)
                 if (step := int(time.time() / SAMPLE_S)) > self._step:
@@ -182,6 +183,12 @@ class Fleet:
     async def _forget(self, hosted: Hosted) -> None:
         await hosted.stop()
         hosted.version = hosted.file = hosted.author = hosted.edit_problem = None
+
+    async def _keep_counting_alerts(self) -> None:
+        while True:
+            for hosted in self:
+                await hosted.recount_alerts()
+            await asyncio.sleep(SAMPLE_S)
 
     async def _retry(self, hosted: Hosted) -> None:
         async with hosted.turn:

@@ -5,10 +5,11 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.harvest.gate import StartGate
 from tailrace.records.batch import Batch
@@ -18,13 +19,15 @@ from tailrace.runner.buckets.supervisor import drop_state, open_run
 from tailrace.runner.pool import Pool
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict
 from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.masking import without_foreign_hints
 from tailrace.service.buckets.placement import Placement
 from tailrace.service.buckets.status import BucketStatus, Counts, History, LastError, State
-from tailrace.service.buckets.stored import last_words
+from tailrace.service.buckets.stored import last_words, open_alerts
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
 
 _ASK_PLACEMENT_EVERY_S = 5
+_LONGEST_ERROR = 2000
 
 log = logging.getLogger("tailrace")
 
@@ -41,14 +44,16 @@ class Hosted:
         self.is_suspended = False
         self.run: BucketRun | None = None
         self.history = History()
+        self.open_alerts = 0
         self._pool = pool
-        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear)
+        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear, hear_failure=self._note_error)
         self._placement = placement
         self._task: asyncio.Task[None] | None = None
         self._idle: tuple[State, str | None] = ("invalid", None)
         """Why there is no run."""
         self._counters: Counter[str] = Counter()
         self._last_error: LastError | None = None
+        self._results_seen = 0
         self._failures = 0
         self._retry_at: float | None = None
 
@@ -81,6 +86,8 @@ class Hosted:
             state,
             Counts(counters["raw"], counters["records"], counters["results"], counters["rejects"]),
             self.lag,
+            self.run.undelivered if self.run else 0,
+            self.open_alerts,
             error,
             problem,
             version.bucket.settings.description if version else None,
@@ -95,6 +102,7 @@ class Hosted:
         return self.version
 
     def hide_from(self, caller: Caller, text: str) -> str:
+        text = without_foreign_hints(text, caller)
         return self.version.secrets.hide(text) if self.version and not self.version.is_open_to(caller) else text
 
     async def recall(self) -> None:
@@ -194,8 +202,19 @@ class Hosted:
 
     def _hear(self, bucket: str, entry: LogEntry) -> None:
         if entry.level == "ERROR":
-            self._last_error = LastError(entry.time, entry.message)
+            self._note_error(entry.message)
             log.error("%s", entry.describe(bucket).partition("ERROR ")[2])
+
+    def _note_error(self, message: str) -> None:
+        self._last_error = LastError(iso_time(now_ms()), message[:_LONGEST_ERROR])
+
+    async def recount_alerts(self) -> None:
+        stream = self.version and self.version.bucket.settings.stream
+        seen = self.counters["results"] if stream and stream.alerts else 0
+        if seen != self._results_seen:
+            with suppress(TailraceError, OSError):  # as during a purge
+                self.open_alerts = len(await asyncio.to_thread(open_alerts, self.name)) if seen else 0
+                self._results_seen = seen
 
 
 def _drop_state(name: str) -> None:

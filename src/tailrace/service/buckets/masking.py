@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tailrace.bucket.settings import BucketSettings
+from tailrace.service.access import Caller
 
 MASK = "********"
 
@@ -13,6 +14,7 @@ _SECRET_SECTIONS = {
 }
 _SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+_BUCKET_HINT = re.compile(r' Did you mean "(/\S*)"\??')
 
 
 def masked(value: Any, *, is_secret: bool = False) -> Any:
@@ -31,6 +33,11 @@ def _holds_secrets(key: str, value: Any) -> bool:
     return key in _SECRET_SECTIONS
 
 
+def without_foreign_hints(text: str, caller: Caller) -> str:
+    """An input that finds no bucket suggests the closest name of all, which may be beyond the caller's prefix."""
+    return _BUCKET_HINT.sub(lambda hint: hint[0] if caller.sees(hint[1]) else "", text)
+
+
 class Secrets:
     """The secret values of a bucket's settings, to take out of what its scripts and connectors say."""
 
@@ -41,9 +48,6 @@ class Secrets:
         for output in (*settings.outputs, *settings.on_failure):
             values |= {text.value for text in (output.webhook, output.notify, *output.headers.values()) if text}
         self._values = sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
-
-    def __bool__(self) -> bool:
-        return bool(self._values)
 
     def hide(self, text: str) -> str:
         for value in self._values:

@@ -40,10 +40,13 @@ class Series:
 class BucketStatus:
     name: str
     state: State
-    """`failing`: a script's last run failed. `waiting`: it may not run on this node. `stopped`: it will be retried."""
+    """`failing`: a script, input or output is. `waiting`: it may not run here. `stopped`: it will be retried."""
     counts: Counts = field(default_factory=Counts)
     lag: int = 0
     """Raw records that the stream script has yet to see."""
+    undelivered: int = 0
+    """What the output that is furthest behind has yet to send."""
+    open_alerts: int = 0
     last_error: LastError | None = None
     problem: str | None = None
     """Why the bucket is not running, or why its latest edit is not."""

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Query, Request
 from tailrace.errors import InvalidInput
 from tailrace.harvest.environment import Trial
 from tailrace.runner.buckets.trial import try_out
+from tailrace.service.buckets.masking import without_foreign_hints
 from tailrace.service.buckets.playground import Outcome, play
 from tailrace.service.http.bodies import described_body, read_document
 from tailrace.service.http.visits import EditorOfName
@@ -46,7 +47,8 @@ async def try_bucket(
     async with visit.node.experiments:
         report = await try_out(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
     rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
-    return TrialOutcome([line.decode() for line in report.lines], rejects, report.failures, list(log))
+    failures, said = ([without_foreign_hints(line, visit.caller) for line in lines] for lines in (report.failures, log))
+    return TrialOutcome([line.decode() for line in report.lines], rejects, failures, said)
 
 
 @router.post("/playground/{name:path}", openapi_extra=described_body("text/javascript"))

@@ -1,7 +1,9 @@
 """Prometheus metrics, for the buckets and collections that the caller may see."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, time
+from itertools import product
+from operator import attrgetter
 from typing import get_args
 
 from fastapi import APIRouter, Response
@@ -9,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tailrace.service.buckets.status import State
+from tailrace.service.buckets.status import BucketStatus, State
 from tailrace.service.http.visits import Viewer, Visit
 
 router = APIRouter(tags=["health"])
@@ -20,6 +22,12 @@ _COUNTERS = {
     "results": "Results that the stream script emitted.",
     "rejects": "Inputs that could not be used.",
     "duplicates": "Records that dedupe dropped.",
+}
+_GAUGES: dict[str, tuple[str, Callable[[BucketStatus], int]]] = {
+    "lag_records": ("Raw records that the stream script has yet to see.", attrgetter("lag")),
+    "undelivered_records": ("What the output that is furthest behind has yet to send.", attrgetter("undelivered")),
+    "open_alerts": ("Alerts that are firing or silent.", attrgetter("open_alerts")),
+    "bucket_problem": ("1 while the bucket, or its latest edit, cannot run.", lambda status: bool(status.problem)),
 }
 
 
@@ -47,16 +55,16 @@ class _Metrics(Collector):
             for hosted in seen:
                 counter.add_metric([hosted.name], hosted.counters[name])
             yield counter
-        lag = GaugeMetricFamily("tailrace_lag_records", "Raw records that await the script.", labels=["bucket"])
+        statuses = [hosted.status(self._caller) for hosted in seen]
+        for name, (meaning, read) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"tailrace_{name}", meaning, labels=["bucket"])
+            for status in statuses:
+                gauge.add_metric([status.name], read(status))
+            yield gauge
         states = GaugeMetricFamily("tailrace_bucket_state", "1 for the bucket's state.", labels=["bucket", "state"])
-        edits = GaugeMetricFamily("tailrace_bucket_edit_refused", "1 while its edit is broken.", labels=["bucket"])
-        for hosted in seen:
-            status = hosted.status(self._caller)
-            lag.add_metric([status.name], status.lag)
-            edits.add_metric([status.name], hosted.edit_problem is not None)
-            for state in get_args(State):
-                states.add_metric([status.name, state], state == status.state)
-        yield from (lag, states, edits)
+        for status, state in product(statuses, get_args(State)):
+            states.add_metric([status.name, state], state == status.state)
+        yield states
 
     def _of_collections(self) -> Iterator[Metric]:
         labels = ["collection"]

@@ -48,7 +48,7 @@ async def list_libraries(visit: Viewer) -> list[Library]:
     return [Library(name, size) for name, size in sorted(sizes.items()) if visit.caller.sees(name)]
 
 
-@router.put("/libraries/{name:path}", tags=["libraries"], openapi_extra=described_body("application/zip"))
+@router.put("/libraries/{name:path}", tags=["libraries"], openapi_extra=described_body("application/octet-stream"))
 async def put_library(visit: EditorOfName, request: Request) -> Library:
     """Add or replace a zip or jar file. Buckets whose script is in it take the new one."""
     node, content = visit.node, await read_body(request, MAX_LIBRARY_BYTES)

@@ -10,6 +10,8 @@ from tailrace.files import make_folders, write_atomically
 from tailrace.service.access import Caller, Conflict
 from tailrace.store.names import PRIVATE
 
+_LONGEST_FILE_NAME = 200
+
 
 @dataclass(frozen=True)
 class Libraries:
@@ -20,6 +22,8 @@ class Libraries:
     def add(self, name: str, content: bytes, author: Caller) -> None:
         if not zipfile.is_zipfile(io.BytesIO(content)):
             raise InvalidInput(f"{name} is not a zip or jar file.")
+        if len(Path(name).name.encode()) > _LONGEST_FILE_NAME:
+            raise InvalidInput(f"the last part of a library's name is at most {_LONGEST_FILE_NAME} bytes.")
         path = (self.trusted if author.is_admin else self.untrusted) / name.lstrip("/")
         try:
             make_folders(path.parent, PRIVATE)

@@ -23,6 +23,8 @@ T = TypeVar("T", bound=Stored)
 class Shelf(Protocol[T]):
     def get(self, key: str) -> T | None: ...
 
+    def has(self, key: str) -> bool: ...
+
     def all(self) -> list[T]: ...
 
     def put(self, key: str, value: T) -> None:
@@ -41,6 +43,9 @@ class FolderShelf(Generic[T]):
 
     def get(self, key: str) -> T | None:
         return self._read(self._path(key))
+
+    def has(self, key: str) -> bool:
+        return self._path(key).exists()
 
     def all(self) -> list[T]:
         return [value for path in self._folder.glob("[!.]*.json") if (value := self._read(path))]

@@ -19,6 +19,7 @@ class Token(Stored):
 class Tokens:
     def __init__(self, shelf: Shelf[Token]) -> None:
         self._shelf = shelf
+        self._holders: dict[str, Caller] = {}
 
     def create(self, caller: Caller) -> str:
         """Returns the secret, which is kept nowhere."""
@@ -33,8 +34,10 @@ class Tokens:
         return secret
 
     def holder_of(self, secret: str) -> Caller | None:
-        token = self._shelf.get(_digest(secret))
-        return token.caller if token else None
+        """A token never changes, so after its first use it is only looked for."""
+        if (digest := _digest(secret)) not in self._holders and (token := self._shelf.get(digest)):
+            self._holders[digest] = token.caller
+        return self._holders.get(digest) if self._shelf.has(digest) else None
 
     def all(self) -> list[Token]:
         return sorted(self._shelf.all(), key=lambda token: token.caller.name)

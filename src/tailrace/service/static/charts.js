@@ -7,8 +7,8 @@ const MOST_POINTS = 120;
 const RATE_SAMPLES = 6;
 
 const MEASURES = [
-  { key: "records", title: "Records a second", tone: "accent", isRate: true },
-  { key: "rejects", title: "Rejects a second", tone: "bad", isRate: true },
+  { key: "records", title: "Records per second", tone: "accent", isRate: true },
+  { key: "rejects", title: "Rejects per second", tone: "bad", isRate: true },
   { key: "lag", title: "Lag, in records", tone: "warn", isRate: false },
 ];
 

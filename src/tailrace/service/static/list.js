@@ -9,15 +9,15 @@ const SAMPLES = 60;
 const COLUMNS = [
   "Bucket",
   "State",
-  "Last minutes",
-  "A second.number",
+  "Last 5 minutes",
+  "Per second.number",
   "Records.number",
   "Rejects.number",
   "Lag.number",
 ];
 const TROUBLED_STATES = new Set(["failing", "stopped", "invalid"]);
 
-const needsAttention = (bucket) => TROUBLED_STATES.has(bucket.state) || Boolean(bucket.problem);
+const needsAttention = (bucket) => TROUBLED_STATES.has(bucket.state) || Boolean(bucket.problem || bucket.open_alerts);
 const keyOf = (bucket) => `${bucket.name} ${bucket.file}`;
 
 export function listView() {
@@ -87,6 +87,14 @@ function arrange(body, nodes) {
   focused.focus({ preventScroll: true });
 }
 
+function tags({ is_sandboxed: isSandboxed, open_alerts: alerts, undelivered }) {
+  return [
+    isSandboxed && el("span.tag.quiet", "sandboxed"),
+    alerts > 0 && el("span.tag.bad", plural(alerts, "open alert")),
+    undelivered > 0 && el("span.tag.warn", `${short(undelivered)} to send`),
+  ];
+}
+
 class Row {
   #name = el("div");
   #note = el("small");
@@ -97,9 +105,10 @@ class Row {
     const { name, state, counts, lag, history, problem, last_error: error } = bucket;
     const hasPage = state !== "invalid" || !bucket.file;
     const link = hasPage ? el("a", { href: `#/buckets${encodeName(name)}` }, name) : el("strong", bucket.file);
-    fill(this.#name, link, bucket.is_sandboxed && el("span.tag", "sandboxed"));
+    fill(this.#name, link, tags(bucket));
     if (problem) fill(this.#note, el("span.warn", { title: problem }, problem));
-    else if (state === "failing" && error) fill(this.#note, moment(error.time), el("span.bad", ` ${error.message}`));
+    else if (state === "failing" && error)
+      fill(this.#note, moment(error.time), el("span.bad", { title: error.message }, ` ${error.message}`));
     else fill(this.#note, el("span.quiet", bucket.description));
     const perSecond = rate(history, "records");
     [

@@ -22,7 +22,7 @@ export function activityPanel(name) {
     async refresh(details) {
       alertsCard.hidden = !details.alerts;
       runsCard.hidden = !details.runs.length;
-      const alertColumns = ["Status.tight", "Key.wide", "Since.tight", "Details.wide"];
+      const alertColumns = ["Status.tight", "Key.wide", "Last sent.tight", "Details.wide"];
       fill(alerts, table(alertColumns, (details.alerts ?? []).map(alertRow), "No alert is open."));
       const runColumns = ["Started.tight", "Script", "Outcome.wide", "Took.number", "Records.number"];
       fill(runs, table(runColumns, details.runs.map(runRow)));
