@@ -57,6 +57,8 @@ def arguments(tailrace):
         ('(s/trim (:out (sh/sh "echo" "hi")))', "hi"),
         ('(try (throw (ex-info "no" {})) (catch Exception e "caught"))', "caught"),
         ('(if (dry-run?) "dry" "wet")', "dry"),
+        ("(lemur.common/eoval :bucket)", "bkt"),
+        ("(cli-opt :num-instances)", "1"),
         ("(count (util/time-str \"yyyyMMdd'T'\"))", "9"),
     ],
 )
@@ -85,6 +87,26 @@ def test_a_later_step_can_build_on_an_earlier_steps_option(arguments):
     steps = '(defstep a :args.n "1") (defstep b :args.n "x${n}") (defstep d :args.n #(:n %)) (fire! c a b d)'
     assert arguments(CLUSTER + steps) == [["--n", "1"], ["--n", "x1"], ["--n", "1"]]
     assert arguments(CLUSTER + steps, "--n", "9") == [["--n", "9"], ["--n", "x9"], ["--n", "9"]]
+
+
+def test_only_the_command_line_reaches_a_later_steps_argument_of_the_same_name(arguments):
+    steps = '(defstep a :args.out "x") (defstep b :args.in "${out}" :args.out "y") (fire! c a b)'
+    definition = CLUSTER.replace(":bucket", ':test {:out "t"} :bucket') + steps
+    assert arguments(definition) == [["--out", "x"], ["--in", "x", "--out", "y"]]
+    assert arguments(definition, profiles=["test"]) == [["--out", "t"], ["--in", "t", "--out", "y"]]
+    assert arguments(definition, "--out", "z") == [["--out", "z"], ["--in", "z", "--out", "z"]]
+
+
+def test_code_can_take_an_argument_out_of_a_step_or_build_one_as_lemurs_emr_did(arguments):
+    built = '(emr/step-config "copy" false "s3://bkt/a.jar" nil ["${x}" ""] :action-on-failure "CONTINUE")'
+    steps = f"(defstep s :args.a 1 :args.b 2) (fire! c (debug-step-config) (dissoc s :args.a) {built})"
+    assert arguments(CLUSTER + steps) == [["--b", "2"], ["${x}", ""]]
+
+
+def test_a_base_may_define_a_name_that_looks_like_one_of_lemurs(tailrace, arguments):
+    tailrace.write("team.clj", "(ns team) (defn add-my-profiles [] (add-profiles :big))")
+    before = "(use-base 'team) (add-my-profiles)"
+    assert arguments(job(":args.n 1 :big {:n 9}", before=before)) == [["--n", "9"]]
 
 
 def test_an_lfn_runs_once_for_each_set_of_values(arguments):
@@ -214,6 +236,18 @@ def test_quit_chooses_the_exit_code(refusal):
     assert refusal("job.clj", job(before='(quit :msg "not today" :exit-code 9)'), status=9) == "not today\n"
 
 
+def test_no_catch_hides_the_end_of_a_job(tailrace):
+    for ending, status in [("(quit :exit-code 9)", 9), ("(fire! c s)", 7)]:
+        step = '(defstep s :command ["sh" "-c" "exit 7"])'
+        tailrace.write("job.clj", f"{CLUSTER}{step} (try {ending} (catch Throwable t nil))")
+        tailrace("launch", "local", "job.clj", "--base-uri", "out", status=status)
+
+
+def test_a_dry_run_shows_the_plan_of_a_job_that_quits_over_its_outcome(tailrace, dry_run):
+    tailrace.write("job.clj", job(":args.a 1", after="(quit :exit-code (if (:success (wait-on-step s 60)) 0 1))"))
+    assert dry_run("job.clj")["steps"][0]["args"] == ["--a", "1"]
+
+
 @pytest.mark.parametrize(
     ("definition", "message"),
     [
@@ -231,6 +265,11 @@ def test_quit_chooses_the_exit_code(refusal):
         (job(':args.a (fn [e] (throw (ex-info "no way" {})))'), "job.clj:3: this code failed. no way"),
         (job(":args.a (fn [e]\n(/ 1 0))"), "job.clj:4: this code failed. ZeroDivisionError"),
         (job(":args.a (fn [e] (range))"), "a sequence of more than"),
+        (job(':n "5" :args.a (lfn [n] (* n 2))'), 'job.clj:3: this code failed. TypeError: * takes numbers, not "5"'),
+        (job(':args.a (> "10" "9")'), '> takes numbers, not "10"'),
+        (job(':args.a (format "%d" 1.5)'), 'format cannot write "1.5" as %d'),
+        (job(':args.a "${rate}" :test {:rate 1}'), "Only the profile :test sets it"),
+        (job(":args.a (io/resource 1)"), 'unknown name "io/resource"'),
         (job(":args.a (if)"), "job.clj:3: if forms must have"),
         (job(":args.a\n:args.b 1"), "job.clj:3: :args.a has no value"),
         (job(":args.a 3days"), "job.clj:3: 3days is not a number"),

@@ -163,3 +163,22 @@ def test_clojure_can_wait_on_the_cluster_and_on_a_step(tailrace, emr):
     emr.step_states = [["RUNNING", "PENDING"]] * 2 + [["COMPLETED", "RUNNING"]]
     printed = tailrace("launch", "run", "--poll-interval", "20ms", "job.clj").stdout
     assert printed.splitlines()[1:] == [*clusters(emr), "true true"]
+
+
+@pytest.mark.parametrize(("state", "status"), [("COMPLETED", 0), ("CANCELLED", 1), ("RUNNING", 255)])
+def test_lemurs_emr_functions_act_on_the_jobs_cluster(tailrace, emr, state, status):
+    tailrace.write(
+        "job.clj",
+        """(defcluster c :bucket "bkt" :runtime-jar "s3://bkt/job.jar" :keep-alive? true
+          :bootstrap-action.1 (emr/bootstrap "Tune" "s3://bkt/tune.sh" ["-x"]))
+        (defstep one-step)
+        (fire! c one-step)
+        (let [id (context-get :jobflow-id)]
+          (emr/wait-until-ready id)
+          (println (emr/jobflow-status id))
+          (try (emr/wait-and-exit id "one" 0) (finally (emr/terminate-flow-id id))))""",
+    )
+    emr.step_states = [[state]]
+    assert tailrace("launch", "run", "job.clj", status=status).stdout.split()[-1] == "WAITING"
+    assert list(clusters(emr).values()) == ["TERMINATED"]
+    assert emr.requests("RunJobFlow")[0]["BootstrapActions"][0]["ScriptBootstrapAction"]["Args"] == ["-x"]

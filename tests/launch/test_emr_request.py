@@ -173,6 +173,7 @@ def test_submit_adds_steps_that_cannot_end_the_cluster(tailrace, emr):
         ({"hadoop-config.x": ["-M", "file.xml"]}, [], 'cannot take "-M file.xml"'),
         ({"bootstrap-action.1": "s3://elasticmapreduce/bootstrap-actions/configure-hadoop"}, [], "no longer offers"),
         ({"bootstrap-action.1": "scripts/a.sh"}, [], "cannot read the bootstrap action"),
+        ({"scripts-src-path": ".", "bootstrap-action.1": "absent.sh"}, [], "action absent.sh does not exist"),
         ({"base-uri": "/tmp/out"}, [], "EMR needs a place on S3"),
         ({"bucket": None}, [], "bucket is required"),
         ({"tags": {"aws:x": "1"}}, [], 'the tag "aws:x"'),
@@ -183,6 +184,9 @@ def test_submit_adds_steps_that_cannot_end_the_cluster(tailrace, emr):
         ({}, [JAR | {"args.positional": "x" * 10_225}], "has 10,241 characters"),
         ({}, [JAR | {"args.a": "\x07"}], "U+0007"),
         ({}, [{"command": ["echo", ""]}], "an empty argument"),
+        ({}, [{"step-jar": "command-runner.jar", "args.positional": ["echo", ""]}], "an empty argument"),
+        ({"region": "US-East-1"}, [], "is not an AWS region"),
+        ({"instance-type": "m5.large"}, [], 'Did you mean "slave-instance-type"?'),
         ({}, [{"spark": "s3://bkt/a.py", "args.a": '{"a":{"b":1}}'}], "would delete }}"),
     ],
 )
@@ -191,6 +195,14 @@ def test_what_emr_would_refuse_or_change_is_refused_first(launch, emr, s3, clust
         launch(cluster, *steps)
     assert message in str(refused.value)
     assert (emr.calls, stored(s3)) == ([], {})
+
+
+def test_a_steps_argument_does_not_change_the_cluster(launch, emr):
+    own = {"args.region": "eu-west-1", "args.applications": "web,app", "args.release-label": "v2"}
+    request = launch({}, JAR | own, args=["--region", "eu-west-2"])
+    assert (request["Applications"], request["ReleaseLabel"][:4]) == ([{"Name": "Hadoop"}], "emr-")
+    assert request["Steps"][0]["HadoopJarStep"]["Args"][1::2] == ["eu-west-2", "web,app", "v2"]
+    assert len(emr.moto.list_clusters()["Clusters"]) == 1
 
 
 def test_a_job_at_emrs_limits_is_launched(launch):

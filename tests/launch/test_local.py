@@ -157,6 +157,9 @@ def test_secrets_reach_the_step_and_no_plan(tailrace, local, hadoop, monkeypatch
         "bucket": "b",
         "hadoop-config.s3": ["-c", "fs.s3a.secret.key=hunter-conf"],
         "tags": {"token": "hunter-tag"},
+        "bootstrap-action.1": ["Mount", "s3://b/mount.sh", ["--password", "hunter-boot"]],
+        "db-pass": "hunter-short",
+        "input": "s3n://AKID:hunter/slash@b/in",
     }
     args = ["--password", "hunter-cli", "-Ddb.password=hunter prop"]
     shown = [local(step, cluster=cluster, args=args).stderr, (tailrace.folder / "out/METAJOB.yml").read_text()]

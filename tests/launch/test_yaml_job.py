@@ -84,6 +84,39 @@ def test_a_flag_needs_no_question_mark(tailrace, dry_run):
     tailrace("launch", "dry-run", "job.yaml", "stray", status=2)
 
 
+def test_a_flag_can_drive_an_argument_and_other_flags(tailrace, dry_run):
+    tailrace.write(
+        "job.yaml",
+        """catch-args: {quick: {default: false}}
+cluster: {bucket: b, keep-alive: "${quick?}"}
+steps:
+  - {name: always, command: [a], args.quick: "${quick}", args.fast: "${quick}"}
+  - {name: slow, command: [b], skip-step: "${quick?}"}""",
+    )
+    for words, args in [([], [[], []]), (["--quick"], [["--quick", "--fast"]])]:
+        plan = dry_run("job.yaml", *words)
+        assert [step["args"] for step in plan["steps"]] == args
+        assert plan["cluster"]["Instances"]["KeepJobFlowAliveWhenNoSteps"] == bool(words)
+
+
+def test_data_and_list_items_stay_as_written(tailrace, dry_run):
+    step = "{command: [a, True], args.positional: [FALSE], hadoop-env: {command: a b, DEBUG: True}}"
+    [planned] = dry_run(tailrace.write("job.yaml", f"steps: [{step}]"))["steps"]
+    assert (planned["command"], planned["args"]) == (["a", "True"], ["FALSE"])
+    assert planned["hadoop-env"] == {"command": "a b", "DEBUG": "True"}
+
+
+@pytest.mark.parametrize("written", ['args.json: {"a": {"b": 1}}', "args.positional: [a: b]", "spark-args: {a: b}"])
+def test_a_map_is_not_taken_for_an_argument(refusal, written):
+    assert "job.yaml:3: an argument is text or a list" in refusal("job.yaml", f"steps:\n- spark: a.py\n  {written}")
+
+
+def test_an_upload_may_be_written_on_one_line(tailrace, dry_run):
+    tailrace.write("a b.txt", "")
+    tailrace.write("job.yaml", "cluster:\n  data-uri: s3://b/d\n  upload:\n  - a b.txt :to in/\nsteps: [command: a]")
+    assert dry_run("job.yaml")["uploads"] == [{"source": "a b.txt", "destination": "s3://b/d/in/"}]
+
+
 def test_a_steps_profile_may_add_an_argument(tailrace, dry_run):
     tailrace.write("job.yaml", step("args.a: 1", "test: {args.sample: 10}"))
     assert dry_run("job.yaml")["steps"][0]["args"] == ["--a", "1"]

@@ -79,6 +79,11 @@ def run_job(
         if launcher.last is None:
             raise
         raise TailraceError(str(error)) from error  # too late to say that nothing has started
+    except JobEnded as ending:
+        if ending.exit_code or launcher.last is None:
+            raise
+        if str(ending):
+            on_message(str(ending))
     if launcher.last is None:
         raise _never_fires(definition)
     return launcher.last
@@ -87,7 +92,11 @@ def run_job(
 def dry_run(job: JobSource, args: Sequence[str] = (), *, profiles: Sequence[str] = ()) -> list[Plan]:
     """A plan for each time that the definition fires, which only one in Clojure can do more than once."""
     definition, audience = _definition(job, "dry-run", profiles, args), DryRun()
-    _load(job, definition, audience)
+    try:
+        _load(job, definition, audience)
+    except JobEnded:
+        if not audience.plans:  # after firing, it quits over the outcome of steps that a dry run never starts
+            raise
     if not audience.plans:
         raise _never_fires(definition)
     return audience.plans

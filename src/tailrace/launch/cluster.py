@@ -10,7 +10,7 @@ from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.launch.options import Options
 from tailrace.launch.plan import BootstrapAction, ClusterPlan, Pairs, SpotGroup
 from tailrace.launch.steps import pairs
-from tailrace.launch.values import as_list, is_set, text, words
+from tailrace.launch.values import as_list, text, words
 
 _SITE_FILES = {"c": "core", "h": "hdfs", "m": "mapred", "y": "yarn"}
 _SITE_FLAGS = {
@@ -39,7 +39,7 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
 
     num_instances = parsed("num-instances", parse_count) or 1
     spot_group = parsed("spot-task-group", _parse_spot_group)
-    keep_alive = options["command"] == "start" or is_set(options.get("keep-alive?"))
+    keep_alive = options["command"] == "start" or options.is_on("keep-alive?")
     idle_timeout = parsed("idle-timeout", _parse_idle_timeout) if keep_alive else None
     problems.raise_any()
     actions = tuple(_bootstrap_actions(options))
@@ -53,7 +53,7 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
     return ClusterPlan(
         name=required["emr-name"],
         release_label=required["release-label"],
-        applications=tuple(dict.fromkeys(words(options.get("applications") or "Hadoop") + ("Spark",) * uses_spark)),
+        applications=_applications(options, uses_spark),
         master_instance_type=required["master-instance-type"],
         core_instance_type=options.text("slave-instance-type") or required["master-instance-type"],
         num_instances=num_instances,
@@ -71,6 +71,11 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
         bootstrap_actions=actions,
         refusals=tuple(refusals),
     )
+
+
+def _applications(options: Options, uses_spark: bool) -> tuple[str, ...]:
+    listed = " ".join(words(options.setting("applications") or "Hadoop")).replace(",", " ").split()
+    return tuple(dict.fromkeys(listed + ["Spark"] * uses_spark))
 
 
 def _parse_spot_group(spelled: str) -> SpotGroup:

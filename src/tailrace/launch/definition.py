@@ -41,6 +41,8 @@ class LinkedArgument(ValueOf):
     """An `args.k` that takes its value from the option that it declared."""
 
     default: Any
+    only_by_command_line: bool = False
+    """In Lemur an option belongs to the first step that has it, so nothing in a definition reaches the later ones."""
 
 
 class Definition:
@@ -63,7 +65,7 @@ class Definition:
         self.reads_remaining = False
         self.context: dict[str, Any] = {"command": command, "jobdef-path": str(path), "raw-args": self.argv}
         """What its code can ask about the run, such as the `jobflow-id` once there is one."""
-        self._from_steps: set[str] = set()
+        self.options_from_steps: set[str] = set()
 
     def add_option(self, option: Option, place: Place) -> None:
         if option.name in self.options:
@@ -81,42 +83,49 @@ class Definition:
         self.declared.append(cluster)
         return cluster
 
-    def add_step(self, name: str, settings: Sequence[Setting], place: Place) -> Table:
+    def add_step(self, name: str, settings: Sequence[Setting], place: Place, *, as_lemur: bool = False) -> Table:
         """A step, with the order of its arguments written down and each of them declared as an option."""
         step = Table([Setting(Keyword("step-name"), name, place), *settings])
         order = [key for key, _, _ in settings if _is_argument(key)]
         for key in dict.fromkeys(order):
-            step[key] = self._link(key, step[key], step[key], step.places[key])
+            value = step[key] if as_lemur else self._flag_named_by(step[key])
+            step[key] = self._link(key, value, value, step.places[key], as_lemur)
         for key, value, written in list(nested_settings(step)):
             if _is_argument(key) and key not in step:  # only one of the step's profiles has it
                 order.append(key)
-                step.put(key, self._link(key, value, None, written), written)
+                step.put(key, self._link(key, value, None, written, as_lemur), written)
         step.put(Keyword("args-order"), [Keyword(key) for key in order], place)
         self.declared.append(step)
         return step
 
-    def _link(self, key: str, value: Any, default: Any, place: Place) -> Any:
+    def _flag_named_by(self, value: Any) -> Any:
+        """`${verbose}` for the flag `verbose?` is on or off, and not the text "true" or "false"."""
+        name = value[2:-1] if isinstance(value, str) and value.startswith("${") and value.endswith("}") else None
+        return ValueOf(f"{name}?") if name not in self.options and f"{name}?" in self.options else value
+
+    def _link(self, key: str, value: Any, default: Any, place: Place, as_lemur: bool) -> Any:
         name = key.removeprefix("args.")
         if isinstance(value, bool) or value == ValueOf(f"{name}?"):
             name += "?"
-        if key in keys.SPECIAL_ARGS or (name in self.options and name not in self._from_steps):
+        if key in keys.SPECIAL_ARGS or (name in self.options and name not in self.options_from_steps):
             return default
         reference = f"${{{name}}}"
         names_itself = default in (reference, ValueOf(name))
         if name not in self.options:
             default = None if names_itself else default
             self.add_option(Option(name, f"The argument --{name.removesuffix('?')}", default), place)
-            self._from_steps.add(name)
-        elif names_itself or (isinstance(default, str) and reference in default):
+            self.options_from_steps.add(name)
+            return LinkedArgument(name, default)
+        if names_itself or (isinstance(default, str) and reference in default):
             return default  # it builds on an earlier step's option, and brings no default of its own
-        return LinkedArgument(name, default)
+        return LinkedArgument(name, default, only_by_command_line=as_lemur)
 
     def _declared_where(self, name: str) -> str:
         if name in keys.BUILT_IN_OPTIONS:
             return "is built in. To give it a default, set it in the cluster."
         earlier = self.option_places[name]
         where = "" if earlier == NOWHERE else f" at {earlier}"
-        if name in self._from_steps:
+        if name in self.options_from_steps:
             return f"is declared already, by a step's argument{where}. Put catch-args before the step."
         return f"is declared already{where}."
 

@@ -38,6 +38,13 @@ BUILT_IN_OPTIONS = {
 
 SPECIAL_ARGS = ("args.passthrough", "args.positional", "args.data-uri")
 
+MAPS_OF_DATA = ("hadoop-env", "properties", "tags")
+
+NEWER_THAN_LEMUR = frozenset(["applications", "idle-timeout", "region", "release-label"])
+"""Keys of the cluster that meant nothing to Lemur, so that a step may have an argument of the same name."""
+
+REGION = re.compile(r"[a-z]{2,4}-[a-z-]+\d+")
+
 _KEYS_WITHOUT_DEFAULT = """
     action-on-failure applications args-order bucket cluster-name command display-in-metajob hadoop-env hadoop-version
     jobdef-path main-class properties region remaining skip-step? spark spark-args step-command step-jar step-name

@@ -16,6 +16,7 @@ from tailrace.launch.resolve import ClusterChoice, Resolver, StepsChoice
 from tailrace.launch.secrets import masked, masked_problem
 from tailrace.launch.transfer import Transfers, missing_sources
 from tailrace.launch.user_code import arities, call
+from tailrace.launch.values import Keyword
 
 if TYPE_CHECKING:
     from tailrace.launch.emr.flow import Flow
@@ -38,8 +39,15 @@ class Audience:
     def wait_for_stage(self, stage: str) -> None:
         """There is something to wait for only on EMR."""
 
-    def wait_for_step(self, step: Settings, timeout_s: float) -> dict[str, Any] | None:
+    def wait_for_step(self, step: Settings, timeout_s: float) -> dict[Keyword, Any] | None:
         return None
+
+    def cluster(self) -> dict[str, Any]:
+        """As EMR describes it."""
+        return {}
+
+    def terminate(self) -> None:
+        """There is a cluster to end only on EMR."""
 
 
 class DryRun(Audience):
@@ -93,10 +101,18 @@ class Launcher(Audience):
         if self._flow:
             self._flow.wait_for_stage(stage)
 
-    def wait_for_step(self, step: Settings, timeout_s: float) -> dict[str, Any] | None:
+    def wait_for_step(self, step: Settings, timeout_s: float) -> dict[Keyword, Any] | None:
         if self._flow and self._resolver and self._flow.launch.plan.steps:
-            return self._flow.wait_for_step(self._resolver.name_of(step), timeout_s)
+            outcome = self._flow.wait_for_step(self._resolver.name_of(step), timeout_s)
+            return {Keyword(key): value for key, value in outcome.items()}
         return None
+
+    def cluster(self) -> dict[str, Any]:
+        return self._flow.cluster() if self._flow else {}
+
+    def terminate(self) -> None:
+        if self._flow:
+            self._flow.terminate()
 
     def _run_here(self, definition: Definition, plan: Plan, options: Options) -> None:
         from tailrace.launch import local

@@ -7,7 +7,8 @@ from tailrace.errors import InvalidInput
 from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Definition, LinkedArgument, Settings
 from tailrace.launch.exits import ProfileIsNoMap
-from tailrace.launch.values import NOWHERE, Place, Setting, Table, as_list, is_set, settings_of, text
+from tailrace.launch.keys import NEWER_THAN_LEMUR
+from tailrace.launch.values import NOWHERE, Place, Setting, Table, as_list, is_set, nested_settings, settings_of, text
 
 DEFAULT = "default"
 OPTION_DEFAULT = "option default"
@@ -44,17 +45,29 @@ class Layers:
 
     def merged(self, cluster: Settings, step: Settings) -> dict[str, Entry]:
         entries = self._below.copy()
-        for _, link, place in settings_of(step):  # steps that share an option each keep their own default
+        settings = [setting._replace(value=self._linked_or_own(setting.value)) for setting in settings_of(step)]
+        for _, link, place in settings:  # steps that share an option each keep their own default
             if isinstance(link, LinkedArgument) and link.default is not self._definition.options[link.key].default:
                 entries[link.key] = Entry(link.default, OPTION_DEFAULT, place, entries[link.key])
         _add_layer(entries, settings_of(cluster), "cluster")
         if step:
             entries.pop("upload", None)  # so that a step's list holds only its own files
-        _add_layer(entries, settings_of(step), "step")
+        _add_layer(entries, settings, "step")
         for name in self._definition.profiles:
             _add_profile(entries, name)
         entries.update(self._above)
         return entries
+
+    def only_arguments(self, cluster: Settings) -> dict[str, Any]:
+        """Tailrace's defaults for those of its keys that the job has only as a step's argument, such as `--region`."""
+        definition = self._definition
+        written = {key for table in [*definition.bases, cluster] for key, _, _ in nested_settings(table)}
+        taken = (NEWER_THAN_LEMUR & definition.options_from_steps) - written
+        return {key: definition.defaults.get(key) for key in taken}
+
+    def _linked_or_own(self, value: Any) -> Any:
+        is_own = isinstance(value, LinkedArgument) and value.only_by_command_line and value.key not in self._above
+        return value.default if is_own else value
 
 
 def _add_layer(entries: dict[str, Entry], settings: Iterable[Setting], layer: str) -> None:

@@ -5,12 +5,24 @@ from typing import Any
 
 from tailrace.errors import Problem, did_you_mean
 from tailrace.launch.definition import Definition, LinkedArgument, Settings
-from tailrace.launch.keys import KNOWN_KEYS
+from tailrace.launch.keys import KNOWN_KEYS, MAPS_OF_DATA, REGION
 from tailrace.launch.options import REFERENCE, Options, undefined_name
 from tailrace.launch.values import NOWHERE, Keyword, Setting, nested_settings, settings_of
 
 _OWN_FLAGS = ("--json", "--wait", "--poll-interval")
-_MAPS_OF_DATA = ("hadoop-env", "properties", "tags")
+# What mrjob and AWS's own tools call them.
+_OTHER_NAMES = {
+    "jar": "step-jar",
+    "class": "main-class",
+    "instance-type": "slave-instance-type",
+    "core-instance-type": "slave-instance-type",
+    "instance-count": "num-instances",
+    "num-core-instances": "num-instances",
+    "ec2-key-pair": "keypair",
+    "instance-profile": "job-flow-role",
+    "subnet": "subnet-id",
+    "zone": "availability-zone",
+}
 
 
 def unknown_profiles(definition: Definition, fired: Sequence[Settings]) -> Iterator[Problem]:
@@ -18,7 +30,7 @@ def unknown_profiles(definition: Definition, fired: Sequence[Settings]) -> Itera
         return
     settings = _all_settings(definition, fired)
     known = {key for key, _, _ in settings} | definition.mentions | {"local"}
-    offered = {key for key, value, _ in settings if isinstance(value, Mapping) and key not in _MAPS_OF_DATA}
+    offered = {key for key, value, _ in settings if isinstance(value, Mapping) and key not in MAPS_OF_DATA}
     names = sorted(f":{name}" for name in offered | {"local"})
     for name in definition.asked_profiles:
         if name not in known:
@@ -30,12 +42,14 @@ def misspelled_keys(definition: Definition) -> Iterator[Problem]:
     """A definition may have keys of its own, but an unused one that looks like one of Tailrace's is a slip."""
     settings = _all_settings(definition)
     used = {name for _, value, _ in settings for name in _references(value)}
-    used |= {*KNOWN_KEYS, *definition.defaults, *definition.options, *definition.mentions}
+    used |= {*definition.defaults, *definition.options, *definition.mentions}
     for table in [*definition.bases, *definition.declared]:
-        for key, _, place in _keys_of_job(table, definition.profiles):
+        for key, value, place in _keys_of_job(table, definition.profiles):
             if key in used or key.startswith(("args.", "bootstrap-action.", "hadoop-config.")):
                 continue
-            if meant := close_name(key, sorted(KNOWN_KEYS - table.keys())) or _numbered_key(key):
+            if key == "region" and isinstance(value, str) and "${" not in value and not REGION.fullmatch(value):
+                yield place.problem(f'"{value}" is not an AWS region. Write it like us-east-1.')
+            elif key not in KNOWN_KEYS and (meant := _key_meant(key, KNOWN_KEYS - table.keys())):
                 yield place.problem(f'unknown key "{key}". Did you mean "{meant}"?')
 
 
@@ -85,6 +99,12 @@ def close_name(name: str, known: Sequence[str]) -> str | None:
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(name.lower().replace("_", "-"), known, n=1, cutoff=0.83)), None)
+
+
+def _key_meant(key: str, unset: frozenset[str]) -> str | None:
+    if (renamed := _OTHER_NAMES.get(key.replace("_", "-"))) in unset:
+        return renamed
+    return close_name(key, sorted(unset)) or _numbered_key(key)
 
 
 def _numbered_key(key: str) -> str | None:

@@ -19,13 +19,14 @@ REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)\}")
 class Options(Mapping[str, Any]):
     """What a function in a job definition is given: `options["bucket"]`, with `${...}` and functions filled in."""
 
-    def __init__(self, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, entries: Mapping[str, Entry], only_arguments: Mapping[str, Any] | None = None) -> None:
         self.entries = entries
         self.settled: dict[str, Any] = {}
         """The values that something has asked for."""
         self.environment: dict[str, str] = {}
         """The environment variables that went into them."""
         self.warnings: list[Problem] = []
+        self._only_arguments = only_arguments or {}
         self._open: list[tuple[str, Entry]] = []
         self._literal: set[str] = set()
 
@@ -47,10 +48,18 @@ class Options(Mapping[str, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def setting(self, key: str) -> Any:
+        """A key as Tailrace reads it, which a step's argument of the same name does not change."""
+        return self._only_arguments[key] if key in self._only_arguments else self.get(key)
+
     def text(self, key: str) -> str | None:
-        """A value as text, or None if it is nil, false or empty."""
-        value = self.get(key)
+        """A setting as text, or None if it is nil, false or empty."""
+        value = self.setting(key)
         return text(value) or None if is_set(value) else None
+
+    def is_on(self, key: str) -> bool:
+        """`${flag?}` fills in text, so "false" must count as off."""
+        return (self.text(key) or "false").lower() != "false"
 
     def problem(self, key: str, message: str) -> Problem:
         return self.entries[key].place.problem(message) if key in self.entries else Problem(message)
@@ -119,12 +128,20 @@ class Options(Mapping[str, Any]):
             return match[0]
         if variable != name:
             return ""
-        hint = did_you_mean(name, self.entries.keys() - {key})
+        hint = self._hint(name, key)
         if key == "args.positional" and match[0] == match.string and not hint:
             # Lemur's way to leave a position empty, so that the arguments after it keep theirs.
             self.warnings.append(entry.place.problem(f"{match[0]} is not defined, so its position is left empty."))
             return ""
         raise InvalidInput(entry.place.problem(undefined_name(key, name, hint)))
+
+    def _hint(self, name: str, key: str) -> str:
+        for profile, entry in self.entries.items():
+            if isinstance(entry.value, Mapping) and name in entry.value:
+                return f" Only the profile :{profile} sets it. Give it a default, which may be nil."
+        if name in os.environ:
+            return f" For the environment variable, write ${{ENV.{name}}}."
+        return did_you_mean(name, self.entries.keys() - {key})
 
 
 def undefined_name(key: str, name: str, hint: str) -> str:

@@ -3,16 +3,20 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from tailrace.config.document import missing_file
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.launch import mistakes
 from tailrace.launch.cluster import plan_cluster
 from tailrace.launch.definition import Definition, Settings
 from tailrace.launch.exits import UnlistedArgument, ValidationFailed
+from tailrace.launch.keys import REGION
 from tailrace.launch.layers import DEFAULT, Layers
 from tailrace.launch.options import Options
-from tailrace.launch.plan import Plan, StepPlan, Traced, Upload
+from tailrace.launch.plan import ClusterPlan, Plan, StepPlan, Traced, Upload
 from tailrace.launch.secrets import find_secrets, masked_problem
 from tailrace.launch.steps import plan_step, program_key
 from tailrace.launch.tracing import traced
@@ -46,7 +50,7 @@ class Resolver:
         fired = list(flatten(call_with(steps, self.options) if callable(steps) else list(steps)))
         self._require_tables(fired, "steps")
         scopes = [self._scope(cluster, step) for step in fired]
-        self._steps = [scope for scope in scopes if not is_set(scope.get("skip-step?"))]
+        self._steps = [scope for scope in scopes if not scope.is_on("skip-step?")]
         Problems(
             [*mistakes.unknown_profiles(definition, [cluster, *fired]), *mistakes.misspelled_keys(definition)]
         ).raise_any()
@@ -65,6 +69,7 @@ class Resolver:
         if not self._is_local and self.command != "submit":
             with problems.gathering():
                 cluster = plan_cluster(options, uses_spark=any(step.is_spark for step in steps))
+                cluster = replace(cluster, refusals=(*cluster.refusals, *self._absent_scripts(cluster, uploads)))
         problems.extend(_clashes(uploads))
         problems.raise_any()
         self._require_remaining_used()
@@ -81,7 +86,7 @@ class Resolver:
             data_uri=options.text("data-uri"),
             saved_as=posixpath.join(base_uri, "METAJOB.yml") if is_set(options.get("metajob-file")) else None,
             uploads=tuple({upload[:2]: upload for upload in uploads}.values()),
-            show_progress=is_set(options.get("show-progress?")),
+            show_progress=options.is_on("show-progress?"),
             hooks=len(self.definition.hooks),
             values=tuple(traced(options)),
             warnings=tuple(dict.fromkeys(warning for scope in self._scopes for warning in scope.warnings)),
@@ -92,7 +97,7 @@ class Resolver:
         return Options(self._layers.merged(self._cluster, step)).text("step-name") or "step"
 
     def _scope(self, cluster: Any, step: Settings) -> Options:
-        self._scopes.append(Options(self._layers.merged(cluster, step)))
+        self._scopes.append(Options(self._layers.merged(cluster, step), self._layers.only_arguments(cluster)))
         return self._scopes[-1]
 
     def _require_tables(self, values: Sequence[Any], wanted: str) -> None:
@@ -149,6 +154,19 @@ class Resolver:
             )
         return uploads
 
+    def _absent_scripts(self, cluster: ClusterPlan, uploads: Sequence[Upload]) -> Iterator[Problem]:
+        """EMR finds that a script is missing only once the instances are up and paid for."""
+        scripts = next((upload for upload in uploads if upload.key == "scripts-src-path"), None)
+        if scripts is None or not Path(scripts.source).is_dir() or self.definition.hooks:
+            return
+        is_own_folder = text(self.options["run-id"]) in scripts.destination  # any other may hold scripts already
+        if not is_own_folder or sum(upload.destination.startswith(scripts.destination) for upload in uploads) > 1:
+            return
+        for action in cluster.bootstrap_actions:
+            folder, _, name = action.path.rpartition("/")
+            if folder == scripts.destination and not (path := Path(scripts.source, name)).exists():
+                yield action.place.problem(f"the bootstrap action {path} {missing_file(path)}")
+
     def _require_remaining_used(self) -> None:
         remaining = self.options.entries["remaining"].value
         hook_may_read = self.definition.hooks and "remaining" in self.definition.mentions
@@ -172,7 +190,7 @@ def _clashes(uploads: Sequence[Upload]) -> Iterator[Problem]:
 
 def _region_and_endpoint(options: Options) -> tuple[str | None, str | None]:
     # To Lemur `region` was a key like any other, so a job may mean something of its own by it.
-    named = re.fullmatch(r"[a-z]{2,4}-[a-z-]+\d+", options.text("region") or "")
+    named = REGION.fullmatch(options.text("region") or "")
     region, endpoint = named[0] if named else None, options.text("endpoint")
     if endpoint and (standard := _AWS_ENDPOINT.fullmatch(endpoint)):
         return standard[1], None

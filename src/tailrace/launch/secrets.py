@@ -12,16 +12,21 @@ from tailrace.launch.values import flatten
 MASK = "***"
 _SHORTEST_INSIDE_TEXT = 4  # anything shorter would also match by chance
 _KEY = r"(?:secret|access|api|private|account)[-_.]?key(?:[-_.]?id)?"
-_NAME = rf"(?:secret|passw(?:or)?d|passphrase|token|credentials?|{_KEY})"
+_NAME = rf"(?:secret|passw(?:or)?d|passphrase|(?<=[-_.])(?:pass|pwd)|token|credentials?|{_KEY})"
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _ASSIGNED = re.compile(rf"^[\w.-]*{_NAME}=(.+)$", re.IGNORECASE | re.DOTALL)
+# An AWS secret key, as in s3n://ID:KEY@bucket, may hold slashes.
+_IN_URL = r"(?:s3[an]?://[^/:@\s]*:([^@\s]+)|://[^/:@\s]*:([^@/\s]+))@"
 _INSIDE_TEXT = re.compile(
-    rf"""://[^/:@\s]*:([^@/\s]+)@|(?:{_NAME}|signature)["']?\s*(?:=|:(?=\s*["']))\s*["']?([^\s&;,"']+)""", re.IGNORECASE
+    rf"""{_IN_URL}|(?:{_NAME}|signature)["']?\s*(?:=|:(?=\s*["']))\s*["']?([^\s&;,"']+)""", re.IGNORECASE
 )
 
 
 def find_secrets(named: Iterable[Traced], steps: Iterable[StepPlan]) -> frozenset[str]:
-    values = [(key, item) for key, value, _ in named for item in flatten(value) if isinstance(item, str)]
+    values: list[tuple[str, str]] = []
+    for key, value, _ in named:
+        items = [item for item in flatten(value) if isinstance(item, str)]
+        values += [*((key, item) for item in items), *_flags_with_values(items)]
     for step in steps:
         values += [*step.env, *step.properties, *_flags_with_values(step.argv)]
     return frozenset(secret for name, value in values for secret in _secrets_in(name, value) if secret)
@@ -36,7 +41,7 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
     if _SECRET_NAME.search(name):
         yield value
     yield from _ASSIGNED.findall(value)
-    yield from (password or assigned for password, assigned in _INSIDE_TEXT.findall(value))
+    yield from map("".join, _INSIDE_TEXT.findall(value))
 
 
 def masked_problem(problem: Problem, secrets: frozenset[str]) -> Problem:

@@ -88,7 +88,7 @@ def _staged(key: str, options: Options, is_local: bool) -> tuple[str, list[Uploa
         in_reach = not source.startswith(("s3://", "http://", "https://"))
     else:  # a path that is not on this machine is taken to be on the cluster
         in_reach = not source.startswith(("http://", "https://")) and (is_remote(source) or not Path(source).exists())
-    copy_wanted = key == "jar-src-path" or (key == "runtime-jar" and is_set(options.get("copy-runtime-jar?")))
+    copy_wanted = key == "jar-src-path" or (key == "runtime-jar" and options.is_on("copy-runtime-jar?"))
     if in_reach and not copy_wanted:
         if not (is_local or is_remote(source) or source.startswith(("/", "command-runner.jar"))):
             options.warnings.append(options.problem(key, f"{source} is not here, so it must be on the cluster."))
@@ -101,7 +101,7 @@ def _staged(key: str, options: Options, is_local: bool) -> tuple[str, list[Uploa
 
 def _action_on_failure(options: Options) -> str:
     if not options.text("action-on-failure"):
-        outlives_job = options["command"] == "submit" or is_set(options.get("keep-alive?"))
+        outlives_job = options["command"] == "submit" or options.is_on("keep-alive?")
         return "CANCEL_AND_WAIT" if outlives_job else "TERMINATE_CLUSTER"
     action = str(options["action-on-failure"]).upper().replace("-", "_").replace("JOB_FLOW", "CLUSTER")
     if action not in _ACTIONS:

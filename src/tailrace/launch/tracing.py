@@ -31,7 +31,7 @@ def traced(options: Options) -> Iterator[Traced]:
 
 def step_values(options: Options, shared: Options) -> tuple[Traced, ...]:
     """Its arguments, and what else it has that the whole job does not."""
-    links = (options.entries[key].value for key in options.get("args-order") or [])
+    links = (options.entries[key].value for key in options.get("args-order") or [] if key in options)
     arguments = {link.key for link in links if isinstance(link, LinkedArgument)}
     common = set(traced(shared))
     return tuple(

@@ -54,7 +54,7 @@ def _entries(options: Options) -> list[list[str]]:
     for item in items:
         if not _is_to(item):
             found = _named(item, options)
-            parts = found if isinstance(found, list) else [found]
+            parts = found.split(" :to ") if isinstance(found, str) else as_list(found) or [None]
             entries.append([_named(part, options) for part in parts if not _is_to(part)])
         elif entries:
             entries[-1].append(_named(next(items, None), options))

@@ -9,6 +9,10 @@ from tailrace.errors import InvalidInput, TailraceError
 from tailrace.launch.values import NOWHERE, Place
 
 
+class Uncatchable(BaseException):
+    """Carries the end of a job past any `catch` in its code, as Lemur's exit went past it."""
+
+
 def arities(function: Callable[..., Any]) -> frozenset[int]:
     """How many arguments a function asks for. One from Clojure says so itself, and may have several answers."""
     if isinstance(declared := getattr(function, "arities", None), frozenset):
@@ -38,6 +42,8 @@ def blamed_on(place: Place) -> Iterator[None]:
     """Turn what a definition's code throws into a problem at its line."""
     try:
         yield
+    except Uncatchable as carrier:
+        raise carrier.args[0] from None
     except (TailraceError, BrokenPipeError):
         raise
     except Exception as error:

@@ -8,7 +8,7 @@ from tailrace.config.document import Document, Location, Plain, load_document, p
 from tailrace.errors import InvalidInput, Problems, did_you_mean
 from tailrace.launch.bases import find_base
 from tailrace.launch.definition import Definition, Option
-from tailrace.launch.keys import KNOWN_KEYS
+from tailrace.launch.keys import KNOWN_KEYS, MAPS_OF_DATA
 from tailrace.launch.launcher import Audience
 from tailrace.launch.validators import check_options, check_remaining
 from tailrace.launch.values import Place, Setting, Table, nested_settings, settings_of, words
@@ -88,9 +88,9 @@ class _Reader:
         nested = [value for table in tables for _, value, _ in nested_settings(table) if isinstance(value, Table)]
         for table in [*tables, *nested]:
             for key, value, place in settings_of(table):
-                if f"{key}?" in known and key not in known and isinstance(truth := _truth(value), bool):
+                if f"{key}?" in known and key not in known and (isinstance(_truth(value), bool) or "${" in str(value)):
                     del table[key]
-                    table.put(f"{key}?", truth, place)
+                    table.put(f"{key}?", _truth(value), place)
 
     def _use_base(self, name: str, place: Place) -> None:
         if name in self._bases_read:
@@ -121,7 +121,13 @@ def _option(name: str, details: Any, place: Place) -> Option:
 def _convert(document: Document, value: Any, location: Location) -> Any:
     """Only true and false get a type. Every other scalar is an argument to be, so `1.10` and `010` stay as written."""
     key = str(location[-1]) if location else ""
+    is_data = any(part in MAPS_OF_DATA for part in location[:-1]) and location[0] != "catch-args"
     match value:
+        case dict() if location[:1] != ("catch-args",) and any(map(_holds_arguments, location)):
+            message = 'an argument is text or a list, and this is keys with values. Put JSON or "a: b" in quotes.'
+            raise InvalidInput(document.problem(location, message))
+        case str() if is_data or (location and isinstance(location[-1], int)):
+            return str(value)
         case dict():
             return Table(
                 Setting(name, _convert(document, item, (*location, name)), _place(document, (*location, name)))
@@ -139,6 +145,10 @@ def _convert(document: Document, value: Any, location: Location) -> Any:
         case str():
             return _truth(str(value)) if key.endswith("?") or key in _SWITCHES else str(value)
     return value
+
+
+def _holds_arguments(key: str | int) -> bool:
+    return key in ("command", "spark-args") or str(key).startswith("args.")
 
 
 def _truth(value: Any) -> Any:

@@ -12,9 +12,10 @@ from basilisp.lang.interfaces import IPersistentMap, IPersistentSet, IRecord, IS
 
 from tailrace.errors import InvalidInput, Problem
 from tailrace.launch.clojure.reader import Symbol
+from tailrace.launch.exits import JobEnded, MissingProgram, ValidationFailed
 from tailrace.launch.options import Options
-from tailrace.launch.user_code import blamed_on
-from tailrace.launch.values import Keyword, Place, Setting, Table, text
+from tailrace.launch.user_code import Uncatchable, blamed_on
+from tailrace.launch.values import Keyword, Place, Setting, Table
 
 MAX_ITEMS = 100_000
 
@@ -35,7 +36,6 @@ def to_python(value: Any, place: Place) -> Any:
         case Mapping() if not isinstance(value, IRecord):
             places = (getattr(value, "meta", None) or {}).get(_PLACES, {})
             pairs = [(_key(key, place), to_python(item, place)) for key, item in value.items()]
-            pairs.sort(key=lambda pair: text(pair[0]))  # Basilisp's order changes from run to run
             return Table(Setting(key, item, places.get(key, place)) for key, item in pairs)
         case IPersistentSet():
             return frozenset(_key(item, place) for item in value)
@@ -82,7 +82,10 @@ def _is_from_basilisp(value: Any) -> bool:
 
 def _callable_from_clojure(function: Callable[..., Any], place: Callable[[], Place]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
-        return to_clojure(function(*(to_python(argument, place()) for argument in arguments)), place)
+        try:
+            return to_clojure(function(*(to_python(argument, place()) for argument in arguments)), place)
+        except (JobEnded, MissingProgram, ValidationFailed) as ending:
+            raise Uncatchable(ending) from None
 
     call.from_python = function  # type: ignore[attr-defined]
     return call

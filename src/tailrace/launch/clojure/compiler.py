@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from tailrace.errors import InvalidInput, did_you_mean
-from tailrace.launch.clojure.libraries import java_format
 from tailrace.launch.clojure.namespaces import LEMUR, Link, Namespace
 from tailrace.launch.clojure.startup import MACROS, cached_imports, start_basilisp
 from tailrace.launch.user_code import blamed_on
-from tailrace.launch.values import NOWHERE, Place, text
+from tailrace.launch.values import NOWHERE, Place
 
 start_basilisp()
 
@@ -19,6 +18,7 @@ from basilisp.lang import compiler, reader, runtime  # noqa: E402
 from basilisp.lang.symbol import symbol  # noqa: E402
 
 from tailrace.launch.clojure.bridge import to_clojure, to_python  # noqa: E402
+from tailrace.launch.clojure.corrections import correct  # noqa: E402
 
 _RENAMED = {"clojure.java.io": "basilisp.io"}
 # A definition may give a name a second value, and code must then see that one.
@@ -28,6 +28,7 @@ _OPTIONS = compiler.compiler_opts(use_var_indirection=True, inline_functions=Fal
 class Compiler:
     def __init__(self, namespaces: Iterable[Namespace]) -> None:
         """Takes over the namespaces that were built without it."""
+        correct(runtime.CORE_NS)
         self._place = NOWHERE
         self._spaces: dict[str, Any] = {}
         self._handed_over: dict[Any, Any] = {}
@@ -88,13 +89,6 @@ class Compiler:
         lemur = self._space(LEMUR)
         for name, macro in runtime.Namespace.get(symbol(MACROS)).interns.items():
             runtime.Var.intern(lemur, name, macro.value, meta=macro.meta)
-        # These two make arguments, so they must spell values as Java does, and not as Python.
-        runtime.Var.intern(lemur, symbol("str"), lambda *parts: "".join(map(_spelled, parts)))
-        runtime.Var.intern(lemur, symbol("format"), java_format)
-
-
-def _spelled(value: Any) -> str:
-    return text(value) if isinstance(value, float | None) else str(runtime.lstr(value))
 
 
 def _core() -> Any:
@@ -109,6 +103,7 @@ def _standard_library(name: str, place: Place) -> Any:
                 importlib.import_module(module)
     except ImportError:
         raise InvalidInput(place.problem(f"{name} is not among the Clojure libraries that Tailrace has.")) from None
+    correct(module)
     return runtime.Namespace.get(symbol(module))
 
 
@@ -122,4 +117,5 @@ def _refusal(error: Any, space: Any, place: Place) -> InvalidInput:
         return InvalidInput(place.problem(f"{error.msg}{cause}."))
     known = [str(name) for name in (*space.interns, *space.refers)]
     known += [f"{alias}/{name}" for alias, other in space.aliases.items() for name in other.interns]
-    return InvalidInput(place.problem(f'unknown name "{error.form}".{did_you_mean(str(error.form), known)}'))
+    name = str(error.form).replace("clojure.java.io/", "io/")
+    return InvalidInput(place.problem(f'unknown name "{name}".{did_you_mean(name, known)}'))

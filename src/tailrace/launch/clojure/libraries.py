@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from tailrace.launch.clojure.java import java_format
 from tailrace.launch.definition import Settings
 from tailrace.launch.exits import JobEnded
 from tailrace.launch.plan import Upload
@@ -19,7 +20,25 @@ from tailrace.launch.uploads import base_name
 from tailrace.launch.validators import kind_at
 from tailrace.launch.values import NOWHERE, Keyword, as_list, text
 
-_TIME_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
+_TIME_FIELDS = {
+    "yyyy": "%Y",
+    "yy": "%y",
+    "MMMM": "%B",
+    "MMM": "%b",
+    "MM": "%m",
+    "M": "%-m",
+    "dd": "%d",
+    "d": "%-d",
+    "DDD": "%j",
+    "EEEE": "%A",
+    "EEE": "%a",
+    "HH": "%H",
+    "H": "%-H",
+    "hh": "%I",
+    "a": "%p",
+    "mm": "%M",
+    "ss": "%S",
+}
 
 
 def keyed(items: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -100,21 +119,6 @@ def _log_formatted(level: str, template: str, *parts: Any) -> None:
     _log(level, java_format(template, *parts))
 
 
-def java_format(template: str, *parts: Any) -> str:
-    values = iter(parts)
-
-    def fill(match: re.Match[str]) -> str:
-        flags, kind = match.groups()
-        if kind in "n%":
-            return "\n" if kind == "n" else "%"
-        value = next(values)
-        if kind in "sb":
-            return f"%{flags}s" % ("null" if value is None else text(value))
-        return format(value, flags + kind) if "," in flags else f"%{flags}{kind}" % value
-
-    return re.sub(r"%([-+ ,0-9.]*)([a-zX%])", fill, template)
-
-
 def _copy(source: str, destination: str) -> None:
     Transfers(None, print).copy([Upload(source, destination, "cp", NOWHERE)])
 
@@ -126,6 +130,7 @@ LIBRARIES: dict[str, dict[str, Callable[..., Any]]] = {
         "time-str": _time_str,
         "uuid": _uuid,
         "as-int": lambda value: int(value or 0),
+        "fixed-wait": time.sleep,
         "collectify": as_list,
         "data-path": lambda path: "${data-uri}/" + base_name(path),
         "file-exists?": lambda location: kind_at(location) == "file",
@@ -145,12 +150,15 @@ LIBRARIES: dict[str, dict[str, Callable[..., Any]]] = {
         "s3path": lambda bucket, key: f"s3://{bucket}/{key.removeprefix('/')}" if key else f"s3://{bucket}",
         "s3path?": lambda location: isinstance(location, str) and location.startswith("s3://"),
         "parse-s3path": lambda uri: list(uri.removeprefix("s3://").partition("/")[::2]),
+        "slash?": lambda path: path.startswith("/"),
+        "slash": lambda path: "/" + path.removeprefix("/"),
+        "slash!": lambda path: path.removeprefix("/"),
+        "slash$?": lambda path: path.endswith("/"),
         "slash$": lambda path: path.removesuffix("/") + "/",
         "slash!$": lambda path: path.removesuffix("/"),
         "cp": _copy,
     },
     # Their functions dealt in the Java SDK's objects. They are here so that a base may still require them.
-    "com.climate.services.aws.emr": {},
     "com.climate.services.aws.ec2": {},
     "lemur.bootstrap-actions": {},
 }

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.errors import InvalidInput, Problems, TailraceError, needs_extra
 from tailrace.launch.bases import Source, find_base
+from tailrace.launch.clojure.emr_words import emr_words
 from tailrace.launch.clojure.interop import java_interop
 from tailrace.launch.clojure.libraries import LIBRARIES
-from tailrace.launch.clojure.namespaces import LEMUR, PARTS_OF_LEMUR, STANDARD_LINKS, Link, Namespace, read_links
+from tailrace.launch.clojure.namespaces import EMR, LEMUR, PARTS_OF_LEMUR, STANDARD_LINKS, Link, Namespace, read_links
 from tailrace.launch.clojure.reader import Form, Symbol, portable_text, read_forms
 from tailrace.launch.clojure.vocabulary import Vocabulary
 from tailrace.launch.definition import Definition
@@ -37,23 +38,30 @@ class Loader:
         """The call that is being evaluated."""
         self._definition = definition
         self._vocabulary = Vocabulary(definition, audience, lambda: self.place, self._require)
-        provided = LIBRARIES | {LEMUR: self._vocabulary.words()}
+        provided = LIBRARIES | {LEMUR: self._vocabulary.words(), EMR: emr_words(definition, audience)}
         self._namespaces = {name: Namespace(name, dict(values)) for name, values in provided.items()}
         self._current = self._namespaces[LEMUR]
         self._source = ""
+        self._defined: set[str] = set()
         self._compiler: Compiler | None = None
 
     def load(self, source: Source, namespace: str) -> None:
         text = source.text.replace("\r\n", "\n").replace("\r", "\n")  # as Clojure does, also inside strings
         forms = read_forms(text, str(source.path))
-        Problems([*java_interop(forms, text), *_misspelled_forms(forms)]).raise_any()
+        Problems(java_interop(forms, text)).raise_any()
+        self._defined.update(form.value[1].value for top in forms for form in top.walk() if _is_definition(form))
+        # Which names exist is known once the bases are in.
+        opening = max((number for number, form in enumerate(forms, 1) if _loads_bases(form)), default=0)
         outer = self._current, self._source, self.place
         self._current, self._source = Namespace(namespace), text
         self._namespaces[namespace] = self._current
         for link in STANDARD_LINKS:
             self._link(link)
         try:
-            for form in forms:
+            for form in forms[:opening]:
+                self._run(form)
+            _misspelled_forms(forms[opening:], self._defined).raise_any()
+            for form in forms[opening:]:
                 self._run(form)
         finally:
             self._current, self._source, self.place = outer
@@ -176,9 +184,12 @@ class Loader:
         return self._compiler.evaluate(self._current.name, portable_text(form, self._source), form.place)
 
 
-def _misspelled_forms(forms: list[Form]) -> Problems:
+def _loads_bases(form: Form) -> bool:
+    return any(inner.head in ("ns", "use-base", "use", "require") for inner in form.walk())
+
+
+def _misspelled_forms(forms: list[Form], defined: set[str]) -> Problems:
     """Found before the compiler starts, and also where they follow `fire!`."""
-    defined = {form.value[1].value for top in forms for form in top.walk() if _is_definition(form)}
     return Problems(
         form.place.problem(f'unknown form "{form.head}". Did you mean "{meant}"?')
         for form in forms

@@ -11,6 +11,7 @@ from tailrace.launch.values import Keyword, Place, text
 LEMUR = "lemur.core"
 """Holds all that Lemur spread over the namespaces in `PARTS_OF_LEMUR`."""
 PARTS_OF_LEMUR = ("lemur.common", "lemur.command-line", "lemur.base", "lemur.evaluating-map")
+EMR = "com.climate.services.aws.emr"
 
 
 class Link(NamedTuple):
@@ -35,12 +36,13 @@ class Namespace:
 
 STANDARD_LINKS = (
     Link(LEMUR, refers_all=True),
+    *(Link(LEMUR, part) for part in PARTS_OF_LEMUR),
     Link("clojure.java.io", "io"),
     Link("clojure.string", "s"),
     Link("clojure.tools.logging", "log"),
     Link("com.climate.shell", "sh"),
     Link("lemur.util", "util"),
-    Link("com.climate.services.aws.emr", "emr"),
+    Link(EMR, "emr"),
     Link("com.climate.services.aws.s3", "s3"),
     Link("com.climate.services.aws.ec2", "ec2"),
 )

@@ -169,7 +169,7 @@ def _string(token: str, place: Place) -> str:
 
 
 def portable_text(form: Form, source: str) -> str:
-    """A form's text, without type hints, and with numbers, escapes and exceptions as Basilisp spells them."""
+    """A form's text, without type hints, and with numbers, escapes and names as Basilisp spells them."""
     pieces, position = [], form.start
     for inner in form.walk():
         written = source[inner.start : inner.end] if inner.kind == "literal" else ""
@@ -178,6 +178,8 @@ def portable_text(form: Form, source: str) -> str:
             spelled, end = " ", inner.value[0].start
         elif inner.kind == "symbol" and inner.value in _CLASSES_TO_CATCH:
             spelled = _CLASSES_TO_CATCH[inner.value]
+        elif inner.kind == "symbol" and inner.value.startswith("io/"):  # to Basilisp that is Python's io module
+            spelled = f"clojure.java.{inner.value}"
         elif isinstance(inner.value, float):
             plain = f"{Decimal(repr(inner.value)):f}"
             spelled = plain if "." in plain else f"{plain}.0"

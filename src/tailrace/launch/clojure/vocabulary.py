@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any, get_args
 
 from tailrace.errors import InvalidInput, did_you_mean
+from tailrace.launch.clojure.emr_words import STAGES
 from tailrace.launch.clojure.libraries import diff_test_data, keyed, quit_job
 from tailrace.launch.command_line import read_command_line
 from tailrace.launch.definition import Command, Definition, Option, Settings, ValueOf
@@ -15,7 +16,7 @@ from tailrace.launch.options import Options
 from tailrace.launch.validators import Validator, check_options, check_remaining
 from tailrace.launch.values import Keyword, Place, Setting, Table, as_list, flatten, is_set, text
 
-_STAGES = ("provisioned", "accepted", "ready")
+_BUILT_IN_DEFAULTS = ("num-instances", "master-instance-type", "slave-instance-type", "enable-debugging?")
 
 
 class Vocabulary:
@@ -61,7 +62,8 @@ class Vocabulary:
             "context-set": definition.context.__setitem__,
             "fire!": self._fire,
             "wait": self._wait,
-            "wait-on-step": self._wait_on_step,
+            "wait-on-step": lambda step, timeout_s: self._audience.wait_for_step(step, float(timeout_s)),
+            "debug-step-config": lambda: None,
             "quit": quit_job,
         }
 
@@ -69,7 +71,7 @@ class Vocabulary:
         return self._definition.add_cluster(symbol.removesuffix("-cluster"), settings, place)
 
     def _step(self, symbol: str, settings: list[Setting], place: Place) -> Table:
-        return self._definition.add_step(symbol.removesuffix("-step"), settings, place)
+        return self._definition.add_step(symbol.removesuffix("-step"), settings, place, as_lemur=True)
 
     def _declare(self, declare: Callable[[str, list[Setting], Place], Table], symbol: str, *items: Any) -> Table:
         """What `defcluster` and `defstep` expand to inside other code."""
@@ -106,7 +108,8 @@ class Vocabulary:
         defaults = {
             name: bool(option.default) if option.is_flag else option.default for name, option in options.items()
         }
-        values = defaults | read_command_line(self._definition.argv, options).given
+        built_in = {name: self._definition.defaults[name] for name in _BUILT_IN_DEFAULTS}
+        values = defaults | built_in | read_command_line(self._definition.argv, options).given
         return values.get(key) if key else {Keyword(name): value for name, value in values.items()}
 
     def _context_get(self, key: str) -> Any:
@@ -129,14 +132,10 @@ class Vocabulary:
         self._audience.fire(definition, cluster, always + [extra for profile, extra in by_profile if profile in active])
 
     def _wait(self, stage: str) -> None:
-        if stage not in _STAGES:
-            hint = did_you_mean(str(stage), _STAGES)
+        if stage not in STAGES:
+            hint = did_you_mean(str(stage), STAGES)
             raise self._refusal(f"wait takes :provisioned, :accepted or :ready, not {text(stage)}.{hint}")
         self._audience.wait_for_stage(stage)
-
-    def _wait_on_step(self, step: Settings, timeout_s: float) -> dict[Keyword, Any] | None:
-        outcome = self._audience.wait_for_step(step, float(timeout_s))
-        return None if outcome is None else {Keyword(key): value for key, value in outcome.items()}
 
     def _refusal(self, message: str) -> InvalidInput:
         return InvalidInput(self._here().problem(message))

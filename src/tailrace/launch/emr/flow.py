@@ -122,12 +122,17 @@ class Flow:
             self._say(self._failure(step, status))
         return {"success": False, "step-status-detail": step and _state(step), "job-status-detail": status.reason}
 
+    def cluster(self) -> dict[str, Any]:
+        return self._emr.cluster(self._cluster_id, self._pace)
+
+    def terminate(self) -> None:
+        self._emr.terminate(self._cluster_id)
+
     def _is_over(self, status: Status) -> bool:
         if any(_state(step) == "FAILED" and step.get("ActionOnFailure") != "CONTINUE" for step in status.steps):
             return True
-        return status.has_ended or sum(_state(step) not in _UNFINISHED for step in status.steps) == len(
-            self._plan.steps
-        )
+        finished = sum(_state(step) not in _UNFINISHED for step in status.steps)
+        return status.has_ended or finished == len(self._plan.steps)
 
     def _watch(self, is_over: Callable[[Status], object], timeout_s: float = math.inf) -> Status:
         deadline = time.monotonic() + timeout_s
@@ -141,7 +146,7 @@ class Flow:
 
     def _poll(self) -> Status:
         # The cluster first: once it has ended, the steps that are read after it are final.
-        cluster = self._emr.cluster(self._cluster_id, self._pace)
+        cluster = self.cluster()
         steps = self._emr.steps(self._cluster_id, self._pace) if self._plan.steps else []
         if self._plan.cluster:  # others may have added steps since, but not before
             self._step_ids = [step["Id"] for step in steps[: len(self._plan.steps)]]
@@ -156,7 +161,7 @@ class Flow:
         steps = " ".join(self._step_ids)
         try:
             if self._plan.cluster:
-                self._emr.terminate(self._cluster_id)
+                self.terminate()
                 return f"The cluster {self._cluster_id} is terminating{steps and f', with the steps {steps}'}."
             unfinished = [found for found in self._step_ids if self._shown.get(found, "PENDING") in _UNFINISHED]
             if unfinished:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailrace.errors import Problem
-from tailrace.launch.emr.request import cluster_request, step_request
+from tailrace.launch.emr.request import COMMAND_RUNNER, cluster_request, step_request
 from tailrace.launch.plan import ClusterPlan, Plan, StepPlan
 
 MAX_STEPS = 256
@@ -59,7 +59,7 @@ def _step_faults(step: StepPlan) -> Iterator[str]:
         yield f"has a name of more than {MAX_NAME} characters."
     if character := _foreign_character(request):
         yield f"holds the character {character}, which EMR does not take."
-    if step.jar:
+    if not request["HadoopJarStep"]["Jar"].endswith(COMMAND_RUNNER):
         return
     # Seen on real clusters, and in no mock: https://github.com/Yelp/mrjob/pull/2082
     if "" in step.argv:
