@@ -49,7 +49,10 @@ def test_null_is_unquoted_and_text_that_looks_like_it_is_quoted(site):
 
 
 def test_a_formula_stays_text_unless_that_is_turned_off(site):
-    formulas, harmless = ["=1+1", "+cmd", "-", "@SUM(A1,B1)", "\tx", "\rx", "-1+1"], ["-12", "+1.5e3", "a=b"]
+    formulas, harmless = (
+        ["=1+1", "+cmd", "-", "@SUM(A1,B1)", "\tx", "\rx", "-1+1"],
+        ["-12", "+1.5e3", "a=b", "", " x", "?", ">"],
+    )
     write_texts(site, formulas + harmless)
     site.run(TEXT)
     assert site.values("S", "s") == ["'" + text for text in formulas] + harmless

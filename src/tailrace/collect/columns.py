@@ -46,7 +46,7 @@ def _plain_int(column: Column) -> Column:
 
 def _first_present(records: Records, column: Column, null_values: tuple[str, ...]) -> pl.Series:
     if column.value is not None:
-        return pl.repeat(column.value, records.count, dtype=pl.String, eager=True)
+        return pl.Series([column.value]).new_from_index(0, records.count)
     found: pl.Series | None = None
     for values in (values for field in column.from_ or () for values in _readings(records, field, null_values)):
         found = values if found is None else found.cast(pl.String).fill_null(values.cast(pl.String))
@@ -80,7 +80,8 @@ def _apply_text_rules(text: pl.Series, column: Column) -> pl.Series:
         text = text.str.extract(column.extract, int(_has_group(column.extract)))
     for rule in column.replace:
         places = text.str.contains(rule.pattern).arg_true()  # replacing copies every value, changed or not
-        text = text.clone().scatter(places, text.gather(places).str.replace_all(rule.pattern, rule.by))
+        if len(places):
+            text = text.clone().scatter(places, text.gather(places).str.replace_all(rule.pattern, rule.by))
     if column.split:
         text = text.str.split(column.split.at).list.get(column.split.take, null_on_oob=True)
     return _without(text, column.null_values)

@@ -10,6 +10,7 @@ from tailrace.collect.casts import TIME_TEXT
 from tailrace.collect.collection import Output, TableFormat
 
 _SLICE_ROWS = 131_072
+_FORMULA_START = r"^[=+\-@\t\r]"
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
@@ -67,8 +68,12 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
 
 
 def _formulas_in(text: pl.Series) -> pl.Series:
-    suspects = text.cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r")).arg_true()
-    return suspects.filter(~text.gather(suspects).str.contains(_NUMBER)) if len(suspects) else suspects
+    # A comparison reads the first bytes, which Polars keeps at hand; a pattern would have to fetch every text.
+    suspects = ((text < ".") | ((text >= "=") & (text < "A"))).arg_true()
+    if suspects.is_empty():
+        return suspects
+    cells = text.gather(suspects)
+    return suspects.filter(cells.str.contains(_FORMULA_START) & ~cells.str.contains(_NUMBER))
 
 
 def _quoted(text: pl.Series, looks_null: pl.Series) -> pl.Series:
