@@ -173,6 +173,15 @@ def test_a_damaged_file_is_named_and_the_other_files_are_read(tailrace):
     assert "cut.gz: the file is damaged" in done.stderr
 
 
+def test_compressed_bytes_on_stdin_are_not_taken_for_text(tailrace):
+    tailrace.write("add.js", ADD)
+    done = tailrace("stream", "add.js", input=gzip.compress(b'{"v":1}\n'), text=False, status=1)
+    assert (done.stdout, done.stderr) == (
+        b"",
+        b"stdin: the input is compressed. Name the file, or decompress it first.\n",
+    )
+
+
 def test_mistakes_are_all_named_before_anything_is_written(tailrace):
     tailrace.write("bad.js", "function enrich( {")
     kept = tailrace.write("in.jsonl", "{}\n")

@@ -59,6 +59,7 @@ async def prepare(settings: StreamSettings, pool: Pool, *, name: str, first_line
     finally:
         pool.release(worker)
     traits = analysis.traits(kinds)
+    notes += [f"{settings.tables[table].path} has no rows." for table, rows in tables.items() if rows == b"[]"]
     if traits.one_worker_because:
         warning = " The script's own globals do not outlast a restart; a key's state does."
         notes.append(f"{name} runs on one worker, because {traits.one_worker_because}.{warning}")

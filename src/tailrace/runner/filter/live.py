@@ -11,10 +11,12 @@ from contextlib import suppress
 from datetime import timedelta
 
 from tailrace.clock import now_ms
+from tailrace.errors import TailraceError
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.reader import Reader
 from tailrace.runner.ports import Tick
 
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _FLUSH_SECONDS = 2.0
 """How long a record that may have more lines, such as a stack trace, waits for them."""
 
@@ -28,12 +30,15 @@ async def read_live(
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, BATCH_BYTES)
     has_timer = not stat.S_ISREG(os.fstat(descriptor).st_mode)
     next_tick, last_heard = loop.time() + tick.total_seconds(), loop.time()
+    is_at_start = True
     while not stop.is_set():
         if _is_readable(descriptor):
             data, last_heard = _read_waiting(descriptor), loop.time()
             if not data:
                 break
-            pieces = reader.feed(data)
+            if is_at_start and data.startswith(_COMPRESSED_STARTS):
+                raise TailraceError(f"{reader.source}: the input is compressed. Name the file, or decompress it first.")
+            pieces, is_at_start = reader.feed(data), False
         elif reader.is_waiting and loop.time() >= last_heard + _FLUSH_SECONDS:
             pieces, last_heard = reader.flush(), loop.time()
         else:

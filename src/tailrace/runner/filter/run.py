@@ -78,6 +78,8 @@ def _check_files(job: Filter) -> Problems:
     problems = Problems()
     paths = [source for source in job.inputs if isinstance(source, Path) and source != STDIN]
     problems += (Problem(missing_file(path), str(path)) for path in paths if path.is_dir() or not path.exists())
+    if job.state and job.state.is_file():
+        problems.append(Problem("is a file, and --state takes a folder.", str(job.state)))
     if job.state:
         repeated = (path for path, count in Counter(path.absolute() for path in paths).items() if count > 1)
         problems += (Problem("is named twice, so --state could not tell how far it is read.", str(p)) for p in repeated)

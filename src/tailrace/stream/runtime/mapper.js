@@ -93,7 +93,9 @@ export class Mapper {
     if (key === undefined || key === null) {
       if (returned instanceof Map) return; // how an Aleph2 script skips a record
       const given = typeof entry === "object" ? "no mapKey" : kindOf(entry);
-      throw new TypeError(`map gave ${given}; return {mapKey, mapValue, time}, or null to skip the record`);
+      throw new TypeError(
+        `map gave ${given}; it gets JSON text, and returns {mapKey, mapValue, time}, or null to skip`,
+      );
     }
     let value = entry.mapValue === undefined ? entry.mapValueJson : entry.mapValue;
     if (this.valuesAsJson && typeof value !== "string") value = stringifyExact(value ?? null);
