@@ -5,7 +5,6 @@ import io
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
+from tailrace.api._loop import run_to_end
 from tailrace.config.document import Document, Location
 from tailrace.config.settings import validate
 from tailrace.config.values import format_duration
@@ -20,7 +20,7 @@ from tailrace.errors import InvalidInput, Problem, TailraceError
 from tailrace.records.batch import Format, Reject
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.filter.feed import Input, Records
-from tailrace.runner.filter.run import Filter, Tally, run_filter
+from tailrace.runner.filter.run import Filter, run_filter
 from tailrace.stream.settings import StreamSettings
 
 FilePath = str | os.PathLike[str]
@@ -89,7 +89,7 @@ def run_stream(
         state=Path(state) if state else None,
         reset_state=reset_state,
     )
-    tally = _run(job)
+    tally = run_to_end(run_filter(job, asyncio.Event()))
     if tally.failures:
         raise TailraceError("\n".join(tally.failures))
     return StreamResult(
@@ -99,17 +99,6 @@ def run_stream(
         tally.rejected,
         tally.counts,
     )
-
-
-def _run(job: Filter) -> Tally:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # as in a notebook
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(_run, job).result()
-    return asyncio.run(run_filter(job, asyncio.Event()))
 
 
 def _inputs(paths: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[Input]:

@@ -1,8 +1,9 @@
 // What one call gives back to the host.
 
-import { arrival, DAY, readTime } from "./calendar.js";
+import { arrival, DAY } from "./calendar.js";
 import { causeOf } from "./errors.js";
 import { nativeStringify, parseExact, withoutLoneSurrogates } from "./json.js";
+import { timeInUsualFormat } from "./parse_time.js";
 
 const LOG_LINES_PER_SECOND = 100;
 const MAX_LOG_LINE = 4000;
@@ -73,7 +74,7 @@ class Output {
     if (!this.timeField) return arrival.time;
     const record = typeof recordOrText === "string" ? parseExact(recordOrText) : recordOrText;
     const member = (object, name) => (object instanceof Map ? object.get(name) : object?.[name]);
-    return readTime(member(record, this.timeField) ?? this.timeField.split(".").reduce(member, record));
+    return timeInUsualFormat(member(record, this.timeField) ?? this.timeField.split(".").reduce(member, record));
   }
 
   reject(index, error) {

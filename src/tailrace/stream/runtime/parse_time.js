@@ -64,8 +64,14 @@ export function parseTime(text, format, zone) {
   return Number.isNaN(time) ? null : new Date(time);
 }
 
-function timeInUsualFormat(text, zone) {
-  const format = typeof text === "string" && USUAL_FORMATS.find((usual) => patternOf(usual).test(text));
+/** NaN if it is in none. Eight digits are a day, since as an epoch number they would be one in the early 1970s. */
+export function timeInUsualFormat(text, zone) {
+  if (typeof text === "number")
+    return text >= 1e7 && text < 1e8 ? timeIn("%Y%m%d", String(text), zone) : readTime(text);
+  if (typeof text !== "string") return readTime(text);
+  const time = zone ? Number.NaN : readTime(text);
+  if (!Number.isNaN(time)) return time;
+  const format = /^\d{8}$/.test(text) ? "%Y%m%d" : USUAL_FORMATS.find((usual) => patternOf(usual).test(text));
   return format ? timeIn(format, text, zone) : readTime(text);
 }
 
