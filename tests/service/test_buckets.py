@@ -228,3 +228,20 @@ def test_status_gives_a_failed_scripts_last_words_and_what_an_output_has_yet_to_
     service.write("ready", "")
     eventually(lambda: admin.status("/b")["undelivered"] == 0)
     assert admin.records("/c") == [{"n": 1}, {"n": 2}]
+
+
+def test_a_file_whose_state_does_not_fit_says_how_to_reset_it_even_after_a_restart(stopped):
+    stopped.write("a.json", {"stream": {"script": COUNTING, "window": "1h"}})
+    admin = stopped.start().admin
+    admin.post("/a", {})
+    stopped.stop()
+    stopped.write("a.json", {"stream": {"script": COUNTING, "window": "2h"}})
+    assert "tailrace bucket reset /a" in stopped.start().admin.status("/a")["problem"]
+    assert admin.command("bucket", "reset", "/a").stderr == "/a is running.\n"
+
+
+def test_a_bucket_that_cannot_start_takes_no_other_with_it(stopped):
+    stopped.write("a.json", {"harvest": {"script": "true", "required_assets": "x" * 300}})
+    stopped.write("b.json", {"harvest": "echo hi"})
+    assert "too long" in stopped.start().admin.status("/a")["problem"]
+    assert eventually(lambda: messages("/b")) == ["hi"]

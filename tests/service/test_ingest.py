@@ -43,6 +43,7 @@ def test_an_oversized_or_over_nested_body_is_refused(service, admin):
     )
     admin("PUT", "/api/buckets/b", iter([b"#" * 1000] * 1100), status=413)
     admin("POST", "/api/records/a", '{"a":' * 100_000 + "1" + "}" * 100_000, status=422)
+    admin("POST", "/api/records/a", "[" * 100_000 + "]" * 100_000, status=400)
     for nested in [
         "[" * 100_000,
         '{"a":' * 100_000,
@@ -125,3 +126,11 @@ def test_stored_data_is_read_from_a_position_from_the_end_and_as_it_comes(admin)
     assert following.headers["Tailrace-Position"] == "10"
     admin.post("/a", {"n": 10})
     assert following.read1() == b'{"n": 10}\n'
+
+
+def test_a_window_of_posted_records_still_closes_after_a_restart(service, admin):
+    admin.put("/a", stream={"script": COUNTING, "window": {"size": "1s", "lateness": "3s"}, "tick": "200ms"})
+    admin.post("/a", {})
+    service.stop()
+    service.start()
+    assert [result["value"] for result in eventually(lambda: admin.records("/a:results"))] == [1]

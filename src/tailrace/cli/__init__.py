@@ -41,6 +41,14 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"tailrace.cli.{cmd_name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader has left, as `head` does. End the way that Unix filters do; click would exit with 1.
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGPIPE)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
@@ -58,10 +66,6 @@ def main() -> None:
     except TailraceError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. End the way that Unix filters do.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGPIPE)
     except OSError as error:
         print(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error, file=sys.stderr)
         sys.exit(1)

@@ -22,4 +22,4 @@ def command(client: "Client | None", name: str, days: list[date] | None, follow:
     NAME is a bucket, such as /web/access, for its records. Add :raw for what came in, :results for what the script
     emitted, or :rejects for what failed.
     """
-    write_blocks(stored_lines(client, name, days, follow))
+    write_blocks(stored_lines(client, name, days, follow), is_endless=follow)

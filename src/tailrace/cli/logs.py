@@ -21,4 +21,5 @@ def command(client: "Client | None", name: str, days: list[date] | None, follow:
     from tailrace.store.log import decode_entries
 
     blocks = stored_lines(client, f"{name.removesuffix(':log')}:log", days, follow)
-    write_blocks("".join(f"{entry.describe()}\n" for entry in decode_entries(block)).encode() for block in blocks)
+    texts = ("".join(f"{entry.describe()}\n" for entry in decode_entries(block)).encode() for block in blocks)
+    write_blocks(texts, is_endless=follow)

@@ -5,6 +5,7 @@ registry/     what is set through the API and the commands: documents, tokens, g
 buckets/      from a document to a running bucket, and what can be learnt of one
 collections/  collection files, run on their schedule
 folder        noticing what changes in the served folder
+faults        the service's own log, and errors that must not end it
 node          all of the above, as one process runs it
 http/         the API, metrics, and serving the web page
 static/       the web page

@@ -1,25 +1,24 @@
 """The served folder: its bucket and collection files, and noticing when they, or the files that they name, change."""
 
 import asyncio
-import logging
 import time
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 from tailrace.config.document import Document, parse_document, read_text
 from tailrace.config.home import tailrace_home
-from tailrace.errors import TailraceError
+from tailrace.retry import backoff
 from tailrace.service.access import Caller, Role
 from tailrace.service.buckets.fleet import Fleet
 from tailrace.service.collections.scheduled import Definition, ScheduledCollection
+from tailrace.service.faults import explain, log
 from tailrace.service.registry.changes import ChangeLog
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _LOOK_EVERY_S = 0.5
-_RETRY_BROKEN_S = 15  # what it lacks may be a file that it names
+_RETRY_BROKEN_AFTER = (timedelta(seconds=2), timedelta(minutes=5))  # what it lacks may be a file that it names
 _NOT_BUCKETS = {"steps", "cluster", "catch-args", "streams", "catalogues"}
-
-log = logging.getLogger("tailrace")
 
 Stamp = tuple[tuple[int, int, int] | None, ...]
 
@@ -30,6 +29,7 @@ class _File:
     loaded: Stamp | None = None
     last_seen: Stamp | None = None
     problem: str | None = None
+    failures: int = 0
     retry_at: float | None = None
     text: str | None = None
 
@@ -94,10 +94,13 @@ class ServedFolder:
         try:
             text, document = await asyncio.to_thread(_read, path)
             name = await self._apply(document, text, file)
-        except (TailraceError, OSError) as error:
-            if str(error) != file.problem:
-                log.warning("%s", error)
-            file.problem, file.retry_at = str(error), time.monotonic() + _RETRY_BROKEN_S
+        except Exception as error:  # no file may end the service
+            problem = explain(error)
+            file.failures = file.failures + 1 if problem == file.problem else 1
+            if file.failures == 1:
+                log.warning("%s", problem)
+            delay = backoff(file.failures, *_RETRY_BROKEN_AFTER)
+            file.problem, file.retry_at = problem, time.monotonic() + delay.total_seconds()
             for owner in (*(hosted for hosted in self._fleet if hosted.file == path), self.collections.get(path)):
                 if owner:
                     owner.edit_problem = file.problem

@@ -1,7 +1,6 @@
 """All that one process of the service runs, whoever asks for it."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -13,12 +12,11 @@ from tailrace.service.buckets.admission import Admission
 from tailrace.service.buckets.fleet import Fleet
 from tailrace.service.buckets.ingest import Intake
 from tailrace.service.buckets.placement import Placement
+from tailrace.service.faults import log
 from tailrace.service.folder import ServedFolder
 from tailrace.service.registry import Registry
 
 _EXPERIMENTS_AT_ONCE = 2
-
-log = logging.getLogger("tailrace")
 
 
 @dataclass(frozen=True)

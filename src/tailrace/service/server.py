@@ -19,14 +19,13 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.runner.buckets.supervisor import on_stop_signals
 from tailrace.service.buckets.placement import SingleNode
+from tailrace.service.faults import log
 from tailrace.service.http.app import make_app
 from tailrace.service.node import Node, running_node
 from tailrace.service.registry import Registry
 
 _THREADS = 32  # most of them wait for the disk
 _LAST_REQUESTS_S = 10
-
-log = logging.getLogger("tailrace")
 
 
 @dataclass(frozen=True, kw_only=True)

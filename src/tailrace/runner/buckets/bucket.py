@@ -118,6 +118,8 @@ class BucketRun:
         self._stuck_at: dict[str, int] = {}
         self._has_ended = False
         self._posts: set[asyncio.Timeout] = set()
+        if options.is_served and self.processor and POSTED_SOURCE in self.processor.saved_sources:
+            journal.sources[POSTED_SOURCE] = None  # so that the clock closes the windows of what was posted
         self._counters_at_start = journal.counters.copy()
 
     @property

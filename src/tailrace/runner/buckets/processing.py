@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
+import msgspec
+
 from tailrace.bucket.load import Bucket
 from tailrace.clock import now_ms
 from tailrace.runner.buckets.feed import SOURCES_MARK, Ending, RawFeed
@@ -38,6 +40,7 @@ class Processor:
         with journal.store.view() as view:
             marks = view.marks("stream/")
         self._has_state = SOURCES_MARK in marks
+        self.saved_sources = msgspec.msgpack.decode(marks[SOURCES_MARK], type=list[str]) if self._has_state else []
         self.open_windows = int(marks.get(OPEN_WINDOWS_MARK, 0))
         self._feed = RawFeed(journal, self._pool, tick_s if ticks else None, stays=program.keeps_globals)
 

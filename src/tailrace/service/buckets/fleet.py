@@ -1,7 +1,6 @@
 """All the buckets of the service, and the changes that callers and files make to them."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing
@@ -13,15 +12,14 @@ from tailrace.harvest.drop_folder import DropFolder, keep_watching
 from tailrace.harvest.gate import StartGate
 from tailrace.processes import remove_tree
 from tailrace.runner.buckets.supervisor import allow_files_for, check_no_cycle
-from tailrace.service.access import Caller, Conflict, Forbidden, NotFound
+from tailrace.service.access import Caller, Conflict, NotFound
 from tailrace.service.buckets.admission import Admission, Version
 from tailrace.service.buckets.hosted import Hosted
 from tailrace.service.buckets.placement import Placement
 from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
+from tailrace.service.faults import explain, log
 from tailrace.service.registry import AddedBucket, Registry, Suspension
 from tailrace.store.writer import Store
-
-log = logging.getLogger("tailrace")
 
 
 class Fleet:
@@ -97,10 +95,10 @@ class Fleet:
                 hosted.author = added.author
                 try:
                     await self._switch(hosted, await self.admission.of_text(added.name, added.text, added.author))
-                except (Forbidden, InvalidInput) as error:
+                except Exception as error:
                     # It must not run on with what has been taken from it.
                     await hosted.stop()
-                    hosted.version, hosted.edit_problem = None, str(error)
+                    hosted.version, hosted.edit_problem = None, explain(error)
                     await hosted.start()
                     log.warning("%s is not running: %s", added.name, error)
 

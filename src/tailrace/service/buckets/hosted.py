@@ -1,7 +1,6 @@
 """One bucket of the service: starting, stopping, replacing and feeding it. Whoever changes it holds its `turn`."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -23,13 +22,12 @@ from tailrace.service.buckets.masking import without_foreign_hints
 from tailrace.service.buckets.placement import Placement
 from tailrace.service.buckets.status import BucketStatus, Counts, History, LastError, State
 from tailrace.service.buckets.stored import last_words, open_alerts
+from tailrace.service.faults import explain, log
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
 
 _ASK_PLACEMENT_EVERY_S = 5
 _LONGEST_ERROR = 2000
-
-log = logging.getLogger("tailrace")
 
 
 class Hosted:
@@ -53,6 +51,8 @@ class Hosted:
         """Why there is no run."""
         self._counters: Counter[str] = Counter()
         self._last_error: LastError | None = None
+        self._misfit: tuple[Version, str] | None = None
+        """The last version that the saved state did not fit, and why."""
         self._results_seen = 0
         self._failures = 0
         self._retry_at: float | None = None
@@ -107,27 +107,27 @@ class Hosted:
 
     async def recall(self) -> None:
         """Learn the counts and the last error from what is stored."""
+        self._misfit = None
         self._counters, self._last_error = await asyncio.to_thread(last_words, self.name)
         self.history.start_from(self._counters)
 
     async def switch_to(self, version: Version, *, reset_state: bool = False) -> None:
         """Raises `InvalidInput` if the saved state does not fit the new version, and the old one then runs on."""
-        previous, self.version = self.version, version
         if reset_state:
             await self.stop()
             await asyncio.to_thread(_drop_state, self.name)
+        elif self._misfit and self._misfit[0].runs_like(version):
+            raise InvalidInput(self._misfit[1])  # trying it again would restart the old one for nothing
+        previous, self.version, self._misfit = self.version, version, None
         if reset_state or not (previous and previous.runs_like(version)):
             await self.stop()
             try:
                 await self._start()
             except InvalidInput as error:
-                self.version = previous
+                advice = f" Under the service, that is: tailrace bucket reset {self.name}" if self.file else ""
+                self.version, self._misfit = previous, (version, f"{error}{advice}")
                 await self.start()
-                if self.file:
-                    raise InvalidInput(
-                        f"{error} Under the service, that is: tailrace bucket reset {self.name}"
-                    ) from None
-                raise
+                raise InvalidInput(self._misfit[1]) from None
         self.edit_problem = None
 
     async def start(self) -> None:
@@ -165,28 +165,34 @@ class Hosted:
             self._idle = ("invalid", None)
         elif self.is_suspended or self.version.bucket.settings.suspended:
             self._idle = ("suspended", None)
-        elif reason := await self._placement.claim(self.version.bucket):
-            self._idle = ("waiting", f"It does not run here: {reason}.")
-            self._retry_at = time.monotonic() + _ASK_PLACEMENT_EVERY_S
         else:
             try:
-                store = await asyncio.to_thread(Store, self.name)
-                self.run = await open_run(self.version.bucket, self.version.program, store, self._pool, self._options)
-                self._task = asyncio.create_task(self._keep(self.run))
-            except (TailraceError, OSError) as error:
-                await self._placement.release(self.name)
-                if isinstance(error, InvalidInput):
-                    raise
-                self._retry_later(str(error))
+                await self._launch(self.version)
+            except InvalidInput:
+                raise
+            except Exception as error:  # a fault in one bucket must not end the others
+                self._retry_later(explain(error))
+
+    async def _launch(self, version: Version) -> None:
+        if reason := await self._placement.claim(version.bucket):
+            self._idle = ("waiting", f"It does not run here: {reason}.")
+            self._retry_at = time.monotonic() + _ASK_PLACEMENT_EVERY_S
+            return
+        try:
+            store = await asyncio.to_thread(Store, self.name)
+            self.run = await open_run(version.bucket, version.program, store, self._pool, self._options)
+        except BaseException:
+            await self._placement.release(self.name)
+            raise
+        self._task = asyncio.create_task(self._keep(self.run))
 
     async def _keep(self, run: BucketRun) -> None:
         started = time.monotonic()
         try:
             with closing(run.journal.store):
                 failures = (await run.run()).failures
-        except Exception as error:  # a fault in one bucket must not end the others
-            log.exception("%s has crashed.", self.name)
-            failures = [f"The bucket has crashed: {error!r}"]
+        except Exception as error:
+            failures = [explain(error)]
         finally:
             self._counters, self.run, self._idle = run.journal.counters, None, ("stopped", None)
             await self._placement.release(self.name)

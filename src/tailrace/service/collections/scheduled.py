@@ -1,7 +1,6 @@
 """One collection: waiting, running, and keeping each day's account in a small store of its own."""
 
 import asyncio
-import logging
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -23,6 +22,7 @@ from tailrace.runner.buckets.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
 from tailrace.service.collections.child import Account, Order, carry_out
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
+from tailrace.service.faults import explain, log
 from tailrace.store.journal import Journal
 from tailrace.store.writer import Store
 
@@ -30,8 +30,6 @@ _ACCOUNTS = "account/"
 _PROGRESS = "progress"
 _LONGEST_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
 _RETRY_AFTER = timedelta(minutes=15)
-
-log = logging.getLogger("tailrace")
 
 
 @dataclass(frozen=True)
@@ -139,8 +137,7 @@ class ScheduledCollection:
                         async with self._one_at_a_time:
                             await self._run()
         except Exception as error:  # a fault in one collection must not end the service
-            log.exception("%s has crashed.", self.definition.name)
-            self._failure = f"The collection has crashed, and stays stopped until the service restarts: {error!r}"
+            self._failure = f"It stays stopped until the service restarts. {explain(error)}"
 
     async def _wait_until_due(self) -> None:
         while not self._asked.is_set() and (left := (self._due() - datetime.now(UTC)).total_seconds()) > 0:

@@ -3,14 +3,19 @@
 import asyncio
 import gzip
 import io
+import re
 import zlib
 from typing import Any
 
 from fastapi import HTTPException, Request
 
 from tailrace.errors import InvalidInput
+from tailrace.records.batch import MAX_RECORD_DEPTH
 
 MAX_DOCUMENT_BYTES = 1 << 20
+
+# The YAML parser would take seconds over such a start, and the record reader would take it for a line of text.
+_OVER_NESTED = re.compile(rb"(?:\s*+\[){%d}" % (MAX_RECORD_DEPTH + 2))
 
 
 def described_body(*media_types: str) -> dict[str, Any]:
@@ -32,6 +37,8 @@ async def read_body(request: Request, limit: int) -> bytes:
     if encoding == "gzip":
         body = await asyncio.to_thread(_gunzip, body, limit + 1)
         _check_size(len(body), limit)
+    if _OVER_NESTED.match(body):
+        raise InvalidInput(f"the body is nested more than {MAX_RECORD_DEPTH} levels deep.")
     return body
 
 

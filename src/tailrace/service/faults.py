@@ -1,0 +1,15 @@
+"""The service's own log, and what to say of an error that must not end the service."""
+
+import logging
+
+from tailrace.errors import TailraceError
+
+log = logging.getLogger("tailrace")
+
+
+def explain(error: Exception) -> str:
+    """An error that nobody foresaw also leaves its traceback in the log."""
+    if isinstance(error, TailraceError | OSError):
+        return str(error)
+    log.error("This is a fault in Tailrace:", exc_info=error)
+    return f"Tailrace has failed with {error!r}. The service's log has the details."
