@@ -8,6 +8,7 @@ import polars as pl
 
 from tailrace.collect.embedded.pool import Pool
 from tailrace.collect.embedded.spool import (
+    SHEET_BYTES,
     Sheet,
     Spool,
     read_spool,
@@ -21,7 +22,8 @@ from tailrace.collect.plan import KEY, Table
 from tailrace.collect.steps import fingerprint_of, with_join_keys
 
 _WORTH_FILTERING_BYTES = 8 << 20
-_BITS_PER_KEY = 16
+_BITS_PER_KEY = 8
+_LEAST_BITS = 1 << 23
 _MOST_BITS = 1 << 29
 _TASK_BYTES = 256 << 20
 
@@ -44,7 +46,8 @@ def wanted_entries(
 
 def _build(askers: Sequence[tuple[Spool, str]], folder: Path) -> Sheet:
     keys = sum(rows_in(spool) for spool, _ in askers)
-    bits = pl.repeat(False, min(1 << (keys * _BITS_PER_KEY).bit_length(), _MOST_BITS), eager=True)
+    size = min(max(1 << (keys * _BITS_PER_KEY).bit_length(), _LEAST_BITS), _MOST_BITS)
+    bits = pl.repeat(False, size, eager=True)
     for spool, key in askers:
         for share in shares_of(spool, _TASK_BYTES):
             for half in read_spool(share, fingerprint_of(key)):
@@ -55,14 +58,14 @@ def _build(askers: Sequence[tuple[Spool, str]], folder: Path) -> Sheet:
 def _pick(catalogue: Table, entries: Spool, bloom: Sheet | None, folder: Path) -> Spool:
     bits = read_spool([bloom]).to_series() if bloom else None
 
-    def picked(sheet: Sheet) -> pl.DataFrame:
-        rows = read_spool([sheet])
+    def picked(some: Spool) -> pl.DataFrame:
+        rows = read_spool(some)
         if bits is not None:
             for half in fingerprint_of(KEY):
                 rows = rows.filter(bits.gather(_places(rows[half], bits)))
         return with_join_keys(rows, catalogue)
 
-    return write_spool(map(picked, entries), folder)
+    return write_spool(map(picked, shares_of(entries, SHEET_BYTES)), folder)
 
 
 def _places(hashes: pl.Series, bits: pl.Series) -> pl.Series:

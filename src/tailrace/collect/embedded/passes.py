@@ -103,7 +103,8 @@ class Passes:
     ) -> Iterator[tuple[Spool, Spool | None]]:
         """Rows with the entries that they may match. Equal rows always fall in one share."""
         pairs = [(rows, entries)]
-        if work.link and entries and size_of(entries) > self._share_bytes:
+        room = 2 * self._share_bytes - min(size_of(rows), self._share_bytes)
+        if work.link and entries and size_of(entries) > room:
             count = self._count_for(max(size_of(entries), size_of(rows)))
             by_key = self._scatter(rows, steps.fingerprint_of(work.link.settings.key), count)
             pairs = list(zip(by_key, self._scatter(entries, steps.fingerprint_of(KEY), count), strict=True))
@@ -139,6 +140,7 @@ def _run_share(work: _Pass, spool: Spool, entries: Spool | None, index: int) -> 
     joined = rows.height
     if work.is_last:
         rows = steps.where(rows, table, joined=True)
+        rows = rows.drop({half for link in table.links for half in steps.fingerprint_of(link.settings.key)})
     if isinstance(work.target, Destination):
         output: Part | Spool = write_part(rows.select(*table.result), work.target, index)
     else:

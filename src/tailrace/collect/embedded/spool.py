@@ -37,11 +37,9 @@ def write_spool(frames: Iterable[pl.DataFrame], folder: Path) -> Spool:
 
 
 def read_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
-    frames = []
-    for sheet in spool:
-        with sheet.path.open("rb") as file:  # given a path, Polars would read it as a glob
-            frames.append(pl.read_ipc(file, columns=columns))
-    return pl.concat(frames, rechunk=True)  # picking rows out of several chunks is seven times as slow
+    sheets = pl.scan_ipc([sheet.path for sheet in spool], glob=False, hive_partitioning=False)
+    rows = (sheets if columns is None else sheets.select(columns)).collect()
+    return rows.rechunk()  # picking rows out of several chunks is seven times as slow
 
 
 def rows_in(spool: Spool) -> int:
