@@ -3,6 +3,7 @@
 A map of the package; imports point down this list only:
 
     cli         one module for each command: parse, call, print
+    service     the HTTP API, roles and the web page
     api         what `import tailrace` offers
     runner      the loops that move records: source, kernel, commit
     bucket      the bucket file, and Aleph2's documents
@@ -10,7 +11,7 @@ A map of the package; imports point down this list only:
                 the jobs themselves, each unaware of the others
     store       a bucket's stored data and its commits
     records     bytes to batches of records
-    config, files, processes, retry
+    clock, config, files, processes, retry
     errors
 
 Every worker process imports this file, so the public names load on first use.
@@ -18,28 +19,39 @@ Every worker process imports this file, so the public names load on first use.
 
 from importlib import import_module
 
+TYPE_CHECKING = False  # importing `typing` for this would slow every start
+if TYPE_CHECKING:
+    from tailrace.api.buckets import replay_bucket, run_buckets, try_bucket
+    from tailrace.api.check import check
+    from tailrace.api.collect import run_collection
+    from tailrace.api.launch import Cluster, Job, Launch, Option, Options, Plan, Step, plan_job, run_job
+    from tailrace.api.query import query
+    from tailrace.api.stored import read_lines, read_records
+    from tailrace.api.stream import run_stream
+    from tailrace.errors import InvalidInput, TailraceError
+
 __version__ = "0.1.0"
 
+__all__ = [
+    "Cluster", "InvalidInput", "Job", "Launch", "Option", "Options", "Plan", "Step", "TailraceError", "check",
+    "plan_job", "query", "read_lines", "read_records", "replay_bucket", "run_buckets", "run_collection", "run_job",
+    "run_stream", "try_bucket",
+]  # fmt: skip
+
 _HOMES = {
-    "TailraceError": "errors",
-    "InvalidInput": "errors",
-    "check": "api.check",
-    "run_buckets": "api.buckets",
-    "try_bucket": "api.buckets",
-    "replay_bucket": "api.buckets",
-    "read_lines": "api.stored",
-    "read_records": "api.stored",
-    "query": "api.query",
-    "run_stream": "api.stream",
-    "run_collection": "api.collect",
-    "plan_job": "api.launch",
-    "run_job": "api.launch",
-    **dict.fromkeys(["Job", "Cluster", "Step", "Option", "Options", "Plan", "Launch"], "api.launch"),
+    "api.buckets": ["replay_bucket", "run_buckets", "try_bucket"],
+    "api.check": ["check"],
+    "api.collect": ["run_collection"],
+    "api.launch": ["Cluster", "Job", "Launch", "Option", "Options", "Plan", "Step", "plan_job", "run_job"],
+    "api.query": ["query"],
+    "api.stored": ["read_lines", "read_records"],
+    "api.stream": ["run_stream"],
+    "errors": ["InvalidInput", "TailraceError"],
 }
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
-    return getattr(import_module(f"tailrace.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"tailrace.{home}"), name)
+    raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
