@@ -1,6 +1,8 @@
 import asyncio
 import shutil
 
+import pytest
+
 from tailrace.clock import now_ms
 from tailrace.store.change import Change, pack
 from tailrace.store.names import bucket_folder
@@ -57,11 +59,12 @@ def test_what_a_replay_rebuilt_is_passed_over_and_what_was_removed_unread_is_cou
     assert reader.stored() == [{"n": 0}, {"n": 4}]
 
 
-def test_a_bucket_that_was_deleted_and_made_anew_is_read_from_its_start(make_bucket):
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_bucket_that_was_deleted_and_made_anew_is_read_from_its_start(make_bucket, count):
     source, reader = make_bucket("source"), make_bucket("reader", inputs=[{"bucket": "/source"}])
     commit(source, numbered(2))
     reader.run_once()
     shutil.rmtree(bucket_folder("/source"))
-    commit(source, numbered(1, 2))
+    commit(source, numbered(count, 2))
     reader.run_once()
-    assert reader.stored() == numbered(3)
+    assert reader.stored() == numbered(2 + count)

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from tailrace.clock import DAY_MS, now_ms
-from tailrace.connectors.outputs import make_output, send_failure
+from tailrace.connectors.outputs import make_output, notify, send_failure
 from tailrace.errors import TailraceError
 from tailrace.store.change import Change, pack
 from tests.connectors.support import append, as_lines, drain, numbered
@@ -81,11 +81,29 @@ def test_a_notification_shows_every_field_by_default(make_bucket, tailrace, serv
 
 
 def test_a_template_is_filled_once_and_a_records_text_stays_text(make_bucket, server):
-    notify = {"notify": f"json://{server.address}", "title": "{user}", "template": "{value.count} by {user}, {typo}"}
+    output = {"notify": f"json://{server.address}", "title": "{user}", "template": "{value.count} by {user}, {typo}"}
     record = {"user": "{value.count}\\n\nBcc: al@here.org @everyone", "value": {"count": 5}}
-    drain(make_bucket(outputs=[notify]), [record])
+    drain(make_bucket(outputs=[output]), [record])
     user = "{value.count}\\n\nBcc: al@here.org @\u200beveryone"
     assert notifications(server) == [(user.replace("\n", " "), f"5 by {user}, {{typo}}")]
+
+
+@pytest.mark.parametrize("query", ["", "?format=markdown", "?blocks=yes"])
+def test_a_records_text_pages_nobody_in_slack_and_never_blocks_it(
+    make_bucket, server, monkeypatch, quick_retries, query
+):
+    def on_loopback(url, load=notify.load_service):
+        service = load(url)
+        service.webhook_url = server.url
+        return service
+
+    monkeypatch.setattr(notify, "load_service", on_loopback)
+    server.answer = lambda _: (200, {}, b"ok")
+    texts = ["<!channel> <!subteam^S1> !here> <@U1> @U2>", "<http://127.0.0.1|click>", r"<al@CORP\west> <http://a\q>"]
+    slack = {"notify": f"slack://T1/B2/c3/{query}", "template": "{a}"}
+    drain(make_bucket(outputs=[slack]), [{"a": text} for text in texts])
+    assert len(server.accepted) == 3
+    assert not any(b"<" in request.body for request in server.accepted), server.accepted
 
 
 def test_a_service_that_takes_html_gets_a_records_markup_escaped(make_bucket, server):
@@ -113,8 +131,8 @@ def test_a_notification_that_fails_is_kept_and_its_url_is_not_shown(make_bucket,
 
 
 def test_a_failed_script_is_told_to_each_kind_of_on_failure(make_bucket, server, tmp_path):
-    notify = {"notify": f"json://{server.address}/chat", "template": "{kind} in {bucket}"}
-    on_failure = [{"webhook": f"{server.url}/hook"}, notify, {"file": "failures.jsonl"}]
+    chat = {"notify": f"json://{server.address}/chat", "template": "{kind} in {bucket}"}
+    on_failure = [{"webhook": f"{server.url}/hook"}, chat, {"file": "failures.jsonl"}]
     make_bucket(harvest={"script": "exit 3"}, on_failure=on_failure).run_once(status=1)
     sent = {request.path: json.loads(request.body) for request in server.accepted}
     assert sorted(sent["/hook"]) == ["bucket", "kind", "message", "time"]

@@ -30,6 +30,11 @@ from tailrace.connectors.secrets import Expanded, hide
         ("outputs:\n- file: a\n  template: b", 'b.yaml:3: "template" is a setting of notify, not of file.'),
         ("outputs:\n- webhook: 127.0.0.1/in", "b.yaml:2: outputs[0].webhook: this is not a URL like"),
         ('outputs:\n- webhook: http://127.0.0.1\n  headers: {A: "b\\nC: d"}', "b.yaml:3: the header A must be ASCII"),
+        (
+            "outputs:\n- file: a.jsonl.gz",
+            'b.yaml:2: a file output is plain JSON lines, so its name cannot end in ".gz".',
+        ),
+        ("inputs:\n- kafka: {options: {auto.offset.reset: latest}}", "b.yaml:2: a topic is always read from its earli"),
         ("outputs:\n- file: a\n- file: a", "outputs[1] cannot be told from outputs[0]. Give each a name of its own."),
         ("on_failure:\n- notify: nope://sesame", "b.yaml: notify nope://: Apprise does not take this URL."),
         ("on_failure:\n- file: a\n- notify: ${ENV.UNSET_URL}", "b.yaml:3: on_failure[1].notify: the environment vari"),

@@ -116,6 +116,22 @@ def test_retry_after_is_honoured(make_bucket, server, quick_retries, spell):
     assert times[1] - times[0] >= 1.9
 
 
+@pytest.mark.parametrize("status", [409, 413])
+def test_a_refusal_that_says_when_to_come_back_is_not_for_good(make_bucket, server, quick_retries, status):
+    server.answer = lambda _: (status, {"Retry-After": "0"}, b"") if len(server.requests) == 1 else 200
+    drain(make_bucket(outputs=[{"webhook": server.url}]), numbered(2))
+    assert [request.records for request in server.requests] == [numbered(2)] * 2
+
+
+def test_a_login_in_the_url_is_not_shown_when_the_server_quotes_its_header(make_bucket, server, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "sesame")
+    server.answer = lambda request: (400, {}, request.headers["authorization"].encode())
+    bucket = make_bucket(outputs=[{"webhook": f"http://al:${{ENV.PASSWORD}}@{server.address}"}])
+    drain(bucket, numbered(1))
+    (reject,) = bucket.stored("rejects")
+    assert b64encode(b"al:sesame").decode() not in reject["cause"]
+
+
 def test_a_request_that_times_out_is_sent_again(make_bucket, server, quick_retries):
     server.answer = lambda _: (time.sleep(2) or 500) if len(server.requests) == 1 else 200
     bucket = make_bucket(outputs=[{"webhook": server.url, "timeout": "1s"}])

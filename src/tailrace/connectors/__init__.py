@@ -2,6 +2,7 @@
 
 settings   the entries of `inputs`, `outputs` and `on_failure`
 secrets    `${ENV.NAME}` in a setting, and keeping its value out of messages
+glob       finding the files that a pattern matches
 check      what must be true of this machine before a connector starts
 context    what a connector is given: its bucket's journal, and a way to report trouble
 marks      the names under which positions are stored

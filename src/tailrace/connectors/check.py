@@ -1,10 +1,8 @@
 """What must be true before a bucket's connectors start, beyond what each one's settings say. Nothing is contacted."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from os.path import normpath
-from pathlib import Path
 
+from tailrace.connectors.glob import Glob
 from tailrace.connectors.outputs import identity
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.connectors.settings import InputSettings, KafkaSettings, KafkaTopic, OutputSettings
@@ -57,12 +55,7 @@ def _loops(inputs: Sequence[InputSettings], outputs: Sequence[OutputSettings]) -
 
 
 def _is_matched(file: ExpandedPath | None, glob: ExpandedPath | None) -> bool:
-    if not file or not glob:
-        return False
-    path, pattern = (Path(normpath(setting.folder / setting.value)) for setting in (file, glob))
-    if "**" in pattern.parts:
-        return fnmatchcase(str(path), str(pattern).replace("**/", "*"))
-    return path.match(str(pattern))
+    return bool(file and glob and Glob(glob).matches(file.folder / file.value))
 
 
 def _is_same_topic(one: KafkaTopic | None, other: KafkaTopic | None) -> bool:

@@ -1,8 +1,9 @@
 """What a connector is given by the bucket that runs it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tailrace.connectors.glob import Glob
 from tailrace.connectors.settings import KafkaSettings
 from tailrace.store.journal import Journal
 
@@ -16,6 +17,8 @@ class Context:
     """The fields that the bucket mentions, which a table's header may spell in another letter case."""
     report_failure: Callable[[str], None]
     """Called once when an output has been stuck for a while, or an input cannot work."""
+    globs: list[Glob] = field(default_factory=list)
+    """Those of the bucket's file inputs, in order. Each adds its own when it is made, before any is opened."""
 
     @property
     def bucket(self) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import Count, PositiveDuration
 from tailrace.connectors.secrets import Expanded, ExpandedPath, Text, expand
 from tailrace.errors import InvalidInput
+from tailrace.files import plain_suffix
 from tailrace.records.settings import ReadSettings
 from tailrace.store.names import Address, parse_address
 
@@ -88,7 +90,10 @@ class InputSettings(ReadSettings):
         return _with_bare_kafka(value)
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
-        return _kind_conflicts(self, "an input", _INPUT_KEYS)
+        yield from _kind_conflicts(self, "an input", _INPUT_KEYS)
+        start = self.kafka.options.get("auto.offset.reset") if self.kafka else None
+        if start and start.value not in ("earliest", "smallest", "beginning"):
+            yield ("kafka", "options", "auto.offset.reset"), "a topic is always read from its earliest message."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +133,8 @@ class OutputSettings(Settings):
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
         yield from _kind_conflicts(self, "an output", _OUTPUT_KEYS)
+        if self.file and plain_suffix(name := self.file.value.name) != Path(name).suffix.lower():
+            yield ("file",), f'a file output is plain JSON lines, so its name cannot end in "{Path(name).suffix}".'
         for name, text in self.headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
                 yield ("headers", name), f'"{name}" is not the name of a header.'

@@ -2,6 +2,9 @@
 
 import time
 from contextlib import closing
+from typing import Literal
+
+import msgspec
 
 from tailrace.connectors.context import Context
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intake, Step, Steps
@@ -15,6 +18,13 @@ from tailrace.store.names import MANAGED, Address, bucket_folder
 from tailrace.store.reading import Extent, joined, open_view
 
 
+class _Place(msgspec.Struct):
+    version: Literal[1] = 1
+    position: int = 0
+    last_read: tuple[int, int] | None = None
+    """An extent's first position and arrival, which a bucket that was deleted and made anew does not have."""
+
+
 class BucketInput:
     def __init__(self, address: Address, settings: InputSettings, context: Context) -> None:
         self._address = address
@@ -24,17 +34,18 @@ class BucketInput:
         self._journal = context.journal
         self._intake = Intake(context.journal, settings.source_field)
         self._trouble = Trouble(context, SUBSYSTEM, f"bucket {address}")
-        self._position = 0
+        self._place = _Place()
 
     async def open(self) -> None:
-        self._position = int(await self._journal.read(lambda view: view.mark(self._mark)) or 0)
+        if saved := await self._journal.read(lambda view: view.mark(self._mark)):
+            self._place = msgspec.json.decode(saved, type=_Place)
         self._journal.sources[self._source] = BEHIND
         self._journal.notify()
 
     async def run(self, *, once: bool) -> None:
         with closing(Watch()) as watch:
             while True:
-                position = self._position
+                place = self._place
                 try:
                     await self._intake.take(self._to_present_end())
                 except (TailraceError, OSError) as error:
@@ -43,7 +54,7 @@ class BucketInput:
                 self._trouble.is_over()
                 if once:
                     return
-                if self._position != position:
+                if self._place != place:
                     watch.look_soon()
                 if not await watch.cover({self._folder}):
                     await self._next_commit(watch)
@@ -57,28 +68,38 @@ class BucketInput:
         return None
 
     def _to_present_end(self) -> Steps:
-        end, extents = self._look()
-        if end < self._position:
-            self._position = 0
+        if self._is_made_anew():
+            self._place = _Place()
             yield Step(warnings=[f"bucket {self._address} was made anew, and is read from its start."])
-            end, extents = self._look()
-        while extents and self._position < end:
+        end, extents = self._look()
+        while extents and self._place.position < end:
             yield from map(self._read, extents)
-            extents = self._look()[1] if self._position < end else []
+            extents = self._look()[1] if self._place.position < end else []
         yield Step(sources={self._source: CAUGHT_UP})
+
+    def _is_made_anew(self) -> bool:
+        if not self._place.last_read:
+            return False
+        stream, (first, _) = self._address.stream, self._place.last_read
+        with open_view(self._address.bucket) as view:
+            holders = [extent for extent in view.after(stream, first, limit=1) if extent.first <= first]
+            is_other = any((extent.first, extent.arrival_ms) != self._place.last_read for extent in holders)
+            return is_other or view.counters().get(stream, 0) < self._place.position
 
     def _look(self) -> tuple[int, list[Extent]]:
         stream = self._address.stream
         with open_view(self._address.bucket) as view:
-            return view.counters().get(stream, 0), joined(view.after(stream, self._position))
+            return view.counters().get(stream, 0), joined(view.after(stream, self._place.position))
 
     def _read(self, extent: Extent) -> Step:
-        step = Step(marks={self._mark: b"%d" % extent.end}, sources={self._source: BEHIND})
-        if 0 < self._position < extent.first:
-            missed = extent.first - self._position
+        position = self._place.position
+        place = _Place(position=extent.end, last_read=(extent.first, extent.arrival_ms))
+        step = Step(marks={self._mark: msgspec.json.encode(place)}, sources={self._source: BEHIND})
+        if 0 < position < extent.first:
+            missed = extent.first - position
             step.warnings.append(f"bucket {self._address} removed {missed:,} records before they were read here.")
         if not extent.is_muted:
-            lines = range(max(self._position, extent.first) + 1, extent.end + 1)
-            step.pieces.append(Batch(self._source, extent.read(self._position), lines))
-        self._position = extent.end
+            lines = range(max(position, extent.first) + 1, extent.end + 1)
+            step.pieces.append(Batch(self._source, extent.read(position), lines))
+        self._place = place
         return step

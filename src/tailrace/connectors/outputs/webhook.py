@@ -51,9 +51,9 @@ class WebhookSender:
             return
         quoted = " ".join(self._hidden(text).split())[:_MOST_QUOTED]
         cause = f"the answer was {_status(answer.status)}" + (f" ({quoted})" if quoted else "")
-        if answer.status == 413:
-            self._too_large_bytes = min(len(body), self._too_large_bytes)
-        if answer.status in _REFUSALS and not (answer.status == 413 and _retry_after(answer)):
+        if answer.status in _REFUSALS and "Retry-After" not in answer.headers:
+            if answer.status == 413:
+                self._too_large_bytes = min(len(body), self._too_large_bytes)
             raise Refused(cause)
         raise Unavailable(cause + _ADVICE.get(answer.status, ""), _retry_after(answer))
 
@@ -78,7 +78,9 @@ class WebhookSender:
         return f"the request failed: {(system.strerror or system) if system else 'the answer is not HTTP'}"
 
     def _hidden(self, text: str) -> str:
-        return hide(text, [self._url, *self._settings.headers.values()])
+        text = hide(text, [self._url, *self._settings.headers.values()])
+        login = self._headers.get("Authorization")  # one from the URL is in Base64, which `hide` does not know
+        return text.replace(login, "(the login)") if login else text
 
 
 def _headers(url: Expanded, settings: OutputSettings) -> urllib3.HTTPHeaderDict:

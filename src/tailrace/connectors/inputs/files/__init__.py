@@ -5,7 +5,7 @@ to content: it remembers the bytes at the start and just before its offset, and 
 
 cursor     how far a file has been read, and whether a file has what a cursor has read
 names      what rotation makes of a file's name
-listing    what a glob and a folder hold
+listing    which files and cursors are an input's, and what a folder holds
 survey     which cursor belongs to which file, now
 follower   reading files from their cursors
 last_line  whether a last line with no newline is complete

@@ -60,8 +60,10 @@ class Trace(msgspec.Struct, frozen=True):
 class Cursor(msgspec.Struct, eq=False, kw_only=True):
     version: Literal[1] = 1
     id: str
+    name: Path
+    """The name under which a glob matched the file, which says whose cursor this is."""
     source: str
-    """The name under which the glob matched the file, which its records keep through rotation."""
+    """That name as it may be shown, which the file's records keep through rotation."""
     origin: Path
     """Where the file was then, with links followed."""
     path: Path

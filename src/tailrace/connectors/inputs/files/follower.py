@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.clock import DAY_MS, now_ms
+from tailrace.connectors.glob import Walk
 from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, open_content
 from tailrace.connectors.inputs.files.last_line import files_being_written, why_last_line_waits
+from tailrace.connectors.inputs.files.listing import Share
 from tailrace.connectors.inputs.files.names import unrotated
 from tailrace.connectors.inputs.files.survey import survey_at_rest
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, Step, Steps
-from tailrace.connectors.marks import mark_name
-from tailrace.connectors.secrets import ExpandedPath
 from tailrace.errors import TailraceError
 from tailrace.files import DamagedFile
 from tailrace.records.batch import Batch, Chunk
@@ -37,9 +37,7 @@ class Failure(NamedTuple):
 
 
 class Follower:
-    def __init__(
-        self, setting: ExpandedPath, reading: ReadSettings, names: tuple[str, ...], marks: Mapping[str, bytes]
-    ) -> None:
+    def __init__(self, share: Share, reading: ReadSettings, names: tuple[str, ...], marks: Mapping[str, bytes]) -> None:
         self.followed: dict[Path, Cursor] = {}
         self.behind: list[Cursor] = []
         """The files in which the last survey found something new, in the order in which to read them."""
@@ -48,22 +46,28 @@ class Follower:
         self.failures: dict[Cursor, Failure] = {}
         self.needs_survey = False
         self.has_copies = False
-        self._setting = setting
+        self.walk = Walk()
+        self._share = share
         self._options = reading.read_options(names)
         self._patience_s = reading.patience.total_seconds()
-        self._prefix = mark_name(MARKS, str(setting))
-        self._cursors = _restored(marks, self._prefix)
+        owners = {cursor: share.owner_of(cursor.name) for cursor in map(Cursor.decode, marks.values())}
+        self._cursors = [cursor for cursor, owner in owners.items() if owner is share.glob]
+        self._orphans = [cursor for cursor, owner in owners.items() if owner is None]
         self._sources: set[str] = set()
         for cursor in self._cursors:
             if not cursor.lost_ms:
                 self._schedule(cursor, self._reader(cursor))
 
     def survey(self) -> Steps:
-        survey = survey_at_rest(self._setting, self._cursors)
+        survey = survey_at_rest(self._share, self._cursors, self._orphans)
         survey.accept()
-        self.needs_survey, self.has_copies = False, survey.has_copies
+        self.needs_survey, self.has_copies, self.walk = False, survey.has_copies, survey.walk
         self.followed = {cursor.path: cursor for cursor in survey.files}
-        self._cursors += survey.new
+        adopted = [orphan for orphan in self._orphans if orphan in survey.files]
+        self._orphans = [orphan for orphan in self._orphans if orphan not in survey.files]
+        self._cursors += survey.new + adopted
+        for cursor in adopted:
+            self._schedule(cursor, self._reader(cursor))
         for cursor in survey.gone:
             yield from self._lose(cursor)
         behind = {cursor: found for cursor, found in survey.files.items() if self._has_news(cursor, found)}
@@ -71,8 +75,7 @@ class Follower:
         sources = {cursor.source for cursor in survey.files}
         ended, self._sources = self._sources - sources, sources
         yield Step(
-            marks={self._mark(cursor): cursor.encode() for cursor in (*survey.new, *survey.moved)}
-            | self._forget_lost(),
+            marks={_mark(cursor): cursor.encode() for cursor in (*survey.new, *survey.moved)} | self._forget_lost(),
             sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in behind},
             ended=ended,
         )
@@ -143,7 +146,7 @@ class Follower:
         try:
             yield self._commit(cursor, reader, reader.finish())
         except TailraceError as error:
-            yield Step(marks={self._mark(cursor): cursor.encode()}, warnings=[str(error)])
+            yield Step(marks={_mark(cursor): cursor.encode()}, warnings=[str(error)])
         self.due.pop(cursor, None)
         self.failures.pop(cursor, None)
 
@@ -156,7 +159,7 @@ class Follower:
             if cursor.lost_ms and (cursor.lost_ms < long_ago_ms or cursor.inode in inodes or not cursor.trace.offset)
         }
         self._cursors = [cursor for cursor in self._cursors if cursor not in forgotten]
-        return dict.fromkeys(map(self._mark, forgotten))
+        return dict.fromkeys(map(_mark, forgotten))
 
     def _has_news(self, cursor: Cursor, found: Found) -> bool:
         failure = self.failures.get(cursor)
@@ -167,14 +170,15 @@ class Follower:
             self.failures[cursor] = Failure(f"{cursor.source} cannot be read: {error.strerror}.", None, 0)
         else:
             is_sure_at = time.monotonic() + _DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
-            self.failures[cursor] = Failure(self._setting.shown(str(error)), Found.at(cursor.path), is_sure_at)
+            message = self._share.glob.setting.shown(str(error))
+            self.failures[cursor] = Failure(message, Found.at(cursor.path), is_sure_at)
 
     def _commit(
         self, cursor: Cursor, reader: Reader, pieces: list[Batch | Chunk], sources: Mapping[str, int] = {}
     ) -> Step:
         cursor.reader = reader.save()
         self._schedule(cursor, reader)
-        return Step(pieces, {self._mark(cursor): cursor.encode()}, dict(sources))
+        return Step(pieces, {_mark(cursor): cursor.encode()}, dict(sources))
 
     def _schedule(self, cursor: Cursor, reader: Reader) -> None:
         if reader.is_between_records:
@@ -185,18 +189,9 @@ class Follower:
     def _reader(self, cursor: Cursor) -> Reader:
         return Reader(cursor.source, self._options, cursor.reader)
 
-    def _mark(self, cursor: Cursor) -> str:
-        return f"{self._prefix}/{cursor.id}"
 
-
-def _restored(marks: Mapping[str, bytes], prefix: str) -> list[Cursor]:
-    """A glob that is new takes over from the bucket's others, so that editing one does not read its files again."""
-    if own := [Cursor.decode(data) for name, data in marks.items() if name.startswith(prefix)]:
-        return own
-    inherited = sorted(map(Cursor.decode, marks.values()), key=lambda cursor: -cursor.trace.offset)
-    for cursor in inherited:
-        cursor.lost_ms = now_ms()
-    return inherited
+def _mark(cursor: Cursor) -> str:
+    return f"{MARKS}/{cursor.id}"
 
 
 def _oldest_first(found: Found) -> tuple[bool, int]:

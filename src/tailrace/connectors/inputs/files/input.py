@@ -1,6 +1,7 @@
 """When to look at a glob's files, and reporting those that cannot be read."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -8,8 +9,10 @@ from itertools import chain
 from pathlib import Path
 
 from tailrace.connectors.context import Context
+from tailrace.connectors.glob import Glob
+from tailrace.connectors.inputs.files.cursor import Found
 from tailrace.connectors.inputs.files.follower import MARKS, Follower
-from tailrace.connectors.inputs.files.listing import folders_of
+from tailrace.connectors.inputs.files.listing import Share
 from tailrace.connectors.inputs.steps import SUBSYSTEM, Intake, Step, Steps, gathered
 from tailrace.connectors.inputs.watch import Watch
 from tailrace.connectors.secrets import ExpandedPath
@@ -24,22 +27,24 @@ class FileInput:
     _follower: Follower
 
     def __init__(self, setting: ExpandedPath, reading: InputSettings, context: Context) -> None:
-        self._setting = setting
+        self._glob = Glob(setting)
+        context.globs.append(self._glob)
         self._reading = reading
         self._context = context
         self._intake = Intake(context.journal, reading.source_field)
-        self._folders: set[Path] = set()
         self._survey_s = 0.0
         self._reported: set[str] = set()
+        self._closed: set[str] = set()
 
     async def open(self) -> None:
         marks = await self._context.journal.read(lambda view: view.marks(MARKS))
+        share = Share(self._glob, self._context.globs)
         self._follower = await self._intake.lane.call(
-            lambda: Follower(self._setting, self._reading, self._context.names, marks)
+            lambda: Follower(share, self._reading, self._context.names, marks)
         )
         await self._take(self._survey())
         if not self._follower.followed:
-            self._context.journal.log("WARN", SUBSYSTEM, f"no file matches {self._setting} yet.")
+            self._context.journal.log("WARN", SUBSYSTEM, await self._intake.lane.call(self._why_no_file))
 
     async def run(self, *, once: bool) -> None:
         await (self._read_once() if once else self._follow())
@@ -61,7 +66,8 @@ class FileInput:
                 self._report_failures()
                 if follower.behind and not follower.failures:
                     watch.look_soon()
-                if await watch.cover(self._folders) or follower.needs_survey:
+                folders = follower.walk.folders | {path.parent for path in follower.followed}
+                if await watch.cover(folders) or follower.needs_survey:
                     continue
                 pause_s = watch.next_pause_s()
                 if follower.has_copies or follower.failures:
@@ -88,9 +94,22 @@ class FileInput:
     def _survey(self) -> Steps:
         started = time.thread_time()
         steps = list(self._follower.survey())
-        self._folders = {path.parent for path in self._follower.followed} | folders_of(self._setting)
         self._survey_s = time.thread_time() - started
         yield from steps
+        closed = {
+            f"the folder {self._glob.setting.shown(str(folder))} cannot be read: {cause}."
+            for folder, cause in self._follower.walk.closed.items()
+        }
+        yield Step(warnings=sorted(closed - self._closed))
+        self._closed = closed
+
+    def _why_no_file(self) -> str:
+        setting, paths = self._glob.setting, self._follower.walk.paths
+        if any(map(Found.at, paths)):
+            return f"each file that matches {setting} goes to an earlier input. Put the narrower glob first."
+        if any(map(os.path.isdir, paths)):
+            return f"{setting} matches a folder, but no file. For the files in it, write {Path(str(setting), '*')}."
+        return f"no file matches {setting} yet."
 
     async def _take(self, steps: Iterable[Step]) -> None:
         await self._intake.take(gathered(steps))

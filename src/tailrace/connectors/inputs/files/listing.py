@@ -1,34 +1,43 @@
 """What is on disk. A file or folder that goes away or cannot be read meanwhile is simply not there."""
 
-import glob
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from tailrace.connectors.glob import Glob, Walk
 from tailrace.connectors.inputs.files.cursor import Found
-from tailrace.connectors.secrets import ExpandedPath
 
 
-def matching_files(setting: ExpandedPath) -> tuple[dict[Path, Found], dict[Path, str]]:
-    """The files that the glob matches, with links followed, and the name that matched each."""
-    files, names = {}, {}
-    for name in sorted(glob.iglob(str(setting.value), root_dir=setting.folder, recursive=True)):  # noqa: PTH207
-        path = setting.folder / name
-        target = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if (target not in files or target == path) and (found := Found.at(target)):
-            files[target], names[target] = found, os.path.normpath(path)
-    return files, names
+class Listing(NamedTuple):
+    files: dict[Path, Found]
+    """With links followed."""
+    names: dict[Path, Path]
+    """The name that matched each."""
+    walk: Walk
 
 
-def folders_of(setting: ExpandedPath) -> set[Path]:
-    """Where a new match, or a new folder that may get one, would appear."""
-    folders = set()
-    for pattern in (setting.value.parent, *setting.value.parent.parents):
-        names = glob.glob(f"{pattern}/", root_dir=setting.folder, recursive=True)  # noqa: PTH207
-        folders |= {setting.folder / name for name in names}
-        if names and not glob.has_magic(str(pattern)):
-            break
-    return folders
+class Share:
+    """One input's part of a bucket's files. A name belongs to the first glob that matches it."""
+
+    def __init__(self, glob: Glob, all_globs: Sequence[Glob]) -> None:
+        self.glob = glob
+        self._all = all_globs
+        self._earlier = all_globs[: all_globs.index(glob)]
+
+    def owner_of(self, name: Path) -> Glob | None:
+        return next((glob for glob in self._all if glob.matches(name)), None)
+
+    def listing(self) -> Listing:
+        files, names, walk = {}, {}, self.glob.walk()
+        for name in sorted(walk.paths, key=str):
+            if any(glob.matches(name) for glob in self._earlier):
+                continue
+            target = Path(os.path.realpath(name)) if os.path.islink(name) else name  # noqa: PTH114
+            if (target not in files or target == name) and (found := Found.at(target)):
+                files[target], names[target] = found, name
+        return Listing(files, names, walk)
 
 
 def names_in(folder: Path) -> list[str]:

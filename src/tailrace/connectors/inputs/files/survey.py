@@ -4,6 +4,7 @@ Only what is on disk decides, so it makes no difference whether a rotation was w
 stopped. The steps run from the surest evidence to the weakest, and each file is claimed once.
 """
 
+import os
 import secrets
 import time
 from collections import defaultdict
@@ -15,9 +16,8 @@ from pathlib import Path
 import msgspec
 
 from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, Trace, open_content
-from tailrace.connectors.inputs.files.listing import files_near, has_changed, matching_files, names_in
+from tailrace.connectors.inputs.files.listing import Share, files_near, has_changed, names_in
 from tailrace.connectors.inputs.files.names import may_come_from, uncompressed, unrotated
-from tailrace.connectors.secrets import ExpandedPath
 from tailrace.files import DamagedFile
 
 _COMPARED_BYTES = 64 << 10
@@ -27,22 +27,23 @@ _TICK_NS = 10_000_000  # of the clock that gives files their times
 _MOST_TRIES = 6
 
 
-def survey_at_rest(setting: ExpandedPath, cursors: list[Cursor]) -> "Survey":
+def survey_at_rest(share: Share, cursors: list[Cursor], orphans: list[Cursor]) -> "Survey":
     """A survey in the middle of a rotation sees some files twice and others not at all, so it is made again."""
     for _ in range(_MOST_TRIES - 1):
         started_ns = time.time_ns()
-        survey = Survey(setting, cursors)
+        survey = Survey(share, cursors, orphans)
         if not any(has_changed(folder, started_ns - _TICK_NS) for folder in survey.rotating_folders()):
             return survey
         survey.undo()
         time.sleep(_TICK_NS / 1e9)
-    return Survey(setting, cursors)
+    return Survey(share, cursors, orphans)
 
 
 class Survey:
     """Points each cursor at its file, and makes cursors for new files."""
 
-    def __init__(self, setting: ExpandedPath, cursors: Iterable[Cursor]) -> None:
+    def __init__(self, share: Share, cursors: Iterable[Cursor], orphans: Iterable[Cursor]) -> None:
+        """`orphans` were made under names that no glob matches any more."""
         self.files: dict[Cursor, Found] = {}
         self.new: list[Cursor] = []
         self.moved: dict[Cursor, Cursor] = {}
@@ -50,9 +51,13 @@ class Survey:
         self.gone: list[Cursor] = []
         self.has_copies = False
         """Whether a file was left for later, because it is so far only a copy of another."""
-        self._setting = setting
+        self._setting = share.glob.setting
         self._claimed: dict[tuple[int, int], Cursor] = {}
-        self._matches, self._matched_as = matching_files(setting)
+        self._matches, self._matched_as, self.walk = share.listing()
+        self._orphans: defaultdict[int | str, list[Cursor]] = defaultdict(list)
+        for orphan in orphans:
+            self._orphans[orphan.inode].append(orphan)
+            self._orphans[orphan.path.name].append(orphan)
 
         present: list[Cursor] = []
         lost: list[Cursor] = []
@@ -148,31 +153,44 @@ class Survey:
     def _adopt(self, latest: dict[Path, Cursor]) -> None:
         """`latest` has a cursor for each origin that was followed before this survey."""
         followed = {cursor.path: cursor for cursor in self.files}
-        new = [
-            (found, self._setting.shown(self._matched_as[path]), path)
-            for path, found in self._matches.items()
-            if path not in followed
-        ]
+        new = [(found, self._matched_as[path], path) for path, found in self._matches.items() if path not in followed]
         for found, last in _rotated_unseen(latest):
             if found.path not in self._matches:
-                new.append((found, last.source, last.origin))
-        for found, source, origin in new:
+                new.append((found, last.name, last.origin))
+        for found, name, origin in new:
             if found.identity in self._claimed:
                 continue
-            if self._is_copy(found, followed):
+            source = self._setting.shown(os.path.normpath(name))
+            if orphan := self._orphan_of(found):
+                self.moved[orphan] = copy(orphan)
+                orphan.name, orphan.source, orphan.origin = name, source, origin
+                self._claim(orphan, found)
+            elif self._is_copy(found, followed):
                 self.has_copies = True
-                continue
-            cursor = Cursor(
-                id=secrets.token_hex(8),
-                source=source,
-                inode=found.inode,
-                mtime_ns=found.mtime_ns,
-                known_until_ns=latest[origin].known_until_ns if origin in latest else found.mtime_ns,
-                origin=origin,
-                path=found.path,
-            )
-            self._claim(cursor, found)
-            self.new.append(cursor)
+            else:
+                cursor = Cursor(
+                    id=secrets.token_hex(8),
+                    name=name,
+                    source=source,
+                    inode=found.inode,
+                    mtime_ns=found.mtime_ns,
+                    known_until_ns=latest[origin].known_until_ns if origin in latest else found.mtime_ns,
+                    origin=origin,
+                    path=found.path,
+                )
+                self._claim(cursor, found)
+                self.new.append(cursor)
+
+    def _orphan_of(self, found: Found) -> Cursor | None:
+        """One that has read this very file, or its original in a folder that has been moved to another disk."""
+
+        def has_read(orphan: Cursor) -> bool:
+            if orphan.inode == found.inode or orphan.path.parent.exists():
+                return _test(found, lambda content: content.continues(orphan))
+            return _test(found, lambda content: content.has(orphan.trace))
+
+        candidates = (*self._orphans[found.inode], *self._orphans[found.path.name])
+        return next((orphan for orphan in candidates if orphan not in self.files and has_read(orphan)), None)
 
     def _is_copy(self, found: Found, followed: dict[Path, Cursor]) -> bool:
         """Whether a file is being made from another, which will be truncated or removed when that is done."""
