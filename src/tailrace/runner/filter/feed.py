@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -15,12 +14,13 @@ from msgspec.structs import replace
 
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Chunk, LineFormat
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat
 from tailrace.records.inputs import read_file, split_file
 from tailrace.records.reader import Reader, ReadOptions
 from tailrace.runner.filter.live import read_live
 from tailrace.runner.filter.progress import Tracker
 from tailrace.runner.ports import Arrived, Ended, Event, Finished, Opened, Tick
+from tailrace.runner.program import Program
 
 STDIN = Path("-")
 
@@ -43,7 +43,7 @@ class FilterFeed:
     inputs: Sequence[Input]
     options: ReadOptions
     tracker: Tracker
-    tick: timedelta
+    program: Program
     stop: asyncio.Event
     final: bool
     """Whether a stop closes the open windows, as the end of the input does."""
@@ -93,7 +93,7 @@ class FilterFeed:
 
     async def _from_file(self, path: Path) -> AsyncIterator[Event]:
         tracker = self.tracker
-        spans = split_file(path, self.options, _span_size(path))
+        spans = split_file(path, self.options, _span_size(path, has_map=self.program.has_map))
         if spans and max(span.stop - span.start for span in spans) > 2 * MAX_RECORD_BYTES:
             spans = None  # a large document, which no worker should hold whole
         start = tracker.start_of(path, has_spans=spans is not None)
@@ -112,7 +112,8 @@ class FilterFeed:
         # Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to signals.
         descriptor = os.dup(sys.stdin.fileno()) if path == STDIN else os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            async for item in read_live(descriptor, Reader(source_name(path), self.options), self.tick, self.stop):
+            reader, tick = Reader(source_name(path), self.options), self.program.script.settings.tick
+            async for item in read_live(descriptor, reader, tick, self.stop):
                 yield item if isinstance(item, Tick) else Arrived(item, now_ms(), self.tracker.live_position())
         finally:
             os.close(descriptor)
@@ -122,9 +123,10 @@ class FilterFeed:
             yield Arrived(piece, now_ms(), self.tracker.live_position())
 
 
-def _span_size(path: Path) -> int:
-    """Each call into V8 starts with cold caches, so large spans are faster; but a small file should be shared too."""
-    return min(max(path.stat().st_size // 32, BATCH_BYTES // 2), 4 * BATCH_BYTES)
+def _span_size(path: Path, *, has_map: bool) -> int:
+    """Folding starts each batch with cold caches, so it likes them large. Enriched lines come back from V8 too, and a
+    string of over 960 KB costs mini-racer fresh pages. A small file is cut finer, so that it is still shared."""
+    return min(max(path.stat().st_size // 32, 256 << 10), 2 << 20 if has_map else 720 << 10)
 
 
 def _pieces_of(records: Iterator[Mapping[str, object] | str], reader: Reader) -> Iterator[Batch | Chunk]:

@@ -60,7 +60,7 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
             sink = FilterSink(stack, (job.output, job.rejects), job.log, tracker, state)
             options = replace(job.options, names=program.names)
             is_rerun = state is not None and state.manifest.progress.files != {}
-            feed = FilterFeed(job.inputs, options, tracker, job.settings.tick, stop, job.final, is_rerun)
+            feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun)
             try:
                 summary = await pump(program, feed, sink, pool, filing=None)
                 await sink.finish()

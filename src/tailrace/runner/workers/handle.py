@@ -13,19 +13,21 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SHARED_BYTES, SLOTS, Verdict, frame
+from tailrace.runner.workers.wire import (
+    BETWEEN_STEPS,
+    FRAME_SIZE,
+    SHARED_BYTES,
+    SLOTS,
+    Verdict,
+    frame,
+    keep_freed_buffers,
+)
 
 # Collecting garbage among the imports would take a tenth of the start.
 _PROGRAM = "import gc; gc.disable(); from tailrace.runner.workers.main import main; main()"
 _GAUGE = struct.Struct("=ii")
 _SOCKET_BUFFER = 4 << 20
-_ENVIRONMENT = {
-    "TZ": "UTC",
-    "LC_ALL": "C.UTF-8",  # V8 takes its locale from this
-    # Else glibc gives each batch's buffers back to the system, and the next batch faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
-}
+_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C.UTF-8"}  # V8 takes its zone and locale from these
 
 
 @dataclass
@@ -40,6 +42,7 @@ class WorkerLost(Exception):
 
 class Worker:
     def __init__(self) -> None:
+        keep_freed_buffers()
         self._loop = asyncio.get_running_loop()
         self._channel, theirs = socket.socketpair()
         for end in (self._channel, theirs):

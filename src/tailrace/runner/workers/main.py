@@ -17,7 +17,7 @@ from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, Chunk, LineFormat, Span
 from tailrace.runner.spans import load
 from tailrace.runner.workers.watchdog import Watchdog
-from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SLOT_BYTES, SLOTS, STEP, frame
+from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SLOT_BYTES, SLOTS, STEP, frame, keep_freed_buffers
 from tailrace.stream.kernel import Kernel, Skipped
 from tailrace.stream.script import Filing, Script
 
@@ -93,6 +93,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    keep_freed_buffers()
     gc.freeze()
     gc.enable()
     try:

@@ -31,6 +31,11 @@ class Verdict(IntEnum):
     """The memory ran out bit by bit."""
 
 
+def keep_freed_buffers() -> None:
+    """glibc gives a batch's buffers back to the system, to be faulted in again, until it has freed a larger one."""
+    bytes(16 << 20)
+
+
 def frame(message: object) -> list[bytes]:
     """In parts, since pickle then passes large bytes on without a copy."""
     parts: list[bytes] = []
