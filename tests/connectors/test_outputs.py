@@ -56,6 +56,14 @@ def test_a_file_can_be_standard_output(make_bucket, tailrace):
     assert json_lines(done.stdout) == numbered(2)
 
 
+def test_standard_output_that_shares_a_file_with_the_log_keeps_every_record(make_bucket, tailrace, tmp_path):
+    tailrace.write("in.log", as_lines(numbered(2)))
+    bucket = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}])
+    with (tmp_path / "all").open("w") as both:
+        assert tailrace.start("run", bucket.file, "--once", stdout=both, stderr=both).wait(60) == 0
+    assert as_lines(numbered(2)) in (tmp_path / "all").read_text()
+
+
 def test_what_a_replay_rebuilt_is_passed_over_and_only_notify_skips_old_records(make_bucket, server, tmp_path):
     bucket = make_bucket(outputs=[{"file": "out.jsonl"}, {"notify": f"json://{server.address}"}])
 

@@ -151,6 +151,24 @@ def test_a_file_moved_into_a_subfolder_is_read_to_its_end(follow, log):
     assert read_up_to("c") == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_several_rotations_into_a_subfolder_between_two_runs_lose_nothing(make_bucket, tailrace, log, packed):
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    os.utime(tailrace.write("old/app.log.3", "history\n"), (0, 0))
+    log.write_text("a\n")
+    bucket.run_once()
+    for number, line in [(2, "b\n"), (1, "c\n")]:
+        append(log, line)
+        rotated = log.rename(log.parent / "old" / f"app.log.{number}")
+        if packed:
+            compress(rotated)
+        time.sleep(0.02)  # files' times give their order
+    log.write_text("d\n")
+    for _ in range(2):
+        bucket.run_once()
+        assert bucket.messages() == ["a", "b", "c", "d"]
+
+
 def test_rotation_behind_a_link_is_followed(follow, tmp_path):
     target = tmp_path / "pods" / "0.log"
     target.parent.mkdir()

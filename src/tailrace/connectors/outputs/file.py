@@ -10,6 +10,9 @@ from tailrace.connectors.secrets import ExpandedPath
 from tailrace.connectors.trouble import Unavailable
 from tailrace.files import make_folders, sync_folder
 
+# Opening these anew fails under systemd, and in a redirected file lets the log write over the records.
+_DESCRIPTORS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+
 
 class FileSender:
     most_records = sys.maxsize
@@ -20,8 +23,11 @@ class FileSender:
 
     def send(self, parcel: Parcel) -> None:
         try:
-            if self._path.exists() and not self._path.is_file():
-                self._path.write_bytes(parcel.as_lines())  # a pipe or a terminal, such as /dev/stdout
+            if descriptor := _DESCRIPTORS.get(self._path):
+                with open(descriptor, "wb", closefd=False) as stream:
+                    stream.write(parcel.as_lines())
+            elif self._path.exists() and not self._path.is_file():
+                self._path.write_bytes(parcel.as_lines())  # a pipe or a terminal
             else:
                 _append(self._path, parcel.as_lines())
         except OSError as error:

@@ -154,7 +154,13 @@ class Survey:
         """`latest` has a cursor for each origin that was followed before this survey."""
         followed = {cursor.path: cursor for cursor in self.files}
         new = [(found, self._matched_as[path], path) for path, found in self._matches.items() if path not in followed]
-        for found, last in _rotated_unseen(latest):
+        # Rotation leaves a log's files beside it, or in the folder where it has put another of them.
+        put_away = {
+            path.with_name(cursor.origin.name): latest[cursor.origin]
+            for path, cursor in followed.items()
+            if path != cursor.origin and cursor.origin in latest
+        }
+        for found, last in _rotated_unseen(put_away | latest):
             if found.path not in self._matches:
                 new.append((found, last.name, last.origin))
         for found, name, origin in new:
