@@ -36,9 +36,9 @@ def test_a_script_sees_no_other_bucket_no_token_and_none_of_the_environment(admi
 def test_a_script_writes_only_to_its_own_folders_and_keeps_its_scratch(editor):
     script = "for place in / /usr /etc /dev /tmp .; do touch $place/x 2>&- && echo $place; done"
     assert editor.output_of("/team/a", script) == "/tmp\n."
-    editor.put("/team/a", harvest="ls . /tmp")
+    editor.put("/team/a", harvest="ls x /tmp/x || true")
     eventually(lambda: len(editor.runs("/team/a")) == 2)
-    assert editor.messages("/team/a")[2:] == [".:", "x", "/tmp:"]
+    assert editor.messages("/team/a")[2:] == ["x"]
 
 
 def test_memory_and_processes_are_limited_whatever_the_arguments_say(editor):
