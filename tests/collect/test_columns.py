@@ -1,6 +1,9 @@
 import json
 import random
 
+import pytest
+
+from tailrace.errors import InvalidInput
 from tests.collect.site import lines
 
 REJECT = object()
@@ -48,7 +51,13 @@ def test_a_time_in_any_common_spelling_is_written_in_utc(site):
     expected = dict.fromkeys(map(json.dumps, spellings), "2017-04-12T10:00:00Z")
     expected |= {"1491991200.25": "2017-04-12T10:00:00.250Z", '"20170412"': "2017-04-12T00:00:00Z"}
     ambiguous = ['"01/02/2017"', '"17-04-12 10:00:00"', "5", "20170412100000", '"2017-02-30"', '"12-Apr-17"']
+    ambiguous += ["201704121100", '"2017-04-12+05:00"', '"2017-04-12-05:00"']
     check(site, {"type": "time"}, expected | dict.fromkeys(ambiguous, REJECT))
+
+
+def test_a_format_with_a_zones_name_is_refused(site):
+    with pytest.raises(InvalidInput, match="%Z is ambiguous"):
+        outcomes(site, [({"type": "time", "format": "%Y-%m-%d %H:%M %Z"}, '"2017-04-12 11:00 PST"')])
 
 
 def test_each_rule_gives_what_it_says(site):
@@ -63,6 +72,14 @@ def test_each_rule_gives_what_it_says(site):
         ({"split": {"at": "/", "take": 9}}, '"/a"', None),
         ({"param": "path"}, '"fstpath=/no&path=/yes&x=1"', "/yes"),
         ({"param": "sec.app"}, r'"\"secXapp=no&sec.app=a=b\""', "a=b"),
+        ({"param": "q"}, '"next=/y?q=inner&q=real"', "real"),
+        ({"param": "q"}, '"/x?q=1#top"', "1"),
+        ({"param": "q"}, '"https://host/year=2017/x?a=b&q=1"', "1"),
+        ({"param": "q"}, '"q=block#1"', "block#1"),
+        ({"type": "int", "scale": 1000}, "1.5", 1500),
+        ({"type": "int", "scale": 1000}, "1.0005", REJECT),
+        ({"type": "int"}, "1." + "0" * 40 + "1", REJECT),
+        ({"type": "float", "scale": 1000}, '" 1.5"', 1500.0),
         ({"type": "int", "null_values": ["-"]}, '"-"', None),
         ({"type": "int", "null_values": [-1]}, "-1", None),
         ({"type": "int", "scale": 1000}, "12", 12_000),

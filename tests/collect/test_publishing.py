@@ -1,6 +1,7 @@
 import gzip
 import random
 import resource
+import shutil
 import subprocess
 import time
 
@@ -139,3 +140,32 @@ def test_a_write_that_fails_is_reported_and_keeps_the_old_day(site):
         limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
         assert "File too large" in site.command("--format", "json", status=1, preexec_fn=limit).stderr
         assert site.snapshot("Wide") == old
+
+
+def test_a_swap_that_fails_halfway_puts_the_old_day_back(site, monkeypatch):
+    site.write("in.json", numbers(1))
+    site.run({"S": stream()})
+    old = site.snapshot("S")
+    monkeypatch.setattr(publishing, "_exchange", lambda aside, day: shutil.rmtree(aside))
+    assert site.run()["S"].status == "failed"
+    assert (site.snapshot("S"), hidden(site)) == (old, [])
+
+
+def test_a_day_that_another_run_left_aside_meanwhile_is_not_replaced_by_no_rows(site):
+    def crash_another_run(progress):
+        if progress.stage == "write" and progress.summary:
+            site.day("S").rename(site.day("S").with_name(".12.old"))
+
+    site.write("in.json", numbers(1))
+    site.run({"S": stream()})
+    site.write("in.json", "")
+    assert "--allow-empty" in site.run(on_progress=crash_another_run)["S"].error
+    assert (site.values("S", "n"), hidden(site)) == (["0"], [])
+
+
+def test_changed_holds_an_old_day_to_the_limit_of_rejects_and_redoes_that_of_another_release(site, monkeypatch):
+    site.write("in.json", numbers(5, 1))
+    site.run({"S": stream()})
+    assert [site.run(changed=True, max_rejects=limit)["S"].status for limit in (1, 0)] == ["unchanged", "failed"]
+    monkeypatch.setattr("tailrace.collect.run.__version__", "99")
+    assert site.run(changed=True)["S"].status == "published"

@@ -14,7 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tailrace.collect.reading.tables import Block, cut_blocks
 from tailrace.files import zstd
+from tailrace.records.builder import BatchBuilder
+from tailrace.records.rows import RowParser
+from tailrace.records.table import Layout
 from tests.collect.site import lines
 from tests.support import json_lines
 
@@ -263,3 +267,68 @@ def test_every_valid_json_value_is_read(site, shared_data):
     text = b"".join(b'{"s":[%s]}\n' % document.replace(b"\n", b" ") for document in documents)
     read_each(site, {"a.json": text})
     assert list(map(json.loads, site.values("a.json", "s"))) == [[json.loads(document)] for document in documents]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+@pytest.mark.parametrize("comma", [",", ", "])
+def test_an_inch_mark_does_not_turn_the_lines_of_a_cell_into_rows(site, name, comma):
+    cell = f'"l1\n7,inner\n8,inner\n9,{"x" * 1000}"'
+    data = lines(f"n{comma}s", f'0{comma}5" disk', *(f"{n}{comma}{cell}" for n in range(1, 18_000))).encode()
+    read_each(site, {name: gzip.compress(data, 1) if name.endswith("gz") else data}, {"n": {"type": "int"}})
+    assert site.values(name, "n") == list(range(18_000))
+    assert site.rejects(name) == []
+
+
+@pytest.mark.parametrize("layout", [Layout(",", ["a", "b"], 0), Layout("§", ["a", "b"], 0, is_spaced=True)])
+def test_any_table_has_the_same_rows_wherever_it_is_cut(layout):
+    def parsed(blocks):
+        out = BatchBuilder("t")
+        for block in blocks:
+            RowParser((), 1, layout).parse(block + b"\n", out, final=True, quiet=True)
+        batch = out.build()
+        return batch.data, [reject.text for reject in batch.rejects]
+
+    rng, marks = random.Random(6), ['"', '"', "x", "°", " ", layout.delimiter, layout.delimiter, "\n", "\r\n", "\r"]
+    for _ in range(3000):
+        data = "".join(rng.choices(marks, k=40)).encode()
+        blocks = cut_blocks(io.BytesIO(data), Block("t", layout, 1, b""), rng.randint(1, 20))
+        assert parsed(block.data for block in blocks) == parsed([data])
+
+
+@pytest.mark.parametrize("start", ["x^", "x\x01", "x\u0680", "\ufeff"])
+def test_a_large_table_may_start_with_any_text(site, start):
+    read_each(site, {"a.csv": lines("s,n", f"{start},1", *["text,2"] * 9000)})
+    assert site.rows("a.csv")[0] == {"n": 1, "s": start}
+
+
+@pytest.mark.parametrize("count", [1, 9000])
+def test_an_empty_cell_gives_way_to_the_next_field(site, count):
+    columns = {"n": {"from": ["a", "b"], "type": "int"}, "s": ["a", "b"]}
+    site.write("in/1.csv", lines("a,b", *[",500"] * count))
+    site.write("in/2.json", lines({"a": "", "b": 500}))
+    site.run({"S": {"path": "in", "columns": columns}}, format="json")
+    assert site.rows("S") == [{"n": 500, "s": "500"}] * count + [{"n": 500, "s": ""}]
+
+
+def test_a_float_is_spelled_the_same_by_every_reader(site):
+    rng = random.Random(7)
+    records = [{"f": rng.choice([1, rng.random()]) * 10.0 ** rng.randint(-30, 30)} for _ in range(300)]
+    files = {}
+    for kind, arrow in (("double", pa.float64()), ("float", pa.float32())):
+        for name, more in ((kind, {}), (f"{kind}-nested", {"l": [1]})):
+            fields = [
+                {"name": "f", "type": kind},
+                *({"name": "l", "type": {"type": "array", "items": "int"}},) * len(more),
+            ]
+            rows = [record | more for record in records]
+            files[f"{name}.avro"] = as_avro(rows, schema=SCHEMA | {"fields": fields})
+            table = pa.Table.from_pylist(rows).set_column(0, "f", pa.array([row["f"] for row in rows], arrow))
+            pq.write_table(table, file := io.BytesIO())
+            files[f"{name}.parquet"] = file.getvalue()
+    read_each(site, files, {"f": "f", "l": "l"})
+    for kind in ("double", "float"):
+        assert len({tuple(site.values(name, "f")) for name in files if name.startswith(kind)}) == 1
+
+
+def test_a_table_that_was_taken_for_json_is_told_its_setting(site):
+    assert 'set "format: csv"' in read_each(site, {"a.txt": "n\ts\n1\ta\n"})["a.txt"].error

@@ -2,6 +2,7 @@ import random
 from collections import Counter, defaultdict
 
 from tests.collect.site import lines
+from tests.support import json_lines
 
 OWNERS = {"owners": {"path": "owners.csv", "key": "net", "columns": {"owner": "owner"}}}
 
@@ -127,3 +128,47 @@ def test_tables_larger_than_memory_give_the_rows_of_an_independent_computation(s
     for net, n in records:
         sums[owners.get(net)] += n
     assert {row["owner"]: row["n"] for row in site.rows("Groups")} == sums
+
+
+def test_a_blank_key_is_no_key(site):
+    site.write("in.json", lines({"net": "a"}, {"net": ""}, {"net": " "}))
+    site.write("owners.csv", "net,owner\na,Ann\n,Total\n ,Note\n")
+    site.run({"S": joined()}, OWNERS, format="json")
+    assert site.values("S", "owner") == ["Ann", None, None]
+    site.write("owners.csv", "net,owner\n,Total\n")
+    assert "none of its 1 records has a key" in site.run()["S"].error
+
+
+def test_spaces_around_a_key_matter_only_in_a_catalogue_without_a_header(site):
+    site.write("in.json", lines({"net": "a"}, {"net": "b"}, {"net": "c "}, {"net": ""}))
+    site.write("owners.csv", "net,owner\na ,Ann\n b,Bo\nc,Cy\n")
+    site.write("dump", "a ,1\nb,2\nc ,3\n,4\n")
+    dump = {"dump": {"path": "dump", "header": False, "key": 0, "columns": {"id": 1}}}
+    site.run({"S": web(join=[{"catalogue": name, "key": "net"} for name in ("owners", "dump")])}, OWNERS | dump)
+    assert site.text("S") == 'net,n,owner,id\na,,Ann,\nb,,Bo,2\nc ,,Cy,3\n"",,,\n'
+
+
+def test_a_row_that_several_joins_miss_is_unmatched_once(site):
+    site.write("in.json", lines({"net": "a", "n": 1}, {"net": "x", "n": 1}, {"net": "a", "n": 9}, {"net": "x", "n": 9}))
+    site.write("owners.csv", "net,owner\na,Ann\n")
+    site.write("names.csv", "n\n1\n")
+    both = [{"catalogue": "owners", "key": "net"}, {"catalogue": "names", "key": "n"}]
+    site.run({"S": web(join=both, distinct=True)}, OWNERS | {"names": {"path": "names.csv", "key": "n"}})
+    assert site.account("S") == {"read": 4, "written": 4, "unmatched": 3}
+    assert [join["unmatched"] for join in site.manifest("S")["joins"]] == [2, 2]
+
+
+def test_a_catalogues_rejects_are_kept_with_the_day(site):
+    site.write("in.json", lines({"net": "a"}))
+    site.write("owners.csv", "net,owner\na,Ann\nb\nc,Cy,Di\n")
+    site.run({"S": joined()}, OWNERS)
+    rejects = json_lines((site.day("S") / "_catalogue_rejects.ndjson").read_text())
+    assert [(reject["line"], reject["text"]) for reject in rejects] == [(3, "b"), (4, "c,Cy,Di")]
+
+
+def test_a_missing_optional_catalogue_is_named(site):
+    site.write("in.json", lines({"net": "a", "n": 1}))
+    result = site.run({"S": joined(unmatched="drop")}, {"owners": OWNERS["owners"] | {"optional": True}})["S"]
+    assert site.text("S") == "net,n,owner\na,1,\n"
+    assert result.warnings == ("the optional catalogue owners is not at owners.csv, so its columns are null.",)
+    assert site.manifest("S")["catalogues"][0]["missing"]

@@ -75,3 +75,9 @@ def test_each_format_keeps_each_type_whatever_the_time_zone(site):
     site.run(format="parquet")
     (part,) = site.parts("S")
     assert pq.read_table(part).to_pylist() == [row | {"t": datetime(2017, 4, 12, 23, 30, tzinfo=UTC)}]
+
+
+def test_null_in_the_only_column_is_not_a_blank_line(site):
+    write_texts(site, ["x", None, "y"])
+    site.run({"S": TEXT["S"] | {"select": "s"}})
+    assert site.text("S") == 's\nx\n""\ny\n'

@@ -16,7 +16,9 @@ def check_reading(table: Table, reading: Reading, limit: RejectLimit) -> None:
     """Raises `TailraceError` if no day should be built on it."""
     read, rejected = reading.tally.read, reading.tally.rejected
     if rejected and rejected == read:
-        raise TailraceError(f"all {read:,} records were rejected. {_first_reject(reading)}")
+        is_guessed = table.settings.format == "auto" and "JSON" in next(reading.rejects()).cause
+        hint = ' If this is a table, set "format: csv".' * is_guessed
+        raise TailraceError(f"all {read:,} records were rejected. {_first_reject(reading)}{hint}")
     if limit.is_passed(rejected, read):
         raise TailraceError(
             f"{rejected:,} of {read:,} records were rejected, which is over {limit.text} (see --max-rejects). "
@@ -36,6 +38,9 @@ def warnings_of(stream: Table, readings: Mapping[Table, Reading], manifest: Mani
                 if column.from_ and reading.tally.read and not reading.tally.filled.get(name):
                     fields = " or ".join(f'"{field.from_}"' for field in column.from_)
                     yield f'the column "{name}"{within} is null in every row: no record has a value for it in {fields}.'
+        else:
+            paths = " or ".join(table.settings.path)
+            yield f"the optional catalogue {table.name} is not at {paths}, so its columns are null."
     for join in manifest.joins:
         if join.unmatched and join.unmatched >= manifest.read - manifest.rejected - manifest.duplicates:
             examples = ", ".join(join.unmatched_samples[:3]) or "null"
@@ -69,7 +74,7 @@ def draw_up(
         read=tally.read,
         written=outcome.written,
         duplicates=outcome.duplicates,
-        unmatched=sum(join.unmatched for join in dropping or joins),
+        unmatched=sum(join.unmatched for join in dropping or joins) - outcome.missed_again,
         filtered=tally.filtered + outcome.filtered,
         rejected=tally.rejected,
         unmatched_dropped=bool(dropping),
@@ -84,8 +89,9 @@ def draw_up(
         inputs=_described(inputs[stream]),
         catalogues=[
             CatalogueInfo(table.name, reading.tally.read, reading.tally.rejected, _described(inputs[table]))
-            for table in catalogues_of([stream])
             if (reading := readings.get(table))
+            else CatalogueInfo(table.name, 0, 0, [], missing=True)
+            for table in catalogues_of([stream])
         ],
         fingerprint=fingerprint,
     )

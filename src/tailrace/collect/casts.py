@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import Context, Decimal, Inexact
+from functools import partial
 
 import polars as pl
 
@@ -26,6 +27,9 @@ _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["f
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+_DAY_THEN_CLOCK = re.compile(r"[\dW-]{7,10}(?:[Tt _]|$)")  # Python would take even a zone's sign as the separator
+_COMPACT_MINUTE = r"^\s*(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d\s*$"
+_EXACT = Context(traps=[Inexact])
 _DAYS_IN_WORDS = ("%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %z")
 
@@ -69,9 +73,10 @@ def _parsers(column: Column) -> list[_Parser]:
         case "text":
             return [lambda text: text]
         case "int":
-            return [lambda text: text.cast(pl.Int64, strict=False), _one_by_one(_exact_int, pl.Int64())]
+            exactly = _one_by_one(partial(_exact_int, scale=column.scale), pl.Int64())
+            return [lambda text: scaled(text.cast(pl.Int64, strict=False), column), exactly]
         case "float":
-            return [lambda text: _finite(text.cast(pl.Float64, strict=False))] * 2
+            return [lambda text: scaled(_finite(text.cast(pl.Float64, strict=False)), column)] * 2
         case "bool":
             return [lambda text: text.str.to_lowercase().replace_strict(_TRUTH, default=None)] * 2
         case "time" if column.format:
@@ -89,10 +94,10 @@ def _one_by_one(parse: Callable[[str], object], dtype: pl.DataType) -> _Parser:
     return parser
 
 
-def _exact_int(text: str) -> int | None:
-    """`12.0` and `4.3E9` are whole numbers too."""
+def _exact_int(text: str, scale: int) -> int | None:
+    """`12.0` and `4.3E9` are whole numbers too, and so is `1.5` at a scale of 1000."""
     with suppress(ArithmeticError):
-        number = Decimal(text)
+        number = _EXACT.multiply(Decimal(text), scale)
         if "_" not in text and -(1 << 63) <= number < 1 << 63 and number == number.to_integral_value():
             return int(number)
     return None
@@ -117,9 +122,11 @@ def _time_in_words(text: pl.Series) -> pl.Series:
 
 
 def _iso_time(text: str) -> datetime | None:
+    text = _YEAR_FIRST.sub(_as_iso_day, text.removesuffix(" UTC"))
     with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(_YEAR_FIRST.sub(_as_iso_day, text.removesuffix(" UTC")))
-        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+        if _DAY_THEN_CLOCK.match(text):
+            time = datetime.fromisoformat(text)
+            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     return None
 
 
@@ -140,4 +147,6 @@ def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
         low, high = (-3e10, 2.5e11) if unit else (1e8, 1e10)
         choices.append(pl.when((number * (step / 1e9)).is_between(low, high)).then(microseconds))
     times = pl.coalesce(choices).cast(pl.Int64, strict=False).cast(DTYPES["time"])
+    if not unit:  # 201704121100 is hardly milliseconds in 1976
+        times = pl.when(~pl.col("text").str.contains(_COMPACT_MINUTE)).then(times)
     return text.to_frame("text").select(times).to_series()

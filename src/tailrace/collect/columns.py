@@ -13,6 +13,7 @@ from tailrace.collect.reading.records import Records
 from tailrace.records.batch import Reject
 
 _SHOWN_LENGTH = 60
+_URL_START = r'^(?:[^=?]*|"?(?:\w+://|/)[^?]*)\?'
 
 
 class Typed(NamedTuple):
@@ -24,13 +25,13 @@ def apply_columns(records: Records, table: Table) -> Typed:
     columns: dict[str, pl.Series] = {}
     causes: dict[int, str] = {}
     for name, column in table.columns.items():
-        given = _first_present(records, column, table.settings.null_values)
-        if given.dtype == pl.Int64 and column == _plain_int(column):
-            values = given
-        else:
-            given = _apply_text_rules(given.cast(pl.String), column)
-            values = cast(given, column)
-        columns[name] = values = scaled(values, column)
+        # A catalogue's row with an empty key is a note or a total.
+        null_values = (*table.settings.null_values, "") if name == KEY else table.settings.null_values
+        given, values = _read_column(records, column, null_values, skips_blanks=records.is_csv)
+        if values.null_count() > given.null_count() and len(column.from_ or ()) > 1:
+            given, values = _read_column(records, column, null_values, skips_blanks=True)
+        is_trimmed = name == KEY and table.trims_keys
+        columns[name] = _without(values.str.strip_chars(), ("",)) if is_trimmed else values
         if values.null_count() > given.null_count():
             causes = _causes("the key" if name == KEY else name, column, given, values) | causes
     rows = pl.DataFrame(columns)
@@ -39,17 +40,31 @@ def apply_columns(records: Records, table: Table) -> Typed:
     return Typed(rows, [records.reject(index, causes[index]) for index in sorted(causes)])
 
 
+def _read_column(
+    records: Records, column: Column, null_values: tuple[str, ...], *, skips_blanks: bool
+) -> tuple[pl.Series, pl.Series]:
+    """The values as they were given, and in the column's type."""
+    given = _first_present(records, column, null_values, skips_blanks=skips_blanks)
+    if given.dtype == pl.Int64 and column == _plain_int(column):
+        return given, scaled(given, column)
+    given = _apply_text_rules(given.cast(pl.String), column)
+    return given, cast(given, column)
+
+
 def _plain_int(column: Column) -> Column:
     """The column as it would be with no rule that needs its value as text."""
     return Column(from_=column.from_, type="int", scale=column.scale, unit=column.unit)
 
 
-def _first_present(records: Records, column: Column, null_values: tuple[str, ...]) -> pl.Series:
+def _first_present(records: Records, column: Column, null_values: tuple[str, ...], *, skips_blanks: bool) -> pl.Series:
+    """A blank gives way to a later field where it can only mean null: in CSV, and in a column that is not text."""
     if column.value is not None:
         return pl.Series([column.value]).new_from_index(0, records.count)
     found: pl.Series | None = None
-    for values in (values for field in column.from_ or () for values in _readings(records, field, null_values)):
-        found = values if found is None else found.cast(pl.String).fill_null(values.cast(pl.String))
+    for field, values in ((one, each) for one in column.from_ or () for each in _readings(records, one, null_values)):
+        is_skippable = skips_blanks and column.from_ and field != column.from_[-1]
+        present = _without_blanks(values) if is_skippable else values
+        found = present if found is None else found.cast(pl.String).fill_null(present.cast(pl.String))
         if not found.has_nulls():
             break
     return pl.repeat(None, records.count, dtype=pl.String, eager=True) if found is None else found
@@ -68,9 +83,15 @@ def _without(values: pl.Series, null_values: tuple[str, ...]) -> pl.Series:
     return values.set(is_null, None) if is_null.any() else values
 
 
+def _without_blanks(values: pl.Series) -> pl.Series:
+    return values.set((values.cast(pl.String).str.strip_chars() == "").fill_null(False), None)
+
+
 def _parameter(text: pl.Series, name: str) -> pl.Series:
     """The text may be a URL, or stand in quotes as a whole."""
-    return text.str.extract(rf'(?:^"?|[&?]){pl.escape_regex(name)}=([^&]*?)(?:&|"?$)')
+    if len(urls := text.str.contains(_URL_START).arg_true()):
+        text = text.clone().scatter(urls, text.gather(urls).str.extract(r"^[^?#]*\?([^#]*)"))
+    return text.str.extract(rf'(?:^"?|&){pl.escape_regex(name)}=([^&]*?)(?:&|"?$)')
 
 
 def _apply_text_rules(text: pl.Series, column: Column) -> pl.Series:

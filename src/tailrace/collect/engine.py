@@ -67,6 +67,8 @@ class Outcome:
     filtered: int = 0
     unmatched: list[Unmatched] = field(default_factory=list)
     """One for each join."""
+    missed_again: int = 0
+    """Where every join keeps unmatched rows: how often one missed a row that an earlier one had missed."""
     parts: list[Part] = field(default_factory=list)
 
 

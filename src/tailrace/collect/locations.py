@@ -1,10 +1,12 @@
 """Where a table's input is: the one place that turns paths and bucket names into things to read."""
 
 import glob
+import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,6 +15,7 @@ from tailrace.errors import TailraceError
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _NAMES = ("yyyy", "mm", "dd", "m", "d", "inst", "INST")
+_UNFINISHED = ("._COPYING_", ".tmp")  # as `hdfs dfs -put` and Flume name a file while they write it
 
 
 class MissingInput(TailraceError):
@@ -23,19 +26,24 @@ class File(NamedTuple):
     """One version of a file."""
 
     path: Path
+    target: str
+    """The path with every link in it followed."""
     size: int
     modified_ns: int
     changed_ns: int
     """Unlike the time of modification, no program can set this back."""
 
     @classmethod
-    def at(cls, path: Path) -> Self:
+    def at(cls, path: Path, real_folder: Callable[[str], str] = os.path.realpath) -> Self:
         if (name := bytes(path).decode(errors="backslashreplace")) != str(path):
             raise TailraceError(f"{name}: the name is not UTF-8, so no manifest can hold it. Rename the file.")
-        status = path.stat()
+        if stat.S_ISLNK((status := path.lstat()).st_mode):
+            target, status = os.path.realpath(path), path.stat()
+        else:
+            target = f"{real_folder(name.removesuffix(path.name)).rstrip('/')}/{path.name}"
         if not stat.S_ISREG(status.st_mode):
             raise TailraceError(f"{path}: not a regular file.")
-        return cls(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return cls(path, target, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def local_path(text: str, start: Path) -> Path:
@@ -71,22 +79,37 @@ def find_files(templates: Sequence[str], root: Path, values: Mapping[str, str]) 
     patterns = [Path(_PLACEHOLDER.sub(lambda name: values[name[1]], text)).expanduser() for text in templates]
     for pattern in patterns:
         if (root / pattern).exists():
-            return tuple(_files_in(root / pattern))
+            return _once_each(_paths_in(root / pattern))
         if found := glob.glob(str(pattern), root_dir=root, recursive=True):  # noqa: PTH207 (Path.glob refuses "/x/*")
-            wanted = (name for name in sorted(found) if all(map(_is_data, set(Path(name).parts) - set(pattern.parts))))
-            return tuple(dict.fromkeys(file for name in wanted for file in _files_in(root / name)))
+            wanted = (name for name in sorted(found) if _is_wanted(Path(name), pattern))
+            return _once_each(path for name in wanted for path in _paths_in(root / name))
     raise MissingInput(f"no input at {' or '.join(str(root / pattern) for pattern in patterns)}")
 
 
-def _files_in(path: Path) -> Iterator[File]:
+def _once_each(paths: Iterator[Path]) -> tuple[File, ...]:
+    """A link such as `latest` may lead to a file that is found by its own name too."""
+    files: dict[str, File] = {}
+    real_folder = cache(os.path.realpath)
+    for path in paths:
+        file = File.at(path, real_folder)
+        files.setdefault(file.target, file)
+    return tuple(files.values())
+
+
+def _paths_in(path: Path) -> Iterator[Path]:
     if not path.is_dir():
-        yield File.at(path)
+        yield path
         return
     for child in sorted(path.iterdir()):
         if _is_data(child.name):
-            yield from _files_in(child)
+            yield from _paths_in(child)
+
+
+def _is_wanted(match: Path, pattern: Path) -> bool:
+    """What a pattern spells out is read, whatever its name."""
+    return all(_is_data(part.removesuffix(pattern.suffix)) for part in set(match.parts) - set(pattern.parts))
 
 
 def _is_data(name: str) -> bool:
-    """Hadoop's rule, which passes over _SUCCESS, .crc files and work in progress."""
-    return not name.startswith(("_", "."))
+    """Passes over _SUCCESS, .crc files and work in progress."""
+    return not name.startswith(("_", ".")) and not name.endswith(_UNFINISHED)

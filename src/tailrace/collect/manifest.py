@@ -35,11 +35,12 @@ class JoinInfo(msgspec.Struct, frozen=True):
     unmatched_samples: list[str]
 
 
-class CatalogueInfo(msgspec.Struct, frozen=True):
+class CatalogueInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     read: int
     rejected: int
     inputs: list[InputInfo]
+    missing: bool = False
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -31,6 +31,11 @@ class Link:
     catalogue: "Table"
     columns: tuple[str, ...]
 
+    @property
+    def key_name(self) -> str:
+        """Names the key as this join compares it, which may be without its spaces."""
+        return self.settings.key + KEY * self.catalogue.trims_keys
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -47,6 +52,15 @@ class Table:
     @property
     def is_catalogue(self) -> bool:
         return isinstance(self.settings, Catalogue)
+
+    @property
+    def trims_keys(self) -> bool:
+        """People type spaces around keys. A table without a header is a program's dump, and often a huge one."""
+        return self.settings.header and self.columns[KEY].type == "text"
+
+    @property
+    def may_miss_twice(self) -> bool:
+        return len(self.links) > 1 and all(link.settings.unmatched == "keep" for link in self.links)
 
     @property
     def is_distinct(self) -> bool:
@@ -168,7 +182,9 @@ class _Planner:
 
     def column(self, at: Location, column: Column) -> Column:
         self.check_name(at)
-        if column.format and not is_time_format(column.format):
+        if column.format and "%Z" in column.format.replace("%%", ""):
+            self.refuse((*at, "format"), "%Z is ambiguous: CST is three zones. Use %z for +0100, or write UTC itself.")
+        elif column.format and not is_time_format(column.format):
             self.refuse((*at, "format"), f'"{column.format}" is not a time format with a whole day, such as %d/%m/%Y.')
         if column.value is not None:
             self.check_value((*at, "value"), column.value, column)

@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from itertools import islice
@@ -20,6 +20,7 @@ from tailrace.records.batch import Reject, encode_rejects
 SUCCESS = "_SUCCESS"
 MANIFEST = "_manifest.json"
 REJECTS = "_rejects.ndjson"
+CATALOGUE_REJECTS = "_catalogue_rejects.ndjson"
 
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 _HERE = -100  # AT_FDCWD
@@ -29,7 +30,8 @@ class DayFolder:
     """`<Stream>/YYYY/MM/DD` in the output folder."""
 
     def __init__(self, fout: Path, stream: str, day: date) -> None:
-        self.path = fout / stream / f"{day.year:04}" / f"{day:%m}" / f"{day:%d}"
+        self.stream_path = fout / stream
+        self.path = self.stream_path / f"{day.year:04}" / f"{day:%m}" / f"{day:%d}"
         self._displaced = self.path.with_name(f".{self.path.name}.old")
 
     def manifest(self) -> Manifest | None:
@@ -40,7 +42,7 @@ class DayFolder:
             return None
         return manifest if manifest and _is_complete(self.path, manifest) else None
 
-    def holds_rows(self) -> bool:
+    def _holds_rows(self) -> bool:
         if manifest := self.manifest():
             return manifest.written > 0
         for path in self.path.glob("[!_.]*"):
@@ -54,9 +56,12 @@ class DayFolder:
         """Where a swap takes two renames, a crash between them left the old day under another name."""
         if self._displaced.exists():
             with locked(self.path.parent):
-                if self._displaced.exists() and not self.path.exists():
-                    self._displaced.rename(self.path)
-                shutil.rmtree(self._displaced, ignore_errors=True)
+                self._put_back()
+
+    def _put_back(self) -> None:
+        if self._displaced.exists() and not self.path.exists():
+            self._displaced.rename(self.path)
+        shutil.rmtree(self._displaced, ignore_errors=True)
 
     @contextmanager
     def aside(self) -> Iterator[Path]:
@@ -65,22 +70,32 @@ class DayFolder:
         with work_folder(self.path.parent, f".{self.path.name}.new-") as folder:
             yield folder
 
-    def publish(self, aside: Path, manifest: Manifest, rejects: Iterable[Reject]) -> None:
-        if manifest.rejected:
-            _write(aside / REJECTS, (encode_rejects([reject]) for reject in rejects))
+    def publish(
+        self, aside: Path, manifest: Manifest, rejects: Mapping[str, Iterable[Reject]], *, allow_empty: bool
+    ) -> None:
+        """`rejects` are by the name of their file."""
+        for name, records in rejects.items():
+            _write(aside / name, (encode_rejects([reject]) for reject in records))
         _write(aside / MANIFEST, [manifest.encode()])
         _write(aside / SUCCESS, [])
         if not _is_complete(aside, manifest):
             raise TailraceError(f"the parts in {aside} are not as they were written.")
         sync_folder(aside)
         with locked(self.path.parent):
+            self._put_back()
+            if not (manifest.written or allow_empty) and self._holds_rows():
+                raise TailraceError("there are no rows, but the old day has some. To replace it, pass --allow-empty.")
             if not os.path.lexists(self.path):
                 aside.rename(self.path)
             elif self.path.is_symlink() or not self.path.is_dir():
                 raise TailraceError(f"{self.path} is not a plain folder, and Tailrace will not replace it.")
             elif not _exchange(aside, self.path):
                 self.path.rename(self._displaced)
-                aside.rename(self.path)
+                try:
+                    aside.rename(self.path)
+                except OSError:
+                    self._put_back()
+                    raise
                 self._displaced.rename(aside)
             sync_folder(self.path.parent)
 

@@ -1,23 +1,27 @@
 """One day from start to end: find its inputs, have an engine do the work, judge it and publish it."""
 
+import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from tailrace import __version__
 from tailrace.collect.account import check_reading, draw_up, warnings_of
 from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, Outcome, Reading, attempt
-from tailrace.collect.locations import MissingInput, find_files, placeholders
+from tailrace.collect.locations import File, MissingInput, find_files, placeholders
 from tailrace.collect.plan import Table, catalogues_of, digest
-from tailrace.collect.publishing import DayFolder
+from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
 from tailrace.collect.request import Request
 from tailrace.collect.results import Progress, Stage, Status, StreamResult
 from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
+from tailrace.records.batch import Reject
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
 
@@ -35,6 +39,7 @@ class DayRun:
 
     def run(self) -> list[StreamResult]:
         self._each([*catalogues_of(self._pending), *self._pending], self._locate)
+        self._each(self._pending, self._check_apart)
         self._each(self._pending, self._skip_if_unchanged)
         if self._pending:
             self._read()
@@ -79,13 +84,29 @@ class DayRun:
             if not (isinstance(settings, Catalogue) and settings.optional):
                 raise
 
+    def _check_apart(self, stream: Table) -> None:
+        """Publishing a day deletes what was in its folder, and a stream that read its own days would double them."""
+        folder = self._folders[stream]
+        day, all_days = (os.path.realpath(path) + os.sep for path in (folder.path, folder.stream_path))
+        for table, inputs in self._inputs.items():
+            forbidden = (day, all_days) if table is stream else day
+            for file in inputs:
+                if isinstance(file, File) and file.target.startswith(forbidden):
+                    raise TailraceError(
+                        f"{file.path} is an input of {table.name}, but lies in {folder.stream_path}, "
+                        "where this stream's days are replaced. Choose another --fout, or a narrower path."
+                    )
+
     def _fingerprint(self, stream: Table) -> str:
         inputs = [self._inputs.get(table) for table in [stream, *catalogues_of([stream])]]
-        return digest(stream.digest, self._request.format, self._request.output, inputs)
+        return digest(__version__, stream.digest, self._request.format, self._request.output, inputs)
 
     def _skip_if_unchanged(self, stream: Table) -> None:
         old = self._folders[stream].manifest() if self._request.only_changed else None
-        if old and old.fingerprint == self._fingerprint(stream):
+        if not old or old.fingerprint != self._fingerprint(stream):
+            return
+        counts = [(old.rejected, old.read), *((catalogue.rejected, catalogue.read) for catalogue in old.catalogues)]
+        if not any(self._request.reject_limit.is_passed(rejected, read) for rejected, read in counts):
             self._settle(stream, "unchanged", manifest=old)
 
     def _read(self) -> None:
@@ -125,14 +146,20 @@ class DayRun:
     def _publish(self, stream: Table, aside: Path, outcomes: Mapping[Table, Outcome | TailraceError]) -> None:
         if isinstance(outcome := outcomes[stream], TailraceError):
             raise outcome
-        folder, reading, request = self._folders[stream], self._readings[stream], self._request
+        folder, request = self._folders[stream], self._request
         manifest = draw_up(
             stream, self._day, request.format, self._fingerprint(stream), self._inputs, self._readings, outcome
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        if not (manifest.written or request.allow_empty) and folder.holds_rows():
-            raise TailraceError("there are no rows, but the old day has some. To replace it, pass --allow-empty.")
-        folder.publish(aside, manifest, reading.rejects())
+        folder.publish(aside, manifest, self._rejects(stream), allow_empty=request.allow_empty)
         warnings = tuple(warnings_of(stream, self._readings, manifest))
         self._settle(stream, "published", manifest=manifest, warnings=warnings)
+
+    def _rejects(self, stream: Table) -> dict[str, Iterable[Reject]]:
+        files: dict[str, Iterable[Reject]] = {}
+        for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
+            readings = [self._readings[table] for table in tables if table in self._readings]
+            if any(reading.tally.rejected for reading in readings):
+                files[name] = chain.from_iterable(reading.rejects() for reading in readings)
+        return files

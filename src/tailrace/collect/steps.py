@@ -11,6 +11,9 @@ from tailrace.errors import TailraceError
 
 _SEEDS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F)
 
+MISSES = f"{KEY}misses"
+"""A hidden column. Rows that have it count there the joins that did not find them."""
+
 
 def fingerprint_of(column: str) -> list[str]:
     """The two hidden columns that stand for a key. A catalogue keeps only these 128 bits of its long keys."""
@@ -18,8 +21,13 @@ def fingerprint_of(column: str) -> list[str]:
 
 
 def with_join_keys(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
-    keys = dict.fromkeys(link.settings.key for link in table.links)
-    return rows.hstack([half for key in keys for half in _fingerprint(rows[key])])
+    links = {link.key_name: link for link in table.links}
+    return rows.hstack([half for link in links.values() for half in _fingerprint(_keys_for(link, rows))])
+
+
+def _keys_for(link: Link, rows: pl.DataFrame) -> pl.Series:
+    keys = rows[link.settings.key].alias(link.key_name)
+    return keys.str.strip_chars() if link.catalogue.trims_keys else keys
 
 
 def as_entries(rows: pl.DataFrame) -> pl.DataFrame:
@@ -53,7 +61,7 @@ def join(rows: pl.DataFrame, entries: pl.DataFrame | None, link: Link) -> tuple[
     if entries is None:
         nulls = (pl.lit(None, DTYPES[kinds[name].type]).alias(name) for name in link.columns)
         return rows.with_columns(nulls), rows[key].clear()
-    on = fingerprint_of(key)
+    on = fingerprint_of(link.key_name)
     as_ours = dict(zip(fingerprint_of(KEY), on, strict=True))
     entries = entries.select(*as_ours, *link.columns).rename(as_ours)
     if entries[on[0]].n_unique() < entries.height:
@@ -61,6 +69,8 @@ def join(rows: pl.DataFrame, entries: pl.DataFrame | None, link: Link) -> tuple[
     places = _places(rows.select(on), entries.select(on))
     is_found = places.is_not_null()
     unmatched = rows[key].filter(~is_found)
+    if MISSES in rows.columns:
+        rows = rows.with_columns(rows[MISSES] + ~is_found)
     if link.settings.unmatched == "drop":
         rows, places, is_found = rows.filter(is_found), places.drop_nulls(), is_found.filter(is_found)
     joined = rows.with_columns(entries[name].gather(places) for name in link.columns)
@@ -79,7 +89,7 @@ def _places(wanted: pl.DataFrame, held: pl.DataFrame) -> pl.Series:
 
 
 def _one_for_each_key(entries: pl.DataFrame, rows: pl.DataFrame, link: Link) -> pl.DataFrame:
-    on = fingerprint_of(link.settings.key)
+    on = fingerprint_of(link.key_name)
     entries = without_repeats(entries.join(rows.select(on), on=on, how="semi", maintain_order="left"))
     conflicts = entries.filter(entries.select(on).is_duplicated())
     if conflicts.is_empty():

@@ -61,8 +61,9 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
     is_quoted_here = any(cells.any() for cells in null_like)
     if is_quoted_here:
         texts = list(map(_quoted, texts, null_like))
+    null = output.null_text or ('""' if rows.width == 1 else "")  # readers skip a blank line
     _with_times_as_text(rows.with_columns(texts)).write_csv(
-        file, include_header=False, quote_style="never" if is_quoted_here else "necessary", null_value=output.null_text
+        file, include_header=False, quote_style="never" if is_quoted_here else "necessary", null_value=null
     )
     return escaped
 

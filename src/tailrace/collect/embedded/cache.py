@@ -21,7 +21,7 @@ from tailrace.collect.locations import File
 from tailrace.collect.plan import digest
 from tailrace.collect.steps import hash_version
 
-_FORMAT = 1
+_FORMAT = 2
 _INDEX = "index.json"
 _UNUSED_SECONDS = 30 * 86_400
 _SETTLING_NS = 2 * 10**9

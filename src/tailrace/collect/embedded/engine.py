@@ -101,7 +101,7 @@ class EmbeddedEngine:
 
         def pick(catalogue: Table) -> None:
             links = [(rows[table], link) for table in rows for link in table.links]
-            askers = [(spool, link.settings.key) for spool, link in links if link.catalogue is catalogue]
+            askers = [(spool, link.key_name) for spool, link in links if link.catalogue is catalogue]
             entries = self._today[catalogue].rows
             rows[catalogue] = wanted_entries(catalogue, entries, askers, self._pool, self._passes.folder)
 

@@ -43,6 +43,7 @@ class _Pass(NamedTuple):
 class _Done(NamedTuple):
     duplicates: int
     unmatched: Unmatched
+    missed_again: int
     filtered: int
     kept: int
     output: Part | Spool
@@ -87,6 +88,7 @@ class Passes:
         for done in self.pool.run_all(partial(_run_share, work, *share, index) for index, share in shares):
             outcome.duplicates += done.duplicates
             outcome.filtered += done.filtered
+            outcome.missed_again += done.missed_again
             outcome.written += done.kept
             unmatched.rows += done.unmatched.rows
             unmatched.samples = list(dict.fromkeys(unmatched.samples + done.unmatched.samples))[:_SAMPLES]
@@ -106,7 +108,7 @@ class Passes:
         room = 2 * self._share_bytes - min(size_of(rows), self._share_bytes)
         if work.link and entries and size_of(entries) > room:
             count = self._count_for(max(size_of(entries), size_of(rows)))
-            by_key = self._scatter(rows, steps.fingerprint_of(work.link.settings.key), count)
+            by_key = self._scatter(rows, steps.fingerprint_of(work.link.key_name), count)
             pairs = list(zip(by_key, self._scatter(entries, steps.fingerprint_of(KEY), count), strict=True))
         even = min(self._dealt_bytes, size_of(rows) / self.pool.size + SHEET_BYTES)
         for some, their_entries in pairs:
@@ -129,9 +131,11 @@ class Passes:
 
 def _run_share(work: _Pass, spool: Spool, entries: Spool | None, index: int) -> _Done:
     """Runs in a worker."""
-    table, unmatched = work.table, Unmatched()
+    table, unmatched, missed_again = work.table, Unmatched(), 0
     rows = steps.without_repeats(read_spool(spool)) if work.distinct else read_spool(spool)
     duplicates = rows_in(spool) - rows.height
+    if table.may_miss_twice and steps.MISSES not in rows.columns:
+        rows = rows.with_columns(pl.lit(0).alias(steps.MISSES))
     if work.link:
         wanted = [*steps.fingerprint_of(KEY), *work.link.columns]
         rows, keys = steps.join(rows, read_spool(entries, wanted) if entries else None, work.link)
@@ -139,13 +143,15 @@ def _run_share(work: _Pass, spool: Spool, entries: Spool | None, index: int) -> 
         unmatched = Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list())
     joined = rows.height
     if work.is_last:
+        if table.may_miss_twice:
+            missed_again = int((rows.drop_in_place(steps.MISSES) - 1).clip(0).sum())
         rows = steps.where(rows, table, joined=True)
-        rows = rows.drop({half for link in table.links for half in steps.fingerprint_of(link.settings.key)})
+        rows = rows.drop({half for link in table.links for half in steps.fingerprint_of(link.key_name)})
     if isinstance(work.target, Destination):
         output: Part | Spool = write_part(rows.select(*table.result), work.target, index)
     else:
         output = write_spool([rows], work.target)
-    return _Done(duplicates, unmatched, joined - rows.height, rows.height, output)
+    return _Done(duplicates, unmatched, missed_again, joined - rows.height, rows.height, output)
 
 
 def _write(table: Table, spool: Spool, destination: Destination, index: int) -> Part:

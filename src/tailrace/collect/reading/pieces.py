@@ -52,7 +52,7 @@ def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
     if format == "csv":
         with path.open("rb") as file:
             layout, start, _ = tables.read_layout(file, str(path), table)
-        return (Stretch(span, format, layout) for span in tables.cut_spans(path, start, size))
+        return (Stretch(span, format, layout) for span in tables.cut_spans(path, layout, start, size))
     spans = split_file(path, ReadOptions(format), SPAN_BYTES) or []
     is_even = spans and all(span.stop - span.start <= 2 * SPAN_BYTES for span in spans)
     return (Stretch(span, format) for span in spans) if is_even else None
@@ -98,12 +98,12 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
             yield item
             continue
         if isinstance(item, Run):
-            if frames:
+            if frames or (runs and runs[0].is_csv != item.is_csv):
                 yield from batch()
             runs.append(item)
             size += len(item.data)
         else:
-            if runs or (frames and frames[0].columns.schema != item.columns.schema):
+            if runs or (frames and not frames[0].is_like(item)):
                 yield from batch()
             frames.append(item)
         records += item.height

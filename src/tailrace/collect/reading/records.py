@@ -34,6 +34,7 @@ class Run:
     records: Sequence[Any]
     data: bytes = b""
     """The records' JSON lines, if they came as such."""
+    is_csv: bool = False
 
     @property
     def height(self) -> int:
@@ -54,10 +55,14 @@ class Frame:
     columns: pl.DataFrame
     as_run: Callable[[], Run]
     """Reads them again, to place a reject."""
+    is_csv: bool = False
 
     @property
     def height(self) -> int:
         return self.columns.height
+
+    def is_like(self, other: "Frame") -> bool:
+        return self.is_csv == other.is_csv and self.columns.schema == other.columns.schema
 
     def reject(self, index: int, cause: str) -> Reject:
         return self._run.reject(index, cause)
@@ -123,6 +128,7 @@ class Records(ABC):
         self._members = members
         self._starts = [0, *accumulate(member.height for member in members)]
         self.count = self._starts[-1]
+        self.is_csv = members[0].is_csv
 
     @abstractmethod
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
@@ -170,6 +176,8 @@ class Columns(Records):
             return
         if isinstance(values.dtype, pl.Datetime):
             yield values.dt.convert_time_zone("UTC").dt.to_string(TIME_TEXT)
+        elif values.dtype.is_float():
+            yield _floats_as_text(values)
         else:
             yield values if values.dtype == pl.Int64 else values.cast(pl.String)
 
@@ -185,7 +193,15 @@ def _as_series(values: list[Any]) -> pl.Series:
         numbers = pl.Series(values, dtype=pl.Int64, strict=False)
         if not numbers.has_nulls() or numbers.null_count() == values.count(None):
             return numbers
+    if float in kinds:
+        texts = iter(_floats_as_text(pl.Series([value for value in values if type(value) is float])))
+        values = [next(texts) if type(value) is float else value for value in values]
     return pl.Series(values if kinds <= {str, _Number} else list(map(_as_text, values)), dtype=pl.String)
+
+
+def _floats_as_text(values: pl.Series) -> pl.Series:
+    """One spelling, whichever reader a value came by, so that equal values stay equal."""
+    return values.cast(pl.Float64).cast(pl.String)
 
 
 def _as_text(value: Any) -> str | None:

@@ -4,6 +4,7 @@ import io
 import mmap
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -24,6 +25,8 @@ _HEAD_BYTES = 256 << 10
 _RETRY_BYTES = 256 << 10
 _WORTH_NATIVE_BYTES = 32 << 10
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
+# Polars takes these for a byte order mark, or for the start of zlib, gzip or zstd.
+_MISREAD_STARTS = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd")
 
 
 class Block(NamedTuple):
@@ -77,19 +80,19 @@ def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator
     """`held` is what has been read already, and where it stands."""
     while more := file.read(size):
         data = held.data + more
-        end = _end_of_rows(data, 0)
+        end = _end_of_rows(data, 0, held.layout)
         yield (block := held._replace(data=data[:end]))
         held = held._replace(first_line=held.first_line + count_lines(block.data), data=data[end:])
     yield held
 
 
-def cut_spans(path: Path, start: int, length: int) -> Iterator[Span]:
+def cut_spans(path: Path, layout: Layout, start: int, length: int) -> Iterator[Span]:
     size = MAX_RECORD_BYTES  # so that each window has an end of rows in it
     with path.open("rb") as file:
         while start + size < length:
             offset = start - start % mmap.ALLOCATIONGRANULARITY
             with mmap.mmap(file.fileno(), start + size - offset, offset=offset, access=mmap.ACCESS_READ) as window:
-                stop = offset + _end_of_rows(window, start - offset)
+                stop = offset + _end_of_rows(window, start - offset, layout)
             yield Span(str(path), start, stop)
             start = stop
     yield Span(str(path), start, length)
@@ -99,18 +102,31 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") or data.count(b"\r")
 
 
-def _end_of_rows(data: bytes | mmap.mmap, start: int) -> int:
-    """The last line end outside quotes. Where there is none in more than a record may hold, a quote is astray."""
-    newline = b"\n" if data.find(b"\n", start) >= 0 else b"\r"
-    last = end = max(data.rfind(newline, start) + 1, start)
-    quotes = data[start:end].count(b'"') if data.find(b'"', start) >= 0 else 0
-    while quotes % 2:
-        earlier = max(data.rfind(newline, start, data.rfind(b'"', start, end)) + 1, start)
-        quotes -= data[earlier:end].count(b'"')
-        end = earlier
-    if end > start or len(data) - start < MAX_RECORD_BYTES:
-        return end
-    return last if last > start else len(data)
+def _end_of_rows(data: bytes | mmap.mmap, start: int, layout: Layout) -> int:
+    """Where the last whole row ends. Where there is none in more than a record may hold, a quote is astray."""
+    if data.find(b'"', start) < 0:
+        end = max(data.rfind(b"\n", start) + 1 or data.rfind(b"\r", start) + 1, start)
+    else:
+        end = _end_of(_whole_rows(layout.delimiter, layout.is_spaced), data, start)
+    return end if end > start or len(data) - start < MAX_RECORD_BYTES else _end_of(_LINE, data, start)
+
+
+def _end_of(pattern: re.Pattern[bytes], data: bytes | mmap.mmap, start: int) -> int:
+    return match.end() if (match := pattern.match(data, start)) else start
+
+
+@lru_cache(maxsize=16)
+def _whole_rows(delimiter: str, is_spaced: bool) -> re.Pattern[bytes]:
+    """Rows as `RowParser` sees them: a quote opens only at a value's start, and a broken row costs only one line."""
+    first, *others = (rf"\x{byte:02x}" for byte in delimiter.encode())
+    comma, spaces = first + "".join(others), " *+" * is_spaced
+    # Before Python 3.11.5, a group under *+ keeps what a failed try consumed, unless the group is atomic.
+    quoted = r'"[^"]*+(?>""[^"]*+)*+"'
+    bare = rf"(?>(?!{comma})[^\r\n])*+" if others else rf"[^{comma}\r\n]*+"
+    cell = rf'{spaces}(?:{quoted}|(?!"){bare})'
+    row = rf"{cell}(?>{comma}{cell})*+"
+    broken = rf"(?=(?>{cell}{comma})*+{spaces}{quoted}(?!{comma})[^\r\n]++[\r\n])[^\r\n]*+"
+    return re.compile(rf'(?>[^"]*\n|(?:{row}|{broken})(?:\r?\n|\r(?=.)))*+'.encode())
 
 
 def read_block(block: Block, table: Table, shape: Shape, *, may_cut: bool = True) -> Iterator[Frame | Run | Reject]:
@@ -120,13 +136,14 @@ def read_block(block: Block, table: Table, shape: Shape, *, may_cut: bool = True
 
     frame = _read_natively(block, table) if len(block.data) >= _WORTH_NATIVE_BYTES else None
     if frame is not None:
-        yield Frame(frame, as_run)
-    elif may_cut and len(block.data) > 4 * _RETRY_BYTES and block.data.count(b'"') % 2 == 0:
+        yield Frame(frame, as_run, is_csv=True)
+    elif may_cut and len(block.data) > 4 * _RETRY_BYTES:
         # One broken row should slow down only its neighbours.
         for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
             yield from read_block(part, table, shape, may_cut=False)
     else:
-        yield from read_piece(_read_generally(block, table), shape)
+        for item in read_piece(_read_generally(block, table), shape):
+            yield replace(item, is_csv=True) if isinstance(item, Run) else item
 
 
 def _read_generally(block: Block, table: Table) -> Batch:
@@ -143,7 +160,7 @@ def _read_natively(block: Block, table: Table) -> pl.DataFrame | None:
     is_plain = bool(places) and block.layout.delimiter.isascii() and not block.layout.is_spaced
     is_bare = not table.settings.header and b'"' not in block.data and b"\r" not in block.data
     try:
-        if not is_plain or not (is_bare or _is_well_formed(block, table)):
+        if not is_plain or block.data.startswith(_MISREAD_STARTS) or not (is_bare or _is_well_formed(block, table)):
             return None
         frame = pl.read_csv(
             block.data,
