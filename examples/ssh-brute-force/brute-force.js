@@ -1,6 +1,6 @@
 // Alerts on an address that fails to log in too often within a window.
 
-const FAILURE = /(?:message repeated (\d+) times: \[ )?Failed password for (?:invalid user )?(.*) from (\S+) port \d+/;
+const FAILURE = /^(?:message repeated (\d+) times: \[ )?Failed password for (?:invalid user )?(.*) from (\S+) port \d+/;
 
 function map(jsonIn) {
   const line = parse.syslog(JSON.parse(jsonIn).message);

@@ -1,6 +1,10 @@
+import pytest
+
+from tailrace.runner.ports import Opened
 from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, arrived, at, quiet, whole_file
 
 AT_FIVE = BY_KEY + "const checkEmit = (key, count) => count >= 5 ? {count} : null;"
+NEVER = BY_KEY + "const checkEmit = () => null;"
 EACH_MATCH = BY_KEY + "function update(key, state, value) { emit({value}); return 0; }"
 
 
@@ -70,10 +74,27 @@ def test_without_windows_a_tick_with_no_emission_resolves(rig):
 
 def test_each_host_that_falls_silent_gets_its_alert_even_if_all_input_has_stopped(rig):
     settings = {"alerts": {"silence": "10m"}}
-    script = BY_KEY + "const checkEmit = () => null;"
-    store = rig(script, [arrived(at(0, "a"), at(0, "b"), at(4 * MINUTE, "b")), quiet(6 * MINUTE)], **settings)
+    store = rig(NEVER, [arrived(at(0, "a"), at(0, "b"), at(4 * MINUTE, "b")), quiet(6 * MINUTE)], **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results] == [("silent", "a")]
-    rig(script, [quiet(HOUR), arrived(at(HOUR + 5 * MINUTE, "a"), arrival=NOW + HOUR)], store, **settings)
+    rig(NEVER, [quiet(HOUR), arrived(at(HOUR + 5 * MINUTE, "a"), arrival=NOW + HOUR)], store, **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results[1:]] == [("silent", "b"), ("resolved", "a")]
     assert store.results[1]["details"] == {"last_seen": "2022-01-08T00:04:00.000Z"}
     assert ids(store)[0] == ids(store)[2] != ids(store)[1]
+
+
+@pytest.mark.parametrize("held_by", [[], [Opened("unread")]])
+@pytest.mark.parametrize("gap", [30 * MINUTE, 3 * HOUR])
+def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_time_back(rig, gap, held_by):
+    events = [*held_by, *whole_file(at(0), at(MINUTE), *(at(gap + n * MINUTE) for n in range(3)))]
+    assert statuses(rig(NEVER, events, alerts={"silence": "10m"})) == ["silent", "resolved"]
+    assert [result["value"] for result in rig(BY_KEY, events, ttl="10m").results] == [2, 3]
+
+
+def test_a_later_file_may_fill_a_gap(rig):
+    events = [Opened("late"), arrived(at(0), at(1), at(15 * MINUTE)), arrived(at(8 * MINUTE), source="late"), END]
+    assert rig(NEVER, events, alerts={"silence": "10m"}).results == []
+
+
+def test_one_bad_clock_does_not_switch_a_keys_silence_off(rig):
+    records = [at(0), at(MINUTE), at(23 * HOUR), *(at(minute * MINUTE, "b") for minute in (2, 9, 16))]
+    assert statuses(rig(NEVER, whole_file(*records), alerts={"silence": "10m"})) == ["silent"]

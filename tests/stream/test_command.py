@@ -108,6 +108,16 @@ def test_a_state_goes_on_with_a_log_that_has_grown_or_been_replaced(tailrace):
     assert counts(at(2), at(3), flags=["--reset-state"]) == [2]
 
 
+def test_a_state_follows_a_rotated_log_and_waits_for_a_half_written_record(tailrace):
+    tailrace.write("count.js", BY_KEY)
+    log = tailrace.write("log", lines([at(0)]) + '{"k":"a",')
+    assert tailrace.records("stream", "count.js", "log", "--state", "s") == [{"key": "a", "value": 1}]
+    log.write_text(log.read_text() + '"t":2}\n')
+    log.rename(log.with_suffix(".1"))
+    tailrace.write("log", lines([at(5)]))
+    assert tailrace.records("stream", "count.js", "log", "log.1", "--state", "s") == [{"key": "a", "value": 3}]
+
+
 def test_a_window_is_reported_while_the_input_stays_open_and_silent(tailrace):
     tailrace.write("count.js", BY_KEY)
     process = tailrace.start("stream", "count.js", "--window", "1s", "--lateness", "0s", "--tick", "50ms", **PIPES)

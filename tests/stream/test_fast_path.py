@@ -80,6 +80,10 @@ def test_lines_of_text_give_the_general_paths_result(rig, lines):
     assert outcome(rig.pump(program, [event])) == outcome(rig.pump(program, [Arrived(decode(event.piece), NOW, 0)]))
 
 
+def test_a_record_with_millions_of_escapes_passes(rig):
+    assert rig(ENRICH, [arrived({"a": 1, "s": "\n" * 4_000_000})]).records[0]["copy"] == 1
+
+
 def test_a_records_bytes_do_not_depend_on_its_neighbours(rig):
     program, line = rig.prepare(ENRICH), b'{"a": 2, "c": 1.50, "b": "x"}'
     batches = [[line], [line, *PADDING], [line, b'{"kind":1}'], [line, b"{}"], [line, b"text"], [line, b'{"b":0}']]

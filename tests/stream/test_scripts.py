@@ -19,6 +19,7 @@ from tests.stream.rig import BY_KEY, END, HOUR, NOW, START, arrived, at, quiet, 
             "return {m: new Map([['x', new Set([1])]]), d: new Date(0)}",
             [{"m": {"x": [1]}, "d": "1970-01-01T00:00:00.000Z"}],
         ),
+        ("r.e = new Error('x')", [{"a": 1, "e": "Error: x"}]),
         ("r.half = '😀'[0]", [{"a": 1, "half": "\ufffd"}]),
     ],
 )
@@ -116,12 +117,16 @@ def test_a_bad_entry_is_a_reject(rig, entry, cause):
 def test_params_and_tables_can_be_read_and_not_changed(rig, tmp_path):
     (tmp_path / "codes.csv").write_text("Status codes\n\nCODE;Meaning\n404;not found\n")
     script = """function enrich(r) {
-        params.limits.most = 0; tables.codes.get(404).meaning = "changed";
+        if (r.code === 0) params.limits.most = 0;
+        tables.codes.get(404).meaning = "changed";
         return {most: params.limits.most, found: tables.codes.get(r.code)?.meaning ?? null};
     }"""
     tables = {"codes": {"path": str(tmp_path / "codes.csv"), "key": "code"}}
-    store = rig(script, [arrived({"code": 404}, {"code": 1})], params={"limits": {"most": 2**60}}, tables=tables)
+    store = rig(
+        script, [arrived({"code": 404}, {"code": 1}, {"code": 0})], params={"limits": {"most": 2**60}}, tables=tables
+    )
     assert store.records == [{"most": 2**60, "found": "not found"}, {"most": 2**60, "found": None}]
+    assert "params cannot be changed" in store.causes[0]
 
 
 @pytest.mark.parametrize(

@@ -120,3 +120,35 @@ def test_a_checkpoint_in_the_first_format_still_opens(rig):
     checkpoint = header + '\n["states","a",2,["Set",1,["BigInt","9007199254740993"]]]'
     store = rig(BY_KEY, [END], Store(checkpoints=[checkpoint.encode()]))
     assert store.results == [{"key": "a", "value": [1, 9007199254740993]}]
+
+
+@pytest.mark.parametrize("cut", [22, 100])
+def test_a_value_that_cannot_be_saved_costs_a_large_state_that_value_alone(rig, cut):
+    script = BY_KEY + "function update(k, s, v) { (s ??= []).push(v === 20 ? new Error('x') : v); return s; }"
+    records = [at(0, value=n) for n in range(100)]
+    store = rig(script, whole_file(*records[cut:]), rig(script, [arrived(*records[:cut])]))
+    assert store.results == [{"key": "a", "value": [n for n in range(100) if n != 20]}]
+    assert [json.loads(reject.text) for reject in store.rejects] == [{"key": "a", "value": 20}]
+
+
+def test_an_object_that_a_state_holds_twice_stays_one_object(rig):
+    script = (
+        BY_KEY
+        + """function update(k, s, v) {
+        if (!s) { const now = {n: 0}; s = {all: [new Date(0), now], now}; }
+        s.now.n += v;
+        return s;
+    }"""
+    )
+    store = rig(script, whole_file(at(0, value=3)), rig(script, [arrived(at(0, value=1), at(0, value=2))]))
+    assert store.results[0]["value"]["all"][1] == {"n": 6}
+
+
+def test_an_update_that_forgets_to_return_its_new_state_is_an_error(rig):
+    store = rig(BY_KEY + "function update(k, s) { s ??= {n: 1}; }", whole_file(at(0)))
+    assert "update must return the new state" in store.causes[0]
+
+
+def test_a_state_made_from_a_global_is_safe_from_later_records(rig):
+    script = BY_KEY + "const FIRST = {n: 0}; function update(k, s) { s ??= FIRST; s.n++; return s; }"
+    assert rig(script, whole_file(at(0, "a"), at(0, "b"))).results[0]["value"] == {"n": 1}

@@ -81,6 +81,12 @@ def test_one_bad_clock_makes_nothing_late(rig, place):
     assert (counts(store), store.causes) == ([(0, 5), (100 * 3600, 1)], [])
 
 
+def test_a_bad_first_clock_on_live_input_makes_nothing_late(rig):
+    store = rig(BY_KEY, [arrived(at(12 * HOUR)), quiet(3 * SECOND), arrived(at(0), at(1), at(2))], window="5m")
+    assert store.causes == []
+    assert counts(rig(BY_KEY, [arrived(at(0)), quiet(6 * MINUTE)], window="5m")) == [(0, 1)]
+
+
 def test_a_jump_counts_once_the_next_records_confirm_it(rig):
     store = rig(BY_KEY, [arrived(at(0), at(1), *[at(5 * HOUR)] * 3, at(2))], window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 2)], ["late"])

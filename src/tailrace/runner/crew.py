@@ -8,7 +8,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tailrace.records.batch import Span
 from tailrace.runner.limits import Blame
@@ -30,13 +30,15 @@ class Save:
 
 
 @dataclass(frozen=True)
-class Summarise:
-    pass
+class Ask:
+    """Call a method of the keeper's kernel that takes no arguments."""
+
+    method: Literal["settle", "summary"]
 
 
 @dataclass
 class Job:
-    event: Event | Save | Summarise
+    event: Event | Save | Ask
     blame: Blame = field(default_factory=Blame)
     answer: "asyncio.Task[Any]" = field(init=False)
 
@@ -116,7 +118,7 @@ class Crew:
         return answer
 
 
-def _request(event: Opened | Ended | Tick | Finished | Save | Summarise, skipped: object) -> tuple[object, ...]:
+def _request(event: Opened | Ended | Tick | Finished | Save | Ask, skipped: object) -> tuple[object, ...]:
     match event:
         case Opened():
             return "opened", event.source, skipped
@@ -128,5 +130,5 @@ def _request(event: Opened | Ended | Tick | Finished | Save | Summarise, skipped
             return "finish", event.now_ms, event.close_windows, skipped
         case Save():
             return "checkpoint", event.is_full
-        case Summarise():
-            return ("summary",)
+        case Ask():
+            return (event.method,)

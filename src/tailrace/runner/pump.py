@@ -11,7 +11,7 @@ import msgspec
 from tailrace.clock import now_ms
 from tailrace.records.batch import Reject, Span
 from tailrace.records.reader import decode
-from tailrace.runner.crew import Crew, Job, Save, Summarise
+from tailrace.runner.crew import Ask, Crew, Job, Save
 from tailrace.runner.limits import Blame
 from tailrace.runner.pool import Pool
 from tailrace.runner.ports import Arrived, Checkpoint, Event, Feed, Finished, Output, Sink, Tick
@@ -72,7 +72,7 @@ class _Pump:
             await self._commit()
             if not self._keeps_state:
                 return Summary()
-            self._submit(Summarise())
+            self._submit(Ask("summary"))
             return Summary(*await self._answer())
         finally:
             waiting = [coming, *(job.answer for job in self._jobs)]
@@ -106,11 +106,13 @@ class _Pump:
         if is_overdue or (self._keeps_state and self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES):
             self._start_commit()
 
-    def _submit(self, event: Event | Save | Summarise) -> None:
+    def _submit(self, event: Event | Save | Ask) -> None:
         self._jobs.append(job := Job(event))
         self._crew.submit(job)
 
     def _start_commit(self) -> None:
+        if self._keeps_state:
+            self._submit(Ask("settle"))
         self._submit(Save(is_full=_is_full_due(self._checkpoints)))
         self._uncommitted_since, self._uncommitted_bytes = None, 0
 

@@ -106,6 +106,10 @@ class Kernel:
     def finish(self, now_ms: int, close_windows: bool, skipped: Skipped = ()) -> Outcome:
         return self._outcome(self._call("finish", time=now_ms, closeWindows=close_windows, skipped=skipped))
 
+    def settle(self) -> Outcome:
+        """Before a checkpoint: reject whatever has put into a large state something that cannot be saved."""
+        return self._outcome(self._call("settle"))
+
     def checkpoint(self, is_full: bool) -> bytes:
         """All of the state, or what has changed since the last call."""
         self._call("checkpoint", isFull=is_full)

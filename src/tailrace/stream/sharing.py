@@ -46,6 +46,8 @@ def changed_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator
     for node in syntax.nodes:
         if node.type in ("this", "static", "with"):
             yield f'it uses "{node.type}"'
+    for use in syntax.captured_from_blocks():
+        yield f'it may change "{text(use)}", in a block at the top level'
     for name in FUNCTIONS:
         if kinds.get(name) == "function" and not syntax.function(name):
             yield f'"{name}" may hide variables'

@@ -55,6 +55,12 @@ class Syntax:
     def global_uses(self) -> list[Node]:
         return self._uses.get(None, [])
 
+    def captured_from_blocks(self) -> Iterator[Node]:
+        """Where a function uses a variable of a top-level block, which lasts as long as a global does."""
+        for declaration, uses in self._uses.items():
+            if declaration and not enclosing_function(declaration):
+                yield from filter(enclosing_function, uses)
+
     def function(self, name: str) -> Node | None:
         """A global function, if it is written out once and its name is never given another value."""
         places = self.globals.get(name, [])

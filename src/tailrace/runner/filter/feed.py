@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat, Span
 from tailrace.records.inputs import read_file, split_file
-from tailrace.records.reader import Reader, ReadOptions
+from tailrace.records.reader import Reader, ReadOptions, decode
 from tailrace.runner.filter.live import read_live
 from tailrace.runner.filter.progress import Tracker
 from tailrace.runner.ports import Arrived, Ended, Event, Finished, Opened, Tick
@@ -48,6 +48,7 @@ class FilterFeed:
     final: bool
     """Whether a stop closes the open windows, as the end of the input does."""
     is_rerun: bool
+    has_state: bool
     failures: list[str] = field(default_factory=list)
     """Why some input was not read to its end."""
 
@@ -96,6 +97,9 @@ class FilterFeed:
         spans = split_file(path, self.options, _span_size(path, has_map=self.program.has_map))
         if spans and max(span.stop - span.start for span in spans) > 2 * MAX_RECORD_BYTES:
             spans = None  # a large document, which no worker should hold whole
+        if spans and self.has_state and not self.final and (unfinished := _unfinished_bytes(spans[-1])):
+            spans[-1] = replace(spans[-1], stop=spans[-1].stop - unfinished)
+            self.program.notes.append(f"{path}: the last record is unfinished, and is left for the next run.")
         start = tracker.start_of(path, has_spans=spans is not None)
         if spans is not None:
             for span in (span for span in spans if span.stop > start.offset and not self.stop.is_set()):
@@ -127,6 +131,15 @@ def _span_size(path: Path, *, has_map: bool) -> int:
     """Folding starts each batch with cold caches, so it likes them large. Enriched lines come back from V8 too, and a
     string of over 960 KB costs mini-racer fresh pages. A small file is cut finer, so that it is still shared."""
     return min(max(path.stat().st_size // 32, 256 << 10), 2 << 20 if has_map else 720 << 10)
+
+
+def _unfinished_bytes(last: Span) -> int:
+    """The length of a last line that starts as a JSON record and stops short, as one does that is being written."""
+    with Path(last.path).open("rb") as file:
+        file.seek(last.start)
+        line = file.read(last.stop - last.start).rpartition(b"\n")[2]
+    is_unfinished = line.startswith(b"{") and decode(Chunk(last.path, line + b"\n", 1, "json")).count == 0
+    return len(line) if is_unfinished else 0
 
 
 def _pieces_of(records: Iterator[Mapping[str, object] | str], reader: Reader) -> Iterator[Batch | Chunk]:

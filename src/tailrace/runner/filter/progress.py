@@ -12,6 +12,8 @@ _HEAD_BYTES = 4 << 10
 
 
 class FileMark(msgspec.Struct, frozen=True):
+    inode: int
+    """Which, with `head`, tells a log that has been rotated to another name."""
     size: int
     head: str
     """A digest of the file's start, which tells a log that has grown from one that has been replaced."""
@@ -43,19 +45,22 @@ class Tracker:
 
     def start_of(self, path: Path, *, has_spans: bool) -> FileMark:
         """Where to go on from in a file."""
-        size = path.stat().st_size
-        saved = self._resumed.get(str(path.absolute()))
-        if saved is None or size < saved.size or _head(path, saved.size) != saved.head:
-            return FileMark(size, _head(path, size))
+        inode, size = path.stat().st_ino, path.stat().st_size
+        name = str(path.resolve())
+        known = [mark for place, mark in self._resumed.items() if place == name or mark.inode == inode]
+        fitting = (mark for mark in known if mark.size <= size and _head(path, mark.size) == mark.head)
+        saved = max(fitting, key=lambda mark: (mark.offset, mark.pieces), default=None)
+        if saved is None:
+            return FileMark(inode, size, _head(path, size))
         if (saved.pieces or not has_spans) and size != saved.size:
             raise InvalidInput(
                 f"{path} has changed since the saved state read it, and only a plain log can be read on from the "
                 "middle. Give the new records a file of their own, or start afresh with --reset-state."
             )
-        return FileMark(size, _head(path, size), saved.offset, saved.pieces)
+        return FileMark(inode, size, _head(path, size), saved.offset, saved.pieces)
 
     def position_in(self, path: Path, mark: FileMark) -> int:
-        return self._next(str(path.absolute()), mark)
+        return self._next(str(path.resolve()), mark)
 
     def position_of_end(self) -> int:
         return self._next(None, None)
@@ -69,7 +74,10 @@ class Tracker:
             _, name, mark = self._ahead.popleft()
             self.progress.arrival_ms = self.arrival_ms if mark else None
             if name and mark:
-                self.progress.files[name] = mark
+                files = self.progress.files
+                if name in files and files[name].inode != mark.inode:
+                    files[f"{name} (rotated)"] = files[name]  # it may be named later, wherever it is now
+                files[name] = mark
 
     def _next(self, name: str | None, mark: FileMark | None) -> int:
         self._positions += 1

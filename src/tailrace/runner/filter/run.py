@@ -60,7 +60,7 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
             sink = FilterSink(stack, (job.output, job.rejects), job.log, tracker, state)
             options = replace(job.options, names=program.names)
             is_rerun = state is not None and state.manifest.progress.files != {}
-            feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun)
+            feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun, bool(state))
             try:
                 summary = await pump(program, feed, sink, pool, filing=None)
                 await sink.finish()
@@ -80,9 +80,8 @@ def _check_files(job: Filter) -> Problems:
     problems += (Problem(missing_file(path), str(path)) for path in paths if path.is_dir() or not path.exists())
     if job.state and job.state.is_file():
         problems.append(Problem("is a file, and --state takes a folder.", str(job.state)))
-    if job.state:
-        repeated = (path for path, count in Counter(path.absolute() for path in paths).items() if count > 1)
-        problems += (Problem("is named twice, so --state could not tell how far it is read.", str(p)) for p in repeated)
+    repeated = (path for path, count in Counter(path.resolve() for path in paths).items() if count > 1)
+    problems += (Problem("is named twice, so its records would count twice.", str(path)) for path in repeated)
     tables = [table.path for table in job.settings.tables.values()]
     taken = [path for path in (*paths, *tables, job.settings.script_file) if path and path.is_file()]
     targets = [target for target in (job.output, job.rejects) if isinstance(target, Path)]

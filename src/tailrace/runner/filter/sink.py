@@ -105,7 +105,7 @@ class FilterSink:
         except OSError as error:
             raise InvalidInput(Problem(f"cannot be written: {error.strerror}.", str(target))) from None
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            self._files[str(target.absolute())] = file
+            self._files[str(target.resolve())] = file
         return file
 
     def _start_of(self, name: str) -> int:

@@ -63,21 +63,25 @@ export class Alerts {
   }
 
   heard(key, time) {
-    if (!this.silences) return;
-    this.silences.touch(key, time);
-    const id = this.#silentIds.get(key);
-    if (id && this.resolve) send(id, "resolved", key, time, nativeStringify({ last_seen: isoText(time) }));
-    if (id) this.#silentIds.delete(key);
+    if (this.silences?.touch(key, time)) this.#endSilence(key, time);
   }
 
   expire(now) {
-    this.lapses?.expire(now, (key) => this.#episodes.delete(key));
-    this.silences?.expire(now, (key, last) => {
-      const id = this.#idOf("silent", key, last);
-      this.#silentIds.set(key, id);
-      send(id, "silent", key, last + this.silences.span, nativeStringify({ last_seen: isoText(last) }));
-    });
+    this.lapses?.expire(now, (key, _last, hasReturned) => hasReturned || this.#episodes.delete(key));
+    this.silences?.expire(now, this.#startSilence, this.#endSilence);
   }
+
+  #startSilence = (key, last) => {
+    const id = this.#idOf("silent", key, last);
+    this.#silentIds.set(key, id);
+    send(id, "silent", key, last + this.silences.span, nativeStringify({ last_seen: isoText(last) }));
+  };
+
+  #endSilence = (key, time) => {
+    const id = this.#silentIds.get(key);
+    if (id && this.resolve) send(id, "resolved", key, time, nativeStringify({ last_seen: isoText(time) }));
+    this.#silentIds.delete(key);
+  };
 
   forget(key) {
     this.#silentIds.delete(key);

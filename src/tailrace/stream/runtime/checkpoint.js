@@ -38,7 +38,7 @@ function saveCell({ key, state, isFresh, lastValue }, row) {
 export function loadCheckpoint(text) {
   const [headerLine, ...lines] = text.split("\n");
   const header = nativeParse(headerLine);
-  if (header.format !== CHECKPOINT_FORMAT) {
+  if (header.format > CHECKPOINT_FORMAT) {
     throw new Refusal("the saved state comes from a later Tailrace. Upgrade, or start afresh with --reset-state.");
   }
   const kept = new Set(header.panes);

@@ -16,6 +16,8 @@ const newSource = () => ({
   reached: -Infinity,
 });
 
+const lastTimeOf = ({ greatest, heardAt, isTrusted }) => (isTrusted ? greatest : Math.min(greatest, heardAt));
+
 export class Clock {
   now = -Infinity;
   /** The furthest that any source has reached. */
@@ -66,17 +68,22 @@ export class Clock {
     this.now = Math.max(this.now, Math.min(this.#leastOfOthers, source.reached));
   }
 
-  /** Move the time of quiet sources on with the wall clock. */
-  tick(quietUntil) {
+  /**
+   * Move the time of quiet sources on with the wall clock. A first time that nothing has borne out moves only when
+   * that brings the next deadline, `due`: until then a second record may still show it to be wrong.
+   */
+  tick(quietUntil, due) {
     for (const [name, source] of this.sources) {
       const until = quietUntil.get(name);
       if (until === undefined) continue;
       if (source.greatest === null) {
         source.reached = until;
-      } else {
-        source.reached = Math.max(source.reached, source.greatest + Math.max(until - source.heardAt, 0));
-        this.latest = Math.max(this.latest, source.reached);
+        continue;
       }
+      const time = lastTimeOf(source) + Math.max(until - source.heardAt, 0);
+      if (!source.isTrusted && time < due) continue;
+      source.reached = Math.max(source.reached, time);
+      this.latest = Math.max(this.latest, source.reached);
     }
     this.#settle();
   }
@@ -90,7 +97,7 @@ export class Clock {
   /** The wall time at which `now` will reach a time, if all sources stay quiet. */
   wallTimeOf(time) {
     const timed = [...this.sources.values()].filter((source) => source.greatest !== null);
-    const waits = timed.map((source) => source.heardAt + time - source.greatest);
+    const waits = timed.map((source) => source.heardAt + time - lastTimeOf(source));
     return waits.length > 0 ? waits.reduce((a, b) => Math.max(a, b)) : Infinity;
   }
 

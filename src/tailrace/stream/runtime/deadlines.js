@@ -1,7 +1,7 @@
 // What falls due as the stream's time moves on.
 
 import { compareKeys } from "./keys.js";
-import { paneNamed } from "./panes.js";
+import { ABSENT, paneNamed } from "./panes.js";
 
 const isBefore = (a, b) => (a.time - b.time || compareKeys(a.key, b.key)) < 0;
 
@@ -39,38 +39,58 @@ export class Deadlines {
   }
 }
 
-/** Finds the keys that nothing has touched for a span of time. */
+/**
+ * Finds the keys that nothing has touched for a span of time. A key's times may run ahead of the stream's, so each key
+ * has its stretches of activity, as `[from, to, from, to …]`, and a gap is judged when the stream's time gets there.
+ */
 export class IdleTimers {
   #deadlines = new Deadlines();
 
   constructor(name, span) {
-    this.lastTouched = paneNamed(name);
+    this.stretches = paneNamed(name);
     this.span = span;
-    for (const { key, state } of this.lastTouched.cells.values()) this.#deadlines.add(state + span, key);
+    for (const { key, state } of this.stretches.cells.values()) this.#deadlines.add(state[0], key);
   }
 
   get next() {
     return this.#deadlines.next;
   }
 
-  /** This is called for each record, so it leaves a key's deadline alone until that comes up. */
-  touch(key, time) {
-    const last = this.lastTouched.get(key);
-    if (last >= time) return;
-    this.lastTouched.set(key, time);
-    if (last === undefined) this.#deadlines.add(time + this.span, this.lastTouched.cell(key).key);
+  isIdleAt(key, time) {
+    return this.stretches.get(key)?.at(-1) + this.span <= time;
   }
 
-  expire(now, onIdle) {
+  /** Tells whether the time is in the key's first stretch. A deadline is left alone until it comes up. */
+  touch(key, time) {
+    const edges = this.stretches.get(key) ?? [];
+    let i = edges.length;
+    while (i > 0 && edges[i - 2] > time) i -= 2;
+    const joinsEarlier = i > 0 && time - edges[i - 1] < (this.span || 1);
+    const joinsLater = edges[i] - time < this.span;
+    if (joinsEarlier && joinsLater) edges.splice(i - 1, 2);
+    else if (joinsEarlier) edges[i - 1] = Math.max(edges[i - 1], time);
+    else if (joinsLater) edges[i] = time;
+    else edges.splice(i, 0, time, time);
+    this.stretches.set(key, edges);
+    if (i === 0 && !joinsLater) this.#deadlines.add(time + this.span, this.stretches.cell(key).key);
+    return time <= edges[1];
+  }
+
+  /** Calls `onIdle(key, last, hasReturned)` at each gap, and `onActive(key, from)` at least once in a later stretch. */
+  expire(now, onIdle, onActive) {
     while (this.next <= now) {
       const { time, key } = this.#deadlines.take();
-      const last = this.lastTouched.get(key);
-      if (last + this.span > time) {
-        this.#deadlines.add(last + this.span, key);
-      } else {
-        this.lastTouched.delete(key);
-        onIdle(key, last);
+      const edges = this.stretches.get(key);
+      if (!edges) continue;
+      const [from, to, ...later] = edges;
+      if (from <= time) onActive?.(key, from);
+      if (to + this.span > time) {
+        this.#deadlines.add(from > time ? from : to + this.span, key);
+        continue;
       }
+      this.stretches.set(key, later.length > 0 ? later : ABSENT);
+      if (later.length > 0) this.#deadlines.add(later[0], key);
+      onIdle(key, to, later.length > 0);
     }
   }
 }

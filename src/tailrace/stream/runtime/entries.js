@@ -29,7 +29,7 @@ export class Entries {
     for (const column of [this.records, this.keys, this.values, this.times]) column.length = length;
   }
 
-  /** Most scripts give one entry for each record, with no value or no time, so columns like those are not spelled out. */
+  /** Most scripts give one entry for each record, with no value or no time, so such columns are not spelled out. */
   pack() {
     const isOneEach = this.records.every((record, i) => record === i);
     const [keys, values, times] = [this.keys, this.values, this.times].map(packColumn);

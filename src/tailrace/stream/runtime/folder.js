@@ -28,6 +28,7 @@ export class Folder {
     this.merge = script.merge ?? (script.update ? null : addCounts);
     this.checkEmit = script.map && script.checkEmit;
     this.hasDefaultEmit = script.map && !script.checkEmit && !provided.has("emit");
+    this.needsState = provided.isDisjointFrom(new Set(["emit", "store", "reset", "_map"]));
     this.keepsLastValue = provided.has("mapValueJson");
     this.transaction = new Transaction(maxKeys, isRepeatable ? (...update) => this.#repeat(...update) : null);
   }
@@ -46,6 +47,7 @@ export class Folder {
     if (cell.state === ABSENT) cell.state = null;
     const returned = update(key, cell.state, value);
     if (cell.state !== ABSENT && returned !== undefined) cell.state = returned;
+    else if (cell.state === null && this.needsState) throw new TypeError("update must return the new state");
   }
 
   #repeat(key, state, value) {
@@ -92,6 +94,7 @@ export class Folder {
         let state = ABSENT;
         for (const slice of slices) {
           const cell = slice.cells.get(key);
+          if (cell?.history) this.transaction.settle(cell);
           if (cell) state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
           if (state === undefined) throw new Refusal("merge returned nothing; it must return the merged state");
         }
@@ -107,6 +110,7 @@ export class Folder {
   /** Run `checkEmit` for a cell, as part of the transaction in hand. */
   check(cell, window) {
     const { checkEmit } = this;
+    if (cell.history) this.transaction.settle(cell);
     const { pane, key, state: before } = cell;
     Object.assign(this, { pane, key, window });
     steps.enterCheck();

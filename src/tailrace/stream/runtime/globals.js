@@ -9,7 +9,7 @@ import { output } from "./output.js";
 import { ABSENT } from "./panes.js";
 import { parseAccessLog, parseKeyValues, parseSyslog } from "./parse_lines.js";
 import { parseTime } from "./parse_time.js";
-import { deepFreeze, readOnly } from "./values.js";
+import { copy, isPrimitive, readOnly } from "./values.js";
 
 const PARENTHESISED = /^\s*\((.*)\)\s*;?\s*$/s;
 
@@ -30,7 +30,7 @@ export function defineGlobals(running, params, tables) {
     allEntries: () => new Map(states),
     print,
     console: Object.freeze({ log: print, debug: print, info: print, warn: print, error: print }),
-    params: deepFreeze(params),
+    params: guarded(params),
     tables: shared(Object.fromEntries(Object.entries(tables).map(([name, rows]) => [name, lookupTable(rows)]))),
     parse: shared({ syslog: parseSyslog, accessLog: parseAccessLog, keyValues: parseKeyValues, time: parseTime }),
     eval: evalJson,
@@ -53,14 +53,27 @@ function shared(object) {
   return object;
 }
 
+/** Freezing alone would not do: outside strict mode, a write to a frozen object is ignored without a word. */
+function guarded(value) {
+  if (isPrimitive(value)) return value;
+  for (const [name, member] of Object.entries(value)) {
+    const set = () => {
+      throw new TypeError(`params cannot be changed; copy what holds "${name}" first`);
+    };
+    guarded(member);
+    Object.defineProperty(value, name, { get: () => member, set });
+  }
+  return Object.freeze(value);
+}
+
 /** Keys are compared as text, because a CSV file cannot tell 404 from "404". */
 function lookupTable(pairs) {
-  const rows = new Map(deepFreeze(pairs));
+  const rows = new Map(pairs);
   return shared({
-    get: (key) => rows.get(String(key)),
+    get: (key) => copy(rows.get(String(key))),
     has: (key) => rows.has(String(key)),
     keys: () => rows.keys(),
-    values: () => rows.values(),
+    values: () => rows.values().map((row) => copy(row)),
     size: rows.size,
   });
 }

@@ -77,7 +77,7 @@ export function withoutLoneSurrogates(json) {
   return json.replace(escapes, (sequence, lone) => (lone ? "\\ufffd" : sequence));
 }
 
-/** Without these, `JSON.stringify` throws on a BigInt and writes `{}` for a Map or a Set. */
+/** Without these, `JSON.stringify` throws on a BigInt and writes `{}` for the others. */
 export function teachJson() {
   const teach = (kind, convert) => {
     const toJSON = function () {
@@ -87,5 +87,7 @@ export function teachJson() {
   };
   teach(BigInt, (integer) => rawJSON(String(integer)));
   teach(Map, (entries) => Object.fromEntries(entries));
+  teach(Error, String);
+  teach(RegExp, String);
   teach(Set, (members) => [...members]);
 }

@@ -16,6 +16,7 @@ import { lockDown } from "./lockdown.js";
 import { Mapper } from "./mapper.js";
 import { ColumnBatch, ShapedBatch } from "./narrowed.js";
 import { output } from "./output.js";
+import { panes } from "./panes.js";
 import { steps } from "./steps.js";
 import { Stream } from "./stream.js";
 import { classify } from "./values.js";
@@ -109,6 +110,12 @@ const COMMANDS = {
     running.stream.finish(closeWindows);
   },
 
+  settle() {
+    for (const pane of panes.values()) {
+      for (const cell of pane.unsaved) if (cell.history) running.folder.transaction.settle(cell);
+    }
+  },
+
   checkpoint({ isFull }) {
     output.pages = saveCheckpoint(running.stream.save(), isFull);
   },
@@ -127,7 +134,7 @@ const BATCHES = {
   "one shape": (text) => ShapedBatch.of(text, running.fields),
 };
 
-/** Answers with the number of records, or with null, having done nothing, if they are not of the form that it is told. */
+/** Answers with the number of records, or with null, having done nothing, if they do not have the form named. */
 function withBatch(command) {
   return (header, text) => {
     const batch = BATCHES[header.form](text);

@@ -84,7 +84,7 @@ export class Mapper {
 
   addMapped(returned) {
     if (Array.isArray(returned)) for (const entry of withoutGaps(returned)) this.addEntry(entry);
-    else if (returned !== null && returned !== undefined) this.addEntry(returned);
+    else if (returned !== null && returned !== undefined && returned !== false) this.addEntry(returned);
   }
 
   addEntry(returned) {

@@ -82,8 +82,8 @@ class Output {
   }
 
   /** For an error that no record is to blame for, as in `checkEmit`. */
-  rejectKey(key, window, error) {
-    this.keyFaults.push([causeOf(error), nativeStringify({ key, ...window })]);
+  rejectKey(key, details, error) {
+    this.keyFaults.push([causeOf(error), nativeStringify({ key, ...details })]);
   }
 
   count(name) {

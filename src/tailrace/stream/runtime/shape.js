@@ -10,7 +10,7 @@ const SCALAR = String.raw`${STRING}|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|
 const CAPTURED = String.raw`(?:"(${PLAIN_TEXT})"|(0|[1-9]\d{0,14})(?=[,}])|(${SCALAR}))`;
 const MOST_FIELDS = 200;
 
-/** Where the lines start and end, and a column for each field in `reads`, or null if any line differs from the first. */
+/** Where the lines start and end, and a column for each field in `reads`. Null if any line differs from the first. */
 export function columnsByShape(text, { reads, adds }) {
   const names = namesInFirstLine(text);
   if (names.length === 0 || names.length > MOST_FIELDS || adds.some((name) => names.includes(name))) return null;
@@ -19,7 +19,7 @@ export function columnsByShape(text, { reads, adds }) {
   const found = present.map(() => []);
   const starts = [0];
   for (let count = 0; line.lastIndex < text.length; starts[++count] = line.lastIndex) {
-    const match = line.exec(text);
+    const match = matchOrNull(line, text);
     if (!match) return null;
     for (let i = 0; i < found.length; i++) {
       const number = match[3 * i + 2];
@@ -27,6 +27,14 @@ export function columnsByShape(text, { reads, adds }) {
     }
   }
   return { starts, columns: reads.map((name) => found[present.indexOf(name)] ?? []) };
+}
+
+function matchOrNull(pattern, text) {
+  try {
+    return pattern.exec(text);
+  } catch {
+    return null; // millions of escapes in one string overflow the matcher's stack
+  }
 }
 
 function namesInFirstLine(text) {

@@ -51,6 +51,9 @@ export class Stream {
       this.clock.observe(time, arrival.time);
       this.catchUp();
     }
+    // The stream's time may be held back, by an unread file or an unconfirmed jump, while a key's own moves on.
+    for (let i = from; this.ttl && i < to; i++)
+      if (this.ttl.isIdleAt(keys[i], times[i])) this.#forget(keys[i], times[i]);
     let emitted;
     try {
       steps.enter(records[from]);
@@ -112,7 +115,7 @@ export class Stream {
     const { now } = this.clock;
     windows?.closeUntil(now - windows.lateness, this.#close);
     if (alerts?.next <= now) alerts.expire(now);
-    if (ttl?.next <= now) ttl.expire(now, (key, last) => this.#forget(key, last + ttl.span));
+    if (ttl?.next <= now) ttl.expire(now, this.#expire);
   }
 
   #close = (window) => {
@@ -163,17 +166,27 @@ export class Stream {
     }
   }
 
+  #expire = (key, last, hasReturned) => {
+    if (hasReturned) return;
+    this.#forget(key, last + this.ttl.span);
+    this.alerts?.forget(key);
+  };
+
   /** A key's last change is reported before the key is forgotten. */
   #forget(key, time) {
     const cell = this.states?.cells.get(key);
     if (cell?.isFresh) this.#checkKeys([cell], time);
     if (cell) output.count("expired");
     this.states?.delete(key);
-    this.alerts?.forget(key);
+  }
+
+  /** The stream's time at which something next falls due. */
+  get #due() {
+    return Math.min(...[this.windows, this.alerts, this.ttl].map((part) => part?.next ?? Infinity));
   }
 
   tick(quietUntil) {
-    this.clock.tick(quietUntil);
+    this.clock.tick(quietUntil, this.#due);
     this.catchUp();
     this.#checkAll();
   }
@@ -205,14 +218,14 @@ export class Stream {
 
   /** How many windows are open, and the wall time before which no tick could give anything. */
   summary() {
-    const { windows, alerts, ttl, folder } = this;
+    const { windows, alerts, folder } = this;
     const nextTick = arrival.time + this.tickEvery;
     const openWindows = windows?.open().length ?? 0;
     const isChecked = windows ? alerts && openWindows > 0 : folder.checkEmit || folder.hasDefaultEmit;
     const followsClock = this.readsClock && folder.checkEmit && (windows || this.states.cells.size > 0);
     const canResolve = !windows && alerts?.rounds.length > 0;
     if (canResolve || (isChecked && (this.isTickDue || followsClock))) return { openWindows, wakeAt: nextTick };
-    const due = Math.min(...[windows, alerts, ttl].map((part) => part?.next ?? Infinity));
+    const due = this.#due;
     const wakeAt = due < Infinity ? Math.max(this.clock.wallTimeOf(due), nextTick) : Infinity;
     return { openWindows, wakeAt: wakeAt < Infinity ? wakeAt : null };
   }

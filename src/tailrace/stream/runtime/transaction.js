@@ -5,6 +5,7 @@
 // is then to fold them in again. A new history starts once the old one is as long as the state is large.
 
 import { Refusal } from "./errors.js";
+import { output } from "./output.js";
 import { ABSENT } from "./panes.js";
 import { copy, isPrimitive, measure } from "./values.js";
 
@@ -56,17 +57,39 @@ export class Transaction {
     for (let i = 0; i < this.#height; i++) {
       const { state, history } = this.#cells[i];
       if (isPrimitive(state) || state === ABSENT || history?.values.length < history?.room) continue;
-      const size = measure(state);
+      const size = history ? this.settle(this.#cells[i]) : measure(state);
       if (size > LARGE_STATE && this.replay && this.#before[i] !== ABSENT) sizes = { ...sizes, [i]: size };
     }
     for (let i = 0; i < this.#height; i++) {
       const cell = this.#cells[i];
+      // A new state may be one of the script's own globals.
+      if (!this.replay && this.#before[i] === ABSENT && typeof cell.state === "object") cell.state = copy(cell.state);
       if (cell.history || sizes?.[i]) keepHistory(cell, sizes?.[i]);
       cell.isOpen = false;
       cell.isFresh = true;
       cell.pane.changed(cell);
     }
     this.#height = 0;
+  }
+
+  /** Measures a state with a history. If it holds what cannot be saved, it is made again without the values at fault. */
+  settle(cell) {
+    try {
+      return measure(cell.state);
+    } catch {
+      const { key, history } = cell;
+      const emitted = this.emitted.length;
+      Object.assign(cell, { state: history.base, history: null });
+      for (const value of history.values) {
+        try {
+          cell.state = copy(this.replay(key, copy(cell.state), value));
+        } catch (error) {
+          output.rejectKey(key, { value }, error);
+        }
+      }
+      this.emitted.length = emitted;
+      return 0;
+    }
   }
 
   rollBack() {

@@ -66,44 +66,71 @@ export function measure(value, depth = 0) {
   return size;
 }
 
-function mapFields(object, convert, depth) {
+function mapFields(object, convert, argument) {
   const result = { ...object };
-  for (const key in result) result[key] = convert(result[key], depth);
+  for (const key in result) result[key] = convert(result[key], argument);
   return result;
 }
 
-function mapParts(parts, convert, depth, start = 0) {
+function mapParts(parts, convert, argument, start = 0) {
   const result = [];
-  for (let i = start; i < parts.length; i++) result.push(convert(parts[i], depth));
+  for (let i = start; i < parts.length; i++) result.push(convert(parts[i], argument));
   return result;
 }
+
+// An object that a state holds in two places stays one object. These are the ones met so far inside the state in hand.
+let copies = null;
+let numbers = null;
 
 export function copy(value, depth = 0) {
   if (isPrimitive(value)) return value;
+  const known = depth > 0 && copies?.get(value);
+  if (known) return known;
   const container = containerOf(value, depth);
-  if (!container) return mapFields(value, copy, depth + 1);
-  return container.build(mapParts(container.parts(value), copy, depth + 1));
+  if (depth === 0) copies = null;
+  const made = container
+    ? container.build(mapParts(container.parts(value), copy, depth + 1))
+    : mapFields(value, copy, depth + 1);
+  if (depth === 0) return made;
+  copies ??= new Map();
+  copies.set(value, made);
+  return made;
 }
 
-/** A form that JSON can hold. Each array in it starts with a tag. */
+/** A form that JSON can hold. Each array in it starts with a tag. Objects are numbered as they are finished. */
 export function encode(value, depth = 0) {
   if (typeof value === "number" && !Number.isFinite(value)) return ["number", String(value)];
   if (Object.is(value, -0)) return ["number", "-0"];
   if (typeof value === "bigint") return ["BigInt", String(value)];
   if (value === undefined) return ["undefined"];
   if (isPrimitive(value)) return value;
+  if (depth === 0) numbers = null;
+  if (numbers?.has(value)) return ["again", numbers.get(value)];
   const container = containerOf(value, depth);
-  if (!container) return mapFields(value, encode, depth + 1);
-  return [container.tag].concat(mapParts(container.parts(value), encode, depth + 1));
+  const encoded = container
+    ? [container.tag].concat(mapParts(container.parts(value), encode, depth + 1))
+    : mapFields(value, encode, depth + 1);
+  if (depth === 0) return encoded;
+  numbers ??= new Map();
+  numbers.set(value, numbers.size);
+  return encoded;
 }
 
-export function decode(encoded) {
-  if (typeof encoded !== "object" || encoded === null) return encoded;
-  if (!Array.isArray(encoded)) return mapFields(encoded, decode);
-  const [tag, text] = encoded;
+export const decode = (encoded) => (isPrimitive(encoded) ? encoded : decodeAmong(encoded, []));
+
+function decodeAmong(encoded, finished) {
+  if (isPrimitive(encoded)) return encoded;
+  const [tag, text] = Array.isArray(encoded) ? encoded : [];
   if (tag === "number") return Number(text);
   if (tag === "BigInt") return BigInt(text);
-  return tag === "undefined" ? undefined : BY_TAG.get(tag).build(mapParts(encoded, decode, 0, 1));
+  if (tag === "undefined") return undefined;
+  if (tag === "again") return finished[text];
+  finished.push(
+    tag
+      ? BY_TAG.get(tag).build(mapParts(encoded, decodeAmong, finished, 1))
+      : mapFields(encoded, decodeAmong, finished),
+  );
+  return finished.at(-1);
 }
 
 export function areEqual(a, b) {
@@ -117,12 +144,6 @@ export function areEqual(a, b) {
 /** V8 keeps a slice of 13 characters or more as a view, which would hold its whole batch in memory. */
 export const detached = (value) =>
   typeof value === "string" && value.length >= 13 ? nativeParse(nativeStringify(value)) : value;
-
-/** For `params` and `tables`, which hold JSON values only. */
-export function deepFreeze(value) {
-  if (!isPrimitive(value)) Object.values(Object.freeze(value)).forEach(deepFreeze);
-  return value;
-}
 
 /** What a script could change about the value of one of its globals; sharing.py explains the answers. */
 export function classify(value, depth = 0) {
