@@ -123,7 +123,6 @@ def test_secrets_are_masked_for_all_but_admins(service, admin, editor, viewer):
     eventually(lambda: admin.runs("/team/a"))
     admin.post("/team/a", {"a": 1})
     assert all(f"hunter{n}".encode() in admin.request("GET", "/api/buckets/team/a").data for n in range(1, 7))
-    assert b"using hunter2" in admin.request("GET", "/api/logs/team/a").data
     for caller in (editor, viewer):
         assert b"using ****" in caller.request("GET", "/api/logs/team/a").data
         for path in ["buckets", "buckets/team/a", "status/team/a", "logs/team/a", "records/team/a:log"]:
@@ -139,3 +138,16 @@ def test_a_missing_input_suggests_no_bucket_beyond_the_prefix(admin, editor):
     editor.put("/team/a", inputs={"bucket": "/team/merger"})
     eventually(lambda: b"/team/merger" in admin.request("GET", "/api/logs/team/a").data)
     assert all(b"teammate" not in editor.request("GET", f"/api/{kind}/team/a").data for kind in ["logs", "status"])
+
+
+def test_a_secret_stays_masked_in_the_log_after_the_document_has_dropped_it(admin, viewer):
+    args = {"API_TOKEN": 'hunter"1', "DATABASE": "postgres://u:hunter2@db/x"}
+    admin.put("/team/a", harvest={"script": 'echo "$API_TOKEN $DATABASE $A2_BUCKET_STR" >&2; exit 1', "args": args})
+    eventually(lambda: admin.runs("/team/a"))
+    admin.put(
+        "/team/a", templates={"name": "hunter3"}, harvest_configs=[{"enabled": False, "config": {"key": "hunter4"}}]
+    )
+    assert b"postgres://u:****" in viewer.request("GET", "/api/logs/team/a").data
+    assert all(
+        b"hunter" not in viewer.request("GET", f"/api/{kind}/team/a").data for kind in ["logs", "status", "buckets"]
+    )

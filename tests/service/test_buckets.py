@@ -245,3 +245,22 @@ def test_a_bucket_that_cannot_start_takes_no_other_with_it(stopped):
     stopped.write("b.json", {"harvest": "echo hi"})
     assert "too long" in stopped.start().admin.status("/a")["problem"]
     assert eventually(lambda: messages("/b")) == ["hi"]
+
+
+def test_a_slip_that_makes_a_file_look_like_another_kind_is_a_broken_edit(stopped):
+    collection = "fout: out\nstreams: {A: {path: a.json, columns: {n: n}}}\n"
+    stopped.write("a.json", {"stream": {"script": COUNTING}})
+    stopped.write("night.yaml", f"{collection}schedule: 3am")
+    admin = stopped.start().admin
+    stopped.write("a.json", {"streams": {"script": COUNTING}})
+    stopped.write("night.yaml", f"{collection}shedule: 3am")
+    assert "streams" in eventually(lambda: admin.status("/a")["problem"])
+    eventually(lambda: "schedule" in str(admin("GET", "/api/collections")[0]["problem"]))
+    assert admin.status("/a")["state"] == "running"
+
+
+def test_a_script_that_is_far_too_slow_can_be_replaced_and_loses_nothing(admin):
+    admin.put("/a", stream={"script": "function enrich() { for (;;); }", "cpu_limit": "1h"})
+    admin.post("/a", {"n": 1})
+    admin.put("/a", stream={"script": "const enrich = (record) => record"})
+    assert eventually(lambda: admin.records("/a")) == [{"n": 1}]

@@ -57,3 +57,11 @@ def test_a_run_takes_every_missed_day_and_the_recent_ones_again():
     march = [date(2026, 3, day) for day in range(1, 11)]
     taken = days_to_collect(march[0], march[-1], timedelta(days=2), set(march) - {march[3]})
     assert taken == [march[3], *march[-2:]]
+
+
+def test_an_old_day_is_tried_until_each_stream_has_its_table(stopped):
+    stopped.write("hits.yaml", f"schedule: every 1s\nfout: out\nsince: {days_ago(2)}\nrecheck: 1d\n{STREAMS}")
+    admin = stopped.start().admin
+    eventually(lambda: len(accounts(admin)) == 2)
+    stopped.write(f"logs/{days_ago(2)}.ndjson", '{"n": 1}\n')
+    eventually(lambda: accounts(admin)[str(days_ago(2))] == 1)

@@ -126,3 +126,23 @@ def test_the_usual_patterns_need_no_grant(pattern):
 @pytest.mark.parametrize("pattern", ["^(a+)+$", "a.*b", "^a*a*b", "^a|b*c", r"(.)\1", "^a{1,999}a{1,999}b", "[]a]*b"])
 def test_a_pattern_that_could_backtrack_is_told_from_them(pattern):
     assert not is_linear(pattern)
+
+
+def test_reading_is_not_writing_and_no_grant_reaches_the_served_folder(service, admin, editor, tmp_path):
+    admin("POST", f"/api/grants/team?grant=path:{tmp_path}")
+    assert f"write:{tmp_path}/out" in editor.refusal("/team/a", outputs={"file": f"{tmp_path}/out"})
+    admin("POST", f"/api/grants/team?grant=write:{tmp_path}")
+    editor.put("/team/a", outputs={"file": f"{tmp_path}/out"})
+    for section, path in [
+        ("inputs", service.folder / "a.yaml"),
+        ("inputs", tmp_path / "*/*"),
+        ("outputs", service.folder / "b"),
+    ]:
+        assert "served folder" in editor.refusal("/team/a", {section: {"file": str(path)}})
+
+
+def test_an_editors_upload_leaves_other_buckets_alone(admin, editor, tailrace):
+    admin.put("/ops", stream={"script_file": str(tailrace.write("s.js", "const enrich = (record) => record"))})
+    tailrace.write("s.js", "const enrich = (")
+    editor("PUT", "/api/libraries/team/s.js", jar(a=""))
+    assert (admin.status("/ops")["state"], admin.status("/ops")["problem"]) == ("running", None)

@@ -11,9 +11,8 @@ from tailrace.cli._server import print_table, with_client
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.service.access import parse_prefix
 from tailrace.service.client import Client
-from tailrace.store.names import parse_bucket_name
 
-_name = click.argument("name", type=Value("name", parse_bucket_name))
+_name = click.argument("name")
 _prefix = click.argument("prefix", type=Value("prefix", parse_prefix))
 
 
@@ -55,8 +54,8 @@ def list_buckets(client: Client, as_json: bool) -> None:
 @with_client()
 def show(client: Client, name: str) -> None:
     """Print a bucket's document, and its state on stderr."""
-    _say_state(client.call("GET", "status", name)["status"])
-    print(client.text("buckets", name).rstrip("\n"))
+    _say_state(client.call("GET", "status", client.full_name(name))["status"])
+    print(client.text("buckets", client.full_name(name)).rstrip("\n"))
 
 
 @command.add_command
@@ -65,7 +64,7 @@ def show(client: Client, name: str) -> None:
 @with_client()
 def suspend(client: Client, name: str) -> None:
     """Stop a bucket until it is resumed."""
-    _say_state(client.call("POST", "suspend", name))
+    _say_state(client.call("POST", "suspend", client.full_name(name)))
 
 
 @command.add_command
@@ -74,7 +73,7 @@ def suspend(client: Client, name: str) -> None:
 @with_client()
 def resume(client: Client, name: str) -> None:
     """Start a suspended bucket again."""
-    _say_state(client.call("POST", "resume", name))
+    _say_state(client.call("POST", "resume", client.full_name(name)))
 
 
 @command.add_command
@@ -83,7 +82,7 @@ def resume(client: Client, name: str) -> None:
 @with_client()
 def reset(client: Client, name: str) -> None:
     """Start a bucket's stream script with no state. Data and cursors stay."""
-    _say_state(client.call("POST", "reset", name))
+    _say_state(client.call("POST", "reset", client.full_name(name)))
 
 
 @command.add_command
@@ -93,6 +92,7 @@ def reset(client: Client, name: str) -> None:
 @with_client()
 def purge(client: Client, name: str, yes: bool) -> None:
     """Remove all that a bucket has stored, its cursors and state too."""
+    name = client.full_name(name)
     if not yes:
         print(f"Remove all the data of {name} for good? [y/N] ", end="", file=sys.stderr, flush=True)
         if not (answer := sys.stdin.readline()):
@@ -109,7 +109,7 @@ def purge(client: Client, name: str, yes: bool) -> None:
 @with_client()
 def delete(client: Client, name: str) -> None:
     """Stop a bucket and forget its document. Its data stays."""
-    client.call("DELETE", "buckets", name)
+    client.call("DELETE", "buckets", client.full_name(name))
     say(f"Deleted {name}. Its data stays until: tailrace bucket purge {name}")
 
 
@@ -122,7 +122,7 @@ def delete(client: Client, name: str) -> None:
 def grant(client: Client, prefix: str, grants: tuple[str, ...], withdraw: bool) -> None:
     """Let editors' buckets under a prefix reach beyond the sandbox.
 
-    A GRANT is network, webhook, kafka, notify, patterns, limits, path:/FOLDER, env:NAME or prefix:/NAME.
+    A GRANT is network, webhook, kafka, notify, patterns, limits, path:/FOLDER, write:/FOLDER, env:NAME or prefix:/NAME.
     """
     held = client.call("DELETE" if withdraw else "POST", "grants", prefix, grant=grants)
     say(f"{prefix} has {', '.join(held) or 'no grants'}.")

@@ -17,7 +17,7 @@ HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
 """Stands for a problem in an admin's file, which may quote any value there."""
 
 Switch = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
-Scoped = Literal["path", "env", "prefix"]
+Scoped = Literal["path", "write", "env", "prefix"]
 
 
 class Forbidden(TailraceError):
@@ -30,6 +30,10 @@ class NotFound(TailraceError):
 
 class Conflict(TailraceError):
     """The request is sound, but does not fit how things stand."""
+
+
+class Behind(TailraceError):
+    """Nothing was stored, and the same request will do later."""
 
 
 class Role(StrEnum):
@@ -80,7 +84,7 @@ class Grant(NamedTuple):
         return f"{self.kind}:{self.scope}" if self.scope else self.kind
 
     def includes(self, needed: "Grant") -> bool:
-        is_tree = self.kind in ("path", "prefix")
+        is_tree = self.kind in ("path", "write", "prefix")
         return self.kind == needed.kind and (
             covers(self.scope, needed.scope) if is_tree else self.scope == needed.scope
         )
@@ -94,12 +98,12 @@ def parse_grant(text: str) -> Grant:
         return Grant("env", scope)
     if kind == "prefix":
         return Grant("prefix", parse_prefix(scope))
-    if kind == "path" and scope.startswith("/") and "\0" not in scope:
+    if kind in ("path", "write") and scope.startswith("/") and "\0" not in scope:
         folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
         if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
             raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
-        return Grant("path", os.path.normpath(scope))
-    kinds = [*get_args(Switch), "path:/FOLDER", "env:NAME", "prefix:/NAME"]
+        return Grant("path" if kind == "path" else "write", os.path.normpath(scope))
+    kinds = [*get_args(Switch), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME"]
     hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
     raise ValueError(f'"{text}" is not a grant.{hint}')
 

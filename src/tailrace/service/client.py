@@ -84,7 +84,8 @@ class Client:
 
     def full_name(self, name: str) -> str:
         """A name without a slash in front is under the token's prefix."""
-        return name if name.startswith("/") else f"{self.call('GET', 'me')['prefix'].removesuffix('/')}/{name}"
+        prefix = "" if name.startswith("/") else f"{self.call('GET', 'me')['prefix'].removesuffix('/')}/"
+        return checked_name(prefix + name)
 
     @contextmanager
     def _request(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tailrace.config.document import Document, parse_document, read_text
 from tailrace.config.home import tailrace_home
+from tailrace.errors import did_you_mean
 from tailrace.retry import backoff
 from tailrace.service.access import Caller, Role
 from tailrace.service.buckets.fleet import Fleet
@@ -18,6 +19,7 @@ from tailrace.service.registry.changes import ChangeLog
 _SUFFIXES = (".yaml", ".yml", ".json")
 _LOOK_EVERY_S = 0.5
 _RETRY_BROKEN_AFTER = (timedelta(seconds=2), timedelta(minutes=5))  # what it lacks may be a file that it names
+_BUCKET_KEYS = {"full_name", "harvest", "inputs", "outputs", "dedupe", "stream", "time_field", "retention"}
 _NOT_BUCKETS = {"steps", "cluster", "catch-args", "streams", "catalogues"}
 
 Stamp = tuple[tuple[int, int, int] | None, ...]
@@ -112,7 +114,9 @@ class ServedFolder:
     async def _apply(self, document: Document, text: str, file: _File) -> str | None:
         """Returns the name of what the file defines, if that is something for the service."""
         path, keys = document.path, set(document.data if isinstance(document.data, dict) else ())
-        if "streams" in keys and "schedule" in keys:
+        is_bucket = bool(keys & _BUCKET_KEYS)
+        is_scheduled = "streams" in keys and did_you_mean("schedule", keys)
+        if not is_bucket and (is_scheduled or path in self.collections):
             definition = await Definition.checked(document, text)
             await self._fleet.remove_file(path)
             if path in self.collections:
@@ -120,8 +124,9 @@ class ServedFolder:
             else:
                 self.collections[path] = ScheduledCollection(definition, self._collecting)
             return definition.name
-        if keys & _NOT_BUCKETS and not keys & {"harvest", "inputs", "full_name"}:
-            await self._withdraw(path)
+        # A file that runs is never passed over, or a slip in one key would end it without a word.
+        if keys & _NOT_BUCKETS and not is_bucket and not any(hosted.file == path for hosted in self._fleet):
+            log.info("%s is passed over: it is a job, or a collection with no schedule.", path.name)
             return None
         version = await self._fleet.admission.of_file(document, text)
         if version.dependencies != file.dependencies and file.loaded:

@@ -35,7 +35,13 @@ _FULL_DISK_RETRY_S = 1.0
 
 class Journal:
     def __init__(
-        self, store: Store, *, echo: Callable[[LogEntry], None], dedupe: Dedupe | None = None, is_direct: bool = False
+        self,
+        store: Store,
+        *,
+        echo: Callable[[LogEntry], None],
+        dedupe: Dedupe | None = None,
+        is_direct: bool = False,
+        redact: Callable[[str], str] = str,
     ) -> None:
         """With `is_direct`, nothing stands between raw input and records, and one commit stores both."""
         self.store = store
@@ -50,6 +56,7 @@ class Journal:
         """The sources that may still give records, and up to when each is known to be quiet; `None` means up to now."""
         self.is_direct = is_direct
         self._echo = echo
+        self._redact = redact
         self._dedupe = dedupe
         self._gathering = Group(self._dedupe)
         self._committing = Group()
@@ -82,7 +89,7 @@ class Journal:
         return count
 
     def log(self, level: Level, subsystem: str, message: str) -> None:
-        entry = LogEntry(iso_time(now_ms()), level, subsystem, message.encode(errors="replace").decode())
+        entry = LogEntry(iso_time(now_ms()), level, subsystem, self._redact(message).encode(errors="replace").decode())
         self._gathering.log(entry)
         self._has_work.set()
         self._echo(entry)

@@ -50,6 +50,8 @@ class RunOptions:
     """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
     gate: StartGate = field(default_factory=StartGate)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
+    redact: Callable[[str], str] = str
+    """Takes secrets out of a message before it is stored in the log."""
     hear_failure: Callable[[str], None] = lambda message: None
     """Gets what `on_failure` would be told of a run or a connector, each time."""
 
@@ -80,7 +82,11 @@ class BucketRun:
         self.bucket, self._options = bucket, options
         self.stopping = asyncio.Event()
         self.journal = journal = Journal(
-            store, echo=partial(options.echo, bucket.name), dedupe=settings.dedupe, is_direct=program is None
+            store,
+            echo=partial(options.echo, bucket.name),
+            dedupe=settings.dedupe,
+            is_direct=program is None,
+            redact=options.redact,
         )
         self.delivered: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
@@ -202,7 +208,10 @@ class BucketRun:
             self.processor.finish(self._ending())
             if not await self._unless_stopped(asyncio.shield(processing)):
                 self.processor.finish(self._ending())
-                await processing
+                # A slow script may be in the middle of a piece at its deadline. The raw log still has that piece.
+                await asyncio.wait([processing], timeout=None if self._options.final else _CATCH_UP_S + 2)
+                processing.cancel()
+                await asyncio.wait([processing])
         for task in background:
             task.cancel()
         await asyncio.wait(background)

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from tailrace.bucket.load import Bucket
+from tailrace.config.home import tailrace_home
 from tailrace.harvest.environment import Trial
 from tailrace.records.batch import Reject
 from tailrace.runner.buckets.bucket import BucketRun, RunOptions
@@ -35,7 +36,8 @@ async def try_out(
 ) -> TrialReport:
     options = RunOptions(once=True, final=True, trial=trial, is_served=is_served, echo=echo)
     bucket = replace(bucket, settings=replace(bucket.settings, retention=None))
-    with tempfile.TemporaryDirectory(prefix="tailrace-test-") as scratch:
+    parent = tailrace_home() if is_served else None  # where no grant can show one caller's trial to another
+    with tempfile.TemporaryDirectory(prefix="tailrace-test-", dir=parent) as scratch:
         async with opened([bucket], options, Path(scratch)) as [run]:
             limit = asyncio.create_task(_stop_at_limit(run, trial))
             [report] = await run_all([run], options)

@@ -23,7 +23,7 @@ from tailrace.service.registry import Registry
 from tailrace.store.names import parse_bucket_name
 
 
-@dataclass(frozen=True)
+@dataclass
 class Version:
     """A bucket as one text defines it."""
 
@@ -43,21 +43,26 @@ class Version:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(self.bucket.settings)
+        return Secrets(self.bucket)
+
+    @property
+    def libraries(self) -> list[Path]:
+        return [library for script in self.bucket.scripts for library in script.libraries]
 
     @property
     def dependencies(self) -> list[Path]:
         """The files that were read to make it."""
         stream = self.bucket.settings.stream
         paths = [stream.script_file, *(table.path for table in stream.tables.values())] if stream else []
-        return [*filter(None, paths), *(library for script in self.bucket.scripts for library in script.libraries)]
+        return [*filter(None, paths), *self.libraries]
 
     def runs_like(self, other: "Version") -> bool:
-        return self._essence() == other._essence()
+        return self._essence == other._essence
 
-    def _essence(self) -> object:
+    def __post_init__(self) -> None:
         stream = self.program and (self.program.script.source, self.program.script.tables)
-        return self.bucket.as_json, stream, [(script.source, script.sandbox) for script in self.bucket.scripts]
+        scripts = [(script.source, script.sandbox) for script in self.bucket.scripts]
+        self._essence = self.bucket.as_json, stream, scripts, [path.stat().st_mtime_ns for path in self.libraries]
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Admission:
         grants = self.registry.grants_for(name)
 
         def require(needs: Iterable[Need], within: Document) -> None:
-            unmet = [need for need in needs if not need.is_met(grants)]
+            unmet = [need for need in (each.keeping_out_of(self.folder) for each in needs) if not need.is_met(grants)]
             problems = (replace(within.problem(need.location, need.explain(name)), file=name) for need in unmet)
             if unmet:
                 raise Forbidden("\n".join(map(str, problems)))

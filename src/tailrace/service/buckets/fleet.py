@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
@@ -57,11 +58,15 @@ class Fleet:
         version = await self.admission.of_text(name, text, author)
         async with self._turn_of(name) as hosted:
             self._refuse_if_in_file(hosted, "Edit")
-            is_new = hosted.author is None
-            await self._switch(hosted, version, reset_state=reset_state)
+            shelf, before = self._registry.buckets, self._registry.buckets.get(name)
+            await asyncio.to_thread(shelf.put, name, AddedBucket(name, text, author))
+            try:
+                await self._switch(hosted, version, reset_state=reset_state)
+            except Exception:
+                await asyncio.to_thread(partial(shelf.put, name, before) if before else partial(shelf.remove, name))
+                raise
             hosted.author = author
-            await asyncio.to_thread(self._registry.buckets.put, name, AddedBucket(name, text, author))
-        return is_new
+        return before is None
 
     async def delete(self, name: str) -> None:
         """Its data stays."""
@@ -86,7 +91,9 @@ class Fleet:
                 if hosted.file == path:
                     await self._forget(hosted)
 
-    async def readmit(self, is_affected: Callable[[AddedBucket], bool] = lambda added: True) -> None:
+    async def readmit(
+        self, is_affected: Callable[[AddedBucket], bool] = lambda added: True, *, keeps_last_good: bool = False
+    ) -> None:
         """Judge the registry's documents anew: at the start, and when grants or libraries have changed."""
         for added in filter(is_affected, await asyncio.to_thread(self._registry.buckets.all)):
             async with self._turn_of(added.name) as hosted:
@@ -96,11 +103,25 @@ class Fleet:
                 try:
                     await self._switch(hosted, await self.admission.of_text(added.name, added.text, added.author))
                 except Exception as error:
-                    # It must not run on with what has been taken from it.
-                    await hosted.stop()
-                    hosted.version, hosted.edit_problem = None, explain(error)
-                    await hosted.start()
-                    log.warning("%s is not running: %s", added.name, error)
+                    hosted.edit_problem = explain(error)
+                    log.warning("%s: %s", added.name, hosted.edit_problem)
+                    if not keeps_last_good:  # it must not run on with what has been taken from it
+                        await hosted.stop()
+                        hosted.version = None
+                        await hosted.start()
+
+    async def take_library(self, name: str, uploader: Caller) -> None:
+        """An editor's upload is nothing to an admin's bucket."""
+        file_name = Path(name).name
+
+        def is_affected(added: AddedBucket) -> bool:
+            if not (hosted := self.get(added.name)) or (added.author.is_admin and not uploader.is_admin):
+                return False
+            if not hosted.version:
+                return file_name in added.text
+            return any(path.name == file_name for path in hosted.version.libraries)
+
+        await self.readmit(is_affected, keeps_last_good=True)
 
     async def suspend(self, name: str, by: Caller) -> None:
         async with self._turn_of(name) as hosted:

@@ -16,7 +16,7 @@ from tailrace.retry import LONGEST_DELAY, backoff
 from tailrace.runner.buckets.bucket import BucketRun, RunOptions
 from tailrace.runner.buckets.supervisor import drop_state, open_run
 from tailrace.runner.pool import Pool
-from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict
+from tailrace.service.access import HIDDEN_PROBLEM, Behind, Caller, Conflict
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.masking import without_foreign_hints
 from tailrace.service.buckets.placement import Placement
@@ -27,6 +27,7 @@ from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
 
 _ASK_PLACEMENT_EVERY_S = 5
+_LONGEST_RESTART_S = 10
 _LONGEST_ERROR = 2000
 
 
@@ -44,7 +45,7 @@ class Hosted:
         self.history = History()
         self.open_alerts = 0
         self._pool = pool
-        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear, hear_failure=self._note_error)
+        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear)
         self._placement = placement
         self._task: asyncio.Task[None] | None = None
         self._idle: tuple[State, str | None] = ("invalid", None)
@@ -89,7 +90,7 @@ class Hosted:
             self.run.undelivered if self.run else 0,
             self.open_alerts,
             error,
-            problem,
+            problem and self.hide_from(caller, problem),
             version.bucket.settings.description if version else None,
             self.file.name if self.file else None,
             self.author.name if self.author else None,
@@ -150,8 +151,11 @@ class Hosted:
     async def accept(self, batches: Sequence[Batch]) -> None:
         """Returns once the records are durable."""
         if self.turn.locked():
-            async with self.turn:  # a restart is no reason to turn records away
-                pass
+            try:
+                async with asyncio.timeout(_LONGEST_RESTART_S), self.turn:
+                    pass  # a quick restart is no reason to turn records away
+            except TimeoutError:
+                raise Behind(f"{self.name} is restarting.") from None
         if not self.run:
             refusal = Conflict if self._idle[0] == "suspended" else TailraceError
             raise refusal(f"{self.name} is {self._idle[0]}, and takes no records now.")
@@ -180,7 +184,9 @@ class Hosted:
             return
         try:
             store = await asyncio.to_thread(Store, self.name)
-            self.run = await open_run(version.bucket, version.program, store, self._pool, self._options)
+            hide = version.secrets.hide
+            options = replace(self._options, redact=hide, hear_failure=lambda text: self._note_error(hide(text)))
+            self.run = await open_run(version.bucket, version.program, store, self._pool, options)
         except BaseException:
             await self._placement.release(self.name)
             raise

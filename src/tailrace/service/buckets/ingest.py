@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import BATCH_BYTES, Batch
 from tailrace.records.reader import Reader, ReadOptions, decode
 from tailrace.runner.buckets.bucket import POSTED_SOURCE
+from tailrace.service.access import Behind
 from tailrace.service.buckets.hosted import Hosted
 
 MAX_BODY_BYTES = 64 << 20
@@ -17,10 +18,6 @@ _MOST_BYTES_UNDER_WAY = 4 * MAX_BODY_BYTES
 _SLOWEST_COMMIT_S = 5.0
 _MOST_REJECTS = 100_000
 _REJECTS_SHOWN = 10
-
-
-class Behind(TailraceError):
-    """Nothing was stored, and the same request will do later."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +46,28 @@ class Intake:
             raise Behind(f"{hosted.name} has {hosted.lag:,} records that its script has yet to see.")
         if (waiting := self._waiting_since.get(hosted.name)) and time.monotonic() - waiting[0] > _SLOWEST_COMMIT_S:
             raise Behind(f"{hosted.name} is still storing earlier records. The disk may be full.")
-        if self._bytes_under_way > _MOST_BYTES_UNDER_WAY:
-            raise Behind("the service is still storing earlier records.")
+
+    @contextmanager
+    def holding(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that counts a body's bytes as they come, and raises `Behind` when memory is short."""
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            held += size
+            self._bytes_under_way += size
+            if self._bytes_under_way > _MOST_BYTES_UNDER_WAY:
+                raise Behind("the service is still taking in other requests.")
+
+        try:
+            yield hold
+        finally:
+            self._bytes_under_way -= held
 
     async def take(self, hosted: Hosted, body: bytes, options: ReadOptions) -> Receipt:
         """Returns once the records, and the rejects, are durable."""
         self.check_room(hosted)
-        with self._under_way(hosted.name, len(body)):
+        with self._under_way(hosted.name):
             is_large = len(body) > BATCH_BYTES
             batches = await asyncio.to_thread(_batches, body, options) if is_large else _batches(body, options)
             await hosted.accept(batches)
@@ -64,14 +76,12 @@ class Intake:
         return Receipt(sum(batch.count for batch in batches), len(rejects), shown)
 
     @contextmanager
-    def _under_way(self, name: str, size: int) -> Iterator[None]:
+    def _under_way(self, name: str) -> Iterator[None]:
         waiting = self._waiting_since.setdefault(name, [])
         waiting.append(since := time.monotonic())
-        self._bytes_under_way += size
         try:
             yield
         finally:
-            self._bytes_under_way -= size
             waiting.remove(since)
 
 

@@ -7,6 +7,7 @@ set. So `needs_of_document` judges the plain data first, and only a document tha
 import os
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailrace.bucket.settings import BucketSettings
@@ -37,6 +38,14 @@ class Need(NamedTuple):
 
     def is_met(self, grants: Collection[Grant]) -> bool:
         return self.grant is not None and any(grant.includes(self.grant) for grant in grants)
+
+    def keeping_out_of(self, served: Path | None) -> "Need":
+        """The served folder holds admins' secrets, and whoever writes there is one."""
+        if served and self.grant and self.grant.kind in ("path", "write"):
+            places = [Path(self.grant.scope), Path(os.path.realpath(self.grant.scope))]
+            if any(place.is_relative_to(served) or served.is_relative_to(place) for place in places):
+                return Need(self.location, f"{self.what} in or above the served folder", None)
+        return self
 
     def explain(self, bucket: str) -> str:
         if not self.grant:
@@ -111,7 +120,11 @@ def _needs_of_key(key: str, value: Any, location: Location) -> Iterator[Need]:
 def _need_of_path(key: str, text: str, location: Location) -> Need:
     if text.startswith("/") and ".." not in text.split("/") and not re.search(r"\$\{|\0", text):
         folder = re.sub(r"/[^/]*[*?[].*", "", text, flags=re.DOTALL) or "/"  # of a glob
-        return Need(location, key, Grant("path", os.path.normpath(folder)))
+        return Need(
+            location,
+            key,
+            Grant("write" if location[0] in ("outputs", "on_failure") else "path", os.path.normpath(folder)),
+        )
     remedy = " Put the script itself under script." if "script" in key else ""
     return Need(location, f'{key} with a relative path, ".." or a variable', None, remedy)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
@@ -55,13 +55,14 @@ class Definition:
     path: Path
     text: str
     settings: ScheduleSettings
+    streams: tuple[str, ...] = ()
 
     @classmethod
     async def checked(cls, document: Document, text: str) -> "Definition":
         definition = cls(document.path, text, validate(ScheduleSettings, document))
         check_connectors((), (), load_node_settings().kafka, definition.settings.on_failure)
         await carry_out(definition.order([]))
-        return definition
+        return replace(definition, streams=tuple(document.data["streams"]))
 
     @property
     def name(self) -> str:
@@ -148,8 +149,10 @@ class ScheduledCollection:
     async def _run(self) -> None:
         self._asked.clear()
         definition, settings, started = self.definition, self.definition.settings, datetime.now(UTC)
-        first, tried = settings.since or self._progress.first_day, {account.day for account in self._accounts.values()}
-        days = days_to_collect(first, parse_day("yesterday"), settings.recheck, tried)
+        published = {(account.day, account.stream) for account in self._accounts.values() if not account.error}
+        done = {day for day, _ in published if all((day, stream) in published for stream in definition.streams)}
+        first = settings.since or self._progress.first_day
+        days = days_to_collect(first, parse_day("yesterday"), settings.recheck, done)
         failures: list[str] = []
 
         async def take(account: Account) -> None:

@@ -25,7 +25,7 @@ class ScheduleSettings(Settings):
     since: Annotated[date, FromText(parse_day)] | None = None
     """The first day to collect. Default: the day before the service first saw the file."""
     recheck: Duration = timedelta(days=7)
-    """Each run looks this far back for days that failed or whose input has changed."""
+    """Each run looks this far back for days whose input has changed."""
     on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
     """Who hears of a day that failed."""
 
@@ -39,7 +39,7 @@ class ScheduleSettings(Settings):
             yield ("since",), "since is over a hundred years ago."
 
 
-def days_to_collect(first: date, last: date, recheck: timedelta, tried: Container[date]) -> list[date]:
-    """Every day that was missed, and the recent ones again."""
+def days_to_collect(first: date, last: date, recheck: timedelta, done: Container[date]) -> list[date]:
+    """Every day that lacks a table, and the recent ones again."""
     days = (first + timedelta(days=offset) for offset in range((last - first).days + 1))
-    return [day for day in days if day not in tried or last - day < max(recheck, timedelta(days=1))]
+    return [day for day in days if day not in done or last - day < max(recheck, timedelta(days=1))]

@@ -11,8 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.service.access import Conflict, Forbidden, NotFound
-from tailrace.service.buckets.ingest import Behind
+from tailrace.service.access import Behind, Conflict, Forbidden, NotFound
 from tailrace.service.http import buckets, experiments, metrics, records, sharing
 from tailrace.service.http.gate import PAGE_FILES, Gate
 from tailrace.service.node import Node

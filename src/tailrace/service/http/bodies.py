@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -23,7 +24,7 @@ def described_body(*media_types: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in media_types}}}
 
 
-async def read_body(request: Request, limit: int) -> bytes:
+async def read_body(request: Request, limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
     """A body that is declared too large is refused unread. The limit holds for what gzip expands to as well."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
@@ -33,10 +34,12 @@ async def read_body(request: Request, limit: int) -> bytes:
     async for piece in request.stream():
         pieces.append(piece)
         _check_size(size := size + len(piece), limit)
+        hold(len(piece))
     body = b"".join(pieces)
     if encoding == "gzip":
         body = await asyncio.to_thread(_gunzip, body, limit + 1)
         _check_size(len(body), limit)
+        hold(len(body))
     if _OVER_NESTED.match(body):
         raise InvalidInput(f"the body is nested more than {MAX_RECORD_DEPTH} levels deep.")
     return body

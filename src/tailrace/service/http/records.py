@@ -72,7 +72,8 @@ async def post_records(request: Request, name: Name, format: Format | None = Non
     hosted, intake = visit.hosted, visit.node.intake
     options = _read_options(request.headers.get("content-type", ""), format, hosted.field_names)
     intake.check_room(hosted)
-    receipt = await intake.take(hosted, await read_body(request, MAX_BODY_BYTES), options)
+    with intake.holding() as hold:
+        receipt = await intake.take(hosted, await read_body(request, MAX_BODY_BYTES, hold), options)
     status = 422 if receipt.rejected and not receipt.accepted else 200
     return Response(msgspec.json.encode(receipt), status, media_type="application/json")
 

@@ -50,11 +50,13 @@ async def list_libraries(visit: Viewer) -> list[Library]:
 
 @router.put("/libraries/{name:path}", tags=["libraries"], openapi_extra=described_body("application/octet-stream"))
 async def put_library(visit: EditorOfName, request: Request) -> Library:
-    """Add or replace a zip or jar file. Buckets whose script is in it take the new one."""
-    node, content = visit.node, await read_body(request, MAX_LIBRARY_BYTES)
-    await asyncio.to_thread(node.registry.libraries.add, visit.name, content, visit.caller)
+    """Add or replace a zip or jar file. The buckets that use it restart."""
+    node = visit.node
+    with node.intake.holding() as hold:
+        content = await read_body(request, MAX_LIBRARY_BYTES, hold)
+        await asyncio.to_thread(node.registry.libraries.add, visit.name, content, visit.caller)
     await visit.note("upload")
-    await node.fleet.readmit(lambda added: visit.name.rpartition("/")[2] in added.text)
+    await node.fleet.take_library(visit.name, visit.caller)
     return Library(visit.name, len(content))
 
 
