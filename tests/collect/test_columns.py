@@ -86,6 +86,11 @@ def test_each_rule_gives_what_it_says(site):
         ({"type": "int", "scale": 1000}, str(2**62), REJECT),
         ({"value": "7", "type": "int"}, "1", 7),
         ({"from": []}, "1", None),
+        (
+            {"type": "time", "format": "%Y%m%d%H%M", "replace": {"pattern": "$", "by": "00"}},
+            "2017041211",
+            "2017-04-12T11:00:00Z",
+        ),
         ({"type": "time", "unit": "ms"}, "5", "1970-01-01T00:00:00.005Z"),
         ({"type": "time", "format": "%d/%m/%Y %H:%M"}, '"01/02/2017 03:04"', "2017-02-01T03:04:00Z"),
         ({"type": "time", "format": "%d.%m.%Y"}, '"01.02.2017"', "2017-02-01T00:00:00Z"),

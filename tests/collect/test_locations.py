@@ -29,12 +29,13 @@ def test_a_stream_never_reads_its_own_days(site):
 
 
 def test_unfinished_files_are_passed_over_and_a_linked_one_is_read_once(site):
-    for n, name in enumerate(["0.json", "1.json._COPYING_", "2.json.tmp"]):
-        site.write(f"in/{name}", lines({"n": n}))
-    (site.folder / "in/latest.json").symlink_to("0.json")
-    streams = {"Folder": stream("in"), "Glob": stream("in/*"), "Asked": stream("in/*.tmp")}
+    for n, name in enumerate(["0.tmp.csv", "1.csv._COPYING_", "2.csv.tmp"]):
+        site.write(f"in/{name}", lines("n", str(n)))
+    (site.folder / "in/0-latest").symlink_to("0.tmp.csv")
+    streams = {"Folder": stream("in"), "Glob": stream("in/*"), "Tables": stream("in/*.csv")}
+    streams["Asked"] = stream("in/*.tmp", format="csv")
     site.run(streams, format="json")
-    assert [site.values(name, "n") for name in streams] == [[0], [0], [2]]
+    assert [site.values(name, "n") for name in streams] == [[0], [0], [0], [2]]
 
 
 def test_changed_notices_a_link_that_leads_elsewhere(site):

@@ -92,7 +92,8 @@ def _once_each(paths: Iterator[Path]) -> tuple[File, ...]:
     real_folder = cache(os.path.realpath)
     for path in paths:
         file = File.at(path, real_folder)
-        files.setdefault(file.target, file)
+        if file.target not in files or not path.is_symlink():
+            files[file.target] = file
     return tuple(files.values())
 
 
@@ -107,7 +108,8 @@ def _paths_in(path: Path) -> Iterator[Path]:
 
 def _is_wanted(match: Path, pattern: Path) -> bool:
     """What a pattern spells out is read, whatever its name."""
-    return all(_is_data(part.removesuffix(pattern.suffix)) for part in set(match.parts) - set(pattern.parts))
+    asked_for = pattern.suffix if pattern.suffix in _UNFINISHED else ""
+    return all(_is_data(part.removesuffix(asked_for)) for part in set(match.parts) - set(pattern.parts))
 
 
 def _is_data(name: str) -> bool:
