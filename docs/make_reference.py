@@ -17,9 +17,15 @@ from tailrace.cli import tailrace
 from tailrace.collect.collection import Collection
 from tailrace.config.settings import Settings
 from tailrace.config.values import format_duration
+from tailrace.service.collections.settings import ScheduleSettings
 
 PAGE = Path(__file__).with_name("reference.md")
-FILES = {"Bucket file": BucketSettings, "Collection file": Collection, "config.yaml": NodeSettings}
+FILES = {
+    "Bucket file": BucketSettings,
+    "Collection file": Collection,
+    "Collection file, under the service": ScheduleSettings,
+    "config.yaml": NodeSettings,
+}
 INTRODUCTION = """\
 # Reference
 

@@ -11,7 +11,7 @@ A map of the package; imports point down this list only:
                 the jobs themselves, each unaware of the others
     store       a bucket's stored data and its commits
     records     bytes to batches of records
-    clock, config, files, processes, retry
+    clock, config, files, processes, retry, workers
     errors
 
 Every worker process imports this file, so the public names load on first use.

@@ -1,5 +1,6 @@
 """Reading files that may be compressed, and writing files that survive a crash."""
 
+import fcntl
 import lzma
 import os
 import sys
@@ -22,6 +23,7 @@ __all__ = [
     "open_input",
     "plain_suffix",
     "sync_folder",
+    "take_lock",
     "write_atomically",
     "zstd",
 ]
@@ -64,6 +66,17 @@ def open_input(path: Path) -> Iterator[BinaryIO]:
             if isinstance(error, OSError) and error.errno is not None:
                 raise  # the system's trouble, such as a full disk, and not this file's
             raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error
+
+
+def take_lock(path: Path, if_taken: str) -> BinaryIO:
+    """A lock that lasts until the file is closed or its process dies. `if_taken` is the error if another has it."""
+    file = path.open("ab", buffering=0)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise TailraceError(if_taken) from None
+    return file
 
 
 def sync_folder(folder: Path) -> None:

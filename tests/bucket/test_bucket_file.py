@@ -54,6 +54,7 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
         ("- a", "must be keys with values"),
         ("", "the file is empty"),
         ("a: caf\xe9", "b.yaml:1: the encoding is not UTF-8"),
+        ("a: [" + "1," * 400_000 + "]", "more than 50,000 values"),
         ("a: " + "[" * 5000, "nested more than 64 levels"),
         ("\n".join(["a0: &a0 x", *(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12))]), "aliases"),
     ],

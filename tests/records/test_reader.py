@@ -15,9 +15,10 @@ from tailrace.errors import TailraceError
 from tailrace.files import zstd
 from tailrace.records.batch import MAX_RECORD_BYTES, Chunk
 from tailrace.records.builder import BatchBuilder
-from tailrace.records.inputs import read_file, read_span, split_file
+from tailrace.records.inputs import read_file, split_file
 from tailrace.records.lines import LineParser
 from tailrace.records.reader import Reader, ReadOptions, decode
+from tailrace.runner.spans import load
 from tests.support import json_lines
 
 
@@ -230,7 +231,7 @@ def test_the_bulk_paths_agree_with_the_line_by_line_one(data, format):
 def test_spans_give_what_the_whole_file_gives(tmp_path, data, size):
     path, options = tmp_path / "log", ReadOptions()
     path.write_bytes(data)
-    parts = gather(piece for span in split_file(path, options, size) for piece in read_span(span, options))
+    parts = gather(load(span, "auto") for span in split_file(path, options, size))
     whole = gather(read_file(path, options))
     assert [record for _, record in parts[0]] == [record for _, record in whole[0]]
     assert [reject.text for reject in parts[1]] == [reject.text for reject in whole[1]]

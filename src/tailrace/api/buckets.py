@@ -11,7 +11,7 @@ from tailrace.config.document import load_document
 from tailrace.config.values import as_days
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.harvest.environment import Trial
-from tailrace.runner.buckets.bucket import RunOptions, RunReport
+from tailrace.runner.buckets.options import RunOptions, RunReport
 from tailrace.runner.buckets.supervisor import supervise
 from tailrace.runner.buckets.trial import TrialReport, try_out
 

@@ -8,7 +8,7 @@ from tailrace.errors import InvalidInput, Problem, did_you_mean
 
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 64
-MAX_VALUES = 200_000  # counted with aliases expanded
+MAX_VALUES = 50_000  # counted with aliases expanded
 
 Location = tuple[str | int, ...]
 _Node: TypeAlias = Any  # ruamel.yaml's nodes, which it leaves untyped
@@ -100,8 +100,17 @@ def parse_document(text: str, path: Path) -> Document:
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
 
+    yaml = YAML(typ="safe", pure=True)
+    compose_node, counter = yaml.composer.compose_node, _Builder(path)
+
+    def counted(parent: _Node, index: object) -> _Node:
+        """The parser is slow, so a file with too much in it is refused on the way and not at the end."""
+        counter.count(yaml.parser.peek_event(), depth=0)
+        return compose_node(parent, index)
+
+    yaml.composer.compose_node = counted
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        root = yaml.compose(text)
     except MarkedYAMLError as error:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         line = (error.problem_mark or error.context_mark).line + 1

@@ -33,18 +33,6 @@ def split_file(path: Path, options: ReadOptions, size: int) -> list[Span] | None
     return [Span(str(path), start, stop) for start, stop in pairwise(edges)]
 
 
-def read_span(span: Span, options: ReadOptions) -> Iterator[Batch | Chunk]:
-    """Lines are numbered from 1 within the span: only whoever has read the spans before it knows their count."""
-    reader = Reader(span.path, options)
-    with Path(span.path).open("rb", buffering=0) as file:
-        file.seek(span.start)
-        while (left := span.stop - file.tell()) and (
-            data := file.read(left if left < 2 * BATCH_BYTES else BATCH_BYTES)
-        ):
-            yield from reader.feed(data)
-    yield from reader.finish()
-
-
 def _cut_after(descriptor: int, offset: int, format: LineFormat) -> int | None:
     """A place soon after `offset` that no record crosses. There is none inside a large document."""
     for size in (_FIRST_LOOK, BATCH_BYTES):

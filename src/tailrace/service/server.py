@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
-from filelock import FileLock, Timeout
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.files import take_lock
 from tailrace.runner.buckets.supervisor import on_stop_signals
 from tailrace.service.buckets.placement import SingleNode
 from tailrace.service.faults import log
@@ -46,11 +46,10 @@ def serve(options: ServeOptions) -> None:
     log.setLevel(logging.INFO)
     with _listening(options) as listener:
         registry = Registry.under(tailrace_home())
+        in_use = f"another tailrace serve is using {tailrace_home()}. Stop that one first."
         try:
-            with FileLock(tailrace_home() / "service" / "lock", timeout=0):
+            with take_lock(tailrace_home() / "service" / "lock", in_use):
                 asyncio.run(_serve(options, registry, listener))
-        except Timeout:
-            raise TailraceError(f"another tailrace serve is using {tailrace_home()}. Stop that one first.") from None
         except asyncio.CancelledError:
             raise TailraceError("Stopped at once. What was committed is safe.") from None
 

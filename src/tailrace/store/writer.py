@@ -4,7 +4,6 @@ Frames are appended to segments and synced; then one SQLite transaction records 
 that belong to them. Whatever lies in a segment beyond its recorded size was never committed, and is cut off.
 """
 
-import fcntl
 import os
 import sqlite3
 import threading
@@ -14,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tailrace.errors import TailraceError
-from tailrace.files import make_folders
+from tailrace.files import make_folders, take_lock
 from tailrace.store.change import Change
 from tailrace.store.index import INDEX_FILE, connect, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
@@ -33,15 +32,13 @@ class Store:
         self.name = name
         self.folder = bucket_folder(name, home) / MANAGED
         make_folders(self.folder, PRIVATE)
-        self._lock_file = (self.folder / "lock").open("ab", buffering=0)
+        self._lock_file = take_lock(
+            self.folder / "lock", f"{name} is running already, in another process. Stop that one first."
+        )
         self._turn = threading.RLock()
         self._index: sqlite3.Connection | None = None
         try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._cut_uncommitted()
-        except BlockingIOError:
-            self.close()
-            raise TailraceError(f"{name} is running already, in another process. Stop that one first.") from None
         except BaseException:
             self.close()
             raise

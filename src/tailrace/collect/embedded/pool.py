@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from tailrace.errors import TailraceError
+from tailrace.workers import core_count
 
 T = TypeVar("T")
 
@@ -34,8 +35,7 @@ _TUNING = {
 
 class Pool:
     def __init__(self, memory: int, workers: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = workers or max(1, min(cores, memory // LEAST_WORKER_BYTES))
+        self.size = workers or max(1, min(core_count(), memory // LEAST_WORKER_BYTES))
         self.worker_bytes = memory // self.size
         self._workers = [_Worker() for _ in range(self.size)]
         self._idle: SimpleQueue[_Worker] = SimpleQueue()

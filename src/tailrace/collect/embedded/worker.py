@@ -1,21 +1,20 @@
 """A worker process: it runs the calls that its pool sends, and ends when its parent does."""
 
 import gc
-import os
 import pickle
 import socket
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
 from tailrace.errors import TailraceError
+from tailrace.workers import end_with_parent
 
 
 def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     import_module("tailrace.collect.embedded.engine")  # while the parent is still reading the collection file
     gc.freeze()
     gc.set_threshold(100_000)
@@ -32,11 +31,6 @@ def _answer(call: Callable[[], object]) -> tuple[bool, object]:
         return False, error
     except BaseException:  # Polars's panics are no Exception
         return False, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 supervisor    all the buckets of a process, and the signals that stop them
 bucket        one bucket's tasks, and the order in which they end
+options       what a run is asked to do, and what it reports
 processing    raw input through the pump, whenever there is some
 feed, sink    the pump's two ends, on the store
 pieces        raw extents as the pump takes them

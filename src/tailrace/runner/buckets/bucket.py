@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Coroutine, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,8 +15,7 @@ from tailrace.connectors.outputs import Output, make_output
 from tailrace.connectors.settings import OutputSettings
 from tailrace.errors import TailraceError
 from tailrace.harvest.drop_folder import DropFolder
-from tailrace.harvest.environment import Trial, bucket_variables
-from tailrace.harvest.gate import StartGate
+from tailrace.harvest.environment import bucket_variables
 from tailrace.harvest.run import ScriptRunner, stop_strays
 from tailrace.harvest.supervisor import ScriptSupervisor
 from tailrace.records.batch import Batch
@@ -25,12 +23,12 @@ from tailrace.records.settings import ReadSettings
 from tailrace.retry import backoff
 from tailrace.runner.buckets.failures import FailureReporter
 from tailrace.runner.buckets.feed import Ending
+from tailrace.runner.buckets.options import RunOptions, RunReport
 from tailrace.runner.buckets.processing import Processor
 from tailrace.runner.buckets.retention import Retention
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Program
 from tailrace.store.journal import STREAM_POSITION, Journal
-from tailrace.store.log import LogEntry
 from tailrace.store.names import Stream
 from tailrace.store.writer import Store
 
@@ -38,41 +36,6 @@ SUBSYSTEM = "Bucket"
 POSTED_SOURCE = "http"
 _CATCH_UP_S = 10
 """How long a shutdown waits for the script to work off its backlog. The rest is safe in the raw log."""
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    once: bool = False
-    final: bool = False
-    reset_state: bool = False
-    trial: Trial | None = None
-    is_served: bool = False
-    """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
-    gate: StartGate = field(default_factory=StartGate)
-    echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
-    redact: Callable[[str], str] = str
-    """Takes secrets out of a message before it is stored in the log."""
-    hear_failure: Callable[[str], None] = lambda message: None
-    """Gets what `on_failure` would be told of a run or a connector, each time."""
-
-
-@dataclass(frozen=True)
-class RunReport:
-    """What one run added to a bucket."""
-
-    bucket: str
-    counts: Counter[str]
-    """`raw`, `records`, `results` and `rejects`, and where there were any, `duplicates`, `undated` and the like."""
-    open_windows: int
-    failures: list[str]
-
-    def __str__(self) -> str:
-        shown = dict.fromkeys(["raw", "records", "results", "rejects", *sorted(self.counts)])
-        text = ", ".join(f"{self.counts[name]:,} {name}" for name in shown if name != "log") + "."
-        if self.open_windows:
-            windows = "1 window is" if self.open_windows == 1 else f"{self.open_windows:,} windows are"
-            text += f" {windows} open and saved; run with --final to close them."
-        return text
 
 
 class BucketRun:

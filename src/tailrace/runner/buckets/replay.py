@@ -15,9 +15,9 @@ from tailrace.bucket.load import Bucket
 from tailrace.clock import day_of
 from tailrace.connectors.outputs import output_mark
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.runner.buckets.bucket import RunReport
 from tailrace.runner.buckets.days import DAY_MARKS, ArrivalDays, DayEnd
 from tailrace.runner.buckets.feed import SOURCES_MARK
+from tailrace.runner.buckets.options import RunReport
 from tailrace.runner.buckets.pieces import Piece, pieces_of
 from tailrace.runner.buckets.processing import OPEN_WINDOWS_MARK, prepare_script
 from tailrace.runner.buckets.sink import frames_of

@@ -12,8 +12,9 @@ from pathlib import Path
 from tailrace.bucket.load import Bucket
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError
 from tailrace.harvest.drop_folder import keep_watching
-from tailrace.runner.buckets.bucket import BucketRun, RunOptions, RunReport
+from tailrace.runner.buckets.bucket import BucketRun
 from tailrace.runner.buckets.feed import SOURCES_MARK
+from tailrace.runner.buckets.options import RunOptions, RunReport
 from tailrace.runner.buckets.processing import OPEN_WINDOWS_MARK, needs_workers, prepare_script
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Program

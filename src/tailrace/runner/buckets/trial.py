@@ -14,7 +14,8 @@ from tailrace.bucket.load import Bucket
 from tailrace.config.home import tailrace_home
 from tailrace.harvest.environment import Trial
 from tailrace.records.batch import Reject
-from tailrace.runner.buckets.bucket import BucketRun, RunOptions
+from tailrace.runner.buckets.bucket import BucketRun
+from tailrace.runner.buckets.options import RunOptions
 from tailrace.runner.buckets.supervisor import opened, run_all
 from tailrace.store.log import LogEntry
 from tailrace.store.names import Stream

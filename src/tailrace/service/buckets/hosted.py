@@ -13,7 +13,8 @@ from tailrace.errors import InvalidInput, TailraceError
 from tailrace.harvest.gate import StartGate
 from tailrace.records.batch import Batch
 from tailrace.retry import LONGEST_DELAY, backoff
-from tailrace.runner.buckets.bucket import BucketRun, RunOptions
+from tailrace.runner.buckets.bucket import BucketRun
+from tailrace.runner.buckets.options import RunOptions
 from tailrace.runner.buckets.supervisor import drop_state, open_run
 from tailrace.runner.pool import Pool
 from tailrace.service.access import HIDDEN_PROBLEM, Behind, Caller, Conflict

@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from tailrace.clock import iso_time, now_ms
 from tailrace.collect.results import CollectionFailed, Status, StreamResult
 from tailrace.config.document import parse_document
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.workers import end_with_parent
 
 _COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 
@@ -59,14 +59,14 @@ async def carry_out(order: Order, take: Callable[[Account], Awaitable[object]] |
     assert child.stdin and child.stdout and child.stderr
     complaints = asyncio.create_task(child.stderr.read())
     try:
-        child.stdin.write(msgspec.json.encode(order))
-        child.stdin.close()
+        child.stdin.write(msgspec.json.encode(order) + b"\n")
         while take and (line := await child.stdout.readline()):
             await take(msgspec.json.decode(line, type=Account))
         await child.wait()
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)  # a day is swapped in whole, so nothing is left half done
+        child.stdin.close()
         said, status = (await complaints).decode(errors="replace").strip(), await child.wait()
     if status:
         raise (InvalidInput if status == 2 else TailraceError)(said[-4000:] or f"collect ended with status {status}.")
@@ -75,15 +75,14 @@ async def carry_out(order: Order, take: Callable[[Account], Awaitable[object]] |
 def main() -> None:
     from tailrace.api.collect import check_collection, run_collection
 
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    end_with_parent()
     try:
-        check_collection(parse_document(order.text, Path(order.path)))
+        check_collection(document := parse_document(order.text, Path(order.path)))
         if order.days:
-            with tempfile.NamedTemporaryFile() as spec:
-                Path(spec.name).write_bytes(order.text.encode())
-                run_collection(
-                    spec.name, fout=order.fout, root=order.root, date=order.days, changed=True, on_result=_print_account
-                )
+            run_collection(
+                document, fout=order.fout, root=order.root, date=order.days, changed=True, on_result=_print_account
+            )
     except CollectionFailed:
         pass  # its accounts say so
     except TailraceError as error:

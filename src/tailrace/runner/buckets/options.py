@@ -1,0 +1,44 @@
+"""What a run of buckets is asked to do, and what it reports."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tailrace.harvest.environment import Trial
+from tailrace.harvest.gate import StartGate
+from tailrace.store.log import LogEntry
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    once: bool = False
+    final: bool = False
+    reset_state: bool = False
+    trial: Trial | None = None
+    is_served: bool = False
+    """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
+    gate: StartGate = field(default_factory=StartGate)
+    echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
+    redact: Callable[[str], str] = str
+    """Takes secrets out of a message before it is stored in the log."""
+    hear_failure: Callable[[str], None] = lambda message: None
+    """Gets what `on_failure` would be told of a run or a connector, each time."""
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """What one run added to a bucket."""
+
+    bucket: str
+    counts: Counter[str]
+    """`raw`, `records`, `results` and `rejects`, and where there were any, `duplicates`, `undated` and the like."""
+    open_windows: int
+    failures: list[str]
+
+    def __str__(self) -> str:
+        shown = dict.fromkeys(["raw", "records", "results", "rejects", *sorted(self.counts)])
+        text = ", ".join(f"{self.counts[name]:,} {name}" for name in shown if name != "log") + "."
+        if self.open_windows:
+            windows = "1 window is" if self.open_windows == 1 else f"{self.open_windows:,} windows are"
+            text += f" {windows} open and saved; run with --final to close them."
+        return text
