@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,10 +76,13 @@ def command(
     SCRIPT is a .js file, or a YAML or JSON file with the keys of a bucket's stream section. The output is what the
     script emits if it defines map, and else the enriched records. The exit status is 1 if any record was rejected.
     """
+    gc.disable()  # collecting among the imports would take a tenth of the start
     from tailrace.records.reader import ReadOptions
     from tailrace.runner.filter.feed import STDIN
     from tailrace.runner.filter.run import Filter
 
+    gc.freeze()
+    gc.enable()
     settings, first_line = settings_from(script, flags)
     job = Filter(
         settings=settings,

@@ -130,7 +130,7 @@ class FilterFeed:
 def _span_size(path: Path, *, has_map: bool) -> int:
     """Folding starts each batch with cold caches, so it likes them large. Enriched lines come back from V8 too, and a
     string of over 960 KB costs mini-racer fresh pages. A small file is cut finer, so that it is still shared."""
-    return min(max(path.stat().st_size // 32, 256 << 10), 2 << 20 if has_map else 720 << 10)
+    return min(max(path.stat().st_size // 32, 256 << 10), 3 << 20 if has_map else 720 << 10)
 
 
 def _unfinished_bytes(last: Span) -> int:

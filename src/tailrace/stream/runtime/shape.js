@@ -10,12 +10,17 @@ const SCALAR = String.raw`${STRING}|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|
 const CAPTURED = String.raw`(?:"(${PLAIN_TEXT})"|(0|[1-9]\d{0,14})(?=[,}])|(${SCALAR}))`;
 const MOST_FIELDS = 200;
 
+let latest = { shape: null, line: null };
+
 /** Where the lines start and end, and a column for each field in `reads`. Null if any line differs from the first. */
 export function columnsByShape(text, { reads, adds }) {
   const names = namesInFirstLine(text);
   if (names.length === 0 || names.length > MOST_FIELDS || adds.some((name) => names.includes(name))) return null;
   const present = names.filter((name) => reads.includes(name));
-  const line = patternOf(names, present);
+  const shape = names.join('"');
+  if (shape !== latest.shape) latest = { shape, line: patternOf(names, present) };
+  const { line } = latest;
+  line.lastIndex = 0;
   const found = present.map(() => []);
   const starts = [0];
   for (let count = 0; line.lastIndex < text.length; starts[++count] = line.lastIndex) {
@@ -46,7 +51,6 @@ function namesInFirstLine(text) {
   }
 }
 
-/** V8 keeps compiled expressions by their source, so asking again for each batch costs little. */
 function patternOf(names, captured) {
   const fields = names.map(
     (name) => `"${RegExp.escape(name)}": ?${captured.includes(name) ? CAPTURED : `(?:${SCALAR})`}`,
