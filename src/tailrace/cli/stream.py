@@ -19,6 +19,7 @@ from tailrace.cli._parsing import (
 from tailrace.cli._stream_flags import parse_param, parse_table, parse_topology, settings_from
 from tailrace.config.values import parse_regex
 from tailrace.errors import TailraceError
+from tailrace.runner.workers.process import start_early
 
 if TYPE_CHECKING:
     from tailrace.runner.filter.run import Filter, Tally
@@ -77,6 +78,7 @@ def command(
     script emits if it defines map, and else the enriched records. The exit status is 1 if any record was rejected.
     """
     gc.disable()  # collecting among the imports would take a tenth of the start
+    start_early()
     from tailrace.records.reader import ReadOptions
     from tailrace.runner.filter.feed import STDIN
     from tailrace.runner.filter.run import Filter

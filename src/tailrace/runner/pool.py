@@ -1,17 +1,13 @@
 """A capped pool of worker processes, shared by all the buckets of one supervisor."""
 
 import asyncio
-import os
 from collections import deque
 from typing import Self
 
 from tailrace.runner.workers.handle import Worker
+from tailrace.workers import core_count
 
 IDLE_SECONDS = 5.0
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Pool:

@@ -16,7 +16,7 @@ from tailrace.runner.filter.feed import STDIN, FilterFeed, Input, is_named_file
 from tailrace.runner.filter.progress import Progress, Tracker
 from tailrace.runner.filter.sink import FilterSink, Target
 from tailrace.runner.filter.state import StateFolder
-from tailrace.runner.pool import Pool, core_count
+from tailrace.runner.pool import Pool
 from tailrace.runner.pump import prepare, pump
 from tailrace.stream.settings import StreamSettings
 
@@ -48,7 +48,7 @@ class Tally:
 
 
 async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
-    async with Pool(job.settings.workers or core_count()) as pool:
+    async with Pool(job.settings.workers) as pool:
         pool.warm(min(pool.size, 1 + sum(map(_size, job.inputs)) // (8 * BATCH_BYTES)))
         problems = _check_files(job)
         with problems.gathering():

@@ -1,33 +1,20 @@
 """The supervisor's side of a worker: requests go out without waiting, and answers come back in their order."""
 
 import asyncio
-import mmap
-import os
 import pickle
-import socket
-import struct
-import subprocess
-import sys
-import tempfile
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
+from tailrace.runner.workers.process import GAUGE, take_process
 from tailrace.runner.workers.wire import (
     BETWEEN_STEPS,
     FRAME_SIZE,
-    SHARED_BYTES,
     SLOTS,
     Verdict,
     frame,
     keep_freed_buffers,
 )
-
-# Collecting garbage among the imports would take a tenth of the start.
-_PROGRAM = "import gc; gc.disable(); from tailrace.runner.workers.main import main; main()"
-_GAUGE = struct.Struct("=ii")
-_SOCKET_BUFFER = 4 << 20
-_ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C.UTF-8"}  # V8 takes its zone and locale from these
 
 
 @dataclass
@@ -44,24 +31,8 @@ class Worker:
     def __init__(self) -> None:
         keep_freed_buffers()
         self._loop = asyncio.get_running_loop()
-        self._channel, theirs = socket.socketpair()
-        for end in (self._channel, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-        self._channel.setblocking(False)
-        with theirs, _memory_file() as file:
-            file.truncate(SHARED_BYTES)
-            self._shared = mmap.mmap(file.fileno(), SHARED_BYTES)
-            _GAUGE.pack_into(self._shared, 0, BETWEEN_STEPS, Verdict.NONE)
-            shared = [theirs.fileno(), file.fileno()]
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM] + [str(number) for number in (*shared, os.getpid())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,  # V8 prints pages when it runs out of memory
-                pass_fds=shared,
-                start_new_session=True,
-                env=os.environ | _ENVIRONMENT,
-            )
+        process = take_process()
+        self._process, self._channel, self._shared = process.child, process.channel, process.shared
         self.is_alive = True
         self._answers: deque[tuple[asyncio.Future[Any], int | None]] = deque()
         self._free_slots = list(SLOTS)
@@ -118,7 +89,7 @@ class Worker:
                 _settle(future, answer)
                 self._free_slots += [slot] if slot else []
         except ConnectionError:
-            step, verdict = _GAUGE.unpack_from(self._shared)
+            step, verdict = GAUGE.unpack_from(self._shared)
             if self._answers:
                 _settle(self._answers[0][0], WorkerLost(was_running=True, step=step, verdict=Verdict(verdict)))
             self.kill()
@@ -140,9 +111,3 @@ def _settle(future: "asyncio.Future[Any]", answer: object) -> None:
         future.exception()  # nobody need wait for it: the next request hears of a lost worker too
     else:
         future.set_result(answer)
-
-
-def _memory_file() -> BinaryIO:
-    if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")  # which a full disk cannot touch
-    return tempfile.TemporaryFile()
