@@ -43,3 +43,8 @@ def test_the_readmes_bucket_raises_its_alert(tailrace):
 
 def test_the_python_pages_example_holds(tmp_path):
     subprocess.run([sys.executable, "-c", block("docs/python.md", "python")], cwd=tmp_path, check=True)
+
+
+def test_every_example_file_passes_the_check(tailrace):
+    files = [path for suffix in ("yaml", "json", "js") for path in ROOT.glob(f"examples/**/*.{suffix}")]
+    assert tailrace("check", *files).stderr.count(": ok\n") == len(files) > 10

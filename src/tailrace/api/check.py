@@ -5,10 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tailrace.api._loop import run_to_end
-from tailrace.config.document import Document, load_document
+from tailrace.config.document import Document, Location, load_document
+from tailrace.config.settings import validate
 from tailrace.errors import InvalidInput, Problem, Problems
+from tailrace.runner.pool import Pool
+from tailrace.runner.pump import prepare
+from tailrace.stream.settings import StreamSettings
 
 _COLLECTION_KEYS = {"streams", "catalogues"}
+_STREAM_KEYS = {"script", "script_file", "topology"}
+_BUCKET_KEYS = {"harvest", "inputs", "full_name", "stream"}
 _JOB_KEYS = {"steps", "cluster", "catch-args"}
 
 
@@ -21,16 +27,18 @@ class Findings:
 
 
 def check(file: str | os.PathLike[str]) -> Findings:
-    """Check a bucket, a stream script, a collection or a job definition. Its name or its keys say which it is."""
+    """Check a bucket, a stream script or its settings, a collection or a job definition."""
     path, findings = Path(file), Findings()
     with findings.problems.gathering():
         if path.suffix.lower() in (".js", ".mjs"):
-            run_to_end(_check_script(path))
+            run_to_end(_check_stream(Document(path, {}), StreamSettings(script_file=path), ()))
         elif path.suffix.lower() in (".clj", ".py") or _has_any(document := load_document(path), _JOB_KEYS):
             from tailrace.api.launch import check_job
 
             check_job(path)
-        elif _has_any(document, _COLLECTION_KEYS) and not _has_any(document, {"harvest", "inputs", "full_name"}):
+        elif _has_any(document, _STREAM_KEYS) and not _has_any(document, _BUCKET_KEYS):
+            run_to_end(_check_stream(document, validate(StreamSettings, document), ("script",)))
+        elif _has_any(document, _COLLECTION_KEYS) and not _has_any(document, _BUCKET_KEYS):
             from tailrace.api.collect import check_collection
 
             check_collection(document)
@@ -43,19 +51,14 @@ def _has_any(document: Document, keys: set[str]) -> bool:
     return isinstance(document.data, dict) and not keys.isdisjoint(document.data)
 
 
-async def _check_script(path: Path) -> None:
-    from tailrace.runner.pool import Pool
-    from tailrace.runner.pump import prepare
-    from tailrace.stream.settings import StreamSettings
-
+async def _check_stream(document: Document, settings: StreamSettings, script_place: Location) -> None:
     async with Pool() as pool:
-        await prepare(StreamSettings(script_file=path), pool, name=str(path))
+        await prepare(settings, pool, name=str(document.path), first_line=document.first_line_of_text(script_place))
 
 
 async def _check_bucket(document: Document, notes: list[Problem]) -> None:
     from tailrace.bucket.load import load_bucket, load_node_settings
     from tailrace.runner.buckets.supervisor import prepare_scripts
-    from tailrace.runner.pool import Pool
 
     try:
         bucket = load_bucket(document, load_node_settings())
@@ -74,10 +77,6 @@ async def _check_bucket(document: Document, notes: list[Problem]) -> None:
 
 async def _check_stream_section(document: Document, problems: Problems) -> None:
     """Mistakes elsewhere in a bucket file need not hide those in its script."""
-    from tailrace.config.settings import validate
-    from tailrace.runner.pool import Pool
-    from tailrace.runner.pump import prepare
-    from tailrace.stream.settings import StreamSettings
 
     if not _has_any(document, {"stream"}):
         return
@@ -85,7 +84,5 @@ async def _check_stream_section(document: Document, problems: Problems) -> None:
         settings = validate(StreamSettings, replace(document, data=document.data["stream"]))
     except InvalidInput:
         return  # these are among the problems already
-    async with Pool() as pool:
-        with problems.gathering():
-            line = document.first_line_of_text(("stream", "script"))
-            await prepare(settings, pool, name=str(document.path), first_line=line)
+    with problems.gathering():
+        await _check_stream(document, settings, ("stream", "script"))

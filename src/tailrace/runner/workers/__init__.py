@@ -1,1 +1,1 @@
-"""Worker processes: `process` starts one, `handle` is the supervisor's side of it, and `main` is what runs inside it."""
+"""Worker processes: `process` starts one, `handle` is the supervisor's side of it, and `main` runs inside it."""
