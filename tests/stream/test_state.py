@@ -152,3 +152,16 @@ def test_an_update_that_forgets_to_return_its_new_state_is_an_error(rig):
 def test_a_state_made_from_a_global_is_safe_from_later_records(rig):
     script = BY_KEY + "const FIRST = {n: 0}; function update(k, s) { s ??= FIRST; s.n++; return s; }"
     assert rig(script, whole_file(at(0, "a"), at(0, "b"))).results[0]["value"] == {"n": 1}
+
+
+def test_a_large_float_stays_a_number_between_enrich_and_map(tailrace):
+    script = """
+        function enrich(r) {}
+        function map(json) {
+          const r = JSON.parse(json);
+          return {mapKey: `${typeof r.float} ${r.float} ${typeof r.id}`};
+        }
+    """
+    line = '{"float":1e20,"id":228930314431312345}'
+    [result] = tailrace.records("stream", tailrace.write("both.js", script), input=line)
+    assert result["key"] == "number 100000000000000000000 bigint"

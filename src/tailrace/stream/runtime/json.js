@@ -70,6 +70,14 @@ export function recordText(record, giver) {
   return text;
 }
 
+/** A record's text for `map`. The float 1e20 is written with 21 digits and no point, and would be read as a BigInt. */
+export function withFloatsKept(record, text) {
+  if (!/\d{16}/.test(text)) return text;
+  return nativeStringify(record, (_key, value) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(value.toExponential()) : value,
+  );
+}
+
 /** `JSON.stringify` writes half a surrogate pair as an escape, which most readers of JSON refuse. */
 export function withoutLoneSurrogates(json) {
   if (!json.includes("\\ud")) return json;

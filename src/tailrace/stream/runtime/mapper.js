@@ -4,7 +4,7 @@ import { arrival, DAY, isoText, readTime } from "./calendar.js";
 import { EMITTED, Entries } from "./entries.js";
 import { kindOf, Refusal } from "./errors.js";
 import { asObject } from "./java.js";
-import { nativeStringify, recordText, stringifyExact } from "./json.js";
+import { nativeStringify, recordText, stringifyExact, withFloatsKept } from "./json.js";
 import { checkedKey } from "./keys.js";
 import { output } from "./output.js";
 import { steps } from "./steps.js";
@@ -67,12 +67,12 @@ export class Mapper {
       const records = withoutGaps(returned);
       const texts = records.map((enriched) => recordText(enriched, "enrich"));
       for (let i = 0; i < records.length; i++) this.keep(output.timeOf(records[i]), texts[i]);
-      if (map) for (const text of texts) this.addMapped(map(text));
+      if (map) for (let i = 0; i < records.length; i++) this.addMapped(map(withFloatsKept(records[i], texts[i])));
     } else if (returned !== null) {
       const enriched = returned === undefined ? record : returned;
       const text = recordText(enriched, "enrich");
       this.keep(output.timeOf(enriched), text);
-      if (map) this.addMapped(map(text));
+      if (map) this.addMapped(map(withFloatsKept(enriched, text)));
     }
   }
 
