@@ -51,7 +51,7 @@ ENCODING = Value("encoding", values.parse_encoding)
 PATH = click.Path(path_type=Path)
 
 
-class _Command(click.Command):
+class TailraceCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         problems = ctx.meta[_PROBLEMS] = Problems()
         while True:
@@ -81,4 +81,4 @@ def _without(flag: str, args: list[str]) -> list[str]:
     return kept if len(kept) < len(args) else [word for word in args if word[:1] != "-" or word[:2] == "--"]
 
 
-tailrace_command = partial(click.command, cls=_Command)
+tailrace_command = partial(click.command, cls=TailraceCommand)

@@ -13,8 +13,6 @@ from tailrace.cli._parsing import PATH, choice, tailrace_command
 if TYPE_CHECKING:
     from tailrace.api.collect import Progress, StreamResult
 
-_COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
-
 
 @tailrace_command("collect")
 @click.argument("spec", type=PATH, required=False)
@@ -86,16 +84,18 @@ def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
 
 
 def account_table(results: list["StreamResult"]) -> str:
-    rows = [["stream", "day", *_COUNTS, ""]]
+    from tailrace.collect.results import COUNTS
+
+    rows = [["stream", "day", *COUNTS, ""]]
     for result in results:
         manifest = result.manifest
-        counts = [f"{getattr(manifest, name):,}" if manifest else "-" for name in _COUNTS]
+        counts = [f"{getattr(manifest, name):,}" if manifest else "-" for name in COUNTS]
         folder = result.folder.relative_to(Path.cwd()) if result.folder.is_relative_to(Path.cwd()) else result.folder
         rows.append(
             [result.stream, str(result.day), *counts, str(folder) if result.status == "published" else result.status]
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = ["<", "<", *">" * len(_COUNTS), "<"]
+    sides = ["<", "<", *">" * len(COUNTS), "<"]
     lines = (
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)) for row in rows
     )

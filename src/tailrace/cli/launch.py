@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tailrace import __version__
-from tailrace.cli._parsing import POSITIVE_DURATION, _Command
+from tailrace.cli._parsing import POSITIVE_DURATION, TailraceCommand
 from tailrace.errors import InvalidInput, did_you_mean
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _RETIRED = {
 }
 
 
-class _FlagsBeforeJob(_Command):
+class _FlagsBeforeJob(TailraceCommand):
     """Tailrace's flags may stand anywhere before the job definition. Every word after it is the job's."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -11,6 +11,9 @@ from tailrace.errors import TailraceError
 Status = Literal["published", "unchanged", "failed"]
 Stage = Literal["read", "look up", "write", "publish"]
 
+COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
+"""The fields of a manifest that account for a day's rows."""
+
 
 @dataclass(frozen=True)
 class StreamResult:

@@ -13,12 +13,10 @@ from pathlib import Path
 import msgspec
 
 from tailrace.clock import iso_time, now_ms
-from tailrace.collect.results import CollectionFailed, Status, StreamResult
+from tailrace.collect.results import COUNTS, CollectionFailed, Status, StreamResult
 from tailrace.config.document import parse_document
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.workers import end_with_parent
-
-_COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def main() -> None:
 
 
 def _print_account(result: StreamResult) -> None:
-    counts = {name: getattr(result.manifest, name) for name in _COUNTS if result.manifest}
+    counts = {name: getattr(result.manifest, name) for name in COUNTS if result.manifest}
     account = Account(result.day, result.stream, result.status, iso_time(now_ms()), **counts, error=result.error)
     sys.stdout.buffer.write(msgspec.json.encode(account) + b"\n")
     sys.stdout.flush()
