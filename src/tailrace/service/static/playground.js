@@ -28,7 +28,7 @@ export function playgroundPanel(name) {
     spellcheck: "false",
     onkeydown: ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && run.click(),
   });
-  let hasScript = false;
+  script.disabled = true; // until the bucket's script has come, which would otherwise mix with what is being typed
 
   async function play() {
     const outcome = await json("playground", name, { method: "POST", body: script.value, query: { last: size.value } });
@@ -54,8 +54,8 @@ export function playgroundPanel(name) {
       el("div.stack", notice, rejectsCard, card("Output", summary, outputs), printedCard),
     ),
     refresh(details) {
-      if (!hasScript && !script.value) script.value = details.script || EXAMPLE;
-      hasScript = true;
+      if (script.disabled) script.value = details.script || EXAMPLE;
+      script.disabled = false;
     },
   };
 }
