@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tailrace.cli._output import write_blocks
-from tailrace.cli._parsing import DAYS, tailrace_command
+from tailrace.cli._parsing import BUCKET, DAYS, tailrace_command
 from tailrace.cli._server import stored_lines, with_client
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @tailrace_command("cat")
-@click.argument("name")
+@click.argument("name", type=BUCKET)
 @click.option("--date", "days", type=DAYS, help="Only what is filed under these UTC days.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing new records as they are stored.")
 @with_client(default=None)
