@@ -7,8 +7,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import psutil
 
 HERE = Path(__file__).parent
 WORK = Path(os.environ.get("TAILRACE_BENCH_DIR", HERE / ".work"))
@@ -26,6 +29,8 @@ class Contender:
     target: float | None = None
     """How many times as fast as this peer Tailrace is meant to be."""
     env: Mapping[str, str] = field(default_factory=dict)
+    status: int = 0
+    """The exit status that is right."""
 
 
 @dataclass
@@ -63,18 +68,38 @@ class Bench:
 
 
 def timed(contender: Contender) -> float:
+    return _run(contender, subprocess.Popen.wait)
+
+
+def timed_with_peak(contender: Contender) -> tuple[float, int]:
+    """Also gives the most memory that the command and its children held at once, in bytes."""
+    peak = 0
+
+    def watch(process: subprocess.Popen) -> None:
+        nonlocal peak
+        parent = psutil.Process(process.pid)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in [parent, *parent.children(recursive=True)]))
+            time.sleep(0.02)
+
+    return _run(contender, watch), peak
+
+
+def _run(contender: Contender, wait: Callable[[subprocess.Popen], object]) -> float:
     if contender.prepare:
         contender.prepare()
     os.sync()  # so that nobody pays for the writes of the run before
     with tempfile.TemporaryFile("w+") as messages:
         start = time.perf_counter()
-        done = subprocess.run(
+        process = subprocess.Popen(
             contender.command, env=os.environ | dict(contender.env), stdout=subprocess.DEVNULL, stderr=messages
         )
+        wait(process)
         elapsed = time.perf_counter() - start
-        if done.returncode:
+        if process.returncode != contender.status:
             messages.seek(0)
-            sys.exit(f"{contender.name} exited with {done.returncode}:\n{messages.read()}")
+            sys.exit(f"{contender.name} exited with {process.returncode}:\n{messages.read()[-4000:]}")
     return elapsed
 
 

@@ -1,13 +1,8 @@
 """Write reference.md from the settings classes and the commands, so that each is described in one place."""
 
-import ast
-import dataclasses
-import inspect
 import re
 import typing
 from collections.abc import Iterator
-from datetime import timedelta
-from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -15,8 +10,8 @@ import click
 from tailrace.bucket.settings import BucketSettings, NodeSettings
 from tailrace.cli import tailrace
 from tailrace.collect.collection import Collection
+from tailrace.config.keys import Key, keys_of
 from tailrace.config.settings import Settings
-from tailrace.config.values import format_duration
 from tailrace.service.collections.settings import ScheduleSettings
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -45,31 +40,21 @@ def reference() -> str:
 
 
 def sections(kind: type, path: str, places: dict[type, str]) -> Iterator[str]:
-    hints, texts, rows, nested = typing.get_type_hints(kind), docstrings(kind), [], []
-    for field in dataclasses.fields(kind):
-        key, text = field.name.removesuffix("_"), texts[field.name]
-        for inner in settings_in(hints[field.name]):
+    rows, nested = [], []
+    for key in keys_of(kind):
+        text = key.meaning
+        for inner in settings_in(key.hint):
             if inner not in places:
-                places[inner] = f"{path}.{key}".lstrip(".")
+                places[inner] = f"{path}.{key.name}".lstrip(".")
                 nested.append(inner)
             text += (
                 f" See `{places[inner]}` below." if inner in nested else f" The keys are those of `{places[inner]}`."
             )
-        rows.append([f"`{key}`", default_of(field), text])
+        rows.append([f"`{key.name}`", default_of(key), text])
     yield table(["Key", "Default", "Meaning"], rows)
     for inner in nested:
         yield f"### {places[inner]}"
         yield from sections(inner, places[inner], places)
-
-
-def docstrings(kind: type) -> dict[str, str]:
-    """Python keeps no docstring of a field, so they are read from the source."""
-    found = {}
-    for base in reversed(kind.__mro__[:-1]):
-        for field, text in pairwise(ast.parse(inspect.getsource(base)).body[0].body):
-            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                found[field.target.id] = text.value.value
-    return found
 
 
 def settings_in(hint: object) -> list[type]:
@@ -78,19 +63,10 @@ def settings_in(hint: object) -> list[type]:
     return [inner for argument in typing.get_args(hint) for inner in settings_in(argument)]
 
 
-def default_of(field: dataclasses.Field) -> str:
-    match field.default:
-        case dataclasses.MISSING:
-            return "required" if field.default_factory is dataclasses.MISSING else ""
-        case bool():
-            return f"`{str(field.default).lower()}`"
-        case None | () | "":
-            return ""
-        case timedelta():
-            return f"`{format_duration(field.default)}`"
-        case int() if field.default and field.default % (1 << 30) == 0:
-            return f"`{field.default >> 30}GB`"
-    return f"`{field.default}`"
+def default_of(key: Key) -> str:
+    if key.default is None:
+        return "required" if key.is_required else ""
+    return f"`{str(key.default).lower() if isinstance(key.default, bool) else key.default}`"
 
 
 def commands(group: click.Group, context: click.Context) -> Iterator[str]:

@@ -4,11 +4,15 @@ import os
 import signal
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 COMMANDS = {
     "demo": "Run the whole pipeline on generated logs.",
@@ -26,6 +30,8 @@ COMMANDS = {
     "bucket": "Manage the buckets of a running service.",
     "library": "Upload jars to a running service.",
     "token": "Make and revoke the service's tokens.",
+    "schema": "Print the JSON Schema of a kind of file, for editors.",
+    "completion": "Print the script that completes commands in a shell.",
 }
 
 
@@ -40,6 +46,13 @@ class _Commands(click.Group):
             raise InvalidInput(f'unknown command "{cmd_name}".{did_you_mean(cmd_name, COMMANDS)}')
         command: click.Command = import_module(f"tailrace.cli.{cmd_name}").command
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """click would load every command to learn its help."""
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> None:
         try:

@@ -1,14 +1,17 @@
 """What the commands share: a command line that reports all of its mistakes at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tailrace.config import values
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _PROBLEMS = "tailrace.problems"
 
@@ -16,9 +19,15 @@ _PROBLEMS = "tailrace.problems"
 class Value(click.ParamType):  # type: ignore[type-arg]
     """A flag's value, read by the function that reads the same setting in a file."""
 
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], Any], examples: Callable[[], Iterable[str]] = tuple) -> None:
         self.name = name
         self.parse = parse
+        self.examples = examples
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(text) for text in self.examples() if text.startswith(incomplete)]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str):
@@ -39,15 +48,22 @@ def choice(*choices: str) -> Value:
             raise ValueError(f'"{text}" is not one of {", ".join(choices)}.{did_you_mean(text, choices)}')
         return text.lower()
 
-    return Value("|".join(choices), parse)
+    return Value("|".join(choices), parse, lambda: choices)
+
+
+def _stored_buckets() -> list[str]:
+    from tailrace.store.reading import stored_buckets
+
+    return stored_buckets()
 
 
 DURATION = Value("duration", values.parse_duration)
 POSITIVE_DURATION = Value("duration", values.parse_positive_duration)
 SIZE = Value("size", values.parse_size)
 COUNT = Value("n", values.parse_count)
-DAYS = Value("day[..day]", values.parse_days)
+DAYS = Value("day[..day]", values.parse_days, lambda: ("today", "yesterday"))
 ENCODING = Value("encoding", values.parse_encoding)
+BUCKET = Value("name", str, _stored_buckets)
 PATH = click.Path(path_type=Path)
 
 
