@@ -1,0 +1,24 @@
+"""The flags of every command that can run on Spark."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from tailrace.errors import InvalidInput
+
+
+def spark_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command is given `master` and `conf`."""
+
+    @click.option("--master", metavar="URL", help="Run on this Spark master, such as spark://host:7077 or local[4].")
+    @click.option("--yarn", is_flag=True, help="Run on Spark, on the YARN cluster that HADOOP_CONF_DIR describes.")
+    @click.option("--conf", metavar="KEY=VALUE", multiple=True, help="A setting for Spark; may be repeated.")
+    @wraps(command)
+    def with_master(*, master: str | None, yarn: bool, **options: Any) -> None:
+        if yarn and master not in (None, "yarn"):
+            raise InvalidInput("--yarn and --master name two clusters. Leave one out.")
+        command(master="yarn" if yarn else master, **options)
+
+    return with_master
