@@ -1,0 +1,13 @@
+poll_frequency: 200ms
+harvest: {name: api, script: bash fetch.sh, working_dir: .}
+inputs:
+  - file: logs/orders.log
+time_field: ts
+dedupe: {key: api_id}     # only the script's records have one, so nothing hides a repeat from the other sources
+stream:
+  script_file: count.js
+  window: {size: 6h, lateness: 30d}
+  tick: 200ms
+outputs:
+  - webhook: ${ENV.RECEIVER}
+    batch: 100

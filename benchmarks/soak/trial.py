@@ -1,0 +1,185 @@
+"""The soak itself. It runs in a copy of `pipeline/`, in which the folder `DISK` is a small file system."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import cycle
+from pathlib import Path
+from random import Random
+
+from benchmarks.soak import audit
+from benchmarks.soak.processes import Command, kill
+from benchmarks.soak.receiver import OUTAGES, Receiver
+from benchmarks.soak.sources import DAYS, Sources
+from tailrace.store.change import Change
+from tailrace.store.journal import STREAM_POSITION
+from tailrace.store.writer import Store
+
+DISK = "disk"
+
+_TABLES = Path(DISK, "tables")
+_FILLER = Path(DISK, "filler")
+_VICTIMS = ["supervisor", "worker", "script", "supervisor", "worker", "collect", "script"]
+_KILLS_A_ROUND = 20
+"""Each round has one spell with the disk full, and one with the output down."""
+_PATIENCE_S = 120
+
+
+class Broken(Exception):
+    """Tailrace has gone wrong in a way that leaves nothing to count."""
+
+
+def soak(seed: int, kills: int, *, sabotage: bool) -> int:
+    print(f"seed {seed}", flush=True)
+    trial = Trial(Random(seed))
+    try:
+        for done in range(0, kills, _KILLS_A_ROUND):
+            trial.round(min(kills - done, _KILLS_A_ROUND))
+            print(", ".join(f"{count} {fault}" for fault, count in sorted(trial.faults.items())), flush=True)
+        trial.finish(sabotage=sabotage)
+    except Broken as error:
+        print(f"FAILED {error}")
+        return 1
+    return audit.report(trial.sources, trial.receiver.taken, _TABLES)
+
+
+class Trial:
+    def __init__(self, rng: Random) -> None:
+        self.faults = Counter[str]()
+        self.receiver = Receiver()
+        home = Path(DISK, "home").resolve()
+        os.environ.update(TAILRACE_HOME=str(home), RECEIVER=self.receiver.url)
+        self.sources = Sources(Random(rng.random()), home / "data/orders/managed_bucket/import")
+        self._rng = rng
+        self._outages = cycle(rng.sample(OUTAGES, len(OUTAGES)))
+        self._run = Command("run", "orders.yaml", "copy.yaml")
+        self._collect = Command("collect", "tables.yaml", "--date", "..".join(DAYS), "--fout", str(_TABLES))
+        self._is_meant_to_run = False
+        self.sources.give_more()
+        self._until(lambda: self.receiver.taken, "the first result")
+        self._collect_s = self._collect_to_end()
+
+    def round(self, kills: int) -> None:
+        victims = self._rng.sample((_VICTIMS * kills)[:kills], kills)
+        fills_at, (falls_at, rises_at) = self._rng.randrange(kills), sorted(self._rng.choices(range(kills), k=2))
+        for number, victim in enumerate(victims):
+            if number == falls_at:
+                self._begin_outage()
+            if number == fills_at:
+                self._fill_disk()
+            elif number >= fills_at + 3:
+                _FILLER.unlink(missing_ok=True)
+            if self._rng.random() < 0.15:
+                self.sources.rotate_log()
+            self._kill(victim)
+            if number == rises_at:
+                self.receiver.become("up")
+        _FILLER.unlink(missing_ok=True)
+
+    def finish(self, *, sabotage: bool) -> None:
+        self._keep_running()
+        self._run.stop()
+        self.sources.give_more()
+        self.sources.end()
+        if sabotage:
+            _spoil_positions()
+        self._run.start("--once", "--final")
+        if self._run.wait():
+            raise Broken(f"The last run failed:\n{self._run.last_messages}")
+        self._collect_to_end()
+        if sabotage:
+            next(_TABLES.rglob("part-*")).write_bytes(b"")
+        for messages in (self._run.messages, self._collect.messages):
+            if "Traceback" in messages:
+                raise Broken(messages[messages.index("Traceback") :][:5000])
+
+    def _kill(self, victim: str) -> None:
+        self._keep_running()
+        if victim == "collect":
+            self._kill_collect()
+        elif victim == "supervisor":
+            if self._rng.random() < 0.8:  # the other kills land in its start and its recovery
+                self._until(lambda: "Starting" in self._run.last_messages or _FILLER.exists(), "a start")
+            self._until(lambda: self._hit(self._run.itself), "the supervisor")
+            self._run.wait()
+            self._is_meant_to_run = False
+        else:
+            mark = "tailrace.runner.workers" if victim == "worker" else "fetch.sh"
+            if not self._hit(lambda: self._run.descendants(mark)):
+                _FILLER.unlink(missing_ok=True)  # on a full disk there may never be one
+                self._until(lambda: self._hit(lambda: self._run.descendants(mark)), f"a {victim}")
+        self.faults[f"{victim} kills"] += 1
+
+    def _hit(self, find: Callable[[], list]) -> bool:
+        """Kill one of some processes, soon after they were given work."""
+        if not find():
+            return False
+        self.sources.give_more()
+        time.sleep(self._rng.uniform(0, 0.15))
+        return bool(found := find()) and kill(self._rng.choice(found))
+
+    def _kill_collect(self) -> None:
+        is_hit = False
+        while not is_hit:
+            self.sources.give_more()
+            self._collect.start()
+            time.sleep(self._rng.triangular(0, self._collect_s, 0.8 * self._collect_s))
+            found = self._collect.itself() + self._collect.descendants()
+            is_hit = bool(found) and kill(self._rng.choice(found))
+            self._collect.wait()
+            if torn := audit.torn_tables(_TABLES):
+                raise Broken(f"Collect left these days torn: {torn}\n{self._collect.last_messages}")
+
+    def _collect_to_end(self) -> float:
+        started = time.monotonic()
+        self._collect.start()
+        if self._collect.wait():
+            raise Broken(f"Collect failed:\n{self._collect.last_messages}")
+        return time.monotonic() - started
+
+    def _begin_outage(self) -> None:
+        _FILLER.unlink(missing_ok=True)
+        self.receiver.become(next(self._outages))
+        self._until_told("Trying again in")
+        self.faults["outages"] += 1
+
+    def _fill_disk(self) -> None:
+        """A little room is left, so that the disk runs out in the middle of some write."""
+        with _FILLER.open("wb", buffering=0) as filler:
+            with suppress(OSError):
+                while True:
+                    filler.write(bytes(1 << 20))
+            filler.truncate(filler.tell() - self._rng.randrange(64 << 10))
+        self._until_told("the disk is full")
+        self.faults["full disks"] += 1
+
+    def _until_told(self, words: str) -> None:
+        """Give input until Tailrace has met a fault, which it shows by speaking of it."""
+        before = self._run.messages.count(words)
+        self._until(lambda: self.sources.give_more() or self._run.messages.count(words) > before, f'"{words}"', 0.3)
+
+    def _until(self, condition: Callable[[], object], what: str, pause_s: float = 0.05) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not condition():
+            if time.monotonic() > deadline:
+                raise Broken(f"Waited {_PATIENCE_S} s for {what}:\n{self._run.last_messages[-5000:]}")
+            self._keep_running()
+            time.sleep(pause_s)
+
+    def _keep_running(self) -> None:
+        if self._run.is_running:
+            return
+        said = self._run.last_messages
+        if self._is_meant_to_run:
+            raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
+        self._run.start()
+        self._is_meant_to_run = True
+
+
+def _spoil_positions() -> None:
+    """What a faulty commit would do: the script takes some records twice, and the output passes some over."""
+    with closing(Store("/orders")) as store, store.view() as view:
+        marks = dict.fromkeys(view.marks("output/"), b"%d" % (view.counters()["results"] + 10))
+        store.commit(Change(marks=marks | {STREAM_POSITION: b"0"}))
