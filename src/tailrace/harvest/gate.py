@@ -1,7 +1,7 @@
 """Spreading out the starts of scripts. Hundreds of buckets that poll together would all hold their buffers at once."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 _STARTS_AT_ONCE = 16
@@ -12,6 +12,8 @@ class StartGate:
     """One is shared by all the buckets of a process."""
 
     def __init__(self) -> None:
+        self.preamble: Sequence[str] = ()
+        """A command that each script is started through. A node of a cluster ties scripts to its lease with one."""
         self._places = asyncio.Semaphore(_STARTS_AT_ONCE)
 
     @asynccontextmanager
