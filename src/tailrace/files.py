@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal, Protocol, cast
 
 from tailrace.errors import TailraceError
 
@@ -18,10 +19,13 @@ else:
 
 __all__ = [
     "DamagedFile",
+    "Readable",
+    "has_compressed_suffix",
     "is_compressed",
     "make_folders",
     "open_input",
     "plain_suffix",
+    "replacing",
     "sync_folder",
     "take_lock",
     "write_atomically",
@@ -37,26 +41,36 @@ class DamagedFile(TailraceError):
     """A file cannot be read to its end."""
 
 
+class Readable(Protocol):
+    """A local path or a remote one."""
+
+    def open(self, mode: Literal["rb"], /) -> BinaryIO: ...
+
+
+def has_compressed_suffix(name: str) -> bool:
+    return Path(name.lower()).suffix in _COMPRESSED_SUFFIXES
+
+
 def plain_suffix(name: str) -> str:
     """The suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
     path = Path(name.lower())
     return Path(path.stem).suffix if path.suffix in _COMPRESSED_SUFFIXES else path.suffix
 
 
-def is_compressed(path: Path) -> bool:
+def is_compressed(path: Readable) -> bool:
     with path.open("rb") as file:
         return file.read(5).startswith(_COMPRESSED_STARTS)
 
 
 @contextmanager
-def open_input(path: Path) -> Iterator[BinaryIO]:
+def open_input(path: Readable) -> Iterator[BinaryIO]:
     """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
     from isal import isal_zlib
     from xopen import xopen
     from zlib_ng import gzip_ng, zlib_ng
 
     damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
-    with path.open("rb") as packed:
+    with cast(BufferedReader, path.open("rb")) as packed:
         # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
         is_gzip_on_arm = os.uname().machine in ("aarch64", "arm64") and packed.peek(2).startswith(_GZIP_START)
         try:
@@ -96,15 +110,21 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
         sync_folder(folder.parent)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace a file so that a crash leaves the old content or the new, never a mix."""
     aside = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with aside.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)

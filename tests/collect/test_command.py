@@ -159,9 +159,8 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
 @pytest.mark.parametrize(
     ("flags", "causes"),
     [
-        ("--fout out", ["--root is hdfs:/// by default, and hdfs:// paths are not supported in this version"]),
         ("--root . --fout out --yarn", ["--yarn: Spark is not supported in this version"]),
-        ("--root s3://b/k --fout hdfs:///x --master local", ["--master: Spark", "--fout: hdfs://", "--root: s3://"]),
+        ("--root gs://b/k --fout s3:///x --master local", ["--master: Spark", "names no bucket", "--root: gs://"]),
         (
             "--date 12/4/17 --root nowhere --fout out --max-rejects lots --memory 1kb --streams AA --inst prod",
             ["--date", "--max-rejects", "--memory", "--root", 'Did you mean "AAA"?', "--inst"],
@@ -191,7 +190,7 @@ def test_every_wrong_setting_is_reported_with_its_line(site):
       a: {frm: x}
       b: {type: integer}
       c: {extract: '(?=x)'}
-  B: {path: 's3://b/k', columns: {a: a}}
+  B: {path: 'gs://b/k', columns: {a: a}}
   C: {bucket: web, columns: {a: a}}
   D: {columns: {a: a}}
 """,

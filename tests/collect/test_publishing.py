@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from tailrace.collect import publishing
+from tailrace.collect import swaps
 from tests.collect.site import DAY, lines
 from tests.support import eventually
 
@@ -120,7 +120,7 @@ def test_two_runs_of_one_day_do_not_mix(site):
 
 
 def test_without_an_atomic_swap_a_day_that_was_moved_aside_comes_back(site, monkeypatch):
-    monkeypatch.setattr(publishing, "_exchange", lambda *folders: False)
+    monkeypatch.setattr(swaps, "_exchange", lambda *folders: False)
     for count in (1, 2):
         site.write("in.json", numbers(count))
         site.run({"S": stream()})
@@ -146,7 +146,7 @@ def test_a_swap_that_fails_halfway_puts_the_old_day_back(site, monkeypatch):
     site.write("in.json", numbers(1))
     site.run({"S": stream()})
     old = site.snapshot("S")
-    monkeypatch.setattr(publishing, "_exchange", lambda aside, day: shutil.rmtree(aside))
+    monkeypatch.setattr(swaps, "_exchange", lambda aside, day: shutil.rmtree(aside))
     assert site.run()["S"].status == "failed"
     assert (site.snapshot("S"), hidden(site)) == (old, [])
 

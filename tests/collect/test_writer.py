@@ -35,7 +35,7 @@ def test_any_text_survives_a_trip_through_csv(tmp_path_factory, texts):
     part = write_part(
         pl.DataFrame({"a": texts, "b": texts}), Destination(folder, "csv", Output(escape_formulas=False)), 0
     )
-    rows = list(csv.reader(io.StringIO((folder / part.name).read_bytes().decode(), newline=""), strict=True))
+    rows = list(csv.reader(io.StringIO((folder / part.draft).read_bytes().decode(), newline=""), strict=True))
     assert rows == [["a", "b"], *([text, text] for text in texts)]
 
 

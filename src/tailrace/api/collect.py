@@ -4,7 +4,7 @@ import datetime
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from tailrace.collect.embedded.pool import LEAST_WORKER_BYTES, Pool
 from tailrace.collect.limits import RejectLimit, parse_reject_limit
@@ -12,6 +12,7 @@ from tailrace.collect.results import CollectionFailed, Progress, StreamResult
 from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
 from tailrace.errors import InvalidInput, Problem, Problems
+from tailrace.remote import AnyPath
 
 __all__ = ["CMS_COLLECTION", "CollectionFailed", "Progress", "StreamResult", "check_collection", "run_collection"]
 
@@ -21,10 +22,7 @@ PathText = str | os.PathLike[str]
 CMS_COLLECTION = Path(__file__).parent.parent / "collect" / "cms.yaml"
 
 _NO_SPARK = "{flag}: Spark is not supported in this version. Leave {flag} out to collect on this machine."
-_NO_HDFS = (
-    "--root is hdfs:/// by default, and hdfs:// paths are not supported in this version. "
-    "Pass --root DIR, a local folder or mount that holds project/."
-)
+_CMS_ROOT = "hdfs:///"
 
 
 def check_collection(document: Document) -> None:
@@ -85,8 +83,6 @@ def run_collection(
     cache_bytes = flag("--cache-size", parse_size, cache_size, 0)
     if master:
         problems.append(Problem(_NO_SPARK.format(flag="--yarn" if master == "yarn" else "--master")))
-    if spec is None and root is None:
-        problems.append(Problem(_NO_HDFS))
 
     # The workers load their libraries while this process loads its own.
     with Pool(memory_bytes, flag("--workers", parse_count, workers, None)) as pool:
@@ -101,13 +97,14 @@ def run_collection(
         except InvalidInput as error:
             raise InvalidInput(*problems, *error.problems) from None
         settings, here = plan.settings, Path()
+        nowhere = cast(AnyPath, here)
 
         def place(given: PathText | None, written: str | None) -> tuple[str, Path]:
             return (written or "", document.folder) if given is None else (os.fspath(given), here)
 
         asked = request.Request(
-            fout=gathered(lambda: request.choose_fout(*place(fout, settings.fout)), here),
-            root=gathered(lambda: request.choose_root(*place(root, settings.root)), here),
+            fout=gathered(lambda: request.choose_fout(*place(fout, settings.fout)), nowhere),
+            root=gathered(lambda: request.choose_root(*place(root, settings.root if spec else _CMS_ROOT)), nowhere),
             streams=gathered(lambda: request.choose_streams(plan, streams, uniform=uniform), []),
             instance=gathered(lambda: request.choose_instance(settings.instances, inst), ""),
             format=gathered(lambda: request.choose_format(format or settings.format), "csv"),

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 @click.option(
     "--date", metavar="DAY[..DAY]", default="yesterday", help="A UTC day, or A..B to backfill.  [default: yesterday]"
 )
-@click.option("--fout", metavar="DIR", help="Each stream is written to DIR/<Stream>/YYYY/MM/DD.")
-@click.option("--root", metavar="DIR", help="Where relative paths start.  [default: the folder of SPEC]")
+@click.option("--fout", metavar="DIR", help="Each stream goes to DIR/<Stream>/YYYY/MM/DD: local, hdfs:// or s3://.")
+@click.option("--root", metavar="DIR", help="Where relative paths start.  [default: the folder of SPEC, else hdfs:///]")
 @click.option("--streams", metavar="A,B", multiple=True, help="Collect only these streams.")
 @click.option("--format", type=choice("csv", "json", "parquet"), help="[default: csv]")
 @click.option("--changed", is_flag=True, help="Skip days whose inputs, catalogues and definition are unchanged.")
@@ -90,9 +90,9 @@ def account_table(results: list["StreamResult"]) -> str:
     for result in results:
         manifest = result.manifest
         counts = [f"{getattr(manifest, name):,}" if manifest else "-" for name in COUNTS]
-        folder = result.folder.relative_to(Path.cwd()) if result.folder.is_relative_to(Path.cwd()) else result.folder
+        folder = str(result.folder).removeprefix(f"{Path.cwd()}/")
         rows.append(
-            [result.stream, str(result.day), *counts, str(folder) if result.status == "published" else result.status]
+            [result.stream, str(result.day), *counts, folder if result.status == "published" else result.status]
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = ["<", "<", *">" * len(COUNTS), "<"]

@@ -1,5 +1,6 @@
 """Where a table's input is: the one place that turns paths and bucket names into things to read."""
 
+import errno
 import glob
 import os
 import re
@@ -7,13 +8,15 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
 from tailrace.errors import TailraceError
+from tailrace.files import has_compressed_suffix, is_compressed
+from tailrace.remote import AnyPath, Entry, RemotePath, is_url, parse_path, real_path
+from tailrace.remote.patterns import matching
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _NAMES = ("yyyy", "mm", "dd", "m", "d", "inst", "INST")
 _UNFINISHED = ("._COPYING_", ".tmp")  # as `hdfs dfs -put` and Flume name a file while they write it
 
@@ -25,16 +28,22 @@ class MissingInput(TailraceError):
 class File(NamedTuple):
     """One version of a file."""
 
-    path: Path
+    path: AnyPath
     target: str
     """The path with every link in it followed."""
     size: int
     modified_ns: int
     changed_ns: int
     """Unlike the time of modification, no program can set this back."""
+    version: str = ""
+    """What a remote server knows the content by."""
 
     @classmethod
-    def at(cls, path: Path, real_folder: Callable[[str], str] = os.path.realpath) -> Self:
+    def at(cls, path: AnyPath, real_folder: Callable[[str], str] = os.path.realpath) -> Self:
+        if isinstance(path, RemotePath):
+            if not (entry := path.entry()):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+            return cls.of(entry)
         if (name := bytes(path).decode(errors="backslashreplace")) != str(path):
             raise TailraceError(f"{name}: the name is not UTF-8, so no manifest can hold it. Rename the file.")
         if stat.S_ISLNK((status := path.lstat()).st_mode):
@@ -45,19 +54,14 @@ class File(NamedTuple):
             raise TailraceError(f"{path}: not a regular file.")
         return cls(path, target, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        return cls(entry.path, real_path(entry.path), entry.size, entry.modified_ns, entry.modified_ns, entry.version)
 
-def local_path(text: str, start: Path) -> Path:
-    """Raises `ValueError` for remote storage."""
-    return (start / Path(_without_scheme(text)).expanduser()).absolute()
-
-
-def _without_scheme(text: str) -> str:
-    scheme = _SCHEME.match(text)
-    if scheme and scheme[1].lower() != "file":
-        raise ValueError(
-            f"{scheme[0]} paths are not supported in this version. Mount or copy {text} to a local folder."
-        )
-    return text[scheme.end() :] if scheme else text
+    @property
+    def looks_compressed(self) -> bool:
+        """Good enough to weigh the work. A look inside each remote file would take a round trip."""
+        return is_compressed(self.path) if isinstance(self.path, Path) else has_compressed_suffix(self.path.name)
 
 
 def check_template(text: str) -> str:
@@ -66,7 +70,8 @@ def check_template(text: str) -> str:
             raise ValueError(f"{{{name}}} is not one of {', '.join(f'{{{known}}}' for known in _NAMES)}.")
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path.")
-    return _without_scheme(text)
+    parse_path(text)
+    return text
 
 
 def placeholders(day: date, instance: str) -> dict[str, str]:
@@ -74,16 +79,45 @@ def placeholders(day: date, instance: str) -> dict[str, str]:
     return dict(zip(_NAMES, values, strict=True))
 
 
-def find_files(templates: Sequence[str], root: Path, values: Mapping[str, str]) -> tuple[File, ...]:
+def find_files(templates: Sequence[str], root: AnyPath, values: Mapping[str, str]) -> tuple[File, ...]:
     """The files of the first path that exists."""
-    patterns = [Path(_PLACEHOLDER.sub(lambda name: values[name[1]], text)).expanduser() for text in templates]
-    for pattern in patterns:
-        if (root / pattern).exists():
-            return _once_each(_paths_in(root / pattern))
-        if found := glob.glob(str(pattern), root_dir=root, recursive=True):  # noqa: PTH207 (Path.glob refuses "/x/*")
-            wanted = (name for name in sorted(found) if _is_wanted(Path(name), pattern))
-            return _once_each(path for name in wanted for path in _paths_in(root / name))
-    raise MissingInput(f"no input at {' or '.join(str(root / pattern) for pattern in patterns)}")
+    texts = [_PLACEHOLDER.sub(lambda name: values[name[1]], text) for text in templates]
+    for text in texts:
+        path = parse_path(text, root)
+        if isinstance(path, RemotePath):
+            found = _find_remote(path)
+        elif isinstance(root, Path) and not is_url(text):
+            found = _find_local(
+                path if text.startswith("~") else Path(text), root
+            )  # a * or [ in the root's own name is no pattern
+        else:
+            found = _find_local(path, Path())
+        if found is not None:
+            return found
+    raise MissingInput(f"no input at {' or '.join(str(parse_path(text, root)) for text in texts)}")
+
+
+def _find_local(pattern: Path, root: Path) -> tuple[File, ...] | None:
+    if (root / pattern).exists():
+        return _once_each(_paths_in(root / pattern))
+    found = glob.glob(str(pattern), root_dir=root, recursive=True)  # noqa: PTH207 (Path.glob refuses "/x/*")
+    wanted = (name for name in sorted(found) if _is_wanted(name, str(pattern)))
+    return _once_each(path for name in wanted for path in _paths_in(root / name)) if found else None
+
+
+def _find_remote(pattern: RemotePath) -> tuple[File, ...] | None:
+    found = [entry] if (entry := pattern.entry()) else list(matching(pattern))
+    wanted = (entry for entry in sorted(found) if _is_wanted(entry.path.key, pattern.key))
+    return tuple(dict.fromkeys(file for entry in wanted for file in _files_in(entry))) if found else None
+
+
+def _files_in(entry: Entry) -> Iterator[File]:
+    if not entry.is_folder:
+        yield File.of(entry)
+        return
+    for child in entry.path.entries():
+        if _is_data(child.path.name):
+            yield from _files_in(child)
 
 
 def _once_each(paths: Iterator[Path]) -> tuple[File, ...]:
@@ -106,8 +140,9 @@ def _paths_in(path: Path) -> Iterator[Path]:
             yield from _paths_in(child)
 
 
-def _is_wanted(match: Path, pattern: Path) -> bool:
+def _is_wanted(name: str, pattern_text: str) -> bool:
     """What a pattern spells out is read, whatever its name."""
+    match, pattern = PurePosixPath(name), PurePosixPath(pattern_text)
     asked_for = pattern.suffix if pattern.suffix in _UNFINISHED else ""
     return all(_is_data(part.removesuffix(asked_for)) for part in set(match.parts) - set(pattern.parts))
 

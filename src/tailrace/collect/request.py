@@ -1,16 +1,17 @@
 """What a caller asks for, checked against the collection file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from tailrace.collect.collection import Output, TableFormat
 from tailrace.collect.limits import RejectLimit
-from tailrace.collect.locations import local_path
 from tailrace.collect.plan import Plan, Table
 from tailrace.collect.results import Progress
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
+from tailrace.remote import AnyPath, RemotePath, parse_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,8 @@ class Request:
     """What is asked for, whatever the day."""
 
     streams: list[Table]
-    root: Path
-    fout: Path
+    root: AnyPath
+    fout: AnyPath
     instance: str
     format: TableFormat
     output: Output
@@ -29,25 +30,29 @@ class Request:
     on_progress: Callable[[Progress], None]
 
 
-def choose_fout(text: str, start: Path) -> Path:
+def choose_fout(text: str, start: Path) -> AnyPath:
     if not text:
         raise InvalidInput("--fout is missing: name the folder that the tables go to.")
-    folder = _local("--fout", text, start)
-    if not (nearest := next(path for path in (folder, *folder.parents) if path.exists())).is_dir():
-        raise InvalidInput(f"--fout: {nearest} is not a folder.")
+    with _about("--fout"):
+        folder = parse_path(text, start)
+        upwards: list[AnyPath] = [folder] if isinstance(folder, RemotePath) else [folder, *folder.parents]
+        if (nearest := next((path for path in upwards if path.exists()), None)) and not nearest.is_dir():
+            raise ValueError(f"{nearest} is not a folder.")
     return folder
 
 
-def choose_root(text: str, start: Path) -> Path:
-    if not (folder := _local("--root", text, start)).is_dir():
-        raise InvalidInput(f"--root: {folder} is not a folder.")
+def choose_root(text: str, start: Path) -> AnyPath:
+    with _about("--root"):
+        if not (folder := parse_path(text, start)).is_dir():
+            raise ValueError(f"{folder} is not a folder.")
     return folder
 
 
-def _local(flag: str, text: str, start: Path) -> Path:
+@contextmanager
+def _about(flag: str) -> Iterator[None]:
     try:
-        return local_path(text, start)
-    except ValueError as error:
+        yield
+    except (ValueError, InvalidInput) as error:
         raise InvalidInput(f"{flag}: {error}") from None
 
 

@@ -1,13 +1,11 @@
 """One day from start to end: find its inputs, have an engine do the work, judge it and publish it."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from tailrace import __version__
@@ -22,6 +20,7 @@ from tailrace.collect.results import Progress, Stage, Status, StreamResult
 from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Reject
+from tailrace.remote import AnyPath, real_path
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
 
@@ -87,7 +86,7 @@ class DayRun:
     def _check_apart(self, stream: Table) -> None:
         """Publishing a day deletes what was in its folder, and a stream that read its own days would double them."""
         folder = self._folders[stream]
-        day, all_days = (os.path.realpath(path) + os.sep for path in (folder.path, folder.stream_path))
+        day, all_days = (real_path(path) + "/" for path in (folder.path, folder.stream_path))
         for table, inputs in self._inputs.items():
             forbidden = (day, all_days) if table is stream else day
             for file in inputs:
@@ -143,7 +142,7 @@ class DayRun:
         published = sum(result.status == "published" for result in self._results.values())
         self._report("publish", 1, f"{published} of {len(self._results)} streams")
 
-    def _publish(self, stream: Table, aside: Path, outcomes: Mapping[Table, Outcome | TailraceError]) -> None:
+    def _publish(self, stream: Table, aside: AnyPath, outcomes: Mapping[Table, Outcome | TailraceError]) -> None:
         if isinstance(outcome := outcomes[stream], TailraceError):
             raise outcome
         folder, request = self._folders[stream], self._request
@@ -152,7 +151,7 @@ class DayRun:
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        folder.publish(aside, manifest, self._rejects(stream), allow_empty=request.allow_empty)
+        folder.publish(aside, manifest, outcome.parts, self._rejects(stream), allow_empty=request.allow_empty)
         warnings = tuple(warnings_of(stream, self._readings, manifest))
         self._settle(stream, "published", manifest=manifest, warnings=warnings)
 

@@ -1,13 +1,15 @@
 """The one table writer: rows to a part of a day, as CSV, JSON lines or Parquet."""
 
 import os
-from pathlib import Path
+from secrets import token_hex
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
 from tailrace.collect.casts import TIME_TEXT
 from tailrace.collect.collection import Output, TableFormat
+from tailrace.collect.folders import new_file
+from tailrace.remote import AnyPath
 
 _SLICE_ROWS = 131_072
 _FORMULA_START = r"^[=+\-@\t\r]"
@@ -15,7 +17,7 @@ _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
 class Destination(NamedTuple):
-    folder: Path
+    folder: AnyPath
     format: TableFormat
     output: Output
 
@@ -26,13 +28,15 @@ class Part(NamedTuple):
     bytes: int
     escaped: int
     """How many cells gained a ' so that they are no formulas."""
+    draft: str
+    """Its name until it is published. Each attempt has its own, so a task may run twice, even at the same time."""
 
 
 def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part:
-    """The part is on the disk when this returns."""
-    path = destination.folder / f"part-{index:05}.{destination.format}"
-    escaped = 0
-    with path.open("xb", buffering=0) as file:
+    """The part is stored when this returns."""
+    name = f"part-{index:05}.{destination.format}"
+    draft, escaped = f"{name}.{token_hex(4)}", 0
+    with new_file(destination.folder / draft) as file:
         if destination.format == "parquet":
             rows.with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC")).write_parquet(file)
         elif destination.format == "json":
@@ -42,8 +46,8 @@ def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part
             header = pl.DataFrame([pl.Series(name, [name]) for name in rows.columns])
             slices = [header, *rows.iter_slices(_SLICE_ROWS)]
             escaped = sum(_write_csv(some, file, destination.output) for some in slices)
-        os.fsync(file.fileno())
-    return Part(path.name, rows.height, path.stat().st_size, escaped)
+        size = file.seek(0, os.SEEK_END)
+    return Part(name, rows.height, size, escaped, draft)
 
 
 def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:

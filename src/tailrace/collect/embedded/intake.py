@@ -30,8 +30,8 @@ from tailrace.collect.reading.pieces import (
     read_pieces,
 )
 from tailrace.collect.reading.tables import count_lines
-from tailrace.files import is_compressed
 from tailrace.records.batch import Reject, encode_rejects
+from tailrace.remote import parse_path
 from tailrace.store.reading import Extent
 
 _FILE_WEIGHT = 32 << 10  # opening a file costs as much as reading this many bytes
@@ -76,7 +76,7 @@ def combined(intakes: Sequence[Intake]) -> Intake:
 
 
 def _lines_in(source: str, start: int, stop: int) -> int:
-    with Path(source).open("rb") as file:
+    with parse_path(source).open("rb") as file:
         file.seek(start)
         return sum(count_lines(file.read(min(SPAN_BYTES, stop - at))) for at in range(start, stop, SPAN_BYTES))
 
@@ -100,7 +100,7 @@ def bundles_of(table: Table, inputs: Inputs) -> list[Bundle]:
 def _is_packed(item: File | Extent) -> bool:
     if isinstance(item, Extent) or item.path.suffix in (".avro", ".parquet"):
         return True
-    return item.size > _FILE_WEIGHT and is_compressed(item.path)
+    return item.size > _FILE_WEIGHT and item.looks_compressed
 
 
 def _weight(item: File | Extent) -> int:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -11,6 +10,7 @@ import polars as pl
 from tailrace.collect.plan import Table
 from tailrace.collect.reading.records import Frame, Run, spellings
 from tailrace.files import DamagedFile, is_compressed, open_input
+from tailrace.remote import AnyPath, RemotePath
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 32_768
@@ -18,13 +18,13 @@ _PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|dat
 
 
 class RowGroups(NamedTuple):
-    path: Path
+    path: AnyPath
     groups: range | None = None
     """`None` is all of them."""
     first_record: int = 1
 
 
-def cut_row_groups(path: Path, size: int) -> Iterator[RowGroups]:
+def cut_row_groups(path: AnyPath, size: int) -> Iterator[RowGroups]:
     with _opened(path) as file:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     start, first, weight = 0, 1, 0
@@ -64,14 +64,16 @@ def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Ru
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: AnyPath) -> Iterator[Any]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
     with open_input(path) as file:
         source = pa.BufferReader(file.read()) if is_compressed(path) else path
     try:
-        with ParquetFile(source, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False) as parquet:
-            yield parquet
+        with ExitStack() as stack:
+            readable = stack.enter_context(source.open("rb")) if isinstance(source, RemotePath) else source
+            parquet = ParquetFile(readable, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
+            yield stack.enter_context(parquet)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DamagedFile(f"{path}: the Parquet file is damaged or cut short ({str(error).strip()})") from error

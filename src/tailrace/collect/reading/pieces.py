@@ -16,6 +16,7 @@ from tailrace.records.batch import Batch, Chunk, Reject, Span
 from tailrace.records.inputs import split_file
 from tailrace.records.reader import ReadOptions
 from tailrace.records.table import Layout
+from tailrace.remote import AnyPath, RemotePath, parse_path
 from tailrace.store.reading import Extent
 
 SPAN_BYTES = 16 << 20
@@ -39,10 +40,10 @@ class Stored(NamedTuple):
     extent: Extent
 
 
-Piece = Path | Stretch | Stored | Batch | Chunk | tables.Block | avro.Blocks | parquet.RowGroups
+Piece = AnyPath | Stretch | Stored | Batch | Chunk | tables.Block | avro.Blocks | parquet.RowGroups
 
 
-def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
+def cut_in_place(path: AnyPath, size: int, table: Table) -> Iterator[Piece] | None:
     """Pieces that workers can read from the file by themselves, or `None` if it can only be read from its start."""
     format = _format_of(path, table)
     if format == "avro" or is_compressed(path) or table.settings.encoding != "utf-8":
@@ -50,6 +51,8 @@ def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
     if format == "parquet":
         return parquet.cut_row_groups(path, SPAN_BYTES)
     if format == "csv":
+        if isinstance(path, RemotePath):
+            return None  # only its quotes show where a row ends, so cutting it would mean fetching it twice
         with path.open("rb") as file:
             layout, start, _ = tables.read_layout(file, str(path), table)
         return (Stretch(span, format, layout) for span in tables.cut_spans(path, layout, start, size))
@@ -58,7 +61,7 @@ def cut_in_place(path: Path, size: int, table: Table) -> Iterator[Piece] | None:
     return (Stretch(span, format) for span in spans) if is_even else None
 
 
-def cut_by_reading(path: Path, table: Table) -> Iterator[Piece]:
+def cut_by_reading(path: AnyPath, table: Table) -> Iterator[Piece]:
     """Pieces that carry their bytes, so that one process can unpack a file while others parse it."""
     format, source = _format_of(path, table), str(path)
     if format == "parquet":
@@ -114,14 +117,14 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
 
 def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Frame | Run | Reject]:
     match piece:
-        case Path() if (format := _format_of(piece, table)) in ("json", "text"):
+        case Path() | RemotePath() if (format := _format_of(piece, table)) in ("json", "text"):
             with _opened(piece, format, table) as file:
                 yield from json_lines.read_lines(file, str(piece), format, shape)
-        case Path():
+        case Path() | RemotePath():
             for part in cut_by_reading(piece, table):
                 yield from _read(part, table, shape)
         case Stretch(span, kind, layout):
-            with Path(span.path).open("rb") as file:
+            with parse_path(span.path).open("rb") as file:
                 file.seek(span.start)
                 data = file.read(span.stop - span.start)
             if layout:
@@ -140,20 +143,20 @@ def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Frame | Run | Re
             yield from parquet.read_row_groups(piece, table)
 
 
-def _format_of(path: Path, table: Table) -> _Format:
+def _format_of(path: AnyPath, table: Table) -> _Format:
     if not table.settings.header:
         return "csv"
     if table.settings.format != "auto":
         return table.settings.format
     if by_suffix := _SUFFIXES.get(plain_suffix(path.name)):
         return by_suffix
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb") as file:
         start = file.read(4)
     return "avro" if start == avro.MAGIC else "parquet" if start == parquet.MAGIC else "json"
 
 
 @contextmanager
-def _opened(path: Path, format: _Format, table: Table) -> Iterator[BinaryIO]:
+def _opened(path: AnyPath, format: _Format, table: Table) -> Iterator[BinaryIO]:
     """Text comes out as UTF-8."""
     encoding = table.settings.encoding
     with open_input(path) as file:

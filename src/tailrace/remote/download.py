@@ -1,0 +1,58 @@
+"""A remote file as a seekable stream. It is fetched in ranges, so that a cut connection costs only one of them."""
+
+import io
+import os
+from typing import TYPE_CHECKING
+
+from tailrace.errors import TailraceError
+from tailrace.remote.path import RemotePath
+from tailrace.remote.server import Range, Server
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_FIRST_BYTES = 128 << 10
+_MOST_BYTES = 8 << 20
+
+
+class Download(io.RawIOBase):
+    """A look at a file's start fetches little. The longer it is read on, the more each request asks for."""
+
+    def __init__(self, path: RemotePath, server: Server) -> None:
+        self.name = str(path)
+        self._path = path
+        self._server = server
+        self._position = 0
+        self._held: Range | None = None
+        self._held_start = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END:
+            offset += (self._held or self._fetch(0, _FIRST_BYTES)).file_size
+        self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target, held = memoryview(buffer).cast("B"), self._held
+        if held and self._position >= held.file_size:
+            return 0
+        if not held or not 0 <= self._position - self._held_start < len(held.data):
+            ahead = 8 * len(held.data) if held and self._position == self._held_start + len(held.data) else 0
+            held = self._fetch(self._position, min(max(len(target), ahead, _FIRST_BYTES), _MOST_BYTES))
+        data = memoryview(held.data)[self._position - self._held_start :][: len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _fetch(self, start: int, length: int) -> Range:
+        fetched = self._server.read(self._path, start, length)
+        if self._held and fetched.version != self._held.version:
+            raise TailraceError(f"{self._path}: the file changed while it was being read. Try again.")
+        self._held, self._held_start = fetched, start
+        return fetched

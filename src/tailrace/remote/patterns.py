@@ -1,0 +1,37 @@
+"""Globs on remote storage, with the rules of Python's `glob`. Only the folders that a pattern leads to are listed."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from tailrace.remote.path import Entry, RemotePath
+
+_WILD = re.compile(r"[*?[]")
+
+
+def matching(pattern: RemotePath) -> Iterator[Entry]:
+    """With `**`, an entry may come more than once."""
+    if _WILD.search(pattern.key):
+        yield from _below(pattern.with_key(""), pattern.key.split("/"))
+
+
+def _below(folder: RemotePath, parts: list[str]) -> Iterator[Entry]:
+    part, *rest = parts
+    if _WILD.search(part):
+        if part == "**" and rest:
+            yield from _below(folder, rest)
+            rest = parts
+        for entry in folder.entries():
+            if _fits(entry.path.name, part):
+                if not rest:
+                    yield entry
+                elif entry.is_folder:
+                    yield from _below(entry.path, rest)
+    elif rest:
+        yield from _below(folder / part, rest)
+    elif found := (folder / part).entry():
+        yield found
+
+
+def _fits(name: str, part: str) -> bool:
+    return fnmatchcase(name, part) and (part.startswith(".") or not name.startswith("."))
