@@ -8,7 +8,7 @@ import re
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tailrace.errors import TailraceError
@@ -57,6 +57,14 @@ def records_of(data, **options):
         (b'[]\n[\n]\n[][{"a":1}][{"a":2}]', [{"a": 1}, {"a": 2}]),
         (b"[INFO] up\n[1]\n{\n  port: 80\n}", [{"message": m} for m in ["[INFO] up", "[1]", "{", "  port: 80", "}"]]),
         (b"[][req-7] up\n[] [main] up", [{"message": "[][req-7] up"}, {"message": "[] [main] up"}]),
+        (b'a\rb\r\n\r{"c":1}\r', [{"message": "a"}, {"message": "b"}, {"c": 1}]),
+        (b'a\nGET /\r{"c":1}\n', [{"message": "a"}, {"message": 'GET /\r{"c":1}'}]),
+        (b'{"a":1}{"a":"}{"} {"a":{}}\n{"a":4}', [{"a": 1}, {"a": "}{"}, {"a": {}}, {"a": 4}]),
+        (b'\xef\xbb\xbf{"a":1}\n\xef\xbb\xbf{"a":2}\n\xef\xbb\xbfb', [{"a": 1}, {"a": 2}, {"message": "b"}]),
+        *[
+            ('\ufeff{"a":"é"}\r\n日本'.encode(encoding), [{"a": "é"}, {"message": "日本"}])
+            for encoding in ("utf-16-le", "utf-16-be", "utf-32-le")
+        ],
         (b"caf\xe9", [{"message": "caf\ufffd"}]),
     ],
 )
@@ -68,6 +76,17 @@ def test_broken_lines_are_rejects_with_their_line():
     records, rejects = read(b'{"a":1}\n{"a":2}TRAILER\n{"a":\n{"a":3}\n')
     assert records == [(1, {"a": 1}), (4, {"a": 3})]
     assert [(reject.line, reject.text) for reject in rejects] == [(2, '{"a":2}TRAILER'), (3, '{"a":')]
+
+
+def test_objects_that_run_together_are_records_only_after_a_whole_one():
+    records, rejects = read(b'{"a":1}{"a":2}{"a":\n{"a":[{"b":1}{"b":2}{"b":3}]}\n')
+    assert records == [(1, {"a": 1}), (1, {"a": 2})]
+    assert [reject.text for reject in rejects] == ['{"a":', '{"a":[{"b":1}{"b":2}{"b":3}]}']
+
+
+def test_a_line_of_objects_that_run_together_may_be_longer_than_one_record():
+    objects = [{"n": n, "pad": "x" * 100_000} for n in range(400)]
+    assert records_of("".join(map(json.dumps, objects)).encode(), step=4 << 20) == objects
 
 
 def test_a_cut_document_does_not_swallow_the_next():
@@ -110,6 +129,15 @@ def test_a_record_over_the_limit_costs_only_itself_and_bounded_memory(start, end
 def test_nesting_is_limited_to_200_levels(depth, is_kept):
     records, rejects = read(b'{"a":%s%s}\n' % (b"[" * (depth - 1), b"]" * (depth - 1)))
     assert (len(records), ["200 levels" in reject.cause for reject in rejects]) == ((1, []) if is_kept else (0, [True]))
+
+
+def test_brackets_inside_strings_are_no_nesting():
+    record = {"a": ['\\"' + "[{" * 300, "\\", "[" * 300], "b": [{}] * 300}
+    assert records_of(json.dumps(record).encode()) == [record]
+
+
+def test_multiline_json_is_stored_on_one_line():
+    assert records_of(b'{\n"a":1}\n', multiline=re.compile("^x")) == [{"a": 1}]
 
 
 def test_multiline_joins_a_trace_to_its_first_line():
@@ -207,7 +235,7 @@ def test_public_csv_and_json_suites_read_right(shared_data):
 FRAGMENTS = st.sampled_from(
     [b'{"a":1}', b'{"a":', b"{", b"}", b"[", b"]", b",", b'"k": ', b'"', b"\\", b"true", b"1", b" ", b"text", b"\xff"]
     + [b"\n"] * 6
-    + [b"\r\n", b'{\n"a":', b'[{"a":1}']
+    + [b"\r\n", b"\r", b"\xef\xbb\xbf", b'{\n"a":', b'[{"a":1}', b',{"a":[{},{}]}', b'{\n"a":1\n}\n']
 )
 MESSY = st.lists(FRAGMENTS, max_size=30).map(b"".join)
 
@@ -216,6 +244,14 @@ MESSY = st.lists(FRAGMENTS, max_size=30).map(b"".join)
 @given(MESSY, st.integers(1, 12), st.sampled_from(["auto", "json"]))
 def test_the_result_does_not_depend_on_how_reads_are_cut(data, step, format):
     assert read(data, step, resume=True, format=format) == read(data, format=format)
+
+
+@settings(max_examples=500)
+@given(MESSY, st.integers(1, 12), st.sampled_from([None, re.compile("^t")]), st.sampled_from(["auto", "text"]))
+def test_reading_gives_what_feeding_and_decoding_gives(data, step, multiline, format):
+    reader = Reader("in", ReadOptions(format, multiline=multiline))
+    pieces = [batch for start in range(0, len(data), step) for batch in reader.read(data[start : start + step])]
+    assert gather(pieces + reader.finish()) == read(data, format=format, multiline=multiline)
 
 
 @settings(max_examples=1000)
@@ -231,7 +267,8 @@ def test_the_bulk_paths_agree_with_the_line_by_line_one(data, format):
 def test_spans_give_what_the_whole_file_gives(tmp_path, data, size):
     path, options = tmp_path / "log", ReadOptions()
     path.write_bytes(data)
-    parts = gather(load(span, "auto") for span in split_file(path, options, size))
+    assume((spans := split_file(path, options, size)) is not None)
+    parts = gather(load(span, "auto") for span in spans)
     whole = gather(read_file(path, options))
     assert [record for _, record in parts[0]] == [record for _, record in whole[0]]
     assert [reject.text for reject in parts[1]] == [reject.text for reject in whole[1]]
@@ -246,7 +283,9 @@ VALUES = st.recursive(
 
 @given(st.lists(st.dictionaries(st.text(), VALUES, max_size=3)), st.sampled_from([None, 0, 2]), st.integers(1, 40))
 def test_any_array_of_objects_gives_its_members(objects, indent, step):
-    assert records_of(json.dumps(objects, indent=indent, ensure_ascii=False).encode(), step=step) == objects
+    data = json.dumps(objects, indent=indent, ensure_ascii=False).encode()
+    assert records_of(data) == objects
+    assert read(data, step) == read(data)
 
 
 @given(st.lists(st.tuples(st.integers().map(str), st.text(st.sampled_from('ab ",;\n\té'))), min_size=1))

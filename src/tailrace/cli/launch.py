@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from tailrace import __version__
 from tailrace.cli._parsing import POSITIVE_DURATION, TailraceCommand
@@ -43,8 +44,20 @@ class _FlagsBeforeJob(TailraceCommand):
         return super().parse_args(ctx, [*flags, "--", *words, *rest])
 
 
+def _complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    if ctx.params.get("words"):
+        return [CompletionItem(typed, type="file")]
+    return [CompletionItem(name) for name in _COMMANDS if name.startswith(typed)]
+
+
 @click.command("launch", cls=_FlagsBeforeJob, options_metavar="")
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="COMMAND [FLAGS] [:PROFILE...] JOBDEF [ARGS...]")
+@click.argument(
+    "words",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    metavar="COMMAND [FLAGS] [:PROFILE...] JOBDEF [ARGS...]",
+    shell_complete=_complete,
+)
 @click.option("--json", "as_json", is_flag=True, help="With dry-run: print the plan as JSON.")
 @click.option("--wait", is_flag=True, help="On EMR: follow the job to its end. Ctrl-C then ends the job.")
 @click.option("--poll-interval", type=POSITIVE_DURATION, default="1s", help="The first pause between looks at EMR.")

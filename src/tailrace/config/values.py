@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tailrace.config.document import missing_file, typed
+from tailrace.config.patterns import parse_regex as parse_regex
 from tailrace.config.settings import BesideFile, FromText, Parsed
 from tailrace.errors import InvalidInput
 
@@ -107,13 +108,6 @@ def as_days(days: str | date | Sequence[date]) -> list[date]:
         return parse_days(days) if isinstance(days, str) else [days] if isinstance(days, date) else list(days)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
-
-
-def parse_regex(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ValueError(f'"{text}" is not a regular expression: {error}.') from None
 
 
 def parse_encoding(text: str) -> str:

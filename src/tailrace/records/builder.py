@@ -1,6 +1,8 @@
 """What makes a piece of input a record or a reject, whichever format it came in."""
 
 import re
+from array import array
+from itertools import accumulate
 
 import msgspec
 
@@ -9,8 +11,15 @@ from tailrace.records.batch import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, MAX_REJEC
 TOO_LARGE = f"the record is over the limit of {MAX_RECORD_BYTES >> 20} MB"
 TOO_DEEP = f"the record is nested more than {MAX_RECORD_DEPTH} levels deep"
 
+SURELY_SHALLOW_BYTES = 2 * MAX_RECORD_DEPTH
+NOT_A_RECORD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_NEWLINE = ord("\n")  # `in` finds a number several times faster than it finds bytes
+
 JSON_STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
-_ALL_BUT_BRACKETS = re.compile(JSON_STRING + rb'|[^][{}"]++')
+# Firehose, and `printf` without a newline, run objects together. The key tells this from braces inside a string.
+BETWEEN_OBJECTS = re.compile(rb"\}[ \t]*+(?=\{[ \t]*+%s[ \t]*+:)" % JSON_STRING)
+_BRACKETS_AS_STEPS = bytes.maketrans(b"{[]}", b"\x01\x01\xff\xff")
+_ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'{[]}"'))
 
 
 class _AnyObject(msgspec.Struct, gc=False):
@@ -29,18 +38,28 @@ _encode = msgspec.json.Encoder().encode
 
 def is_too_deep(text: bytes) -> bool:
     """Whether valid JSON is nested past the limit."""
-    if len(text) <= 2 * MAX_RECORD_DEPTH or text.count(b"{") + text.count(b"[") <= MAX_RECORD_DEPTH:
+    if len(text) <= SURELY_SHALLOW_BYTES or text.count(b"{") + text.count(b"[") <= MAX_RECORD_DEPTH:
         return False
-    depth = 0
-    for bracket in _ALL_BUT_BRACKETS.sub(b"", text):
-        depth += 1 if bracket in b"{[" else -1
-        if depth > MAX_RECORD_DEPTH:
-            return True
-    return False
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES).replace(b'""', b"")
+    steps = b"".join(marks.split(b'"')[::2])
+    return max(accumulate(array("b", steps))) > MAX_RECORD_DEPTH
 
 
-def _as_utf8(text: bytes) -> bytes:
-    return text if text.isascii() else text.decode(errors="replace").encode()
+def _fault_of(text: bytes) -> str:
+    """Why some text is no record."""
+    if len(text) > MAX_RECORD_BYTES:
+        return TOO_LARGE
+    try:
+        check_object(text)
+    except msgspec.ValidationError:
+        return "not a JSON object"
+    except msgspec.DecodeError as error:
+        return f"broken JSON: {str(error).removeprefix('JSON is malformed: ').lower()}"
+    except RecursionError:
+        return TOO_DEEP
+    return TOO_DEEP
 
 
 class BatchBuilder:
@@ -56,24 +75,36 @@ class BatchBuilder:
         self._records.append(record)
         self._lines.append(line)
 
-    def add_json(self, text: bytes, line: int, *, compact: bool = False) -> None:
-        if len(text) > MAX_RECORD_BYTES:
-            return self.reject(TOO_LARGE, line, text)
-        record = _as_utf8(text)
+    def add_if_good(self, text: bytes, line: int) -> bool:
+        """Add text that is a JSON object within the limits, as it stands. Anything else is left alone."""
         try:
-            check_object(record)
-        except msgspec.ValidationError:
-            return self.reject("not a JSON object", line, text)
-        except msgspec.DecodeError as error:
-            if b"}{" in record and "trailing characters" in str(error):
-                return self.reject("broken JSON: objects share a line; print a newline after each", line, text)
-            return self.reject(f"broken JSON: {str(error).removeprefix('JSON is malformed: ').lower()}", line, text)
-        except RecursionError:
-            return self.reject(TOO_DEEP, line, text)
-        if is_too_deep(record):
-            return self.reject(TOO_DEEP, line, text)
-        self._repaired += record != text
-        return self.add(msgspec.json.format(record, indent=-1) if compact else record, line)
+            check_object(text)
+            if not text.isascii():
+                text.decode()
+        except NOT_A_RECORD:
+            return False
+        if len(text) > SURELY_SHALLOW_BYTES and (len(text) > MAX_RECORD_BYTES or is_too_deep(text)):
+            return False
+        self._records.append(msgspec.json.format(text, indent=-1) if _NEWLINE in text else text)
+        self._lines.append(line)
+        return True
+
+    def add_json(self, text: bytes, line: int) -> None:
+        if self.add_if_good(text, line):
+            return
+        repaired = text if text.isascii() else text.decode(errors="replace").encode()
+        if repaired != text and self.add_if_good(repaired, line):
+            self._repaired += 1
+            return
+        fault = _fault_of(repaired)
+        may_be_several = fault == TOO_LARGE or "trailing characters" in fault
+        *objects, last = BETWEEN_OBJECTS.split(text) if may_be_several else [text]
+        if not objects:
+            self.reject(fault, line, text)
+            return
+        for start in objects:
+            self.add_json(start + b"}", line)
+        self.add_json(last, line)
 
     def add_message(self, text: bytes, line: int) -> None:
         if len(text) > MAX_RECORD_BYTES:

@@ -16,6 +16,11 @@ OPENING = re.compile(rb'[ \t]*+(?:\{[ \t\r]*\n\s*+["}]|\[\s*+(?:\{\s*+["}]|\](?:
 UNDECIDED = re.compile(rb"[ \t]*+(?:(?:\{|\[(?:\s*+\{)?)\s*+|\[\s*+\](?:\[\])*+(?:[ \t\r]*+|\[\s*+))")
 _CUT_TOKEN = re.compile(rb'"(?:[^"\\\n]++|\\.)*+(\\?)|[a-z]{0,4}')
 
+# From one record's last brace into the next record.
+_SEAM_OF_MEMBERS = re.compile(rb"\}(\s*+,\s*+)\{")
+_SEAM_OF_DOCUMENTS = re.compile(rb"\}((?:\r?\n)++)\{\r?\n")
+_LEAST_REACH = 4 << 10
+
 _OPENER_OF = {ord("}"): b"{", ord("]"): b"["}
 _MAY_PRECEDE_VALUE = {b"{": b":", b"[": b",["}
 _NOT_CLOSED = "broken JSON: the document breaks off before its end"
@@ -52,9 +57,10 @@ class OpenDocument(msgspec.Struct):
                 if between_members:
                     return self._pass_separator(data, start, position, out) + 1, True
                 if not self.brackets or self.brackets == b"[":
-                    start = self._add(data, start, position + 1, out)
+                    start = self._add_alike(data, self._add(data, start, position + 1, out), position - start, out)
                     if not self.brackets:
                         return start, True
+                    position = start - 1
             position += 1
 
     def hold(self, unused: bytes) -> bytes:
@@ -85,8 +91,28 @@ class OpenDocument(msgspec.Struct):
         if self.oversize:
             self._reject(TOO_LARGE, b"", out)
         else:
-            out.add_json(data[start:end], self.line, compact=True)
+            out.add_json(data[start:end], self.line)
         return self._advance(data, start, end)
+
+    def _add_alike(self, data: bytes, end: int, usual_size: int, out: BatchBuilder) -> int:
+        """Add the records that follow the one at `end`, for as long as the same seam joins them.
+
+        A program prints all its records alike, so each one's end is guessed, and checking the record proves the guess.
+        """
+        match = (_SEAM_OF_MEMBERS if self.brackets else _SEAM_OF_DOCUMENTS).match(data, end - 1)
+        if not match:
+            return end
+        seam, gap, reach = match[0], len(match[1]), 8 * usual_size + _LEAST_REACH
+        lines_in_gap = match[1].count(b"\n")
+        while following := data.find(seam, end, end + reach) + 1:
+            text = data[end + gap : following]
+            if not out.add_if_good(text, self.line + lines_in_gap):
+                following = _balanced_end(data, end, seam, end + reach)  # the seam may stand inside the record too
+                if not (following and out.add_if_good(text := data[end + gap : following], self.line + lines_in_gap)):
+                    break
+            self.line += lines_in_gap + text.count(b"\n")
+            end = following
+        return end
 
     def _pass_separator(self, data: bytes, start: int, end: int, out: BatchBuilder) -> int:
         if (stray := data[start:end].strip(b"[, \t\r\n")) or self.oversize:
@@ -113,3 +139,14 @@ class OpenDocument(msgspec.Struct):
     def _advance(self, data: bytes, start: int, end: int) -> int:
         self.line += data.count(b"\n", start, end)
         return end
+
+
+def _balanced_end(data: bytes, start: int, seam: bytes, stop: int) -> int:
+    """The end of the first seam's brace that closes all that were opened since `start`, or 0."""
+    depth = 0
+    while end := data.find(seam, start, stop) + 1:
+        depth += data.count(b"{", start, end) - data.count(b"}", start, end)
+        if depth <= 0:
+            break
+        start = end
+    return end

@@ -2,13 +2,22 @@
 
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
-from tailrace.records.batch import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, Batch, Chunk, LineFormat
-from tailrace.records.builder import BatchBuilder, Message, check_object, is_too_deep
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat
+from tailrace.records.builder import (
+    BETWEEN_OBJECTS,
+    NOT_A_RECORD,
+    SURELY_SHALLOW_BYTES,
+    BatchBuilder,
+    Message,
+    check_object,
+    is_too_deep,
+)
 from tailrace.records.documents import ONLY_TOKENS, OPENING, UNDECIDED, OpenDocument
 
 T = TypeVar("T")
@@ -20,12 +29,14 @@ _BLANK_OR_JSON = re.compile(rb"\n[^\S\n]*+(?:[\n{]|\[\s*[]{])")
 
 
 def add_line(text: bytes, line: int, format: LineFormat, out: BatchBuilder) -> None:
+    if text[:2] == b'{"' and format != "text":
+        return out.add_json(text, line)
+    text = text.removeprefix(BOM_UTF8)  # files that were joined with `cat` each bring their own
     if not text or text.isspace():
-        return
+        return None
     if format == "json" or (format == "auto" and STARTS_AS_JSON.match(text)):
-        out.add_json(text, line)
-    else:
-        out.add_message(text, line)
+        return out.add_json(text, line)
+    return out.add_message(text, line)
 
 
 def ends_between_records(data: bytes, format: LineFormat) -> bool:
@@ -56,7 +67,7 @@ class LineParser(msgspec.Struct, tag="lines"):
             end = self._end_of_plain_lines(data, position, final=final)
             self._add_lines(data[position:end], out)
             if self.format == "text" or not (opening := OPENING.match(data, end)):
-                return data[end:]
+                return self._without_whole_objects(data[end:], out)
             position = data.index(opening[0].lstrip()[:1], end)
             self.document = OpenDocument(self.line)
 
@@ -72,22 +83,35 @@ class LineParser(msgspec.Struct, tag="lines"):
         return max(data.rfind(b"\n") + 1, position)
 
     def _add_lines(self, block: bytes, out: BatchBuilder) -> None:
-        for text in block.split(b"\n")[:-1]:
-            add_line(text.removesuffix(b"\r"), self.line, self.format, out)
-            self.line += 1
+        lines, format = without_crlf(block).split(b"\n")[:-1], self.format
+        for line, text in enumerate(lines, self.line):
+            add_line(text, line, format, out)
+        self.line += len(lines)
+
+    def _without_whole_objects(self, unfinished: bytes, out: BatchBuilder) -> bytes:
+        """A line of objects that run together may be of any length."""
+        if len(unfinished) > MAX_RECORD_BYTES and self.format != "text" and STARTS_AS_JSON.match(unfinished):
+            *objects, unfinished = BETWEEN_OBJECTS.split(unfinished)
+            for start in objects:
+                out.add_json(start + b"}", self.line)
+        return unfinished
 
 
 def decode(piece: Batch | Chunk) -> Batch:
     """Check a chunk's lines. This is the general path, which any faster one must agree with."""
     if isinstance(piece, Batch):
         return piece
-    if found := json_lines(piece, check_object):
-        return found[0]
-    if batch := _text_lines(piece):
+    if batch := plain_lines(piece):
         return batch
     out = BatchBuilder(piece.source)
     LineParser(piece.format, piece.first_line).parse(piece.data, out, final=True, quiet=True)
     return out.build()
+
+
+def plain_lines(chunk: Chunk) -> Batch | None:
+    """A chunk's records, if each line is one and all are of one kind."""
+    found = json_lines(chunk, check_object)
+    return found[0] if found else _text_lines(chunk)
 
 
 def json_lines(chunk: Chunk, check: Callable[[bytes], T]) -> tuple[Batch, list[bytes], list[T]] | None:
@@ -97,33 +121,40 @@ def json_lines(chunk: Chunk, check: Callable[[bytes], T]) -> tuple[Batch, list[b
     """
     if chunk.format == "text":
         return None
-    data = _without_crlf(chunk.data)
+    data = without_crlf(chunk.data)
     lines = io.BytesIO(data).readlines()  # twice as fast as split
     try:
         if not data.isascii():
             data.decode()
         checked = list(map(check, lines))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except NOT_A_RECORD:
         return None
-    longest = max(map(len, lines), default=0)
-    if longest > MAX_RECORD_BYTES or (longest > 2 * MAX_RECORD_DEPTH and any(map(is_too_deep, lines))):
+    longest = len(max(lines, key=len, default=b""))
+    if longest > MAX_RECORD_BYTES or (longest > SURELY_SHALLOW_BYTES and any(map(is_too_deep, lines))):
         return None
     return Batch(chunk.source, data, range(chunk.first_line, chunk.first_line + len(lines))), lines, checked
 
 
 def _text_lines(chunk: Chunk) -> Batch | None:
     """The other usual case, in which every line is plainly a message."""
-    data = _without_crlf(chunk.data)
+    data = without_crlf(chunk.data)
     doubtful = _BLANK if chunk.format == "text" else _BLANK_OR_JSON
     if chunk.format == "json" or len(data) > MAX_RECORD_BYTES or doubtful.search(b"\n" + data):
         return None
     try:
-        lines = data.decode().split("\n")[:-1]
+        text = data.decode()
     except UnicodeDecodeError:
         return None
+    if "\ufeff" in text:
+        return None
+    lines = text.split("\n")[:-1]
     data = msgspec.json.Encoder().encode_lines(map(Message, lines))
     return Batch(chunk.source, data, range(chunk.first_line, chunk.first_line + len(lines)))
 
 
-def _without_crlf(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
+def without_crlf(data: bytes) -> bytes:
+    if b"\r" not in data:
+        return data
+    # Replacing one byte is many times faster than replacing two, even with the check that it came to the same.
+    plain = data.replace(b"\r", b"")
+    return plain if plain.replace(b"\n", b"\r\n") == data else data.replace(b"\r\n", b"\n")

@@ -1,7 +1,8 @@
 """The one reader: a source's bytes go in, however they are cut, and batches come out."""
 
-import codecs
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
@@ -10,9 +11,10 @@ from tailrace.errors import TailraceError
 from tailrace.files import plain_suffix
 from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, Format
 from tailrace.records.builder import TOO_LARGE, BatchBuilder
-from tailrace.records.lines import LineParser, decode, ends_between_records
+from tailrace.records.lines import LineParser, decode, ends_between_records, plain_lines
 from tailrace.records.multiline import MultilineParser
 from tailrace.records.rows import RowParser
+from tailrace.records.text import TextConverter, TextState
 
 __all__ = ["ReadOptions", "Reader", "decode"]
 
@@ -32,12 +34,10 @@ class ReadOptions:
         return "csv" if self.format == "auto" and plain_suffix(source) in (".csv", ".tsv") else self.format
 
 
-class _State(msgspec.Struct):
+class _State(TextState, kw_only=True):
     parser: _Parser
     held: bytes = b""
-    at_start: bool = True
     in_oversize_line: bool = False
-    decoder: tuple[bytes, int] | None = None
 
 
 class Reader:
@@ -46,19 +46,14 @@ class Reader:
     def __init__(self, source: str, options: ReadOptions, saved: bytes | None = None) -> None:
         self.source = source
         parser = _parser(source, options)
-        self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser)
-        self._decoder = None
-        if codecs.lookup(options.encoding).name not in ("utf-8", "utf-8-sig"):
-            is_table = isinstance(self._state.parser, RowParser)
-            self._decoder = codecs.getincrementaldecoder(options.encoding)("strict" if is_table else "replace")
-            if self._state.decoder:
-                self._decoder.setstate(self._state.decoder)
-            else:  # the encoding was set after these bytes were held
-                self._state.held = self._as_utf8(self._state.held, final=False)
+        self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser=parser)
+        state = self._state
+        self._text = TextConverter(state, options.encoding, is_table=isinstance(parser, RowParser))
+        with self._naming_bad_text():
+            state.held = self._text.reconvert(state.held)
 
     def save(self) -> bytes:
         """Everything that was fed and has not come out yet."""
-        self._state.decoder = self._decoder.getstate() if self._decoder else None
         return msgspec.msgpack.encode(self._state)
 
     @property
@@ -74,59 +69,71 @@ class Reader:
     @property
     def is_between_records(self) -> bool:
         """Whether all that was fed has come out."""
-        return not (self._state.held or self.is_waiting)
+        return not (self._state.held or self._state.start or self.is_waiting)
 
     def feed(self, data: bytes) -> list[Batch | Chunk]:
-        state, parser = self._state, self._state.parser
-        data = self._prepared(data, final=False)
-        if state.at_start:
-            return []
-        if isinstance(parser, LineParser) and not parser.document:
-            end = data.rfind(b"\n") + 1
-            if end and ends_between_records(lines := data[:end], parser.format):
-                chunk = Chunk(self.source, lines, parser.line, parser.format)
-                parser.line += len(lines) - len(lines.replace(b"\n", b""))  # twice as fast as count
-                return [chunk, *self._parse(data[end:])]
-        return self._parse(data)
+        """What is complete, with whole lines left unchecked for some other process to `decode`."""
+        chunk, rest = self._cut(data)
+        return [self._counted(chunk), *self._parse(rest)] if chunk else [*self._parse(rest)]
+
+    def read(self, data: bytes) -> list[Batch]:
+        """Like `feed`, for a caller that would decode at once. Checking the lines also counts them."""
+        chunk, rest = self._cut(data)
+        if not chunk:
+            return self._parse(rest)
+        if batch := plain_lines(chunk):
+            self._state.parser.line += batch.count
+            return [batch, *self._parse(rest)]
+        return self._parse(chunk.data + rest)
 
     def flush(self) -> list[Batch | Chunk]:
         """The source has gone quiet: give what waits only to see whether more lines belong to it."""
-        return self._parse(self._state.held, quiet=True) if self.is_waiting else []
+        return [*self._parse(self._state.held, quiet=True)] if self.is_waiting else []
 
     def finish(self, *, cut_off: bool = False) -> list[Batch | Chunk]:
         """The source has ended. If it was `cut_off`, a last line without its newline is a reject."""
         data = self._prepared(b"", final=True)
         if not cut_off:
-            return self._parse(data if data.endswith(b"\n") or not data else data + b"\n", final=True)
+            return [*self._parse(data if data.endswith(b"\n") or not data else data + b"\n", final=True)]
         end = data.rfind(b"\n") + 1
         batches = self._parse(data[:end], final=True)
         out = BatchBuilder(self.source)
         if data[end:].strip():
             out.reject("the line is unfinished: its source was stopped", self._state.parser.line, data[end:])
-        return batches + _unless_empty(out)
+        return [*batches, *_unless_empty(out)]
 
-    def _as_utf8(self, data: bytes, *, final: bool) -> bytes:
-        try:
-            return self._decoder.decode(data, final).encode(errors="replace") if self._decoder else data
-        except UnicodeError as error:
-            raise TailraceError(f"{self.source}: the text does not fit its encoding: {error}.") from None
+    def _cut(self, data: bytes) -> tuple[Chunk | None, bytes]:
+        """The whole lines that can be checked on their own, and the rest."""
+        data, parser = self._prepared(data, final=False), self._state.parser
+        if isinstance(parser, LineParser) and not parser.document:
+            end = data.rfind(b"\n") + 1
+            if end and ends_between_records(lines := data[:end], parser.format):
+                return Chunk(self.source, lines, parser.line, parser.format), data[end:]
+        return None, data
+
+    def _counted(self, chunk: Chunk) -> Chunk:
+        self._state.parser.line += len(chunk.data) - len(chunk.data.replace(b"\n", b""))  # twice as fast as count
+        return chunk
 
     def _prepared(self, data: bytes, *, final: bool) -> bytes:
-        """The held bytes and the new ones, as UTF-8 with no byte-order mark."""
+        """The held bytes and the new ones, as plain text."""
         state = self._state
-        data = self._as_utf8(data, final=final)
+        with self._naming_bad_text():
+            data = self._text.convert(data, final=final)
         if state.in_oversize_line:
             _, newline, data = data.partition(b"\n")
             state.in_oversize_line = not newline
         data, state.held = state.held + data, b""
-        if state.at_start:
-            if not final and codecs.BOM_UTF8.startswith(data):
-                state.held = data
-            else:
-                data, state.at_start = data.removeprefix(codecs.BOM_UTF8), False
         return data
 
-    def _parse(self, data: bytes, *, final: bool = False, quiet: bool = False) -> list[Batch | Chunk]:
+    @contextmanager
+    def _naming_bad_text(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise TailraceError(f"{self.source}: the text does not fit its encoding: {error}.") from None
+
+    def _parse(self, data: bytes, *, final: bool = False, quiet: bool = False) -> list[Batch]:
         state, out = self._state, BatchBuilder(self.source)
         state.held = state.parser.parse(data, out, final=final, quiet=quiet)
         if len(state.held) > MAX_RECORD_BYTES + 1 and not state.held.endswith(b"\n"):
@@ -161,6 +168,6 @@ def _resumed(state: _State, wanted: _Parser) -> _State:
     return state
 
 
-def _unless_empty(out: BatchBuilder) -> list[Batch | Chunk]:
+def _unless_empty(out: BatchBuilder) -> list[Batch]:
     batch = out.build()
     return [batch] if batch.count or batch.rejects else []

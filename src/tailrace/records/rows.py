@@ -2,7 +2,10 @@
 
 import csv
 import io
+import re
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -11,6 +14,7 @@ from tailrace.records.batch import MAX_RECORD_BYTES
 from tailrace.records.builder import BatchBuilder
 from tailrace.records.table import SAMPLE_BYTES, Layout, sniff_table
 
+_PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 _encode = msgspec.json.Encoder().encode
 
 
@@ -47,7 +51,7 @@ class RowParser(msgspec.Struct, tag="table"):
         return "".join(lines[used:]).encode() + data[end:]
 
     def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
-        header, has_unnamed = layout.header, "" in layout.header
+        header, as_record = layout.header, _record_maker(tuple(layout.header))
         used = 0
         while used < len(lines):
             first = used
@@ -60,7 +64,7 @@ class RowParser(msgspec.Struct, tag="table"):
             try:
                 for cells in reader:
                     start, used = used, first + reader.line_num
-                    if not "".join(cells).strip():
+                    if not (cells and cells[0].strip()) and not "".join(cells).strip():
                         continue
                     if self.ignores_extra:
                         del cells[len(header) :]
@@ -68,8 +72,7 @@ class RowParser(msgspec.Struct, tag="table"):
                         cause = f"the row has {len(cells)} values, but the header has {len(header)}"
                         out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())
                     else:
-                        record = _with_unnamed(header, cells) if has_unnamed else dict(zip(header, cells, strict=True))
-                        out.add(_encode(record), self.line + start)
+                        out.add(_encode(as_record(*cells)), self.line + start)
             except csv.Error as error:
                 ran_out = "unexpected end of data" in str(error)
                 if ran_out and not final and sum(map(len, lines[used:])) <= MAX_RECORD_BYTES:
@@ -94,7 +97,16 @@ def _checked(layout: Layout, source: str) -> Layout:
     return layout
 
 
-def _with_unnamed(header: list[str], cells: list[str]) -> dict[str, str]:
+@lru_cache(maxsize=16)
+def _record_maker(header: tuple[str, ...]) -> Callable[..., object]:
+    """A struct is made and written several times faster than a dict, but cannot have every name."""
+    if len(set(header)) < len(header) or not all(map(_PLAIN_NAME.fullmatch, header)):
+        return partial(_as_dict, header)
+    fields = {f"column{place}": name for place, name in enumerate(header)}
+    return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
+
+
+def _as_dict(header: tuple[str, ...], *cells: str) -> dict[str, str]:
     """Spreadsheets add empty columns without names. One that holds a value is named for its place."""
     columns = enumerate(zip(header, cells, strict=True), 1)
     return {name or f"column_{place}": cell for place, (name, cell) in columns if name or cell}
