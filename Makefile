@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench soak
 
 demo: .venv/.base
 	$(BIN)/tailrace demo
@@ -24,6 +24,9 @@ format: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(SUITE)
+
+soak: .venv/.dev
+	$(BIN)/python -m benchmarks.soak
 
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,23 @@ def home(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_real_aws(monkeypatch, tmp_path_factory):
+    """Whatever a test does, it finds no real credentials or cluster, and asks no metadata service for them."""
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path_factory.getbasetemp() / "no-hadoop"))
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
 @pytest.fixture
 def tailrace(tmp_path):
     """The installed command, run in the test's folder."""

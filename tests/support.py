@@ -1,6 +1,7 @@
 """What tests share, beside the fixtures."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,8 @@ import tailrace
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 COMMAND = str(Path(sys.executable).with_name("tailrace"))
+PATH = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
+"""For shells, in which `tailrace` and `python` are then those under test."""
 
 
 class Tailrace:

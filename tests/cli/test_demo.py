@@ -1,8 +1,7 @@
 import os
 import subprocess
-from pathlib import Path
 
-from tests.support import COMMAND
+from tests.support import PATH
 
 
 def test_the_demo_shows_each_stage_and_its_suggestions_work(tailrace, home):
@@ -16,8 +15,7 @@ def test_the_demo_shows_each_stage_and_its_suggestions_work(tailrace, home):
         assert sight in shown
     assert list(home.iterdir()) == []
 
-    path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
-    tried = subprocess.run(["bash", "-ec", suggested], capture_output=True, text=True, env=os.environ | {"PATH": path})
+    tried = subprocess.run(["bash", "-ec", suggested], capture_output=True, text=True, env=os.environ | {"PATH": PATH})
     assert tried.returncode == 0, tried.stderr
     assert '{"status":401,"requests":' in tried.stdout
     assert "20,120 records" in tried.stderr.splitlines()[-1]

@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from jsonschema import Draft7Validator
@@ -9,7 +8,7 @@ from ruamel.yaml import YAML
 
 import tailrace as package
 from tailrace.service.schemas import json_schema
-from tests.support import COMMAND, ROOT, needs_program
+from tests.support import PATH, ROOT, needs_program
 
 FILES = {
     "bucket": ["examples/java-logs/app.yaml", "examples/paged-api/orders.yaml", "examples/service/buckets/access.yaml"],
@@ -51,8 +50,7 @@ def test_the_schema_agrees_with_check(tailrace, text, is_right):
 
 
 def in_shell(*command):
-    path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
-    return subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
+    return subprocess.check_output(command, env=os.environ | {"PATH": PATH}, text=True)
 
 
 @pytest.mark.parametrize(

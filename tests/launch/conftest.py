@@ -18,21 +18,6 @@ sys.exit(int(os.environ.get("FAKE_EXIT", 0)))
 """
 
 
-@pytest.fixture(autouse=True)
-def no_real_aws(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": "testing",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
-        monkeypatch.setenv(name, value)
-
-
 @pytest.fixture(scope="session")
 def moto_port():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
