@@ -3,7 +3,7 @@
 import asyncio
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -91,7 +91,7 @@ class RecordCopier:
         with self._noting_failure():
             while (data := await pipe.read(wait)) != b"":
                 silence = pipe.silence
-                pieces = reader.feed(data) if data else reader.flush() if silence >= patience else []
+                pieces = reader.read(data) if data else reader.flush() if silence >= patience else []
                 self._cursor.look(pipe)
                 marks = self._cursor.due(pipe.bytes_read, reader, bool(pieces))
                 if pieces or marks:
@@ -105,7 +105,7 @@ class RecordCopier:
             with self._noting_failure():
                 await self._add(self._reader.finish(cut_off=was_cut_off), self._cursor.last())
 
-    async def _add(self, pieces: list[Batch | Chunk], marks: dict[str, bytes]) -> None:
+    async def _add(self, pieces: Sequence[Batch | Chunk], marks: dict[str, bytes]) -> None:
         self.count += await self._journal.add(pieces, marks, source_field=self._settings.source_field)
 
     @contextmanager

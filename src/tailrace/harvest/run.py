@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from asyncio.subprocess import Process
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -48,7 +48,7 @@ class ScriptRunner:
         self._folder = journal.store.folder / "runs" / f"{quote(script.name, safe='')[:200]}.run"
         self._cursor_mark = f"harvest/{script.name}/cursor"
 
-    async def run(self, stopping: asyncio.Event) -> Outcome:
+    async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> Outcome:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
         committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
         tree = _tree(self._folder)
@@ -58,7 +58,7 @@ class ScriptRunner:
                 stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
                 self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would lead the writes astray
                 cursor = Cursor(self._cursor_mark, self._folder / "cursor", committed)
-                process = await self._spawn(tree, committed, stdout, stderr)
+                process = await self._spawn(tree, preamble, committed, stdout, stderr)
             except OSError as error:
                 return Outcome(
                     f"could not start: {error.strerror}" + (f" ({error.filename})" if error.filename else "")
@@ -66,11 +66,14 @@ class ScriptRunner:
             records = RecordCopier(self._journal, Reader(self.script.name, self._options), self.script.settings, cursor)
             return await self._follow(process, tree, stdout, stderr, records, stopping)
 
-    async def _spawn(self, tree: ProcessTree, cursor: bytes, stdout: Pipe, stderr: Pipe) -> Process:
+    async def _spawn(
+        self, tree: ProcessTree, preamble: Sequence[str], cursor: bytes, stdout: Pipe, stderr: Pipe
+    ) -> Process:
         with stdout.script_end, stderr.script_end, (self._folder / "token").open("ab") as token:
             command, environment, working_dir = self._invocation(cursor)
             tree.about_to_start()
             process = await asyncio.create_subprocess_exec(
+                *preamble,
                 *command,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout.script_end,

@@ -113,7 +113,7 @@ class ScriptSupervisor:
         self.journal.log("INFO", SUBSYSTEM, f"{'Starting' if self._runs == 1 else 'Restarting'} {self._name}.")
         if not self.schedule:
             self._know_quiet_until(None)
-        outcome = await self.runner.run(self.stopping)
+        outcome = await self.runner.run(self.stopping, self.gate.preamble)
         if not self.schedule:
             self._know_quiet_until(now_ms())
         elif not (outcome.has_failed or outcome.was_interrupted or outcome.records):

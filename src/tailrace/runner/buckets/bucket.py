@@ -184,6 +184,10 @@ class BucketRun:
         await self._reporter.finish()
 
     async def _read_sources(self, tasks: asyncio.TaskGroup) -> None:
+        if not self._options.harvests:
+            for entry in self._inputs:
+                await self._unless_stopped(self._read(entry))
+            return
         once = self._options.once
         dropping = tasks.create_task(self._unless_stopped(self.drop_folder.run()))
         sources: list[Coroutine[Any, Any, object]] = [
