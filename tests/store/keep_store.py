@@ -8,16 +8,24 @@ import json
 import subprocess
 import tarfile
 import tempfile
+import time
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
+from tailrace.clock import DAY_MS
+from tailrace.records.batch import Batch
+from tailrace.store.change import Change
+from tailrace.store.group import Group
 from tailrace.store.index import FORMAT_VERSION
 from tailrace.store.names import STREAMS
+from tailrace.store.writer import Store
 from tests.support import COMMAND
 
 KEPT = Path(__file__).with_name("kept")
 PLACE = "/srv/shop"
 """Positions hold whole paths, so the folder is mounted here whenever it is used."""
-ADDRESSES = [f"{bucket}:{stream}" for bucket in ("/orders", "/copy") for stream in STREAMS]
+ADDRESSES = [f"{bucket}:{stream}" for bucket in ("/orders", "/copy", "/slow") for stream in STREAMS]
 
 FILES = {
     "orders.yaml": """
@@ -55,8 +63,8 @@ function checkEmit(shop, orders) {
 }
 
 
-def order(number, time, shop="Lyon"):
-    return json.dumps({"id": number, "ts": f"2025-03-{time}:00Z", "shop": shop}) + "\n"
+def order(number, moment, shop="Lyon"):
+    return json.dumps({"id": number, "ts": f"2025-03-{moment}:00Z", "shop": shop}) + "\n"
 
 
 def in_place(folder, *args):
@@ -87,9 +95,20 @@ def fill(folder):
     (folder / "logs/shop.log").write_text("".join(closed_by_the_next + still_open) + order(111, "03T09:10")[:20])
     run_buckets(folder)
     run_buckets(folder)
+    _keep_a_slow_sources_sealed_day(folder / "home")
     (folder / "events.jsonl").write_text(order(1, "03T09:00") + order(2, "03T09:01") + order(3, "03T09:02", "Oslo"))
     run_filter(folder)
     (folder / "printed.json").write_text(json.dumps({name: in_place(folder, "cat", name) for name in ADDRESSES}))
+
+
+def _keep_a_slow_sources_sealed_day(home):
+    with closing(Store("/slow", home)) as store:
+        for number in range(20):
+            group = Group()
+            group.add(Batch("sensor", b'{"n":%d}\n' % number, [number + 1]))
+            store.commit(group.as_change(store, is_direct=True))
+        with patch("time.time_ns", return_value=time.time_ns() + DAY_MS * 1_000_000):
+            store.commit(Change())
 
 
 def _ownerless(member):

@@ -27,7 +27,8 @@ def test_every_stream_reads_as_it_did(folder, tailrace):
     before = printed_then(folder)
     assert {name: stored(name) for name in before} == before
     assert [record["id"] for record in tailrace.records("cat", "/orders", "--date", "2025-03-02")] == [100, 101, 102]
-    assert tailrace.records("query", 'FROM "/orders" UNION ALL FROM "/copy"') == before["/orders:records"] * 2
+    rows = tailrace.records("query", 'FROM "/orders" UNION ALL FROM "/copy" ORDER BY id')
+    assert rows == sorted(before["/orders:records"] * 2, key=lambda order: order["id"])
 
 
 @needs_program("bwrap")

@@ -27,7 +27,7 @@ def read_lines(name: str, days: Days | None = None, *, follow: bool = False) -> 
         while True:
             end = view.counters().get(address.stream, 0)
             extents = view.after(address.stream, position, limit=-1, days=wanted) if end > position else []
-            yield from (extent.read() for extent in joined(extents))
+            yield from (extent.read(position) for extent in joined(extents))
             if not follow:
                 return
             position = max(end, extents[-1].end if extents else 0)

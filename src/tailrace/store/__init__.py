@@ -3,7 +3,9 @@
 names     bucket names, and the addresses of their streams
 index     the SQLite file and its format version
 change    what one commit holds
+extents   runs of committed records, and reading their bytes
 segments  appending frames to the files
+sealing   ending a segment, and merging a slow source's frames
 writer    commits, and recovery after a crash
 reading   committed data, as a snapshot or after a position
 group     what sources have added since the last commit

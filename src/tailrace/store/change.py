@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import msgspec
 
@@ -12,7 +11,14 @@ from tailrace.files import zstd
 from tailrace.records.batch import Reject, encode_rejects
 from tailrace.store.names import Stream
 
-_COMPRESSION = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+STREAM_POSITION = "stream/position"
+"""The mark that says how far raw input has been turned into records."""
+
+_COMPRESSION = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.hash_log: 12,  # a table that stays in the cache, and finds as much in a log
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 
 
 class Frame(msgspec.Struct, frozen=True):
@@ -26,6 +32,8 @@ class Frame(msgspec.Struct, frozen=True):
     source: str = ""
     lines: bytes = b""
     is_derived: bool = False
+    is_shared: bool = False
+    """The same bytes are both raw input and records, so one file can serve the segments of both."""
 
 
 def compress(data: bytes) -> bytes:
@@ -35,12 +43,6 @@ def compress(data: bytes) -> bytes:
 def pack(stream: Stream, data: bytes, records: int, arrival_ms: int, day: str | None = None) -> Frame:
     """Lines are filed under the day of their arrival unless another is given."""
     return Frame(stream, compress(data), records, arrival_ms, day or day_of(arrival_ms))
-
-
-def pack_lines(lines: Sequence[int]) -> bytes:
-    """The lines that raw records had in their source, for a script's rejects: the first, and any uneven steps."""
-    is_unbroken = isinstance(lines, range) or list(lines) == list(range(lines[0], lines[0] + len(lines)))
-    return msgspec.msgpack.encode([lines[0], *(() if is_unbroken else (b - a for a, b in pairwise(lines)))])
 
 
 def pack_rejects(rejects: Sequence[Reject], arrival_ms: int) -> Frame:

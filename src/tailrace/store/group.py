@@ -8,13 +8,11 @@ import msgspec
 
 from tailrace.clock import day_of, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, concatenated
-from tailrace.store.change import Change, Frame, compress, pack, pack_lines, pack_rejects
+from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack, pack_rejects
 from tailrace.store.dedupe import Dedupe, without_repeats
+from tailrace.store.extents import pack_lines
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
-
-STREAM_POSITION = "stream/position"
-"""The mark that says how far raw input has been turned into records."""
 
 _ENTRY_OVERHEAD = 100
 _OWN_FRAME_BYTES = 96 << 10
@@ -78,9 +76,11 @@ class Group:
             if batch.count:
                 content = (run.packed.result() if run.packed else compress(batch.data), batch.count)
                 arrival = (arrival_ms, day_of(arrival_ms))
-                frames.append(Frame("raw", *content, *arrival, batch.source, pack_lines(batch.lines)))
+                frames.append(
+                    Frame("raw", *content, *arrival, batch.source, pack_lines(batch.lines), is_shared=is_direct)
+                )
                 if is_direct:
-                    frames.append(Frame("records", *content, *arrival, is_derived=True))
+                    frames.append(Frame("records", *content, *arrival, is_derived=True, is_shared=True))
         if is_direct and (count := sum(frame.records for frame in frames if frame.stream == "raw")):
             with store.view() as view:
                 change.marks[STREAM_POSITION] = b"%d" % (view.counters().get("raw", 0) + count)

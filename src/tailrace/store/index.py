@@ -9,10 +9,10 @@ from pathlib import Path
 from tailrace.errors import TailraceError
 from tailrace.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX_FILE = "index.sqlite"
 
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN;
 CREATE TABLE segments (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -34,7 +34,7 @@ CREATE TABLE extents (                    -- one zstd frame each
     start INTEGER NOT NULL,
     size INTEGER NOT NULL,
     source TEXT NOT NULL,
-    lines BLOB NOT NULL,                  -- of raw records, in their source
+    lines BLOB NOT NULL,                  -- see Extent.lines
     arrival_ms INTEGER NOT NULL,
     is_muted INTEGER NOT NULL,            -- rebuilt by a replay, and not for outputs
     PRIMARY KEY (stream, first)
@@ -44,24 +44,31 @@ CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT RO
 CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE seen (key BLOB PRIMARY KEY, arrival_ms INTEGER NOT NULL) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_UPGRADES = {
+    # A shared segment's file may have a second name, in another stream. Extents may now be merged ones, too.
+    2: "ALTER TABLE segments ADD COLUMN is_shared INTEGER NOT NULL DEFAULT 0",
+}
 
 
 class DiskFull(TailraceError):
     """Nothing was committed, and the same commit can be tried again."""
 
 
-def connect(folder: Path, *, create: bool = False) -> sqlite3.Connection:
+def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:
+    """A reader takes an earlier format as it is. A writer brings it up to date."""
     path = folder / INDEX_FILE
     with explained(folder):
-        if create and not path.exists():
+        if writes and not path.exists():
             _create(path)
         index = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=60)
         index.execute("PRAGMA synchronous = FULL")
         version = index.execute("PRAGMA user_version").fetchone()[0]
-    if version != FORMAT_VERSION:
+        if writes and 0 < version < FORMAT_VERSION:
+            _upgrade(index, version)
+    if not 0 < version <= FORMAT_VERSION:
         index.close()
         remedy = "Upgrade Tailrace to open it." if version > FORMAT_VERSION else "The file is damaged."
         raise TailraceError(
@@ -74,8 +81,14 @@ def _create(path: Path) -> None:
     """Readers take the file's presence to mean that the bucket exists, so it appears whole."""
     blank = sqlite3.connect(":memory:")
     blank.executescript(_SCHEMA)
+    _upgrade(blank, 1)
     write_atomically(path, blank.serialize())
     blank.close()
+
+
+def _upgrade(index: sqlite3.Connection, version: int) -> None:
+    for later in range(version + 1, FORMAT_VERSION + 1):
+        index.executescript(f"BEGIN IMMEDIATE; {_UPGRADES[later]}; PRAGMA user_version = {later}; COMMIT;")
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from tailrace.clock import iso_time, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
-from tailrace.store.change import Change
+from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.dedupe import Dedupe
-from tailrace.store.group import STREAM_POSITION, Group
+from tailrace.store.group import Group
 from tailrace.store.index import DiskFull, explained
 from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import View

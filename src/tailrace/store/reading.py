@@ -1,66 +1,20 @@
 """Reading committed data, in commit order, from any process."""
 
-import json
 import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import date
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
-from tailrace.files import DamagedFile, zstd
-from tailrace.records.batch import Batch
+from tailrace.store.extents import Extent, extents_after, joined
 from tailrace.store.index import INDEX_FILE, connect, explained, segment_path
 from tailrace.store.names import MANAGED, Address, Stream, bucket_folder
 
-_JOINED_BYTES = 64 << 10
-_EXTENTS = """
-    SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted
-    FROM extents e JOIN segments s ON s.id = e.segment
-"""
-
-
-class Extent(NamedTuple):
-    """A run of committed records. Its bytes never change."""
-
-    path: str
-    start: int
-    size: int
-    first: int
-    """The position of its first record. A stream's positions count from 0, and none is used twice."""
-    records: int
-    source: str
-    lines: bytes
-    arrival_ms: int
-    is_muted: bool
-
-    @property
-    def end(self) -> int:
-        return self.first + self.records
-
-    def read(self, position: int = 0) -> bytes:
-        """JSON lines, less any that come before `position`."""
-        with Path(self.path).open("rb", buffering=0) as file:
-            packed = os.pread(file.fileno(), self.size, self.start)
-        try:
-            if len(packed) < self.size:
-                raise EOFError("it is shorter than what was committed")
-            data = zstd.decompress(packed)
-        except (zstd.ZstdError, EOFError) as error:
-            raise DamagedFile(f"{self.path}: the segment is damaged at byte {self.start} ({error})") from error
-        return data.split(b"\n", position - self.first)[-1] if position > self.first else data
-
-    def as_batch(self) -> Batch:
-        """A raw extent, as it came in."""
-        steps = msgspec.msgpack.decode(self.lines, type=list[int])
-        lines = list(accumulate(steps)) if len(steps) > 1 else range(steps[0], steps[0] + self.records)
-        return Batch(self.source, self.read(), lines)
+__all__ = ["Extent", "Segment", "View", "joined", "open_view", "snapshot", "stored_buckets"]
 
 
 class Segment(NamedTuple):
@@ -106,26 +60,14 @@ class View:
 
     def end_of(self, segment: Segment) -> int:
         """The position after a segment's last record."""
-        query = "SELECT max(first + records) FROM extents WHERE segment = ?"
-        return int(self._index.execute(query, [segment.id]).fetchone()[0])
+        query = "SELECT first + records FROM extents WHERE segment = ? AND stream = ? ORDER BY first DESC LIMIT 1"
+        return int(self._index.execute(query, (segment.id, segment.stream)).fetchone()[0])
 
     def after(
         self, stream: Stream, position: int, limit: int = 256, days: Collection[date] | None = None
     ) -> list[Extent]:
         """The next extents that hold records at or after a position."""
-        holder = "coalesce((SELECT max(first) FROM extents WHERE stream = :stream AND first <= :position), 0)"
-        wanted = f"e.stream = :stream AND e.first >= {holder} AND e.first + e.records > :position"
-        if days is not None:
-            wanted += " AND s.day IN (SELECT value FROM json_each(:days))"
-        values = {"stream": stream, "position": position, "limit": limit, "days": json.dumps([*map(str, days or ())])}
-        rows = self._index.execute(f"{_EXTENTS} WHERE {wanted} ORDER BY e.first LIMIT :limit", values)
-        paths: dict[int, str] = {}
-        extents = []
-        for day, segment, *rest in rows:
-            if segment not in paths:
-                paths[segment] = str(segment_path(self.folder, stream, day, segment))
-            extents.append(Extent(paths[segment], *rest))
-        return extents
+        return extents_after(self.folder, self._index, stream, position, limit, days)
 
     def sources_after(self, position: int) -> set[str]:
         """The sources that have raw records at or after a position."""
@@ -156,20 +98,3 @@ def snapshot(address: Address, days: Collection[date] | None = None) -> list[Ext
     """All that is committed now, or all that is filed under some days."""
     with open_view(address.bucket) as view:
         return joined(view.after(address.stream, 0, limit=-1, days=days))
-
-
-def joined(extents: Iterable[Extent]) -> list[Extent]:
-    """Join the small extents of a slow source, so that each does not cost a read of its own."""
-    runs: list[Extent] = []
-    for extent in extents:
-        last = runs[-1] if runs else None
-        if last and last.size < _JOINED_BYTES and _follows(extent, last):
-            runs[-1] = last._replace(size=last.size + extent.size, records=last.records + extent.records)
-        else:
-            runs.append(extent)
-    return runs
-
-
-def _follows(extent: Extent, last: Extent) -> bool:
-    expected = (last.path, last.start + last.size, last.end, last.is_muted)
-    return (extent.path, extent.start, extent.first, extent.is_muted) == expected

@@ -7,6 +7,8 @@ wait for it, so frames are gathered and written in a few large calls.
 import os
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -22,8 +24,9 @@ SEGMENT_BYTES = 32 << 20
 _GATHERED_BYTES = 64 << 20
 _ROWS_AT_ONCE = 1000
 
-_Key = tuple[str, str, str, bool]
-"""A stream, a day, a day of arrival and whether it is derived. Retention and replay remove whole segments."""
+_KEY = "stream, day, arrival_day, is_derived, is_shared"
+"""What the frames of one segment have in common. Retention and replay remove whole segments."""
+_Key = tuple[str, str, str, bool, bool]
 
 
 @dataclass
@@ -31,6 +34,7 @@ class _OpenSegment:
     id: int
     path: Path
     size: int
+    is_shared: bool
     last_arrival_ms: int = 0
     gathered: list[bytes] = field(default_factory=list)
 
@@ -38,12 +42,11 @@ class _OpenSegment:
 def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Counter[str]:
     """Write and sync the frames, and list them in the open transaction. Returns how many records each stream gained."""
     today = day_of(now_ms())
-    index.execute("UPDATE segments SET is_sealed = 1 WHERE NOT is_sealed AND written_day != ?", [today])
     before, added = Counter(View(folder, index).counters()), Counter[str]()
     segments: dict[_Key, _OpenSegment] = {}
     extents, gathered_bytes = [], 0
     for frame in change.frames:
-        key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived)
+        key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived, frame.is_shared)
         segment = segments[key] = segments.get(key) or _open(folder, index, key, today)
         first, size = before[frame.stream] + added[frame.stream], len(frame.packed)
         place = (frame.stream, first, frame.records, segment.id, segment.size, size)
@@ -54,11 +57,9 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
         segment.last_arrival_ms = max(segment.last_arrival_ms, frame.arrival_ms)
         gathered_bytes += size
         if segment.size >= SEGMENT_BYTES or gathered_bytes >= _GATHERED_BYTES:
-            while segments:
-                _write(index, segments.popitem()[1])
-            gathered_bytes = 0
-    for segment in segments.values():
-        _write(index, segment)
+            _write(index, segments.values())
+            segments, gathered_bytes = {}, 0
+    _write(index, segments.values())
     for start in range(0, len(extents), _ROWS_AT_ONCE):
         rows = extents[start : start + _ROWS_AT_ONCE]
         slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(rows))
@@ -66,28 +67,53 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
     return added
 
 
-def _open(folder: Path, index: sqlite3.Connection, key: _Key, today: str) -> _OpenSegment:
-    columns = "stream, day, arrival_day, is_derived"
-    found = index.execute(f"SELECT id, size FROM segments WHERE NOT is_sealed AND ({columns}) = (?, ?, ?, ?)", key)
-    if not (row := found.fetchone()):
-        made = index.execute(f"INSERT INTO segments ({columns}, written_day) VALUES (?, ?, ?, ?, ?)", (*key, today))
-        row = (made.lastrowid, 0)
-    return _OpenSegment(row[0], segment_path(folder, key[0], key[1], row[0]), row[1])
-
-
-def _write(index: sqlite3.Connection, segment: _OpenSegment) -> None:
-    data = b"".join(segment.gathered)
-    start = segment.size - len(data)
+def write_synced(path: Path, start: int, data: bytes) -> None:
     if start == 0:
-        make_folders(segment.path.parent, PRIVATE)
-    with segment.path.open("r+b" if start else "wb") as file:
+        make_folders(path.parent, PRIVATE)
+    with path.open("r+b" if start else "wb") as file:
         file.seek(start)
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
     if start == 0:
-        sync_folder(segment.path.parent)
-    index.execute(
-        "UPDATE segments SET size = ?, is_sealed = ?, last_arrival_ms = max(last_arrival_ms, ?) WHERE id = ?",
-        (segment.size, segment.size >= SEGMENT_BYTES, segment.last_arrival_ms, segment.id),
-    )
+        sync_folder(path.parent)
+
+
+def _open(folder: Path, index: sqlite3.Connection, key: _Key, today: str) -> _OpenSegment:
+    columns, slots, values = f"({_KEY}, written_day)", "(?, ?, ?, ?, ?, ?)", (*key, today)
+    has_room = f"NOT is_sealed AND size < {SEGMENT_BYTES}"
+    if not (
+        row := index.execute(
+            f"SELECT id, size FROM segments WHERE {has_room} AND {columns} = {slots}", values
+        ).fetchone()
+    ):
+        row = (index.execute(f"INSERT INTO segments {columns} VALUES {slots}", values).lastrowid, 0)
+    return _OpenSegment(row[0], segment_path(folder, key[0], key[1], row[0]), row[1], is_shared=key[-1])
+
+
+def _write(index: sqlite3.Connection, segments: Iterable[_OpenSegment]) -> None:
+    shared = None
+    for segment in segments:
+        start = segment.size - sum(map(len, segment.gathered))
+        if not (shared and _is_other_name(segment, shared, is_new=start == 0)):
+            write_synced(segment.path, start, b"".join(segment.gathered))
+        shared = segment if segment.is_shared else shared
+        index.execute(
+            "UPDATE segments SET size = ?, last_arrival_ms = max(last_arrival_ms, ?) WHERE id = ?",
+            (segment.size, segment.last_arrival_ms, segment.id),
+        )
+
+
+def _is_other_name(segment: _OpenSegment, written: _OpenSegment, *, is_new: bool) -> bool:
+    """Whether a segment is, or could now be made, a hard link to one that has got the same bytes.
+
+    It is not on a file system without links, or in a store that was copied without them.
+    """
+    with suppress(OSError):
+        if segment.is_shared and (segment.size, segment.gathered) == (written.size, written.gathered):
+            if is_new:
+                make_folders(segment.path.parent, PRIVATE)
+                segment.path.hardlink_to(written.path)
+                sync_folder(segment.path.parent)
+            return segment.path.samefile(written.path)
+    return False

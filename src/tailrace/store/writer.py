@@ -8,16 +8,17 @@ import os
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailrace.errors import TailraceError
-from tailrace.files import make_folders, take_lock
+from tailrace.files import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
-from tailrace.store.index import INDEX_FILE, connect, explained, segment_path
+from tailrace.store.index import INDEX_FILE, DiskFull, connect, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import View
+from tailrace.store.sealing import finished_segments, is_fragmented, seal_in_place, seal_merged_copy
 from tailrace.store.segments import append_frames
 
 _MOST_AWAKE = 96
@@ -51,18 +52,11 @@ class Store:
     def commit(self, change: Change) -> dict[str, int]:
         """Returns the counters as they now stand; a stream's counter is the position of its next record."""
         with self._connected() as index:
-            try:
-                index.execute("BEGIN IMMEDIATE")
-                dropped = self._drop(index, change)
-                added = append_frames(self.folder, index, change)
-                _record(index, change, added)
-                index.execute("COMMIT")
-            except BaseException:
-                index.rollback()
-                self._cut_uncommitted()
-                raise
-            for path in dropped:
-                _remove(path)
+            for segment in finished_segments(index):
+                if segment not in change.drops_segments:
+                    self._seal(index, segment)
+            with self._transaction(index, drops=change.drops_segments):
+                _record(index, change, append_frames(self.folder, index, change))
             return View(self.folder, index).counters()
 
     def rest(self) -> None:
@@ -88,7 +82,7 @@ class Store:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._turn, explained(self.folder):
             if not self._index:
-                index = connect(self.folder, create=True)
+                index = connect(self.folder, writes=True)
                 index.execute("PRAGMA journal_mode = WAL")  # so that readers never wait for a commit
                 self._index = index
                 _awake[self] = None
@@ -96,14 +90,39 @@ class Store:
                     oldest._rest_unless_busy()
             yield self._index
 
-    def _drop(self, index: sqlite3.Connection, change: Change) -> list[Path]:
-        paths = []
-        for segment in change.drops_segments:
-            stream, day = index.execute("SELECT stream, day FROM segments WHERE id = ?", [segment]).fetchone()
-            index.execute("DELETE FROM segments WHERE id = ?", [segment])
-            index.execute("DELETE FROM extents WHERE segment = ?", [segment])
-            paths.append(segment_path(self.folder, stream, day, segment))
-        return paths
+    @contextmanager
+    def _transaction(self, index: sqlite3.Connection, *, drops: Sequence[int] = ()) -> Iterator[None]:
+        """The segments that it `drops` go at its end, and their files once that is durable."""
+        try:
+            index.execute("BEGIN IMMEDIATE")
+            for segment in drops:
+                seal_in_place(index, segment)  # or new frames could join it, and go with it
+            yield
+            dropped = [self._drop(index, segment) for segment in drops]
+            index.execute("COMMIT")
+        except BaseException:
+            index.rollback()
+            self._cut_uncommitted()
+            raise
+        for path in dropped:
+            _remove(path)
+
+    def _seal(self, index: sqlite3.Connection, segment: int) -> None:
+        if is_fragmented(index, segment):
+            # Merging only saves room, so nothing that hinders it may hold up a commit.
+            with (
+                suppress(DiskFull, DamagedFile, OSError),
+                explained(self.folder),
+                self._transaction(index, drops=[segment]),
+            ):
+                seal_merged_copy(self.folder, index, segment)
+        seal_in_place(index, segment)
+
+    def _drop(self, index: sqlite3.Connection, segment: int) -> Path:
+        stream, day = index.execute("SELECT stream, day FROM segments WHERE id = ?", [segment]).fetchone()
+        index.execute("DELETE FROM segments WHERE id = ?", [segment])
+        index.execute("DELETE FROM extents WHERE segment = ?", [segment])
+        return segment_path(self.folder, stream, day, segment)
 
     def _cut_uncommitted(self) -> None:
         found = [path for stream in STREAMS for path in self.folder.glob(f"{stream}/*/*/*/*.jsonl.zst")]
@@ -131,10 +150,12 @@ def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> N
             index.execute("REPLACE INTO marks VALUES (?, ?)", (name, value))
     if change.drops_checkpoints:
         index.execute("DELETE FROM checkpoints")
-    index.executemany("INSERT INTO checkpoints (data) VALUES (?)", ([data] for data in change.checkpoints))
+    for data in change.checkpoints:
+        index.execute("INSERT INTO checkpoints (data) VALUES (?)", [data])
     if change.forgets_seen_before_ms:
         index.execute("DELETE FROM seen WHERE arrival_ms < ?", [change.forgets_seen_before_ms])
-    index.executemany("REPLACE INTO seen VALUES (?, ?)", sorted(change.seen.items()))
+    if change.seen:
+        index.executemany("REPLACE INTO seen VALUES (?, ?)", sorted(change.seen.items()))
 
 
 def _remove(segment: Path) -> None:

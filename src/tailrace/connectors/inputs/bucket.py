@@ -83,7 +83,8 @@ class BucketInput:
         stream, (first, _) = self._address.stream, self._place.last_read
         with open_view(self._address.bucket) as view:
             holders = [extent for extent in view.after(stream, first, limit=1) if extent.first <= first]
-            is_other = any((extent.first, extent.arrival_ms) != self._place.last_read for extent in holders)
+            parts = {(part.first, part.arrival_ms) for extent in holders for part in extent.parts()}
+            is_other = bool(parts) and self._place.last_read not in parts
             return is_other or view.counters().get(stream, 0) < self._place.position
 
     def _look(self) -> tuple[int, list[Extent]]:

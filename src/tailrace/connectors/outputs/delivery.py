@@ -68,11 +68,16 @@ class Output:
         if saved := await self._journal.read(lambda view: view.mark(self.mark)):
             self._position = int(saved)
         elif self._start_ms:
-            while (extents := await self._next_extents()) and extents[-1].arrival_ms < self._start_ms:
-                self._position = extents[-1].end
-            old_ends = (extent.end for extent in extents if extent.arrival_ms < self._start_ms)
-            await self._advance(max(old_ends, default=self._position))
+            await self._advance(await self._end_of_history())
         self._has_position = True
+
+    async def _end_of_history(self) -> int:
+        while extents := await self._next_extents():
+            for part in (part for extent in extents for part in extent.parts()):
+                if part.arrival_ms >= self._start_ms:
+                    return self._position
+                self._position = part.end
+        return self._position
 
     async def _next_extents(self) -> list[Extent]:
         return await self._journal.read(lambda view: view.after(self._address.stream, self._position))

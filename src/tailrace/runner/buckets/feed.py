@@ -45,7 +45,7 @@ class RawFeed:
             self.position = int(view.mark(STREAM_POSITION) or 0)
             sources = view.mark(SOURCES_MARK)
             last = view.after("raw", self.position - 1, limit=1) if self.position else []
-        self.days = ArrivalDays(last[0].arrival_ms if last and last[0].first < self.position else None)
+        self.days = ArrivalDays(last[0].parts()[-1].arrival_ms if last and last[0].first < self.position else None)
         self.ending: Ending | None = None
         self.is_over = False
         self._journal = journal

@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import date
 from itertools import groupby
@@ -60,11 +60,15 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         change = Change(sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_owed))
         if takes_over:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
-            change.marks[SOURCES_MARK] = msgspec.msgpack.encode(sorted({extent.source for extent in fed}))
+            change.marks[SOURCES_MARK] = msgspec.msgpack.encode(sorted({part.source for part in _parts(fed)}))
             change.marks[OPEN_WINDOWS_MARK] = b"%d" % summary.open_windows
         store.commit(change)
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         return RunReport(bucket.name, counts, summary.open_windows if takes_over else 0, [])
+
+
+def _parts(raw: Iterable[Extent]) -> Iterator[Extent]:
+    return (part for extent in raw for part in extent.parts())
 
 
 def _of_days(raw: list[Extent], days: Sequence[date], name: str) -> list[Extent]:
@@ -80,7 +84,7 @@ def _lead_in(raw: list[Extent], first: Extent, window: Window | None) -> list[Ex
     earlier = [extent for extent in raw if extent.first < first.first]
     if not window or not earlier:
         return []
-    since = day_of(earlier[-1].arrival_ms - int((window.size + window.lateness).total_seconds() * 1000))
+    since = day_of(earlier[-1].parts()[-1].arrival_ms - int((window.size + window.lateness).total_seconds() * 1000))
     return [extent for extent in earlier if day_of(extent.arrival_ms) >= since]
 
 
@@ -105,7 +109,7 @@ class _ReplayFeed:
     def _plan(self, raw: list[Extent], marks: dict[str, bytes]) -> Iterator[Event | Piece]:
         open_sources: set[str] = set()
         for day, group in groupby(raw, lambda extent: day_of(extent.arrival_ms)):
-            extents = list(group)
+            extents = list(_parts(group))
             last_of = {extent.source: extent for extent in extents}
             saved = marks.get(DAY_MARKS + day)
             end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])

@@ -1,0 +1,179 @@
+"""An extent: a run of committed records, and where its bytes are."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from datetime import date
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import msgspec
+
+from tailrace.files import DamagedFile, zstd
+from tailrace.records.batch import Batch
+from tailrace.store.index import connect, explained, segment_path
+from tailrace.store.names import Stream
+
+_JOINED_BYTES = 64 << 10
+_ZSTD_START = b"\x28\xb5\x2f\xfd"
+_AFTER = """
+    SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted
+    FROM extents e JOIN segments s ON s.id = e.segment
+    WHERE e.stream = :stream AND e.first + e.records > :position
+    AND e.first >= coalesce((SELECT max(first) FROM extents WHERE stream = :stream AND first <= :position), 0)
+    AND (:days IS NULL OR s.day IN (SELECT value FROM json_each(:days)))
+    ORDER BY e.first LIMIT :limit
+"""
+
+
+class _Parts(msgspec.Struct, array_like=True):
+    """The extents that were merged into one, column by column, which compresses best."""
+
+    records: list[int]
+    sources: list[str]
+    lines: list[bytes]
+    arrival_steps_ms: list[int]
+
+
+class Extent(NamedTuple):
+    """The records at a position never change, though sealing may move them to another file."""
+
+    path: str
+    start: int
+    size: int
+    first: int
+    """The position of its first record. A stream's positions count from 0, and none is used twice."""
+    records: int
+    source: str
+    lines: bytes
+    """What `pack_lines` gave or, if it was merged from others, `pack_parts`."""
+    arrival_ms: int
+    is_muted: bool
+    skips: int | None = None
+    """If it is only some of the lines in its bytes, how many come before it."""
+
+    @property
+    def end(self) -> int:
+        return self.first + self.records
+
+    def read(self, position: int = 0) -> bytes:
+        """JSON lines, less any that come before `position`."""
+        try:
+            data = self._unpacked()
+        except FileNotFoundError:
+            if not (moved := self._in_its_new_place()):
+                raise
+            return b"".join(extent.read(max(position, self.first)) for extent in moved)
+        if self.skips is not None:
+            data = _after_lines(data, self.skips)
+            data = data.removesuffix(_after_lines(data, self.records))
+        return _after_lines(data, position - self.first)
+
+    def before(self, position: int) -> "Extent":
+        """The same, less any records from `position` on."""
+        return self if self.end <= position else self._replace(records=position - self.first, skips=self.skips or 0)
+
+    def parts(self) -> list["Extent"]:
+        """As it was committed. Only a part's source, lines and arrival hold for all of its records."""
+        if not self.lines.startswith(_ZSTD_START):
+            return [self]
+        parts = msgspec.msgpack.decode(zstd.decompress(self.lines), type=_Parts)
+        skips, arrivals = accumulate(parts.records, initial=0), accumulate(parts.arrival_steps_ms)
+        return [
+            Extent(*self[:3], self.first + skip, records, source, lines, arrival_ms, self.is_muted, skip)
+            for records, source, lines, arrival_ms, skip in zip(
+                parts.records, parts.sources, parts.lines, arrivals, skips, strict=False
+            )
+        ]
+
+    def as_batch(self) -> Batch:
+        """A part of the raw stream, as it came in."""
+        steps = msgspec.msgpack.decode(self.lines, type=list[int])
+        lines = list(accumulate(steps)) if len(steps) > 1 else range(steps[0], steps[0] + self.records)
+        return Batch(self.source, self.read(), lines)
+
+    def _unpacked(self) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+            packed = os.pread(file.fileno(), self.size, self.start)
+        try:
+            if len(packed) < self.size:
+                raise EOFError("it is shorter than what was committed")
+            return zstd.decompress(packed)
+        except (zstd.ZstdError, EOFError) as error:
+            raise DamagedFile(f"{self.path}: the segment is damaged at byte {self.start} ({error})") from error
+
+    def _in_its_new_place(self) -> list["Extent"]:
+        """None at all if the records have not moved, but are gone."""
+        stream = Path(self.path).parents[3]
+        with closing(connect(stream.parent)) as index, explained(stream.parent):
+            found = extents_after(stream.parent, index, cast(Stream, stream.name), self.first, self.records)
+        is_moved = found and found[0].first <= self.first and found[0].path != self.path
+        return [extent.before(self.end) for extent in found if is_moved and extent.first < self.end]
+
+
+def extents_after(
+    folder: Path,
+    index: sqlite3.Connection,
+    stream: Stream,
+    position: int,
+    limit: int,
+    days: Collection[date] | None = None,
+) -> list[Extent]:
+    wanted = None if days is None else msgspec.json.encode(list(days)).decode()
+    paths: dict[int, str] = {}
+    extents = []
+    for day, segment, *rest in index.execute(
+        _AFTER, {"stream": stream, "position": position, "limit": limit, "days": wanted}
+    ):
+        if segment not in paths:
+            paths[segment] = str(segment_path(folder, stream, day, segment))
+        extents.append(Extent(paths[segment], *rest))
+    return extents
+
+
+def pack_lines(lines: Sequence[int]) -> bytes:
+    """The lines that raw records had in their source, for a script's rejects: the first, and any uneven steps."""
+    is_unbroken = isinstance(lines, range) or list(lines) == list(range(lines[0], lines[0] + len(lines)))
+    return msgspec.msgpack.encode([lines[0], *(() if is_unbroken else (b - a for a, b in pairwise(lines)))])
+
+
+def pack_parts(extents: Sequence[Extent]) -> bytes:
+    parts = _Parts(
+        [extent.records for extent in extents],
+        [extent.source for extent in extents],
+        [extent.lines for extent in extents],
+        [b - a for a, b in pairwise([0, *(extent.arrival_ms for extent in extents)])],
+    )
+    return zstd.compress(msgspec.msgpack.encode(parts))
+
+
+def runs_of(extents: Iterable[Extent], enough_bytes: int = _JOINED_BYTES) -> list[list[Extent]]:
+    """Small extents that follow each other, both in their stream and in their file."""
+    runs: list[list[Extent]] = []
+    for extent in extents:
+        if runs and _follows(extent, runs[-1][-1]) and extent.start - runs[-1][0].start < enough_bytes:
+            runs[-1].append(extent)
+        else:
+            runs.append([extent])
+    return runs
+
+
+def as_one(run: Sequence[Extent]) -> Extent:
+    first, last = run[0], run[-1]
+    return first._replace(size=last.start + last.size - first.start, records=last.end - first.first)
+
+
+def joined(extents: Iterable[Extent]) -> list[Extent]:
+    """Join the small extents of a slow source, so that each does not cost a read of its own."""
+    return list(map(as_one, runs_of(extents)))
+
+
+def _follows(extent: Extent, last: Extent) -> bool:
+    expected = (last.path, last.start + last.size, last.end, last.is_muted)
+    return (extent.path, extent.start, extent.first, extent.is_muted) == expected
+
+
+def _after_lines(data: bytes, count: int) -> bytes:
+    return data.split(b"\n", count)[-1] if count > 0 else data
