@@ -26,7 +26,18 @@ MAP = """function map(json) {
 }
 const update = (key, state, value) => (state ?? "").slice(-200) + value;"""
 
-NUMBERS = ["0", "1", "-0", "1.50", "1E3", "1e999", "9007199254740993", "-123456789012345678901", "999999999999999"]
+NUMBERS = [
+    "0",
+    "1",
+    "-0",
+    "1.50",
+    "1E3",
+    "0.12345678901234567890123",
+    "1e999",
+    "9007199254740993",
+    "-123456789012345678901",
+    "999999999999999",
+]
 TEXTS = ['"x"', '""', r'"\"}\n\\"', r'"\u00e9\/"', '"é😀"', r'"\ud83d\ude00"', r'"\\udead"', '"2015-05-17"']
 BROKEN = ["01", "1.", r'"\x"', r'"\udead"', '"\t"', "tru", "[1,]"]
 scalars = st.sampled_from([*NUMBERS, *TEXTS, "true", "false", "null"])
@@ -53,7 +64,7 @@ PADDING = [b'{"a":5,"c":"' + b"x" * 70_000 + b'","b":5}']  # small batches never
 
 
 def outcome(store):
-    return store.by_day("records"), store.results, store.rejects, store.counts
+    return store.data("records"), store.by_day("records"), store.results, store.rejects, store.counts
 
 
 @pytest.mark.parametrize("script", [ENRICH, MAP, None], ids=["enrich", "map", "no script"])
@@ -89,6 +100,35 @@ def test_a_records_bytes_do_not_depend_on_its_neighbours(rig):
     batches = [[line], [line, *PADDING], [line, b'{"kind":1}'], [line, b"{}"], [line, b"text"], [line, b'{"b":0}']]
     firsts = {rig.pump(program, [arrived(*batch)]).data("records").split(b"\n")[0] for batch in batches}
     assert list(map(json.loads, firsts)) == [{"a": 2, "c": 1.5, "b": "x", "kind": "number", "copy": 2}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["r.n = 1", "Object.assign(r, {n: 1})", "return [{...r, n: 1}]", "if (r.n) r.s = 0; r.s ??= 1; r.n = 1"],
+)
+def test_a_record_that_is_only_added_to_keeps_its_text_whatever_the_script(rig, body):
+    start = b'{"z": 0.12345678901234567890123, "7": [1.50, {"2": 1, "1": 1e3}], "s": "\\u00e9", "z": 1.0'
+    store = rig(f"function enrich(r) {{ {body} }}", [arrived(start + b"} ")])
+    assert store.data("records") == start + b',"n":1}\n'
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("r.a[1].b = 3", '{"a":[1,{"b":3}],"c":null}'),
+        ("r.a[1].d = 3", '{"a":[1,{"b":2,"d":3}],"c":null}'),
+        ("r.a.push(r.a[1])", '{"a":[1,{"b":2},{"b":2}],"c":null}'),
+        ("r.a.pop()", '{"a":[1],"c":null}'),
+        ("delete r.a[1].b", '{"a":[1,{}],"c":null}'),
+        ("delete r.c", '{"a":[1,{"b":2}]}'),
+        ("r.c = undefined", '{"a":[1,{"b":2}]}'),
+        ("r[0] = 1", '{"0":1,"a":[1,{"b":2}],"c":null}'),
+        ("r.toJSON = () => ({})", "{}"),
+    ],
+)
+def test_a_record_that_is_changed_anywhere_is_written_anew(rig, body, expected):
+    store = rig(f"function enrich(r) {{ {body} }}", [arrived(b'{"a": [1.0, {"b": 2}], "c": null}')])
+    assert store.data("records").decode() == expected + "\n"
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ class Narrowed:
     batch: Batch
     lines: list[bytes]
     columns: bytes
-    """A JSON array: the number of records, `[index, record]` for each that is left whole, and then the columns."""
+    """A JSON array: the number of records, `[index, line]` for each that is left whole, and then the columns."""
     is_regular: bool
     """Whether it is certain that no record is empty or left whole."""
 
@@ -47,7 +47,7 @@ class Narrowed:
 
 def _widened(line: bytes, ending: bytes) -> bytes:
     if ending[0] not in b",}":
-        return ending.lstrip()
+        return b"" if ending == b"\n" else ending
     start = line.rstrip()[:-1]
     return start + (ending.removeprefix(b",") if start.rstrip().endswith(b"{") else ending)
 
@@ -70,7 +70,7 @@ class Narrower:
             lines = io.BytesIO(batch.data).readlines()
             records = list(map(self._decode_any, lines))
             having = {i for get in self._adds for i, value in enumerate(map(get, records)) if value is not _MISSING}
-            whole = [(i, msgspec.Raw(lines[i])) for i in having]
+            whole = [(i, lines[i].decode()) for i in having]
         columns = [_encode(list(map(get, records))) for get in self._reads]
         has_full_column = bool(self._adds) and any(bytes(_MISSING) not in column for column in columns)
         text = _encode([len(lines), whole, *map(msgspec.Raw, columns)])

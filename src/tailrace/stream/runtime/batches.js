@@ -1,6 +1,7 @@
 // Batches whose records the script gets whole. narrowed.js has the other kinds.
 
-import { parseExact } from "./json.js";
+import { recordText } from "./json.js";
+import { Original } from "./original.js";
 
 /** The reader neither skips such a line as blank nor takes it for JSON. */
 const PLAIN_START = /^[^\s[{]/;
@@ -8,6 +9,7 @@ const PLAIN_START = /^[^\s[{]/;
 /** The general path: JSON lines that the reader has checked. */
 export class JsonBatch {
   isNarrow = false;
+  original = new Original();
 
   constructor(text) {
     this.lines = text.split("\n");
@@ -19,7 +21,11 @@ export class JsonBatch {
   }
 
   parsed(line) {
-    return parseExact(line);
+    return this.original.read(line);
+  }
+
+  textOf(record) {
+    return this.original.textOf(record);
   }
 
   drop() {}
@@ -37,5 +43,9 @@ export class TextBatch extends JsonBatch {
 
   parsed(message) {
     return { message };
+  }
+
+  textOf(record) {
+    return recordText(record, "enrich");
   }
 }

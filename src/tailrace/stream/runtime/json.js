@@ -18,11 +18,15 @@ export function parseExact(text, reviver) {
     });
   }
   const value = nativeParse(text);
-  return hasUnsafeNumber(value) ? nativeParse(text, exactNumber) : value;
+  return hasUnsafeNumber(value) ? parseWithBigInts(text) : value;
 }
 
+export const parseWithBigInts = (text) => nativeParse(text, exactNumber);
+
+export const isUnsafe = (number) => Math.abs(number) > Number.MAX_SAFE_INTEGER;
+
 function hasUnsafeNumber(value) {
-  if (typeof value === "number") return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  if (typeof value === "number") return isUnsafe(value);
   if (typeof value !== "object" || value === null) return false;
   if (Array.isArray(value)) return value.some(hasUnsafeNumber);
   for (const key in value) {
@@ -33,7 +37,7 @@ function hasUnsafeNumber(value) {
 }
 
 function exactNumber(_key, value, { source }) {
-  if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER || source === undefined) return value;
+  if (typeof value !== "number" || !isUnsafe(value) || source === undefined) return value;
   if (INTEGER.test(source)) return BigInt(source);
   return Number.isFinite(value) ? value : rawJSON(source); // 1e999 can be passed on, though not computed with
 }
@@ -54,9 +58,10 @@ function checkWritable(value, name, levelsLeft) {
     if (levelsLeft === 0) throw new RangeError(`the record is nested more than ${MAX_RECORD_DEPTH} levels deep`);
     const members = typeof value.toJSON === "function" ? value.toJSON() : value;
     if (typeof members !== "object") return;
-    for (const key in members) {
-      const member = members[key];
-      if (typeof member !== "string") checkWritable(member, Array.isArray(members) ? name : key, levelsLeft - 1);
+    if (Array.isArray(members)) {
+      for (const member of members) checkWritable(member, name, levelsLeft - 1);
+    } else {
+      for (const key in members) if (typeof members[key] !== "string") checkWritable(members[key], key, levelsLeft - 1);
     }
   }
 }
@@ -70,9 +75,15 @@ export function recordText(record, giver) {
   return text;
 }
 
+/** What takes the place of a record's closing brace, when `enrich` has added these fields. */
+export function endingWith(fields) {
+  const text = recordText(fields, "enrich");
+  return text.length > 2 ? `,${text.slice(1)}` : "}";
+}
+
 /** A record's text for `map`. The float 1e20 is written with 21 digits and no point, and would be read as a BigInt. */
 export function withFloatsKept(record, text) {
-  if (!/\d{16}/.test(text)) return text;
+  if (!/[:,[]-?\d{16}/.test(text)) return text;
   return nativeStringify(record, (_key, value) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(value.toExponential()) : value,
   );

@@ -4,7 +4,7 @@ import { arrival, DAY, isoText, readTime } from "./calendar.js";
 import { EMITTED, Entries } from "./entries.js";
 import { kindOf, Refusal } from "./errors.js";
 import { asObject } from "./java.js";
-import { nativeStringify, recordText, stringifyExact, withFloatsKept } from "./json.js";
+import { nativeStringify, stringifyExact, withFloatsKept } from "./json.js";
 import { checkedKey } from "./keys.js";
 import { output } from "./output.js";
 import { steps } from "./steps.js";
@@ -40,7 +40,7 @@ export class Mapper {
       } else if (batch.isNarrow) {
         this.enrichNarrow(input, batch);
       } else {
-        this.enrichAndMap(batch.parsed(input));
+        this.enrichAndMap(batch.parsed(input), batch);
       }
       afterRecord?.(this.entries, true);
     } catch (error) {
@@ -60,17 +60,17 @@ export class Mapper {
     this.keep(output.timeOf(enriched), batch.textOf(enriched, this.index));
   }
 
-  enrichAndMap(record) {
+  enrichAndMap(record, batch) {
     const { enrich, map } = this.script;
     const returned = enrich(record);
     if (Array.isArray(returned)) {
       const records = withoutGaps(returned);
-      const texts = records.map((enriched) => recordText(enriched, "enrich"));
+      const texts = records.map((enriched) => batch.textOf(enriched));
       for (let i = 0; i < records.length; i++) this.keep(output.timeOf(records[i]), texts[i]);
       if (map) for (let i = 0; i < records.length; i++) this.addMapped(map(withFloatsKept(records[i], texts[i])));
     } else if (returned !== null) {
       const enriched = returned === undefined ? record : returned;
-      const text = recordText(enriched, "enrich");
+      const text = batch.textOf(enriched);
       this.keep(output.timeOf(enriched), text);
       if (map) this.addMapped(map(withFloatsKept(enriched, text)));
     }

@@ -1,7 +1,8 @@
 // The fast path's records. A batch comes as a column for each field that the script reads, from narrowing.py or from
 // shape.js, and fields.py has proved that the script cannot tell these records from whole ones.
 
-import { parseExact, recordText } from "./json.js";
+import { endingWith, parseExact } from "./json.js";
+import { Original } from "./original.js";
 import { output } from "./output.js";
 import { columnsByShape } from "./shape.js";
 
@@ -28,12 +29,10 @@ class NarrowBatch {
     return record;
   }
 
-  /** What takes the place of the closing brace in the record's original line. */
   newEnding(record) {
     const { names } = this;
     for (let i = 0; i < names.length; i++) record[names[i]] = undefined; // which JSON leaves out
-    const added = recordText(record, "enrich");
-    return added.length > 2 ? `,${added.slice(1)}` : "}";
+    return endingWith(record);
   }
 }
 
@@ -42,6 +41,8 @@ export const isParsedAlready = (text) => text === NarrowBatch.inHand && text !==
 
 /** The host has the lines. It gets one answer for each: nothing, a whole record, or a new ending. */
 export class ColumnBatch extends NarrowBatch {
+  original = new Original();
+
   constructor(text, fields) {
     const [count, whole, ...columns] = parseExact(text);
     for (const column of columns) {
@@ -52,11 +53,13 @@ export class ColumnBatch extends NarrowBatch {
   }
 
   input(index) {
-    return (this.whole.size > 0 && this.whole.get(index)) || super.input(index);
+    return this.whole.size > 0 && this.whole.has(index)
+      ? this.original.read(this.whole.get(index))
+      : super.input(index);
   }
 
   textOf(record, index) {
-    return this.whole.has(index) ? recordText(record, "enrich") : this.newEnding(record);
+    return this.whole.has(index) ? this.original.textOf(record) : this.newEnding(record);
   }
 
   drop() {
