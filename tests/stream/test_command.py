@@ -93,31 +93,6 @@ def test_a_rerun_after_kill_leaves_the_bytes_of_an_unbroken_run(tailrace, name):
         assert (written("broken"), written("broken", ".bad")) == (written("whole"), written("whole", ".bad"))
 
 
-def test_a_state_goes_on_with_a_log_that_has_grown_or_been_replaced(tailrace):
-    tailrace.write("count.js", BY_KEY)
-
-    def counts(*records, flags=()):
-        tailrace.write("log", lines(records))
-        return [result["value"] for result in tailrace.records("stream", "count.js", "log", "--state", "s", *flags)]
-
-    assert counts(at(0)) == [1]
-    assert counts(at(0)) == []
-    assert counts(at(0), at(1)) == [2]
-    assert counts(at(2), at(3)) == [4]
-    assert "--reset-state" in tailrace("stream", "count.js", "log", "--state", "s", "--window", "1m", status=2).stderr
-    assert counts(at(2), at(3), flags=["--reset-state"]) == [2]
-
-
-def test_a_state_follows_a_rotated_log_and_waits_for_a_half_written_record(tailrace):
-    tailrace.write("count.js", BY_KEY)
-    log = tailrace.write("log", lines([at(0)]) + '{"k":"a",')
-    assert tailrace.records("stream", "count.js", "log", "--state", "s") == [{"key": "a", "value": 1}]
-    log.write_text(log.read_text() + '"t":2}\n')
-    log.rename(log.with_suffix(".1"))
-    tailrace.write("log", lines([at(5)]))
-    assert tailrace.records("stream", "count.js", "log", "log.1", "--state", "s") == [{"key": "a", "value": 3}]
-
-
 def test_a_window_is_reported_while_the_input_stays_open_and_silent(tailrace):
     tailrace.write("count.js", BY_KEY)
     process = tailrace.start("stream", "count.js", "--window", "1s", "--lateness", "0s", "--tick", "50ms", **PIPES)

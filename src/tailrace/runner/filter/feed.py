@@ -3,21 +3,20 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import cast
 
 import msgspec
-from msgspec.structs import replace
 
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat, Span
-from tailrace.records.inputs import read_file, split_file
-from tailrace.records.reader import Reader, ReadOptions, decode
+from tailrace.records.batch import Batch, Chunk
+from tailrace.records.reader import Reader, ReadOptions
 from tailrace.runner.filter.live import read_live
+from tailrace.runner.filter.named_file import NamedFile
 from tailrace.runner.filter.progress import Tracker
 from tailrace.runner.ports import Arrived, Ended, Event, Finished, Opened, Tick
 from tailrace.runner.program import Program
@@ -46,7 +45,7 @@ class FilterFeed:
     program: Program
     stop: asyncio.Event
     final: bool
-    """Whether a stop closes the open windows, as the end of the input does."""
+    """Whether no later run will go on from this one, even after a stop or with a state."""
     is_rerun: bool
     has_state: bool
     failures: list[str] = field(default_factory=list)
@@ -62,15 +61,21 @@ class FilterFeed:
         await self._events.aclose()
 
     async def _all_events(self) -> AsyncGenerator[Event]:
-        owes_last_tick = self.tracker.owes_last_tick or not self.is_rerun
-        for source in self.inputs:
-            yield Opened(source_name(source))
+        settings = self.program.script.settings
+        owes_last_tick = self.tracker.owes_last_tick or not self.is_rerun or (self.final and bool(settings.window))
+        is_timed = bool(settings.window or settings.alerts or settings.ttl)
+        for source in self.inputs[-1:] if is_timed else ():
+            yield Opened(source_name(source))  # until the last input is read, all windows stay open
         for number, source in enumerate(self.inputs):
-            owes_last_tick |= not is_named_file(source)
+            is_file = is_named_file(source)
+            owes_last_tick |= not is_file
             try:
-                async for event in self._events_of(source):
-                    owes_last_tick = True
-                    yield event
+                async with aclosing(self._events_of(source)) as events:
+                    async for event in events:
+                        owes_last_tick = True
+                        yield event
+                        if is_file and self.stop.is_set():
+                            break
             except InvalidInput:
                 raise
             except TailraceError as error:
@@ -80,39 +85,23 @@ class FilterFeed:
                     self.failures.append("Stopped before the end of the input.")
                     owes_last_tick = self.final  # else it is left to the rerun
                 break
-            yield Ended(source_name(source))
+            if is_timed:
+                yield Ended(source_name(source))
         if owes_last_tick:
             is_timeless = all(map(is_named_file, self.inputs))
-            closes_windows = self.final or not self.stop.is_set()
+            closes_windows = self.final or not (self.stop.is_set() or self.has_state)
             now = self.tracker.arrival_ms if is_timeless else now_ms()
             yield Finished(now, closes_windows, self.tracker.position_of_end())
 
-    def _events_of(self, source: Input) -> AsyncIterator[Event]:
+    def _events_of(self, source: Input) -> AsyncGenerator[Event]:
         if not isinstance(source, Path):
             return self._from_python(source)
-        return self._from_file(source) if is_named_file(source) else self._from_pipe(source)
+        if not is_named_file(source):
+            return self._from_pipe(source)
+        may_grow = self.has_state and not self.final
+        return NamedFile(source, self.options, self.program, self.tracker, self.has_state, may_grow).events()
 
-    async def _from_file(self, path: Path) -> AsyncIterator[Event]:
-        tracker = self.tracker
-        spans = split_file(path, self.options, _span_size(path, has_map=self.program.has_map))
-        if spans and max(span.stop - span.start for span in spans) > 2 * MAX_RECORD_BYTES:
-            spans = None  # a large document, which no worker should hold whole
-        if spans and self.has_state and not self.final and (unfinished := _unfinished_bytes(spans[-1])):
-            spans[-1] = replace(spans[-1], stop=spans[-1].stop - unfinished)
-            self.program.notes.append(f"{path}: the last record is unfinished, and is left for the next run.")
-        start = tracker.start_of(path, has_spans=spans is not None)
-        if spans is not None:
-            for span in (span for span in spans if span.stop > start.offset and not self.stop.is_set()):
-                position = tracker.position_in(path, replace(start, offset=span.stop))
-                unread = replace(span, start=max(span.start, start.offset))
-                yield Arrived(unread, tracker.arrival_ms, position, cast(LineFormat, self.options.format))
-            return
-        pieces = islice(enumerate(read_file(path, self.options), 1), start.pieces, None)
-        while not self.stop.is_set() and (numbered := await asyncio.to_thread(next, pieces, None)):
-            count, piece = numbered
-            yield Arrived(piece, tracker.arrival_ms, tracker.position_in(path, replace(start, pieces=count)))
-
-    async def _from_pipe(self, path: Path) -> AsyncIterator[Event]:
+    async def _from_pipe(self, path: Path) -> AsyncGenerator[Event]:
         # Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to signals.
         descriptor = os.dup(sys.stdin.fileno()) if path == STDIN else os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -122,24 +111,9 @@ class FilterFeed:
         finally:
             os.close(descriptor)
 
-    async def _from_python(self, records: Records) -> AsyncIterator[Event]:
+    async def _from_python(self, records: Records) -> AsyncGenerator[Event]:
         for piece in _pieces_of(iter(records), Reader(source_name(records), self.options)):
             yield Arrived(piece, now_ms(), self.tracker.live_position())
-
-
-def _span_size(path: Path, *, has_map: bool) -> int:
-    """Folding starts each batch with cold caches, so it likes them large. Enriched lines come back from V8 too, and a
-    string of over 960 KB costs mini-racer fresh pages. A small file is cut finer, so that it is still shared."""
-    return min(max(path.stat().st_size // 32, 256 << 10), 3 << 20 if has_map else 720 << 10)
-
-
-def _unfinished_bytes(last: Span) -> int:
-    """The length of a last line that starts as a JSON record and stops short, as one does that is being written."""
-    with Path(last.path).open("rb") as file:
-        file.seek(last.start)
-        line = file.read(last.stop - last.start).rpartition(b"\n")[2]
-    is_unfinished = line.startswith(b"{") and decode(Chunk(last.path, line + b"\n", 1, "json")).count == 0
-    return len(line) if is_unfinished else 0
 
 
 def _pieces_of(records: Iterator[Mapping[str, object] | str], reader: Reader) -> Iterator[Batch | Chunk]:

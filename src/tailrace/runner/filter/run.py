@@ -50,7 +50,7 @@ class Tally:
 async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
     async with Pool(job.settings.workers) as pool:
         pool.warm(min(pool.size, 1 + sum(map(_size, job.inputs)) // (8 * BATCH_BYTES)))
-        problems = _check_files(job)
+        problems = check_files(job)
         with problems.gathering():
             program = await prepare(job.settings, pool, name=job.name, first_line=job.first_line)
         problems.raise_any()
@@ -59,11 +59,13 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
             tracker = Tracker(state.manifest.progress if state else Progress(), now_ms())
             sink = FilterSink(stack, (job.output, job.rejects), job.log, tracker, state)
             options = replace(job.options, names=program.names)
-            is_rerun = state is not None and state.manifest.progress.files != {}
+            is_rerun = bool(tracker.progress.files or tracker.progress.rotated)
             feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun, bool(state))
             try:
                 summary = await pump(program, feed, sink, pool, filing=None)
                 await sink.finish()
+                for note in program.notes:
+                    job.log(note)
             finally:
                 await feed.close()
                 await sink.settle()
@@ -74,7 +76,7 @@ def _size(source: Input) -> int:
     return source.stat().st_size if isinstance(source, Path) and is_named_file(source) else 0
 
 
-def _check_files(job: Filter) -> Problems:
+def check_files(job: Filter) -> Problems:
     problems = Problems()
     paths = [source for source in job.inputs if isinstance(source, Path) and source != STDIN]
     problems += (Problem(missing_file(path), str(path)) for path in paths if path.is_dir() or not path.exists())

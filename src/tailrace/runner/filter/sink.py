@@ -1,7 +1,6 @@
 """Where a filter's records and rejects go."""
 
 import asyncio
-import copy
 import os
 import stat
 from collections import Counter
@@ -86,7 +85,7 @@ class FilterSink:
     async def _save(self, checkpoint: Checkpoint | None, *, is_running: bool) -> None:
         if not (state := self._state):
             return
-        progress = copy.deepcopy(self._tracker.progress)
+        progress = self._tracker.progress.copy()
         lengths = {name: file.tell() for name, file in self._files.items()}
 
         def save() -> None:
