@@ -21,7 +21,7 @@ def ids(store):
 
 
 def test_an_episode_fires_once_and_resolves_under_the_same_id(rig):
-    store = rig(AT_FIVE, whole_file(*minutes_counting(6, 7, 0, 5)), window="1m", alerts={})
+    store = rig(AT_FIVE, whole_file(*minutes_counting(6, 7, 0, 5)), window="1m", alerts={"cooldown": "3m"})
     first, again = ids(store)[0], ids(store)[2]
     assert store.results[:2] == [
         {"alert_id": first, "status": status, "key": "a", "time": time, "details": {"count": 6}}
@@ -59,6 +59,23 @@ def test_repeats_within_the_cooldown_are_counted_and_not_sent(rig):
 def test_an_episode_that_outlasts_its_cooldown_fires_again_under_its_id(rig):
     store = rig(AT_FIVE, whole_file(*minutes_counting(*[5] * 7)), window="1m", alerts={"cooldown": "3m"})
     assert (statuses(store), len(set(ids(store)))) == (["firing"] * 3, 1)
+
+
+def test_a_key_that_flaps_fires_once_in_a_cooldown_even_across_a_restart(rig):
+    settings, records = {"window": "1m", "alerts": {"cooldown": "6m"}}, minutes_counting(5, 1, 5, 1, 5, 5, 5, 1)
+    store = rig(AT_FIVE, whole_file(*records[12:]), rig(AT_FIVE, [arrived(*records[:12])], **settings), **settings)
+    sent = [(alert["status"], alert["time"][11:16]) for alert in store.results]
+    assert sent == [("firing", "00:01"), ("resolved", "00:02"), ("firing", "00:07"), ("resolved", "00:08")]
+    assert ids(store)[0] == ids(store)[1] != ids(store)[2] == ids(store)[3]
+    assert store.counts["suppressed"] == 3
+
+
+def test_without_windows_too_the_cooldown_outlasts_an_episode(rig):
+    script = BY_KEY + "const update = (k, s, v) => v; const checkEmit = (k, load) => load > 9 ? {load} : null;"
+    loads = [(0, 10), (1, 1), (2, 10), (3, 1), (40 * MINUTE, 1), (61 * MINUTE, 10)]
+    events = [event for time, load in loads for event in (arrived(at(time, value=load)), quiet(1))]
+    assert statuses(rig(script, events[:-2], alerts={})) == ["firing", "resolved"]
+    assert statuses(rig(script, events, alerts={})) == ["firing", "resolved", "firing"]
 
 
 def test_without_resolve_the_cooldown_holds_over_a_gap(rig):

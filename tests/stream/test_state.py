@@ -50,13 +50,22 @@ def test_a_state_that_could_not_be_saved_is_an_error(rig, value):
     assert "only JSON values, BigInt, Date, Map and Set" in store.causes[0]
 
 
-@pytest.mark.parametrize("prologue", ["", "let calls = 0; const note = () => calls++;"], ids=["pure", "with globals"])
+@pytest.mark.parametrize(
+    "prologue",
+    [
+        "function note() {}",
+        "let calls = 0; const other = () => calls++; function note() {}",
+        "let calls = 0; const note = () => calls++;",
+    ],
+    ids=["pure", "with globals elsewhere", "with globals"],
+)
 @settings(max_examples=20)
 @given(values=st.lists(st.integers(-1, 9), min_size=100, max_size=300), cut=st.integers(0, 300))
 def test_an_error_undoes_all_that_its_record_did_to_states_small_and_large(rig, prologue, values, cut):
     script = f"""{prologue}
         const map = (json) => ["a", "b"].map((mapKey) => ({{mapKey, mapValue: JSON.parse(json).v}}));
         function update(key, state, value) {{
+          note();
           state ??= {{seen: []}};
           state.seen.push(value);
           if (value < 1) emit({{emitted: value}});
@@ -71,6 +80,25 @@ def test_an_error_undoes_all_that_its_record_did_to_states_small_and_large(rig, 
     assert len(store.rejects) == values.count(-1)
 
 
+@pytest.mark.parametrize(
+    ("rest", "is_repeatable"),
+    [
+        ("const f = (v) => v; const checkEmit = () => ({at: Date.now(), all: allEntries()});", True),
+        ("let n = 0; const f = (v) => v; const checkEmit = () => ({n: n++});", True),
+        ("let n = 0; const f = (v) => g(v); const g = () => n; const checkEmit = () => ({n: n++});", False),
+        ("const seen = new Set(); const f = (v) => seen.size; const checkEmit = (k) => void seen.add(k);", False),
+        ("const f = () => Math.random();", False),
+        ("const f = () => allEntries().size;", False),
+        ("const f = (v) => store('other', v);", False),
+        ("const f = (() => { let n = 0; return () => n++; })();", False),
+        ("const f = () => Math.n; const checkEmit = () => void (Math.n = 1);", False),
+    ],
+)
+def test_an_update_is_run_again_to_undo_a_record_only_if_it_would_do_the_same(rig, rest, is_repeatable):
+    program = rig.prepare(BY_KEY + "const update = (k, state, v) => f(v);" + rest)
+    assert program.script.traits.is_repeatable == is_repeatable
+
+
 def test_an_error_in_check_emit_names_the_key_and_spares_the_others(rig):
     script = BY_KEY + "function checkEmit(k, n) { reset(k); return {k, share: n / (k === 'b' ? 0 : 1)}; }"
     store = rig(script, whole_file(at(0, "a"), at(0, "b"), at(0, "c")))
@@ -82,6 +110,13 @@ def test_a_record_that_needs_a_key_too_many_is_a_reject(rig):
     store = rig(BY_KEY, whole_file(*(at(0, key) for key in "abca")), max_keys="2")
     assert store.results == [{"key": "a", "value": 2}, {"key": "b", "value": 1}]
     assert [(reject.line, "max_keys" in reject.cause) for reject in store.rejects] == [(3, True)]
+
+
+def test_max_keys_counts_over_all_open_windows_and_a_closed_one_makes_room(rig):
+    records = [at(0, "a"), at(0, "b"), at(MINUTE, "c"), at(MINUTE, "d"), at(2 * MINUTE, "e")]
+    store = rig(BY_KEY, whole_file(*records), window="1m", max_keys="3")
+    assert [result["key"] for result in store.results] == list("abce")
+    assert [reject.line for reject in store.rejects] == [4]
 
 
 def test_ttl_forgets_an_idle_key_after_reporting_its_last_change(rig):

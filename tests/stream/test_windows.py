@@ -87,6 +87,21 @@ def test_a_bad_first_clock_on_live_input_makes_nothing_late(rig):
     assert counts(rig(BY_KEY, [arrived(at(0)), quiet(6 * MINUTE)], window="5m")) == [(0, 1)]
 
 
+def test_a_bad_first_clock_makes_nothing_late_even_after_a_long_quiet_and_a_restart(rig):
+    store = rig(BY_KEY, [arrived(at(12 * HOUR)), quiet(HOUR)], window="5m")
+    assert counts(store) == [(12 * 3600, 1)]
+    rig(BY_KEY, [arrived(at(0), at(1), at(2), at(7 * MINUTE), arrival=NOW + HOUR), END], store, window="5m")
+    assert (counts(store)[1:], store.causes) == ([(0, 3), (300, 1)], [])
+
+
+def test_a_bad_clock_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):
+    store = Store()
+    for offset in (12 * HOUR, 0, 1, 6 * MINUTE):
+        events = [arrived(at(offset)), Ended("in"), Finished(NOW, close_windows=False)]
+        rig(BY_KEY, events, store, window="1m")
+    assert (counts(store), store.causes) == ([(0, 2)], [])
+
+
 def test_a_jump_counts_once_the_next_records_confirm_it(rig):
     store = rig(BY_KEY, [arrived(at(0), at(1), *[at(5 * HOUR)] * 3, at(2))], window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 2)], ["late"])

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from tailrace.records.batch import Span
 from tailrace.runner.limits import Blame
 from tailrace.runner.pool import Pool
-from tailrace.runner.ports import Arrived, Ended, Event, Finished, Opened, Tick
+from tailrace.runner.ports import Arrived, Call, Ended, Event, Finished, Opened, Tick
 from tailrace.runner.workers.handle import Worker, WorkerLost
 from tailrace.stream.outcome import Outcome
 from tailrace.stream.script import Filing, Script
@@ -118,7 +118,7 @@ class Crew:
         return answer
 
 
-def _request(event: Opened | Ended | Tick | Finished | Save | Ask, skipped: object) -> tuple[object, ...]:
+def _request(event: Opened | Ended | Tick | Finished | Call | Save | Ask, skipped: object) -> tuple[object, ...]:
     match event:
         case Opened():
             return "opened", event.source, skipped
@@ -128,6 +128,8 @@ def _request(event: Opened | Ended | Tick | Finished | Save | Ask, skipped: obje
             return "tick", event.now_ms, dict(event.quiet_until_ms), skipped
         case Finished():
             return "finish", event.now_ms, event.close_windows, skipped
+        case Call():
+            return event.method, *event.arguments, skipped
         case Save():
             return "checkpoint", event.is_full
         case Ask():

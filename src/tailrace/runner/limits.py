@@ -9,7 +9,7 @@ from tailrace.runner.workers.wire import BETWEEN_STEPS, Verdict
 from tailrace.stream.script import Script
 from tailrace.stream.settings import StreamSettings
 
-_MOST_UNEXPLAINED_DEATHS = 3
+MOST_UNEXPLAINED_DEATHS = 3
 
 
 def cause_of(loss: WorkerLost, settings: StreamSettings) -> str:
@@ -42,6 +42,6 @@ class Blame:
             self._unexplained.clear()
             return
         self._unexplained.append(loss.step)
-        if len(self._unexplained) >= _MOST_UNEXPLAINED_DEATHS:
+        if len(self._unexplained) >= MOST_UNEXPLAINED_DEATHS:
             advice = " Raise that, or keep less state with ttl or max_keys." if loss.verdict == Verdict.FULL else ""
             raise TailraceError(f"{script.name}: the stream cannot go on: {cause}.{advice} What was committed is safe.")

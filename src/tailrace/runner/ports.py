@@ -1,11 +1,12 @@
 """What the pump takes in and gives out. `run`, `test`, `replay` and `stream` differ only in their feed and sink."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tailrace.records.batch import Batch, Chunk, LineFormat, Reject, Span
 from tailrace.stream.outcome import Lines as Lines
+from tailrace.stream.outcome import Outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,19 @@ class Finished:
     """Committed with the last tick, for a feed that must not give it twice."""
 
 
-Event = Arrived | Opened | Ended | Tick | Finished
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call to the keeper's kernel, from a feed that shares out the work itself, as on Spark."""
+
+    method: str
+    arguments: tuple[object, ...]
+    take: Callable[[Outcome], None]
+    """Gets the outcome, once and in its turn. The sink does not."""
+    size: int = 0
+    """The bytes in the arguments, which are held until the next commit."""
+
+
+Event = Arrived | Opened | Ended | Tick | Finished | Call
 
 
 class Feed(Protocol):

@@ -10,9 +10,10 @@ from tailrace.config.document import read_text
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean
 from tailrace.records.inputs import read_file
 from tailrace.records.reader import ReadOptions, decode
-from tailrace.runner.limits import cause_of
+from tailrace.runner.limits import MOST_UNEXPLAINED_DEATHS, cause_of
 from tailrace.runner.pool import Pool
 from tailrace.runner.workers.handle import WorkerLost
+from tailrace.runner.workers.wire import Verdict
 from tailrace.stream.script import Script
 from tailrace.stream.settings import StreamSettings, Table
 
@@ -51,19 +52,28 @@ async def prepare(settings: StreamSettings, pool: Pool, *, name: str, first_line
     script = Script(source, name, first_line, settings, tables)
     analysis = Analysis(script)
     analysis.check_text()
-    worker = await pool.lease()
-    try:
-        kinds, notes = await worker.ask("examine", script, analysis.global_names)
-    except WorkerLost as loss:
-        raise InvalidInput(Problem(f"the script cannot be loaded: {cause_of(loss, settings)}.", name)) from None
-    finally:
-        pool.release(worker)
+    kinds, notes = await _examine(script, analysis.global_names, pool)
     traits = analysis.traits(kinds)
     notes += [f"{settings.tables[table].path} has no rows." for table, rows in tables.items() if rows == b"[]"]
     if traits.one_worker_because:
         warning = " The script's own globals do not outlast a restart; a key's state does."
         notes.append(f"{name} runs on one worker, because {traits.one_worker_because}.{warning}")
     return Program(msgspec.structs.replace(script, traits=traits), names, notes)
+
+
+async def _examine(script: Script, names: list[str], pool: Pool) -> tuple[dict[str, str | None], list[str]]:
+    for tries_left in reversed(range(MOST_UNEXPLAINED_DEATHS)):
+        worker = await pool.lease()
+        try:
+            kinds, notes = await worker.ask("examine", script, names)
+            break
+        except WorkerLost as loss:
+            if loss.verdict != Verdict.NONE or not tries_left:
+                message = f"the script cannot be loaded: {cause_of(loss, script.settings)}."
+                raise InvalidInput(Problem(message, script.name)) from None
+        finally:
+            pool.release(worker)
+    return kinds, notes
 
 
 def _names_in(source: str) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from tailrace.records.reader import decode
 from tailrace.runner.crew import Ask, Crew, Job, Save
 from tailrace.runner.limits import Blame
 from tailrace.runner.pool import Pool
-from tailrace.runner.ports import Arrived, Checkpoint, Event, Feed, Finished, Output, Sink, Tick
+from tailrace.runner.ports import Arrived, Call, Checkpoint, Event, Feed, Finished, Output, Sink, Tick
 from tailrace.runner.program import Program, prepare
 from tailrace.runner.spans import LineCounter, load
 from tailrace.runner.workers.handle import WorkerLost
@@ -98,6 +98,8 @@ class _Pump:
     async def _accept(self, event: Event) -> None:
         if isinstance(event, Arrived):
             self._uncommitted_bytes += 0 if isinstance(event.piece, Span) else len(event.piece.data)
+        elif isinstance(event, Call):
+            self._uncommitted_bytes += event.size
         elif not self._keeps_state and not isinstance(event, Finished):
             return
         self._submit(event)
@@ -133,6 +135,9 @@ class _Pump:
             return
         if self._keeps_state:
             self._since_checkpoint.append(Job(event, job.blame))
+        if isinstance(event, Call):
+            event.take(answer)
+            return
         if isinstance(event, Arrived | Finished) and event.position is not None:
             self._position = event.position
         if isinstance(event, Arrived | Tick | Finished):

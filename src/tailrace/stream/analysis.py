@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
 from tailrace.stream.fields import touched_fields
 from tailrace.stream.script import FUNCTIONS, Script, Traits
-from tailrace.stream.sharing import changed_globals, reads_clock, shared_state
+from tailrace.stream.sharing import changed_globals, is_repeatable, reads_clock, shared_state
 from tailrace.stream.syntax import Syntax, is_assigned, text
 
 _PROVIDED = {"emit", "store", "reset", "allEntries", "_map", "mapValueJson"}
@@ -47,6 +47,7 @@ class Analysis:
             one_worker_because=because,
             changes_globals=changes is not None,
             reads_clock=reads_clock(self.syntax),
+            is_repeatable=is_understood and is_repeatable(self.syntax, kinds),
             provided=frozenset(provided | {"emit"} if self.is_first_topology else provided),
             fields=touched_fields(self.syntax, has_enrich=has_enrich, has_map=has_map) if can_narrow else None,
         )

@@ -209,6 +209,7 @@ def _options(script: Script, filing: Filing | None) -> dict[str, Any]:
         "isFirstTopology": settings.topology == "JavaScriptTopology",
         "isOneByOne": traits.one_worker_because is not None,
         "readsClock": traits.reads_clock,
+        "isRepeatable": traits.is_repeatable,
         "provided": traits.provided,
         "wantsRecords": filing is not None or not traits.has_map,
         "timeField": filing and filing.time_field,
@@ -219,4 +220,5 @@ def _options(script: Script, filing: Filing | None) -> dict[str, Any]:
         "tick": _ms(settings.tick),
         "ttl": _ms(settings.ttl),
         "maxKeys": settings.max_keys,
+        "keyGroups": script.key_groups,
     }

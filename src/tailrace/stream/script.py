@@ -34,6 +34,8 @@ class Traits(msgspec.Struct, frozen=True):
     changes_globals: bool = True
     reads_clock: bool = True
     """Whether it may give another answer to the same question, through the time or chance."""
+    is_repeatable: bool = False
+    """Whether `update` depends on its arguments alone, so that a state can be made again from its values."""
     provided: frozenset[str] = frozenset()
     """Which of Tailrace's globals it uses."""
     fields: Fields | None = None
@@ -52,6 +54,8 @@ class Script(msgspec.Struct, frozen=True):
     tables: dict[str, bytes]
     """Each table as a JSON array of `[key, row]`."""
     traits: Traits = Traits()
+    key_groups: int | None = None
+    """If set, `map` shares its entries among this many kernels, which label their results (`runtime/groups.js`)."""
 
 
 class Filing(msgspec.Struct, frozen=True):

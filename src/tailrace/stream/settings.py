@@ -84,7 +84,7 @@ class StreamSettings(Settings):
     workers: Count | None = None
     """The most worker processes to use. The default is one for each core."""
     max_keys: Count = 5_000_000
-    """The most keys, in all or in one window. A record that needs one more is a reject."""
+    """The most keys. A key counts once in each open window. A record that needs one more is a reject."""
     ttl: PositiveDuration | None = None
     """Forget a key that has had no record for this long."""
     cpu_limit: PositiveDuration = timedelta(seconds=5)

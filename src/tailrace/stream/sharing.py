@@ -22,6 +22,7 @@ from tailrace.stream.syntax import (
     access_of,
     accessed_name,
     call_taking,
+    descendants,
     enclosing_function,
     is_assigned,
     is_called,
@@ -42,7 +43,31 @@ _CLOCKS = re.compile(r"Date\s*\.\s*now|new\s+Date\b\s*(?!\(\s*[^\s)])|(?<!new )\
 
 def changed_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
     """The reasons to think that a script carries something in its globals from one record to the next."""
-    mutates = mutates_others(syntax)
+    yield from _hiding_places(syntax, kinds)
+    yield from (f'it may change the global "{name}"' for name in _changeable(syntax, kinds))
+
+
+def is_repeatable(syntax: Syntax, kinds: Mapping[str, str | None]) -> bool:
+    """Whether `update`, with the functions that it uses, depends on its arguments alone."""
+    changeable = set(_changeable(syntax, kinds))
+    if any(_hiding_places(syntax, kinds)) or "fold" in syntax.globals or changeable - syntax.globals.keys():
+        return False
+    unsteady = changeable | {"allEntries", "_map", "mapValueJson"}
+    if any(shared_state(syntax)):
+        unsteady |= {"store", "reset"}
+    reached = ["update"]
+    for name in reached:
+        if name in unsteady:
+            return False
+        if function := syntax.function(name):
+            if _CLOCKS.search(text(function)):
+                return False
+            used = set(descendants(function)).intersection(syntax.global_uses)
+            reached += set(map(text, used)).difference(reached)
+    return True
+
+
+def _hiding_places(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
     for node in syntax.nodes:
         if node.type in ("this", "static", "with"):
             yield f'it uses "{node.type}"'
@@ -51,13 +76,17 @@ def changed_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator
     for name in FUNCTIONS:
         if kinds.get(name) == "function" and not syntax.function(name):
             yield f'"{name}" may hide variables'
+
+
+def _changeable(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
+    mutates = mutates_others(syntax)
     for use in syntax.global_uses:
         name = text(use)
         if name in kinds and not enclosing_function(use):
             continue  # the top level may set its own globals up, since they are classified afterwards
         kind = "opaque" if name == "globalThis" else kinds.get(name) or "constant"
         if name != "_map" and (_is_changed(use) or not _is_safe(use, kind, syntax, mutates=mutates)):
-            yield f'it may change the global "{name}"'
+            yield name
 
 
 def shared_state(syntax: Syntax) -> Iterator[str]:

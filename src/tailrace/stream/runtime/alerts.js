@@ -19,6 +19,8 @@ export class Alerts {
     this.resolve = resolve;
     this.streamName = streamName;
     this.lapses = resolve && areRounds ? null : new IdleTimers("emitted", cooldown);
+    /** When each key last fired, which holds back a new episode too. */
+    this.firings = this.lapses ? null : new IdleTimers("fired", cooldown);
     this.silences = silence ? new IdleTimers("heard", silence) : null;
   }
 
@@ -43,8 +45,9 @@ export class Alerts {
       round,
     };
     episode.round = Math.max(episode.round, round);
-    if (Math.max(time - episode.sentAt, 0) >= this.cooldown) {
+    if (Math.max(time - episode.sentAt, 0) >= this.cooldown && !this.firings?.isNear(key, time)) {
       Object.assign(episode, { sentAt: time, details });
+      this.firings?.touch(key, time);
       send(episode.id, "firing", key, time, details, window);
     } else {
       output.count("suppressed");
@@ -57,9 +60,10 @@ export class Alerts {
     if (this.lapses) return;
     for (const { key, state } of this.#episodes.inOrder()) {
       if (state.round >= round) continue;
-      send(state.id, "resolved", key, time, state.details, window);
+      if (state.sentAt > -Infinity) send(state.id, "resolved", key, time, state.details, window);
       this.#episodes.delete(key);
     }
+    this.firings.expire(window?.start ?? time, () => {});
   }
 
   heard(key, time) {
@@ -99,5 +103,5 @@ export class Alerts {
 
 function send(id, status, key, time, details, window) {
   const head = nativeStringify({ alert_id: id, status, key, time: isoText(time) });
-  output.addResult(`${head.slice(0, -1)},"details":${details}}`, window);
+  output.addResult(`${head.slice(0, -1)},"details":${details}}`, window, key);
 }

@@ -1,4 +1,5 @@
-// The stream's time: the least time of the sources that have not ended. It never goes back.
+// The stream's time: the least time of the sources that have not ended. It goes back only if a source's first time,
+// on which it had moved for want of another, turns out to be wrong.
 
 import { HOUR } from "./calendar.js";
 
@@ -10,6 +11,8 @@ const newSource = () => ({
   heardAt: 0,
   /** Whether anything has borne out its first time. */
   isTrusted: false,
+  /** Where the stream's time stood before it moved on that first time alone, if it has. */
+  unmoved: null,
   /** Times far ahead of `greatest`, which wait to be confirmed. */
   suspects: [],
   /** How far it lets the stream's time go. */
@@ -22,9 +25,17 @@ export class Clock {
   now = -Infinity;
   /** The furthest that any source has reached. */
   latest = -Infinity;
+  /** The furthest that the sources which have ended bear out. */
+  confirmed = -Infinity;
   sources = new Map();
   #source = null;
   #leastOfOthers = Infinity;
+
+  /** `latest`, or failing that a first time that nothing has borne out. -Infinity if no source has given one. */
+  get likeliest() {
+    if (this.latest > -Infinity) return this.latest;
+    return this.sources.values().reduce((time, source) => Math.max(time, source.greatest ?? time), -Infinity);
+  }
 
   open(name) {
     if (!this.sources.has(name)) this.sources.set(name, newSource());
@@ -34,7 +45,9 @@ export class Clock {
     const source = this.sources.get(name);
     if (!source) return;
     this.sources.delete(name);
-    this.latest = Math.max(this.latest, source.greatest ?? -Infinity);
+    const greatest = source.greatest ?? -Infinity;
+    this.confirmed = Math.max(this.confirmed, source.isTrusted ? greatest : Math.min(greatest, this.latest));
+    this.latest = Math.max(this.latest, greatest);
     this.#settle();
   }
 
@@ -51,7 +64,7 @@ export class Clock {
       Object.assign(source, { greatest: time, heardAt: arrival, reached: -Infinity });
       return;
     }
-    if (!source.isTrusted && time < source.greatest - HOUR) source.greatest = time;
+    if (!source.isTrusted && time < source.greatest - HOUR) this.#replaceFirstTime(source, time);
     source.isTrusted = true;
     if (time <= source.greatest + Math.max(arrival - source.heardAt, 0) + HOUR) {
       source.greatest = Math.max(source.greatest, time);
@@ -68,6 +81,14 @@ export class Clock {
     this.now = Math.max(this.now, Math.min(this.#leastOfOthers, source.reached));
   }
 
+  #replaceFirstTime(source, time) {
+    Object.assign(source, { greatest: time, reached: -Infinity });
+    if (!source.unmoved) return;
+    this.now = source.unmoved.now;
+    this.latest = Math.max(source.unmoved.latest, this.confirmed);
+    for (const other of this.sources.values()) if (other.isTrusted) this.latest = Math.max(this.latest, other.reached);
+  }
+
   /**
    * Move the time of quiet sources on with the wall clock. A first time that nothing has borne out moves only when
    * that brings the next deadline, `due`: until then a second record may still show it to be wrong.
@@ -82,10 +103,16 @@ export class Clock {
       }
       const time = lastTimeOf(source) + Math.max(until - source.heardAt, 0);
       if (!source.isTrusted && time < due) continue;
+      if (!source.isTrusted) source.unmoved ??= { now: this.now, latest: this.latest };
       source.reached = Math.max(source.reached, time);
       this.latest = Math.max(this.latest, source.reached);
     }
     this.#settle();
+  }
+
+  /** The input has run out for now. With no source left to hold it, time goes as far as is sure. */
+  pause() {
+    if (this.sources.size === 0) this.now = Math.max(this.now, this.confirmed);
   }
 
   /** No more records will come from any source. */
@@ -113,6 +140,6 @@ export class Clock {
   }
 
   save() {
-    return { now: this.now, latest: this.latest, sources: this.sources };
+    return { now: this.now, latest: this.latest, confirmed: this.confirmed, sources: this.sources };
   }
 }

@@ -2,6 +2,7 @@
 
 import { compareKeys } from "./keys.js";
 import { ABSENT, paneNamed } from "./panes.js";
+import { turn } from "./turn.js";
 
 const isBefore = (a, b) => (a.time - b.time || compareKeys(a.key, b.key)) < 0;
 
@@ -60,6 +61,11 @@ export class IdleTimers {
     return this.stretches.get(key)?.at(-1) + this.span <= time;
   }
 
+  /** Whether the key was touched less than a span before or after a time. */
+  isNear(key, time) {
+    return this.stretches.get(key)?.some((edge) => Math.abs(time - edge) < this.span) ?? false;
+  }
+
   /** Tells whether the time is in the key's first stretch. A deadline is left alone until it comes up. */
   touch(key, time) {
     const edges = this.stretches.get(key) ?? [];
@@ -82,6 +88,7 @@ export class IdleTimers {
       const { time, key } = this.#deadlines.take();
       const edges = this.stretches.get(key);
       if (!edges) continue;
+      turn.time = time;
       const [from, to, ...later] = edges;
       if (from <= time) onActive?.(key, from);
       if (to + this.span > time) {

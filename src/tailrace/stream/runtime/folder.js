@@ -87,15 +87,17 @@ export class Folder {
   merged(slices, onError) {
     const { merge } = this;
     const whole = new Pane();
-    const keys = new Set(slices.flatMap((slice) => [...slice.cells.keys()]));
-    for (const key of [...keys].sort(compareKeys)) {
+    const parts = new Map();
+    for (const slice of slices) {
+      for (const cell of slice.cells.values()) parts.get(cell.key)?.push(cell) ?? parts.set(cell.key, [cell]);
+    }
+    for (const key of [...parts.keys()].sort(compareKeys)) {
       try {
         steps.enterCheck();
         let state = ABSENT;
-        for (const slice of slices) {
-          const cell = slice.cells.get(key);
-          if (cell?.history) this.transaction.settle(cell);
-          if (cell) state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
+        for (const cell of parts.get(key)) {
+          if (cell.history) this.transaction.settle(cell);
+          state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
           if (state === undefined) throw new Refusal("merge returned nothing; it must return the merged state");
         }
         Object.assign(whole.cell(key), { state, isFresh: true });

@@ -11,6 +11,7 @@ import { Entries } from "./entries.js";
 import { causeOf, origin, Refusal } from "./errors.js";
 import { Folder } from "./folder.js";
 import { defineGlobals } from "./globals.js";
+import { KeyGroups } from "./groups.js";
 import { nativeParse, parseExact, teachJson } from "./json.js";
 import { lockDown } from "./lockdown.js";
 import { Mapper } from "./mapper.js";
@@ -26,6 +27,7 @@ const running = {
   mapper: null,
   folder: null,
   stream: null,
+  groups: null,
   /** The mapper, while it is the one calling the script. */
   stage: null,
   isOneByOne: false,
@@ -60,7 +62,7 @@ const COMMANDS = {
     const folder = new Folder(script, {
       maxKeys: options.maxKeys,
       provided,
-      isRepeatable: !options.isOneByOne && !options.readsClock,
+      isRepeatable: options.isRepeatable,
     });
     const { window } = options;
     const canMerge = Boolean(folder.merge) && !uses("emit", "store", "reset", "allEntries", "_map", "mapValueJson");
@@ -74,22 +76,25 @@ const COMMANDS = {
       isOneByOne: options.isOneByOne,
       fields: options.fields,
     });
+    running.groups = options.keyGroups ? new KeyGroups(options.keyGroups, running.stream) : null;
   },
 
   /** The first stage alone. */
   map: withBatch((_, batch) => {
-    output.mapped = mapBatch(batch).pack();
+    const entries = mapBatch(batch);
+    output.mapped = running.groups ? running.groups.split(entries) : entries.pack();
   }),
 
   /** The second stage alone. */
   fold({ source }, mapped) {
-    running.stream.clock.listenTo(source);
-    foldEntries(Entries.unpack(mapped));
+    running.stream.listenTo(source);
+    if (running.groups) running.groups.fold(mapped);
+    else foldEntries(Entries.unpack(mapped));
   },
 
   /** Both stages. */
   process: withBatch(({ source }, batch) => {
-    running.stream.clock.listenTo(source);
+    running.stream.listenTo(source);
     foldEntries(mapBatch(batch, running.isOneByOne ? foldAtOnce : undefined));
   }),
 

@@ -41,6 +41,8 @@ function* pagesOf(texts) {
 class Output {
   timeField = null;
   pages = null;
+  /** Gives what stands before a key's result, for key groups. */
+  labelOf = null;
   logBudget = { second: 0, left: 0 };
 
   constructor() {
@@ -63,9 +65,9 @@ class Output {
     this.records.file(Number.isNaN(time) ? arrival.time : time);
   }
 
-  addResult(text, window) {
+  addResult(text, window, key) {
     const time = window?.start ?? this.timeOf(text);
-    this.results.add(text);
+    this.results.add(this.labelOf ? this.labelOf(key) + text : text);
     this.results.file(Number.isNaN(time) ? arrival.time : time);
   }
 

@@ -74,6 +74,13 @@ export const byKey = (a, b) => compareKeys(a.key, b.key);
 /** Each pane by its name, or by the time at which it starts. */
 export const panes = new Map();
 
+/** How many states the script has: one for each key, in each open window or slice. */
+export function countStates() {
+  let count = 0;
+  for (const [name, pane] of panes) if (name === "states" || typeof name === "number") count += pane.cells.size;
+  return count;
+}
+
 export function paneNamed(name) {
   if (!panes.has(name)) panes.set(name, new Pane());
   return panes.get(name);

@@ -9,6 +9,7 @@ import { Refusal } from "./errors.js";
 import { output } from "./output.js";
 import { ABSENT, paneNamed } from "./panes.js";
 import { steps } from "./steps.js";
+import { STAGES, turn } from "./turn.js";
 import { copy, detached } from "./values.js";
 import { Windows } from "./windows.js";
 
@@ -35,10 +36,16 @@ export class Stream {
     folder.pane = this.states;
   }
 
-  fold(entries) {
+  /** Say whose records `fold` will be given. */
+  listenTo(source) {
+    if (this.isTimed) this.clock.listenTo(source);
+  }
+
+  fold(entries, beforeRecord) {
     const { records } = entries;
     for (let from = 0, to = 0; from < records.length; from = to) {
       while (to < records.length && records[to] === records[from]) to++;
+      beforeRecord?.(records[from]);
       this.#foldRecord(entries, from, to);
     }
     steps.leave();
@@ -47,10 +54,7 @@ export class Stream {
   #foldRecord({ records, keys, values, times }, from, to) {
     let time = -Infinity;
     for (let i = from; i < to; i++) if (keys[i] !== EMITTED) time = Math.max(time, times[i]);
-    if (this.isTimed && time > -Infinity) {
-      this.clock.observe(time, arrival.time);
-      this.catchUp();
-    }
+    if (this.isTimed && time > -Infinity) this.observe(time);
     // The stream's time may be held back, by an unread file or an unconfirmed jump, while a key's own moves on.
     for (let i = from; this.ttl && i < to; i++)
       if (this.ttl.isIdleAt(keys[i], times[i])) this.#forget(keys[i], times[i]);
@@ -72,6 +76,15 @@ export class Stream {
       if (isLate) output.reject(records[from], LATE);
     }
     if (emitted) this.#publish(emitted, time > -Infinity ? time : arrival.time);
+  }
+
+  /** Let time pass as far as a record's own bears out. */
+  observe(time) {
+    const { clock, windows } = this;
+    const before = clock.now;
+    clock.observe(time, arrival.time);
+    if (clock.now < before) windows?.reopenAfter(clock.now - windows.lateness);
+    this.catchUp();
   }
 
   #add(key, value, time) {
@@ -101,7 +114,7 @@ export class Stream {
   #publish(emitted, time) {
     for (const { text, key, window } of emitted) {
       if (!this.alerts || key === EMITTED) {
-        output.addResult(text, window);
+        output.addResult(text, window, key);
       } else {
         this.alerts.raise(key, text, time, window?.end ?? this.ticks, window);
         if (window) this.windows.expect(window.end + this.windows.slide);
@@ -114,12 +127,21 @@ export class Stream {
     const { windows, alerts, ttl } = this;
     const { now } = this.clock;
     windows?.closeUntil(now - windows.lateness, this.#close);
-    if (alerts?.next <= now) alerts.expire(now);
-    if (ttl?.next <= now) ttl.expire(now, this.#expire);
+    if (alerts?.next <= now) {
+      turn.to(STAGES.silence);
+      alerts.expire(now);
+    }
+    if (ttl?.next <= now) {
+      turn.to(STAGES.expiry);
+      ttl.expire(now, this.#expire);
+    }
+    turn.stage = STAGES.record;
   }
 
   #close = (window) => {
+    turn.to(STAGES.closing, window.end);
     this.#checkWindow(window, window.end);
+    turn.to(STAGES.closing, window.end, 1);
     // When a finite input ends, a window may be empty only because the input stops short of it.
     if (window.end - this.windows.slide <= this.clock.latest) this.alerts?.endRound(window.end, window.end, window);
   };
@@ -194,12 +216,15 @@ export class Stream {
   #checkAll() {
     const { clock, windows, alerts } = this;
     this.isTickDue = false;
-    const time = clock.latest > -Infinity ? clock.latest : arrival.time;
+    const time = clock.likeliest > -Infinity ? clock.likeliest : arrival.time;
     if (!windows) {
+      turn.to(STAGES.tick);
       this.#checkKeys(this.states.inOrder(), time);
+      turn.to(STAGES.tick, 0, 1);
       alerts?.endRound(this.ticks, time);
     } else if (alerts) {
       for (const window of windows.open()) {
+        turn.to(STAGES.tick, window.end);
         this.#checkWindow(window, Math.min(Math.max(time, window.start), window.end), true);
       }
     }
@@ -207,11 +232,16 @@ export class Stream {
   }
 
   finish(closeWindows) {
+    if (closeWindows) this.clock.finish();
+    else this.clock.pause();
+    this.catchUp();
     if (closeWindows) {
-      this.clock.finish();
-      this.catchUp();
+      turn.record++; // the end comes after all that was due before it
+      const { latest } = this.clock;
       const last = this.windows?.open().at(-1);
-      this.windows?.closeUntil(Math.max(last?.end ?? -Infinity, this.clock.latest), this.#close);
+      // Whether a key's alert is resolved must not depend on the state of other keys.
+      const least = this.alerts && this.windows && latest > -Infinity ? this.windows.endAfter(latest) : latest;
+      this.windows?.closeUntil(Math.max(last?.end ?? -Infinity, least), this.#close);
     }
     this.#checkAll();
   }

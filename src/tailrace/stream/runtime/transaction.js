@@ -6,7 +6,7 @@
 
 import { Refusal } from "./errors.js";
 import { output } from "./output.js";
-import { ABSENT } from "./panes.js";
+import { ABSENT, countStates } from "./panes.js";
 import { copy, isPrimitive, measure } from "./values.js";
 
 const LARGE_STATE = 12;
@@ -16,6 +16,8 @@ export class Transaction {
   #cells = [];
   #before = [];
   #height = 0;
+  /** At least this many more states fit under `maxKeys`. Those that have gone are counted when it runs out. */
+  #room = 0;
   emitted = [];
 
   /** `replay(key, state, value)` repeats an update. It is null if that might not give the same state again. */
@@ -40,15 +42,19 @@ export class Transaction {
   #enlist(pane, key) {
     let cell = pane.cells.get(key);
     if (cell?.isOpen) return cell;
-    if (!cell && pane.cells.size >= this.maxKeys) {
-      throw new Refusal(`there are ${this.maxKeys} keys already; raise max_keys, or set ttl to forget idle ones`);
-    }
+    if (!cell) this.#takeRoom();
     cell ??= pane.cell(key);
     cell.isOpen = true;
     this.#cells[this.#height] = cell;
     this.#before[this.#height++] = cell.state;
     if (typeof cell.state === "object" && !cell.history) cell.state = copy(cell.state);
     return cell;
+  }
+
+  #takeRoom() {
+    if (this.#room <= 0) this.#room = this.maxKeys - countStates();
+    if (this.#room-- > 0) return;
+    throw new Refusal(`there are ${this.maxKeys} keys already; raise max_keys, or set ttl to forget idle ones`);
   }
 
   /** Throws, with nothing committed, if a state holds what cannot be saved. */

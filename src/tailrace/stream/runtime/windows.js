@@ -84,6 +84,11 @@ export class Windows {
     this.closedUntil = Math.max(this.closedUntil, time);
   }
 
+  /** Take back the closing of the windows that end after a time. */
+  reopenAfter(time) {
+    this.closedUntil = Math.min(this.closedUntil, time);
+  }
+
   save() {
     const { size, slide, lateness, isSliced, closedUntil } = this;
     return { size, slide, lateness, isSliced, closedUntil };
