@@ -8,7 +8,7 @@ from pathlib import Path
 import tailrace
 from benchmarks.harness import Bench
 
-SUITES = ["stream", "collect", "harvest", "launch", "service"]
+SUITES = ["stream", "collect", "harvest", "launch", "service", "spark_stream", "survey"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")

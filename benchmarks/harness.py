@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
-WORK = Path(os.environ.get("TAILRACE_BENCH_DIR", HERE / ".work"))
+WORK = Path(os.environ.get("TAILRACE_BENCH_DIR", HERE / ".work")).absolute()
 TAILRACE = str(Path(sys.executable).with_name("tailrace"))
 
 
@@ -64,7 +64,7 @@ class Bench:
         """Print figures that are not ratios, such as memory and latency."""
         print(f"\n{title}")
         for name, figure in figures.items():
-            print(f"  {name:<28}{figure}", flush=True)
+            print(f"  {name:<27} {figure}", flush=True)
 
 
 def timed(contender: Contender) -> float:
