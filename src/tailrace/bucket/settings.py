@@ -13,6 +13,7 @@ from tailrace.connectors.settings import InputSettings, KafkaSettings, OutputSet
 from tailrace.harvest.placement import NodeRule, parse_rule
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
 from tailrace.harvest.settings import HarvestSettings, WorkingDir
+from tailrace.remote.settings import HdfsPath, Place
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.names import parse_bucket_name
 from tailrace.stream.settings import StreamSettings
@@ -51,10 +52,14 @@ class BucketSettings(Settings):
     """Where results go if the script has a `map`, and otherwise records."""
     on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
     """Who hears of a failed run, a rise in rejects or an output that is stuck."""
+    archive: Place | None = None
+    """A folder on `s3://`, on `hdfs://` or here, which gets a copy of all stored data, for `collect` to read."""
     retention: Annotated[timedelta, FromText(_parse_retention)] | None = None
-    """Data is deleted this long after its arrival, once processed and delivered. Default: never."""
+    """Data is deleted this long after its arrival, once processed, delivered and archived. Default: never."""
     node_list_rules: NodeRules = ()
     """The nodes that may run the bucket, each rule as `[+|-][$]pattern`."""
+    multi_node_enabled: bool = False
+    """In a cluster, the bucket runs on every eligible node, each with cursors of its own, and not on one."""
     suspended: bool = False
     """`run` passes over a suspended bucket."""
 
@@ -68,6 +73,8 @@ class BucketSettings(Settings):
 class NodeSettings(Settings):
     working_dir: WorkingDir | None = None
     """Where scripts run unless their bucket says otherwise."""
+    import_root: HdfsPath | None = None
+    """Puts each bucket's `$A2_BUCKET_HDFS_PATH` under this `hdfs://` folder, for scripts that use `hdfs dfs -put`."""
     labels: Annotated[tuple[str, ...], OneOrMany] = ()
     """What the `$` rules of `node_list_rules` test."""
     kafka: KafkaSettings | None = None

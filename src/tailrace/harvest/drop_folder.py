@@ -26,13 +26,14 @@ from tailrace.processes import remove_tree
 from tailrace.records.batch import BATCH_BYTES, Batch, Reject
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
+from tailrace.remote import AnyPath
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "DropFolder"
 _MARKS = "drop/"
 _LOOK_EVERY_S = 1.0
-_FILES_AT_ONCE = 256
+FILES_AT_ONCE = 256
 
 
 class _Progress(msgspec.Struct):
@@ -48,6 +49,8 @@ class DropFolder:
     def __init__(
         self, journal: Journal, settings: ReadSettings, names: tuple[str, ...], report_failure: Callable[[str], None]
     ) -> None:
+        self.bucket_folder: AnyPath = journal.store.folder.parent
+        """Where scripts find `managed_bucket/import/`."""
         self._journal = journal
         self._settings = settings
         self._options = settings.read_options(names)
@@ -64,7 +67,13 @@ class DropFolder:
         self._sources: set[str] = set()
         self._nudged = asyncio.Event()
         self._is_finishing = False
-        self._announce([*(path.name for path in self._claimed.glob("*/*")), *self.waiting()])
+        self._announce_claimed()
+
+    async def open(self) -> None:
+        """Called before scripts start. A local folder is ready already."""
+
+    async def close(self) -> None:
+        """Called after scripts and `run` have ended."""
 
     def waiting(self) -> list[str]:
         """Hidden files are those that rsync and its kin have not finished."""
@@ -96,14 +105,23 @@ class DropFolder:
             is_last = self._is_finishing
             self._nudged.clear()
             await self._read_claimed()
-            while names := sorted(self.waiting()):
-                self._announce(names)
-                for start in range(0, len(names), _FILES_AT_ONCE):
-                    await self._journal.patiently(partial(self._claim, names[start : start + _FILES_AT_ONCE]))
-                    await self._read_claimed()
+            await self._read_waiting()
             if is_last:
                 return
-            await self._nudged.wait()
+            await self._wait()
+
+    async def _read_waiting(self) -> None:
+        while names := sorted(self.waiting()):
+            self._announce(names)
+            for start in range(0, len(names), FILES_AT_ONCE):
+                await self._journal.patiently(partial(self._claim, names[start : start + FILES_AT_ONCE]))
+                await self._read_claimed()
+
+    async def _wait(self) -> None:
+        await self._nudged.wait()
+
+    def _announce_claimed(self) -> None:
+        self._announce([*(path.name for path in self._claimed.glob("*/*")), *self.waiting()])
 
     def _announce(self, names: list[str]) -> None:
         """Unread files hold windows open. Those read last stay on as quiet sources, so that their windows close."""
@@ -115,8 +133,7 @@ class DropFolder:
             self._journal.notify()
 
     def _claim(self, names: list[str]) -> None:
-        """The claim's folder is never used twice, so a later file of the same name is another file."""
-        folder = self._claimed / f"{time.time_ns()}-{os.urandom(4).hex()}"
+        folder = self._claimed / claim_name()
         make_folders(folder, PRIVATE)
         with self._opened_ready() as ready:
             for name in names:
@@ -155,18 +172,23 @@ class DropFolder:
             with open_input(path) as file:
                 await asyncio.to_thread(file.seek, progress.offset)
                 while data := await asyncio.to_thread(file.read, BATCH_BYTES):
-                    pieces = reader.feed(data)
+                    pieces = reader.read(data)
                     progress.offset, progress.reader = progress.offset + len(data), reader.save()
                     await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
-            pieces = reader.finish()
+            last = reader.finish()
         except (TailraceError, OSError) as error:
             stored = "What came before the fault is stored" if progress.offset else "Nothing of it is stored"
             cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {self._failed}."
-            pieces, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
+            last, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
             self._journal.log("ERROR", SUBSYSTEM, cause)
             self._report_failure(cause)
         progress.is_done, progress.reader = True, None
-        await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+        await self._journal.add(last, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+
+
+def claim_name() -> str:
+    """A claim's folder is never used twice, so a later file of the same name is another file."""
+    return f"{time.time_ns()}-{os.urandom(4).hex()}"
 
 
 async def keep_watching(folders: Callable[[], Iterable[DropFolder]]) -> None:

@@ -8,6 +8,7 @@ from math import ceil
 from pathlib import Path
 
 from tailrace.harvest.script import Script
+from tailrace.remote import AnyPath
 from tailrace.store.names import signature
 
 CURSOR_FILE = "TAILRACE_CURSOR_FILE"
@@ -22,7 +23,7 @@ class Trial:
     max_runtime: timedelta
 
 
-def bucket_variables(name: str, folder: Path, as_json: str, trial: Trial | None) -> dict[str, str]:
+def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: Trial | None) -> dict[str, str]:
     variables = {
         "A2_BUCKET_HDFS_PATH": str(folder),
         "A2_BUCKET_PATH": name,

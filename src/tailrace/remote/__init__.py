@@ -5,6 +5,7 @@ server      what a kind of storage must do, and when a failed call is tried agai
 s3, hdfs    the two kinds. Each loads its library, so each is imported only when a path of its kind is used
 download    a remote file as a seekable stream
 patterns    globs
+settings    paths in settings files
 lease       taking turns where there are no file locks
 """
 

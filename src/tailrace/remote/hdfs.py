@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from secrets import token_hex
 from typing import Any, BinaryIO, TypeVar
 
@@ -63,21 +64,24 @@ class Hdfs(Server):
         return self._ask(path, request)
 
     def upload(self, path: RemotePath, file: BinaryIO) -> None:
-        def request() -> None:
-            draft = f"/{(path.parent / f'.{token_hex(8)}._COPYING_').key}"
-            writer = self._in_time(lambda client: client.create(draft, WriteOptions(create_parent=True)))
-            try:
-                file.seek(0)
-                while data := file.read(_WRITTEN_AT_ONCE):
-                    self._in_time(lambda _: writer.write(data))
-                self._in_time(lambda _: writer.close())
-                self._in_time(lambda client: client.rename(draft, f"/{path.key}", overwrite=True))
-            except Exception:
-                with suppress(Exception):
-                    self._in_time(lambda client: client.delete(draft))
-                raise
+        drafts = []
 
-        self._call(path, request)
+        def request() -> None:
+            drafts.append(draft := f"/{(path.parent / f'.{token_hex(8)}._COPYING_').key}")
+            writer = self._in_time(lambda client: client.create(draft, WriteOptions(create_parent=True)))
+            file.seek(0)
+            while data := file.read(_WRITTEN_AT_ONCE):
+                self._in_time(lambda _: writer.write(data))
+            self._in_time(lambda _: writer.close())
+            self._in_time(lambda client: client.rename(draft, f"/{path.key}", overwrite=True))
+            drafts.pop()
+
+        try:
+            self._call(path, request)
+        finally:
+            with suppress(Exception):  # a draft that stays is hidden, and costs only room
+                for draft in drafts:
+                    self._in_time(methodcaller("delete", draft))
 
     def remove(self, path: RemotePath) -> None:
         self._ask(path, lambda client: client.delete(f"/{path.key}", recursive=True))

@@ -153,7 +153,7 @@ def parse_path(text: str, start: AnyPath = Path()) -> AnyPath:
         return parse_path(host + path, start)
     if scheme not in _SCHEMES:
         raise ValueError(f"{url[1]}:// paths are not supported. Use a local path, s3:// or hdfs://.")
-    if "@" in host:
+    if "@" in host or (scheme != "hdfs" and ":" in host):
         raise ValueError(f"a {scheme}:// path takes no user or key before an @. They come from the environment.")
     if not host and scheme != "hdfs":
         raise ValueError(f"{text} names no bucket. Write s3://BUCKET/FOLDER.")

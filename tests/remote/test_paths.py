@@ -1,0 +1,154 @@
+import glob
+import os
+import pickle
+import random
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import pytest
+
+from tailrace.errors import TailraceError
+from tailrace.remote import lease, parse_path, writing
+from tailrace.remote.patterns import matching
+from tests.remote.relay import http_error
+from tests.support import eventually
+
+DATA = random.Random(1).randbytes(9_000_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("s3a://bucket/a//b/", "s3://bucket/a/b"),
+        ("S3://bucket", "s3://bucket/"),
+        ("hdfs:///a/./b/../c d#?%20", "hdfs:///a/c d#?%20"),
+        ("hdfs://node:8020/../a", "hdfs://node:8020/a"),
+        ("file:///var/log", "/var/log"),
+        ("/var/log", "/var/log"),
+        ("a/b", "s3://root/logs/a/b"),
+    ],
+)
+def test_a_path_has_one_spelling_and_can_be_sent_to_another_process(text, meant):
+    path = parse_path(text, parse_path("s3://root/logs"))
+    assert str(path) == meant
+    assert parse_path(meant) == pickle.loads(pickle.dumps(path)) == path
+
+
+def test_a_key_in_a_path_is_refused_and_not_shown():
+    with pytest.raises(ValueError, match="environment") as caught:
+        parse_path("s3a://ID:se/cret@bucket/logs")
+    assert "cret" not in str(caught.value)
+
+
+def test_any_part_of_a_file_can_be_read(remote):
+    path, rng = remote / "a b+é%20/x=1", random.Random(2)
+    with writing(path) as file:
+        file.write(DATA)
+    assert path.read_bytes() == DATA
+    with path.open("rb") as file:
+        assert file.seek(0, os.SEEK_END) == len(DATA)
+        for start in [*rng.sample(range(len(DATA)), 10), len(DATA) - 1, len(DATA), len(DATA) + 9]:
+            size = rng.choice([1, 70_000, 5_000_000])
+            file.seek(start)
+            assert file.read(size) == DATA[start : start + size]
+    assert [entry.path for entry in path.parent.entries()] == [path]
+    path.write_bytes(b"")
+    assert path.read_bytes() == b""
+
+
+def test_a_write_that_fails_leaves_the_old_file(remote):
+    (remote / "a").write_bytes(b"old")
+    with pytest.raises(ZeroDivisionError), writing(remote / "a") as file:
+        file.write(b"new" * (1 // 0))
+    assert (remote / "a").read_bytes() == b"old"
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_an_error_and_not_a_mix(remote):
+    (remote / "a").write_bytes(DATA[:500_000])
+    with (remote / "a").open("rb") as file:
+        file.read(10)
+        (remote / "a").write_bytes(DATA[1:500_001])
+        with pytest.raises(TailraceError, match="changed while"):
+            file.read()
+
+
+def test_a_missing_file_is_named(remote):
+    assert ((remote / "no").exists(), (remote / "no").entries()) == (False, [])
+    with pytest.raises(FileNotFoundError) as caught:
+        (remote / "no").read_bytes()
+    assert caught.value.filename == str(remote / "no")
+
+
+def test_a_folder_of_more_than_one_page_is_listed_and_removed_whole(remote):
+    paths = [remote / f"many/{number:04}" for number in range(1005)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda path: path.write_bytes(b""), [*paths, remote / "many-more"]))
+    assert [entry.path for entry in (remote / "many").entries()] == paths
+    (remote / "many").remove()
+    assert [entry.path.name for entry in remote.entries()] == ["many-more"]
+
+
+def test_patterns_match_what_they_match_on_a_disk(remote, tailrace):
+    for name in ["a/1.gz", "a/b/2.gz", "a/b/c/3.csv", "a/.h/4.gz", "d/b/5.gz", "6.gz"]:
+        tailrace.write(name, "")
+        (remote / name).write_bytes(b"")
+    for pattern in ["*", "*/b", "*/b/*.gz", "**/*.gz", "a/**/c/*", "[ad]/?.gz", "a/.*/*", "*/none", "6.gz/*"]:
+        found = {entry.path for entry in matching(remote / pattern)}
+        expected = glob.glob(pattern, root_dir=tailrace.folder, recursive=True)  # noqa: PTH207
+        assert found == {remote / name for name in expected}, pattern
+
+
+def test_errors_and_cut_connections_are_ridden_out(remote, relay):
+    assert not (remote / "a").exists()
+    requests, answers = count(1), count(1)
+    if remote.scheme == "s3":
+        relay.on_request = lambda chunk: http_error(503) if b"HTTP/1.1" in chunk and next(requests) % 5 == 0 else None
+    relay.on_answer = lambda chunk: chunk[: len(chunk) // 2] if next(answers) in (2, 5, 11, 17, 23) else None
+    (remote / "a").write_bytes(DATA[:2_000_000])
+    for _ in range(3):
+        assert (remote / "a").read_bytes() == DATA[:2_000_000]
+        assert [entry.path.name for entry in remote.entries()] == ["a"]
+    assert next(answers) > 23
+
+
+def test_only_one_has_the_turn_at_a_time(remote):
+    inside, seen = [], []
+
+    def work(number):
+        with lease.Lease(remote / "turn").held():
+            inside.append(number)
+            remote.entries()
+            seen.append(inside.copy())
+            inside.remove(number)
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(work, range(3)))
+    assert sorted(seen) == [[0], [1], [2]]
+    assert remote.entries() == []
+
+
+def test_one_that_stalls_loses_its_turn_and_knows_it(s3, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_S", 3)
+    woken = threading.Event()
+    stalled = lease.Lease(s3 / "turn")
+    monkeypatch.setattr(stalled, "_keep", woken.wait)
+    with stalled.held():
+        with lease.Lease(s3 / "turn").held(), pytest.raises(TailraceError, match="lost its turn"):
+            stalled.check()
+        woken.set()
+    eventually(lambda: not s3.entries())
+
+
+def test_local_paths_load_no_remote_library_and_remote_ones_no_arrow(hdfs, s3):
+    program = f"""
+import sys
+from tailrace.remote import parse_path
+import tailrace.collect.run, tailrace.runner.buckets.supervisor
+assert not {{"boto3", "hdfs_native"}} & set(sys.modules)
+parse_path("{hdfs}").entries(), parse_path("{s3}").entries()
+assert "pyarrow" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
