@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from tailrace.api._loop import run_to_end
-from tailrace.bucket.load import Bucket, load_bucket, load_node_settings
+from tailrace.bucket.load import Bucket, load_buckets, load_node_settings
 from tailrace.config.document import load_document
 from tailrace.config.values import as_days
 from tailrace.errors import InvalidInput, Problem, Problems
@@ -47,7 +47,7 @@ def try_bucket(
     file: StrPath, *, num_objects: int = 10, max_runtime: timedelta = timedelta(seconds=60), log: Log = _silent
 ) -> TrialReport:
     """Run a bucket once from a blank state, until it has `num_objects` records. Nothing is stored or sent."""
-    [bucket] = _load([file])
+    bucket, *_ = _load([file])
     if reason := bucket.refusal():
         raise InvalidInput(_not_run(bucket, reason))
     return run_to_end(try_out(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
@@ -59,7 +59,7 @@ def replay_bucket(
     """Rebuild what came of the input that arrived on some days. With `send`, outputs get the new data too."""
     from tailrace.runner.buckets.replay import replay
 
-    [bucket] = _load([file])
+    bucket, *_ = _load([file])
     return run_to_end(replay(bucket, as_days(days), send=send, log=log))
 
 
@@ -67,7 +67,7 @@ def _load(files: Iterable[StrPath]) -> list[Bucket]:
     node, problems, buckets = load_node_settings(), Problems(), []
     for file in files:
         with problems.gathering():
-            buckets.append(load_bucket(load_document(Path(file)), node))
+            buckets += load_buckets(load_document(Path(file)), node)
     problems.raise_any()
     return buckets
 
