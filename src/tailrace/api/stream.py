@@ -4,11 +4,12 @@ import asyncio
 import io
 import logging
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import msgspec
 
@@ -19,9 +20,13 @@ from tailrace.config.values import format_duration
 from tailrace.errors import InvalidInput, Problem, TailraceError
 from tailrace.records.batch import Format, Reject
 from tailrace.records.reader import ReadOptions
-from tailrace.runner.filter.feed import Input, Records
+from tailrace.runner.filter.feed import Records
 from tailrace.runner.filter.run import Filter, run_filter
+from tailrace.runner.spark.needed import spark_target
 from tailrace.stream.settings import StreamSettings
+
+if TYPE_CHECKING:
+    from tailrace.spark.target import Conf, Master
 
 FilePath = str | os.PathLike[str]
 Duration = str | timedelta
@@ -53,6 +58,8 @@ class StreamResult:
     rejected: int
     counts: dict[str, int]
     """Whatever else was counted, such as `suppressed` alerts."""
+    open_windows: int
+    """Those that `state` holds for the next run. `final` closes them."""
 
 
 def run_stream(
@@ -64,8 +71,13 @@ def run_stream(
     rejects: FilePath | None = None,
     state: FilePath | None = None,
     reset_state: bool = False,
+    final: bool = False,
     format: Format = "auto",
     encoding: str = "utf-8",
+    master: "Master | None" = None,
+    conf: "Conf" = (),
+    once: bool = False,
+    stop: threading.Event | None = None,
     **options: Unpack[StreamOptions],
 ) -> StreamResult:
     """Run a script over files, or over `records`: dictionaries, or lines of text.
@@ -76,20 +88,45 @@ def run_stream(
 
     `script` is a path, or the JavaScript itself. What it prints goes to the logger `tailrace.stream`. A record that
     it fails on is among the result's rejects; a wrong script, option or path raises `InvalidInput`.
+
+    `master` is the URL of a Spark master, with its settings in `conf`, or your own `SparkSession`. There, a folder or
+    a Kafka topic is followed until `stop` is set, or with `once` to its present end.
     """
     is_file = not isinstance(script, str) or (script.endswith(".js") and "\n" not in script)
     kept_output, kept_rejects = io.BytesIO(), io.BytesIO()
-    job = Filter(
-        settings=_settings({"script_file" if is_file else "script": script, **options}),
-        inputs=_inputs(inputs, records),
-        options=ReadOptions(format, encoding),
-        output=Path(output) if output else kept_output,
-        rejects=Path(rejects) if rejects else kept_rejects,
-        log=logging.getLogger("tailrace.stream").info,
-        state=Path(state) if state else None,
-        reset_state=reset_state,
-    )
-    tally = run_to_end(run_filter(job, asyncio.Event()))
+    paths = _paths(inputs, records)
+    shared: dict[str, Any] = {
+        "settings": _settings({"script_file" if is_file else "script": script, **options}),
+        "options": ReadOptions(format, encoding),
+        "log": logging.getLogger("tailrace.stream").info,
+        "reset_state": reset_state,
+        "final": final,
+    }
+    if not (target := spark_target(master, conf, [*paths, output, rejects, state], once=once)):
+        job = Filter(
+            inputs=[*map(Path, paths), *([] if records is None else [records])],
+            output=Path(output) if output else kept_output,
+            rejects=Path(rejects) if rejects else kept_rejects,
+            state=Path(state) if state else None,
+            **shared,
+        )
+        tally = run_to_end(run_filter(job, asyncio.Event()))
+    else:
+        from tailrace.runner.spark.job import SparkStream
+        from tailrace.runner.spark.run import run_on_spark
+
+        if records is not None:
+            raise InvalidInput("Spark's executors cannot read records=. Write them to a file.")
+        on_spark = SparkStream(
+            target=target,
+            inputs=paths,
+            output=os.fspath(output) if output else kept_output,
+            rejects=os.fspath(rejects) if rejects else kept_rejects,
+            state=os.fspath(state) if state else None,
+            once=once,
+            **shared,
+        )
+        tally = run_on_spark(on_spark, stop or threading.Event())
     if tally.failures:
         raise TailraceError("\n".join(tally.failures))
     return StreamResult(
@@ -98,16 +135,17 @@ def run_stream(
         tally.written,
         tally.rejected,
         tally.counts,
+        tally.open_windows,
     )
 
 
-def _inputs(paths: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[Input]:
+def _paths(paths: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[str]:
     if paths is None and records is None:
         raise InvalidInput("there is no input. Give some files, or records=.")
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
     if not all(isinstance(path, str | os.PathLike) for path in named):
         raise InvalidInput("inputs must be paths. Give dictionaries as records=.")
-    return [*map(Path, named), *([] if records is None else [records])]
+    return [os.fspath(path) for path in named]
 
 
 def _settings(options: dict[str, Any]) -> StreamSettings:

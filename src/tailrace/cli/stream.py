@@ -1,5 +1,6 @@
 import gc
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from tailrace.cli._parsing import (
     choice,
     tailrace_command,
 )
+from tailrace.cli._spark_flags import spark_flags
 from tailrace.cli._stream_flags import parse_param, parse_table, parse_topology, settings_from
 from tailrace.config.values import parse_regex
 from tailrace.errors import TailraceError
@@ -23,6 +25,10 @@ from tailrace.runner.workers.process import start_early
 
 if TYPE_CHECKING:
     from tailrace.runner.filter.run import Filter, Tally
+    from tailrace.runner.spark.job import SparkStream
+
+_PLACE = click.Path()
+"""Stays text, since on Spark it may be a URL."""
 
 _COUNTED = {
     "suppressed": "Alerts held back by the cooldown",
@@ -34,9 +40,9 @@ _COUNTED = {
 
 @tailrace_command("stream")
 @click.argument("script", type=PATH)
-@click.argument("inputs", nargs=-1, type=PATH, metavar="[INPUT]...")
-@click.option("-o", "--output", type=PATH, metavar="FILE", help="Write here, not to stdout.")
-@click.option("--rejects", type=PATH, metavar="FILE", help="Write rejects here, not to stderr.")
+@click.argument("inputs", nargs=-1, type=_PLACE, metavar="[INPUT]...")
+@click.option("-o", "--output", type=_PLACE, metavar="FILE", help="Write here, not to stdout. On Spark, also DIR/.")
+@click.option("--rejects", type=_PLACE, metavar="FILE", help="Write rejects here, not to stderr.")
 @click.option("--param", "params", type=Value("name=value", parse_param), multiple=True, help="Set params.NAME.")
 @click.option("--table", "tables", type=Value("name=file:key", parse_table), multiple=True, help="Load tables.NAME.")
 @click.option("--window", "size", type=POSITIVE_DURATION, help="Keep a state for each window of this length.")
@@ -46,9 +52,10 @@ _COUNTED = {
 @click.option("--cooldown", type=DURATION, help="How long repeats of an alert are held back. [default: 1h]")
 @click.option("--silence", type=POSITIVE_DURATION, help="Alert on a key that has had no record for this long.")
 @click.option("--resolve/--no-resolve", default=None, help="Whether to say when an alert is over. [default: yes]")
-@click.option("--state", type=PATH, metavar="DIR", help="Keep state here, and go on from it.")
+@click.option("--state", type=_PLACE, metavar="DIR", help="Keep state here, and go on from it.")
 @click.option("--reset-state", is_flag=True, help="Start afresh, whatever the state folder holds.")
-@click.option("--final", is_flag=True, help="When stopped by a signal, report the open windows.")
+@click.option("--final", is_flag=True, help="Report the open windows at the end, even with --state or after a signal.")
+@click.option("--once", is_flag=True, help="On Spark, read a folder or a topic to its present end, and exit.")
 @click.option("--format", type=choice("auto", "json", "text", "csv"), default="auto", help="How to read the input.")
 @click.option("--encoding", type=ENCODING, default="utf-8", help="The input's encoding. [default: utf-8]")
 @click.option("--multiline", type=Value("regex", parse_regex), help="Join lines to the last one that matches this.")
@@ -59,14 +66,18 @@ _COUNTED = {
 @click.option("--cpu-limit", type=POSITIVE_DURATION, help="The most processor time for a record. [default: 5s]")
 @click.option("--memory-limit", type=SIZE, help="The most memory for a worker. [default: 1GB]")
 @click.option("--topology", type=Value("name", parse_topology), help="The Aleph2 topology that the script is for.")
+@spark_flags
 def command(
     script: Path,
-    inputs: tuple[Path, ...],
-    output: Path | None,
-    rejects: Path | None,
-    state: Path | None,
+    inputs: tuple[str, ...],
+    output: str | None,
+    rejects: str | None,
+    state: str | None,
     reset_state: bool,
     final: bool,
+    once: bool,
+    master: str | None,
+    conf: tuple[str, ...],
     format: Any,
     encoding: str,
     multiline: Any,
@@ -76,62 +87,102 @@ def command(
 
     SCRIPT is a .js file, or a YAML or JSON file with the keys of a bucket's stream section. The output is what the
     script emits if it defines map, and else the enriched records. The exit status is 1 if any record was rejected.
+
+    On Spark, an INPUT may also be on s3:// or hdfs://, and a folder or kafka://HOST:PORT/TOPIC is followed.
     """
     gc.disable()  # collecting among the imports would take a tenth of the start
     start_early()
     from tailrace.records.reader import ReadOptions
     from tailrace.runner.filter.feed import STDIN
     from tailrace.runner.filter.run import Filter
+    from tailrace.runner.spark.needed import spark_target
 
     gc.freeze()
     gc.enable()
     settings, first_line = settings_from(script, flags)
-    job = Filter(
-        settings=settings,
-        name=str(script),
-        first_line=first_line,
-        inputs=inputs or [STDIN],
-        options=ReadOptions(format, encoding, multiline),
-        output=sys.stdout.buffer if output in (None, STDIN) else output,
-        rejects=rejects or sys.stderr.buffer,
-        log=_say,
-        state=state,
-        reset_state=reset_state,
-        final=final,
-    )
-    _report(job, _run_until_signalled(job))
+    shared: dict[str, Any] = {
+        "settings": settings,
+        "name": str(script),
+        "first_line": first_line,
+        "options": ReadOptions(format, encoding, multiline),
+        "log": _say,
+        "reset_state": reset_state,
+        "final": final,
+    }
+    output = None if output == "-" else output
+    if target := spark_target(master, conf, [*inputs, output, rejects, state], once=once):
+        from tailrace.runner.spark.job import SparkStream
+
+        tally = _run_on_spark(
+            SparkStream(
+                target=target,
+                inputs=inputs,
+                output=output or sys.stdout.buffer,
+                rejects=rejects or sys.stderr.buffer,
+                state=state,
+                once=once,
+                **shared,
+            )
+        )
+    else:
+        tally = _run_embedded(
+            Filter(
+                inputs=[*map(Path, inputs)] or [STDIN],
+                output=Path(output) if output else sys.stdout.buffer,
+                rejects=Path(rejects) if rejects else sys.stderr.buffer,
+                state=Path(state) if state else None,
+                **shared,
+            )
+        )
+    _report(tally, rejects, state)
 
 
-def _run_until_signalled(job: "Filter") -> "Tally":
+def _run_embedded(job: "Filter") -> "Tally":
     import asyncio
-    import signal
 
     from tailrace.runner.filter.run import run_filter
 
     async def run() -> "Tally":
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-        def on_signal(*_: object) -> None:
-            loop.call_soon_threadsafe(stop.set)
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, on_signal)
+        _on_first_signal(lambda: loop.call_soon_threadsafe(stop.set))
         return await run_filter(job, stop)
 
     return asyncio.run(run())
 
 
-def _report(job: "Filter", tally: "Tally") -> None:
+def _run_on_spark(job: "SparkStream") -> "Tally":
+    import threading
+
+    from tailrace.runner.spark.run import run_on_spark
+
+    stop = threading.Event()
+    if job.state:  # a batch has nothing to save, so a signal just ends it
+        _on_first_signal(stop.set)
+    return run_on_spark(job, stop)
+
+
+def _on_first_signal(react: Callable[[], object]) -> None:
+    import signal
+
+    def on_signal(*_: object) -> None:
+        react()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+
+
+def _report(tally: "Tally", rejects: str | None, state: str | None) -> None:
     for name, count in tally.counts.items():
         _say(f"{_COUNTED.get(name, name)}: {count:,}.")
     if tally.open_windows:
-        fate = f"saved in {job.state}" if job.state else "not reported; --state saves them and --final closes them"
-        _say(f"{tally.open_windows:,} {'window is' if tally.open_windows == 1 else 'windows are'} still open, {fate}.")
+        fate = f"saved in {state};" if state else "not reported; --state saves them and"
+        windows = "window is" if tally.open_windows == 1 else "windows are"
+        _say(f"{tally.open_windows:,} {windows} still open, {fate} --final closes them.")
     failures = list(tally.failures)
     if tally.rejected:
-        where = f"; see {job.rejects}" if isinstance(job.rejects, Path) else ""
+        where = f"; see {rejects}" if rejects else ""
         failures.append(
             f"{tally.rejected:,} {'record was' if tally.rejected == 1 else 'records were'} rejected{where}."
         )

@@ -1,0 +1,49 @@
+"""Named files, as one Spark job."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from math import ceil
+from operator import attrgetter
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from tailrace.clock import now_ms
+from tailrace.runner.spark.folding import GroupState, fold_group
+from tailrace.runner.spark.job import NamedFile
+from tailrace.runner.spark.keeper import Work
+from tailrace.runner.spark.mapping import map_pieces, pieces_of
+from tailrace.runner.spark.outputs import Outputs
+from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, from_arrow, to_arrow
+from tailrace.runner.spark.stages import delivered, in_order, merged, task_bytes
+from tailrace.runner.spark.stretches import stretches_of
+from tailrace.spark.session import Spark
+
+
+def run_batch(spark: Spark, work: Work, files: list[NamedFile], outputs: Outputs) -> None:
+    cores, total = spark.context.defaultParallelism, sum(file.size for file in files)
+    size = task_bytes(spark, total)
+    stretches = stretches_of(files, work.options, size)
+    tasks = max(min(len(stretches), max(cores, ceil(total / size))), 1)
+    arrival_ms, parts = now_ms(), outputs.parts
+
+    def map_task(batches: Iterable[Any]) -> Iterator[Any]:
+        own = (stretch for batch in batches for task in batch["id"].to_pylist() for stretch in stretches[task::tasks])
+        parcels = map_pieces(work, chain.from_iterable(pieces_of(work, stretch, arrival_ms) for stretch in own))
+        return to_arrow(parcels) if work.slots else delivered(parcels, parts)
+
+    parcels = spark.session.range(0, tasks, 1, tasks).mapInArrow(map_task, COLUMNS)
+    if work.slots:
+        parcels = merged(_folded(parcels, work, arrival_ms), work, parts, min(tasks, 4 * cores))
+    outputs.write(in_order(parcels), batch=0)
+    if parts and not outputs.failures:
+        parts.mark_whole()
+
+
+def _folded(shares: DataFrame, work: Work, now_ms: int) -> DataFrame:
+    def fold_task(batches: Iterable[Any]) -> Iterator[Any]:
+        for slot, own in groupby(from_arrow(batches), attrgetter("slot")):  # there is one
+            beat = Parcel(LAST, now_ms, 0, slot, "", b"")
+            yield from to_arrow(fold_group(work, "files", "finish", chain(own, [beat]), GroupState()))
+
+    return shares.repartition(len(work.slots), "slot").mapInArrow(fold_task, COLUMNS)

@@ -1,0 +1,187 @@
+"""A folder or a topic on Structured Streaming, with each key group's state in Spark's checkpoint."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.streaming.query import StreamingQuery
+
+from tailrace.errors import TailraceError
+from tailrace.runner.spark.folder import FolderWatch
+from tailrace.runner.spark.folding import Ending, GroupState, Kind, fold_group
+from tailrace.runner.spark.job import Folder
+from tailrace.runner.spark.kafka import Topic
+from tailrace.runner.spark.keeper import Work
+from tailrace.runner.spark.mapping import Piece, map_pieces, pieces_of
+from tailrace.runner.spark.outputs import Outputs
+from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, in_bundles, to_arrow
+from tailrace.runner.spark.saved import Saved
+from tailrace.runner.spark.stages import delivered, in_order, merged, task_bytes
+from tailrace.runner.spark.stretches import Stretch
+from tailrace.spark.session import Spark
+
+_POLL_SECONDS = 0.1
+_EXPECTED_BYTES_PER_CORE = 64 << 20
+
+
+@dataclass
+class Follower:
+    spark: Spark
+    work: Work
+    source: Folder | Topic
+    saved: Saved
+    outputs: Outputs
+    stop: threading.Event
+    _writing: threading.Lock = field(default_factory=threading.Lock)
+    _written: int = -1
+    _error: BaseException | None = None
+
+    def run(self, *, once: bool, final: bool) -> None:
+        tick, watch = self.work.program.script.settings.tick, None
+        if isinstance(self.source, Folder):
+            size = task_bytes(self.spark, self.spark.context.defaultParallelism * _EXPECTED_BYTES_PER_CORE)
+            watch = FolderWatch(self.source, self.saved, self.work.options, size, self.outputs.fail)
+            watch.take_all()
+        if once:
+            self._query(None if final else "tick", self.stop, availableNow=True)
+        else:
+            trigger = f"{max(round(tick.total_seconds() * 1000), 1)} milliseconds"
+            self._query("tick", self.stop, _every(tick.total_seconds() / 2, watch), processingTime=trigger)
+        if final and self.work.slots:
+            self._query("finish", threading.Event(), once=True)
+
+    def _query(
+        self, ending: Ending, stop: threading.Event, meanwhile: Callable[[], None] = lambda: None, **trigger: Any
+    ) -> None:
+        session, is_over = self.spark.session, threading.Event()
+        parcels = self._folded(ending) if self.work.slots else self._mapped()
+        writer = parcels.writeStream.option("checkpointLocation", self.saved.url("checkpoint")).trigger(**trigger)
+        with _shuffling_into(session, max(len(self.work.slots), 1)):
+            query = writer.foreachBatch(lambda frame, batch: self._write(frame, batch, is_over)).start()
+        try:
+            while query.isActive and not stop.is_set():
+                time.sleep(_POLL_SECONDS)  # not stop.wait, whose lock a signal's handler would need
+                meanwhile()
+            if not query.isActive:
+                query.awaitTermination()  # raises why it failed
+        except Exception as error:
+            raise self._error or error from None
+        finally:
+            self._end(query, is_over)
+
+    def _end(self, query: StreamingQuery, is_over: threading.Event) -> None:
+        """A batch that is being worked on is dropped, to be done again. One that is being written is committed."""
+        with self._writing:
+            is_over.set()
+        while self._written > (progress.batchId if (progress := query.lastProgress) else -1) and query.isActive:
+            time.sleep(_POLL_SECONDS)
+        query.stop()
+        self._written = -1
+
+    def _write(self, parcels: DataFrame, batch: int, is_over: threading.Event) -> None:
+        """Runs on a thread of Spark's, which commits the batch if this returns."""
+        if self.work.slots:
+            parcels = merged(parcels, self.work, self.outputs.parts, len(self.work.slots))
+        reports = in_order(parcels)
+        first = list(islice(reports, 1))
+        with self._writing:
+            if is_over.is_set():
+                raise InterruptedError
+            try:
+                self.outputs.write(chain(first, reports), batch)
+            except (TailraceError, OSError) as error:
+                self._error = error
+                raise
+            self._written = batch
+
+    def _mapped(self) -> DataFrame:
+        work, source, parts = self.work, self.source, self.outputs.parts
+        if isinstance(source, Topic):
+            rows = read_topic(self.spark, source).select("partition", "offset", "value", _batch_time())
+        else:
+            lists = self.spark.session.readStream.option("cleanSource", "delete").text(
+                _literally(self.saved.url("lists"))
+            )
+            tasks = max(self.spark.context.defaultParallelism, len(work.slots))
+            rows = lists.repartition(tasks).select("value", _batch_time())
+
+        def map_task(batches: Iterable[Any]) -> Iterator[Any]:
+            pieces = source.pieces(batches, work.options) if isinstance(source, Topic) else _listed(batches, work)
+            parcels = map_pieces(work, pieces)
+            return to_arrow(parcels) if work.slots else delivered(parcels, parts)
+
+        return rows.mapInArrow(map_task, COLUMNS)
+
+    def _folded(self, ending: Ending) -> DataFrame:
+        work = self.work
+        kind: Kind = "topic" if isinstance(self.source, Topic) else "folder"
+
+        def fold_task(_slot: object, frames: Iterable[Any], kept: Any) -> Iterator[Any]:
+            import pandas
+
+            state = msgspec.msgpack.decode(kept.get[0], type=GroupState) if kept.exists else GroupState()
+            parcels = (Parcel(*row) for frame in frames for row in frame[list(Parcel._fields)].itertuples(index=False))
+            for some in in_bundles(fold_group(work, kind, ending, parcels, state)):
+                yield pandas.DataFrame(some)
+            kept.update((msgspec.msgpack.encode(state),))
+
+        groups = self._mapped().union(self._beats()).groupBy("slot")
+        return groups.applyInPandasWithState(fold_task, COLUMNS, "state binary", "append", "NoTimeout")
+
+    def _beats(self) -> DataFrame:
+        """A parcel for each key group in each micro-batch. Spark's timeouts would wait for data after a restart."""
+        reader = self.spark.session.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1)
+        slots = functions.explode(functions.array(*(functions.lit(slot).cast("long") for slot in self.work.slots)))
+        lit = functions.lit
+        return reader.load().select(lit(LAST), _batch_time(), lit(0).cast("long"), slots, lit(""), lit(b""))
+
+
+def read_topic(spark: Spark, topic: Topic) -> DataFrame:
+    options = topic.source_options(dict(spark.context.getConf().getAll()))
+    return spark.session.readStream.format("kafka").options(**options).load()
+
+
+def _listed(batches: Iterable[Any], work: Work) -> Iterator[Piece]:
+    for batch in batches:
+        for line, arrival_ms in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            yield from pieces_of(work, msgspec.json.decode(line, type=Stretch), arrival_ms)
+
+
+def _batch_time() -> Any:
+    """Spark logs it with the batch, so a batch that is done again has the same."""
+    return functions.unix_millis(functions.current_timestamp())
+
+
+def _literally(url: str) -> str:
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", url)
+
+
+def _every(seconds: float, watch: FolderWatch | None) -> Callable[[], None]:
+    due = time.monotonic() + seconds
+
+    def look_if_due() -> None:
+        nonlocal due
+        if watch and time.monotonic() >= due:
+            watch.look()
+            due = time.monotonic() + seconds
+
+    return look_if_due
+
+
+@contextmanager
+def _shuffling_into(session: SparkSession, partitions: int) -> Iterator[None]:
+    """A query copies the session's settings as it starts."""
+    key = "spark.sql.shuffle.partitions"
+    before = session.conf.get(key)
+    session.conf.set(key, partitions)
+    try:
+        yield
+    finally:
+        session.conf.set(key, str(before))

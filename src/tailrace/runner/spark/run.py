@@ -1,0 +1,104 @@
+"""One run on Spark, from its checks to its tally."""
+
+import asyncio
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+import msgspec
+
+from tailrace.errors import InvalidInput, Problem, Problems
+from tailrace.remote import RemotePath, real_path
+from tailrace.runner.filter.run import Tally
+from tailrace.runner.pool import Pool
+from tailrace.runner.pump import Program, prepare
+from tailrace.runner.spark.batch import run_batch
+from tailrace.runner.spark.following import Follower
+from tailrace.runner.spark.job import Places, SparkStream, find_places
+from tailrace.runner.spark.kafka import Topic, with_kafka_source
+from tailrace.runner.spark.keeper import Work
+from tailrace.runner.spark.outputs import Outputs
+from tailrace.runner.spark.saved import AFRESH, Ledger, open_saved
+from tailrace.runner.spark.spread import one_group_because
+from tailrace.runner.spark.stages import slots_for
+from tailrace.spark.session import Spark, open_spark
+
+_LIBRARIES = ["mini-racer", "msgspec", "psutil", "platformdirs", "pyarrow", "pandas", "xopen", "isal", "zlib-ng"]
+_REMOTE_LIBRARIES = {"s3": "boto3", "hdfs": "hdfs-native"}
+_MOST_DEFAULT_GROUPS = 16
+"""Each group reads the time of every record, so many more would cost more than they gain."""
+
+
+def run_on_spark(job: SparkStream, stop: threading.Event) -> Tally:
+    """`stop` ends the following of a folder or a topic."""
+    problems = Problems()
+    with problems.gathering():
+        places = find_places(job)
+    with problems.gathering(), ThreadPoolExecutor(1) as thread:  # the caller may be running an event loop
+        program = thread.submit(asyncio.run, _prepare(job)).result()
+    problems.raise_any()
+    source, one_group = places.source, one_group_because(program.script) if program.has_map else None
+    with ExitStack() as stack:
+        saved = stack.enter_context(open_saved(places.state, reset=job.reset_state)) if places.state else None
+        ledger = saved.read("ledger.json", Ledger) if saved else None
+        if ledger:
+            _check_ledger(job, ledger, places, program, one_group)
+        outputs = Outputs(stack, places, job.log)
+        for note in program.notes:
+            job.log(note)
+        if one_group:
+            job.log(f"{program.script.name} keeps all keys in one task, because {one_group}.")
+        target = with_kafka_source(job.target) if isinstance(source, Topic) else job.target
+        spark = stack.enter_context(open_spark(target, f"tailrace stream {job.name}", _libraries(places)))
+        slots = ledger.slots if ledger else _new_slots(spark, program, one_group)
+        script = msgspec.structs.replace(program.script, key_groups=len(slots) or None)
+        work = Work(replace(program, script=script), replace(job.options, names=program.names), slots)
+        if isinstance(source, list):
+            run_batch(spark, work, source, outputs)
+        elif saved:
+            outputs.go_on_from(ledger or Ledger(_identity(places), slots), saved)
+            Follower(spark, work, source, saved, outputs, stop).run(once=job.once, final=job.final)
+    return outputs.tally()
+
+
+async def _prepare(job: SparkStream) -> Program:
+    async with Pool(1) as pool:
+        program = await prepare(job.settings, pool, name=job.name, first_line=job.first_line)
+    if because := program.script.traits.one_worker_because:
+        message = f"the script needs a single worker, because {because}. Change that, or run it without Spark."
+        raise InvalidInput(Problem(message, program.script.name))
+    return program
+
+
+def _libraries(places: Places) -> list[str]:
+    remote = {_REMOTE_LIBRARIES[path.scheme] for path in places.paths if isinstance(path, RemotePath)}
+    return [*_LIBRARIES, *(["backports.zstd"] if sys.version_info < (3, 14) else []), *sorted(remote)]
+
+
+def _new_slots(spark: Spark, program: Program, one_group: str | None) -> list[int]:
+    if not program.has_map:
+        return []
+    usual = min(spark.context.defaultParallelism, _MOST_DEFAULT_GROUPS)
+    return slots_for(spark.session, 1 if one_group else program.script.settings.workers or usual)
+
+
+def _identity(places: Places) -> str:
+    """A topic's brokers may change."""
+    source = places.source
+    return f"the topic {source.name}" if isinstance(source, Topic) else real_path(places.paths[0])
+
+
+def _check_ledger(job: SparkStream, ledger: Ledger, places: Places, program: Program, one_group: str | None) -> None:
+    groups, wanted = len(ledger.slots), 1 if one_group else job.settings.workers
+    if ledger.source != _identity(places):
+        problem = f"is that of {ledger.source}. Name another folder"
+    elif bool(groups) != program.has_map:
+        problem = f"is that of a script {'with' if groups else 'without'} map. Keep to that"
+    elif groups and wanted not in (None, groups):
+        cause = f"{one_group}, which needs one" if one_group else f"workers is {wanted}"
+        problem = f"is shared among {groups} key groups, and now {cause}. Put that back"
+    else:
+        return
+    raise InvalidInput(f"the state in {job.state} {problem}, {AFRESH}")

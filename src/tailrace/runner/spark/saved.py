@@ -1,0 +1,83 @@
+"""The folder that `--state` names. All of it is below `spark/`:
+
+checkpoint/   Spark's: what has been read, and each key group's state
+ledger.json   what is followed, the key groups, and where the latest micro-batch's output starts
+files.json    which files of a followed folder have been taken
+lists/        those files again, for Spark to take in
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tailrace.errors import InvalidInput
+from tailrace.files import make_folders
+from tailrace.remote import AnyPath, RemotePath, remove, writing
+from tailrace.runner.filter.state import StateFolder
+
+FORMAT = 1
+AFRESH = "or start afresh with --reset-state."
+
+T = TypeVar("T")
+
+
+class Ledger(msgspec.Struct):
+    source: str
+    slots: list[int]
+    format: int = FORMAT
+    batch: int = -1
+    starts: dict[str, int] = {}
+    """How long each output file was before that batch. A folder of parts has 0."""
+
+
+class _Versioned(msgspec.Struct):
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: AnyPath
+
+    def url(self, name: str) -> str:
+        """Spark would look for a plain path on HDFS, if it knows of one."""
+        return f"file://{self.folder / name}" if isinstance(self.folder, Path) else str(self.folder / name)
+
+    def make_folder(self, name: str) -> None:
+        path = self.folder / name
+        path.make_folders() if isinstance(path, RemotePath) else make_folders(path, 0o700)
+
+    def read(self, name: str, kind: type[T]) -> T | None:
+        if not (path := self.folder / name).exists():
+            return None
+        data = path.read_bytes()
+        try:
+            if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
+                raise InvalidInput(f"{self.folder.parent} was written by a later Tailrace. Upgrade to use it.")
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.DecodeError:
+            raise InvalidInput(f"{path} is damaged. Restore the folder, {AFRESH}") from None
+
+    def write(self, name: str, content: object) -> None:
+        with writing(self.folder / name) as file:
+            file.write(content if isinstance(content, bytes) else msgspec.json.encode(content))
+
+
+@contextmanager
+def open_saved(state: AnyPath, *, reset: bool) -> Iterator[Saved]:
+    with ExitStack() as stack:
+        if isinstance(state, Path):
+            embedded = StateFolder(state, reset=reset)  # which holds the folder's lock
+            stack.callback(embedded.close)
+            if embedded.manifest.generation and not (state / "spark").exists():
+                raise InvalidInput(f"{state} holds the state of a run without Spark. Name another folder, {AFRESH}")
+        if reset:
+            remove(state / "spark/ledger.json")
+        if not (state / "spark/ledger.json").exists():
+            remove(state / "spark")  # also what a reset that was killed has left
+        saved = Saved(state / "spark")
+        saved.make_folder("lists")
+        yield saved

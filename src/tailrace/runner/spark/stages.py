@@ -1,0 +1,63 @@
+"""The steps that a batch and a stream share, as Spark sees them."""
+
+from collections.abc import Iterable, Iterator
+from math import ceil
+from typing import Any
+
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession, functions
+
+from tailrace.runner.spark.keeper import Work
+from tailrace.runner.spark.merging import merge_groups
+from tailrace.runner.spark.parcels import COLUMNS, Parcel, Report, from_arrow, to_arrow
+from tailrace.runner.spark.parts import PartFolder
+from tailrace.spark.session import Spark
+from tailrace.spark.target import PART_MEGABYTES
+
+_MOST_TASK_BYTES = 256 << 20
+_LEAST_TASK_BYTES = 4 << 20
+_ORDER = ("unit", "piece", "page")
+_PARCELS_AT_ONCE = 48
+"""On the driver. Each is about a page."""
+
+
+def task_bytes(spark: Spark, total: int) -> int:
+    """Each task starts a sandbox, so there are few, in waves that keep every core busy."""
+    if megabytes := spark.target.conf.get(PART_MEGABYTES):
+        return ceil(float(megabytes) * (1 << 20))
+    cores = spark.context.defaultParallelism
+    waves = max(ceil(total / (cores * _MOST_TASK_BYTES)), 1)
+    return max(ceil(total / (cores * waves)), _LEAST_TASK_BYTES)
+
+
+def slots_for(session: SparkSession, groups: int) -> list[int]:
+    """Numbers that Spark's hash sends to a partition each. With 0, 1, 2 …, some groups would share a task."""
+    partition = functions.pmod(functions.hash("id"), groups)
+    rows = session.range(0, 64 * groups, 1, 1).select(partition, "id").collect()
+    return sorted(dict(reversed(rows)).values())
+
+
+def delivered(parcels: Iterable[Parcel], parts: PartFolder | None) -> Iterator[Any]:
+    """On an executor, the end of the last stage: only what the driver must hear of is left."""
+    left = parts.write_drafts(parcels) if parts else parcels
+    return to_arrow(parcel for parcel in left if Report.unpack(parcel.body) != Report())
+
+
+def merged(folded: DataFrame, work: Work, parts: PartFolder | None, tasks: int) -> DataFrame:
+    by_unit = folded.repartition(tasks, "unit")
+    return by_unit.mapInArrow(lambda batches: delivered(merge_groups(work, from_arrow(batches)), parts), COLUMNS)
+
+
+def in_order(parcels: DataFrame) -> Iterator[Report]:
+    """Does all the work, keeps its output on the executors' disks, and fetches that a little at a time."""
+    parcels.persist(StorageLevel.DISK_ONLY)
+    try:
+        if (count := parcels.count()) <= _PARCELS_AT_ONCE:
+            rows: Iterable[Any] = sorted(parcels.collect())
+        else:
+            ranges = parcels.repartitionByRange(ceil(count / _PARCELS_AT_ONCE), *_ORDER)
+            rows = ranges.sortWithinPartitions(*_ORDER).toLocalIterator(prefetchPartitions=True)
+        for row in rows:
+            yield Report.unpack(row.body)
+    finally:
+        parcels.unpersist()

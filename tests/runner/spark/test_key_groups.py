@@ -1,0 +1,94 @@
+"""The executors' stages, called one after the other with no Spark between them, beside the embedded engine."""
+
+import asyncio
+import io
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+
+import msgspec
+import pytest
+
+import tailrace
+from tailrace.api.stream import _settings
+from tailrace.clock import now_ms
+from tailrace.records.batch import Reject
+from tailrace.records.reader import ReadOptions
+from tailrace.runner.pool import Pool
+from tailrace.runner.pump import prepare
+from tailrace.runner.spark.folding import GroupState, fold_group
+from tailrace.runner.spark.job import Places
+from tailrace.runner.spark.keeper import Work
+from tailrace.runner.spark.mapping import map_pieces, pieces_of
+from tailrace.runner.spark.merging import merge_groups
+from tailrace.runner.spark.outputs import Outputs
+from tailrace.runner.spark.parcels import LAST, Parcel, Report
+from tailrace.runner.spark.spread import one_group_because
+from tailrace.runner.spark.stretches import stretches_of
+from tailrace.stream.script import Script, Traits
+from tailrace.stream.settings import StreamSettings
+from tests.runner.spark.cases import CASES, MINUTE, START, in_any_order_of_keys, records, write_lines
+
+
+def in_groups(script, paths, groups, **options):
+    async def prepared():
+        async with Pool(1) as pool:
+            return await prepare(_settings({"script": script, **options}), pool, name="script")
+
+    program, now = asyncio.run(prepared()), now_ms()
+    program = replace(program, script=msgspec.structs.replace(program.script, key_groups=groups))
+    work = Work(program, ReadOptions(), range(groups))
+    stretches = stretches_of([(str(path), path, path.stat().st_size) for path in paths], work.options, 20_000)
+    shares = list(map_pieces(work, chain.from_iterable(pieces_of(work, each, now) for each in reversed(stretches))))
+    folded = []
+    for slot in work.slots:
+        own = [Parcel(LAST, now, 0, slot, "", b""), *(share for share in shares if share.slot == slot)]
+        folded += fold_group(work, "files", "finish", own, GroupState())
+    output, rejects = io.BytesIO(), io.BytesIO()
+    outputs = Outputs(ExitStack(), Places([], output, rejects, None), print)
+    outputs.write((Report.unpack(parcel.body) for parcel in sorted(merge_groups(work, folded))), 0)
+    return output.getvalue(), msgspec.json.Decoder(Reject).decode_lines(rejects.getvalue()), outputs.tally()
+
+
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
+def test_key_groups_give_the_bytes_and_the_rejects_of_one_kernel(tmp_path, seed, case):
+    script, options = CASES[case]
+    paths = [
+        write_lines(tmp_path / "later.jsonl", records(seed, 1500, START + 20 * MINUTE)),
+        write_lines(tmp_path / "empty.jsonl", []),
+        write_lines(tmp_path / "earlier.jsonl", records(seed + 100, 3000)),
+    ]
+    embedded = tailrace.run_stream(script, paths, output=tmp_path / "out", **options)
+
+    output, rejects, tally = in_groups(script, paths, 2 + seed % 3, **options)
+
+    assert embedded.written >= 10
+    assert output.decode().split("\n") == (tmp_path / "out").read_text().split("\n")
+    assert in_any_order_of_keys(rejects) == in_any_order_of_keys(embedded.rejects)
+    assert (tally.written, tally.rejected, tally.counts) == (embedded.written, embedded.rejected, embedded.counts)
+
+
+@pytest.mark.parametrize(
+    ("source", "may_be_spread"),
+    [
+        ("const map = (j) => ({mapKey: j})", True),
+        ("function map(j) { if (!j) return; return j ? {mapKey: [1].map((x) => { return [x]; })[0]} : null; }", True),
+        ("function map(j) { let entry; if (j) entry = {mapKey: j}; return j && entry; }", True),
+        ("function map(j) { var m = new HashMap(); m.put('mapKey', j); return m; }", True),
+        ("const entry = (j) => (j ? {mapKey: j} : entry(1)); const map = (j) => entry(j)", True),
+        ("const enrich = (r) => r; const map = (j) => ({mapKey: j})", True),
+        ("const map = (j) => [{mapKey: 1}, {mapKey: 2}]", False),
+        ("const map = (j) => j.split(' ').map((mapKey) => ({mapKey}))", False),
+        ("const map = (j) => JSON.parse(j).entries || null", False),
+        ("function map(j) { let entry = null; if (j) entry = []; return entry; }", False),
+        ("function map(j) { let entry = null; [entry] = [[]]; return entry; }", False),
+        ("function map(j) { for (const entry of [[]]) return entry; }", False),
+        ("function map(j) { const {entry} = JSON.parse(j); return entry; }", False),
+        ("const map = (j) => new Array({mapKey: 1}, {mapKey: 2})", False),
+        ("const enrich = (r) => r.items; const map = (j) => ({mapKey: j})", False),
+    ],
+)
+def test_keys_are_spread_only_where_a_record_surely_has_one(source, may_be_spread):
+    script = Script(source, "test.js", 1, StreamSettings(), {}, Traits(has_enrich="enrich" in source))
+
+    assert (one_group_because(script) is None) == may_be_spread
