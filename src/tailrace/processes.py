@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from array import array
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,13 +62,24 @@ class ProcessTree:
             _sessions.discard(self._session)
         return count
 
-    def _find(self) -> set[psutil.Process]:
+    def kill(self) -> None:
+        """With no grace, for a process that did not start the command and so does not know its session."""
+        sessions: set[int] = set()
+        while members := self._find(sessions):
+            for member in members:
+                with suppress(*_GONE):
+                    sessions.add(os.getsid(member.pid))
+            sessions.discard(os.getsid(0))
+            _send(signal.SIGKILL, members)
+            time.sleep(_LOOK_EVERY_S)
+
+    def _find(self, sessions: Container[int] = ()) -> set[psutil.Process]:
         members, parents = set(), {}
         older = set(self._older)
         for pid in psutil.pids():
             with suppress(*_GONE):
                 session = os.getsid(pid)
-                if session == self._session:
+                if session == self._session or session in sessions:
                     members.add(psutil.Process(pid))
                 elif pid not in older and session not in _sessions and session != os.getsid(0):
                     process = psutil.Process(pid)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import zipfile
+from functools import cached_property
 from io import BytesIO
 
 import urllib3
@@ -18,8 +19,12 @@ class Service:
     def __init__(self, tailrace):
         self.tailrace = tailrace
         self.folder = tailrace.folder / "served"
-        self.folder.mkdir()
-        self.admin = self.caller("root", "admin")
+        self.folder.mkdir(exist_ok=True)
+        self.log_file = tailrace.folder / "serve.log"
+
+    @cached_property
+    def admin(self):
+        return self.caller("root", "admin")
 
     def caller(self, name, role, prefix="/"):
         return Api(self, Registry.under(tailrace_home()).tokens.create(Caller(name, Role(role), prefix)))
@@ -28,11 +33,16 @@ class Service:
         return self.tailrace.write(f"served/{name}", json.dumps(content) if isinstance(content, dict) else content)
 
     def start(self, *flags, **options):
-        with (self.tailrace.folder / "serve.log").open("w") as log:
+        return self.launch(*flags, **options).listening()
+
+    def launch(self, *flags, **options):
+        with self.log_file.open("w") as log:
             self.process = self.tailrace.start(
                 "serve", self.folder, "--listen", "127.0.0.1:0", *flags, stdin=subprocess.DEVNULL, stderr=log, **options
             )
+        return self
 
+    def listening(self):
         def address():
             assert self.process.poll() is None, self.log
             return re.search(r"Listening on (\S+)", self.log)
@@ -51,7 +61,7 @@ class Service:
 
     @property
     def log(self):
-        return (self.tailrace.folder / "serve.log").read_text()
+        return self.log_file.read_text()
 
 
 class Api:

@@ -7,10 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tailrace.cli._output import say
+from tailrace.cli._parsing import Value
+
 if TYPE_CHECKING:
     from tailrace.service.client import Client
 
 USUAL_ADDRESS = "127.0.0.1:8600"
+
+
+def cluster_option(purpose: str) -> Callable[[Any], Any]:
+    def parse(text: str) -> object:
+        from tailrace.service.cluster.address import parse_cluster
+
+        return parse_cluster(text)
+
+    kind = Value("address", parse)
+    return click.option("--cluster", type=kind, metavar="zk://HOST:PORT[,…][/PATH]", help=purpose)
 
 
 def with_client(*, default: str | None = f"http://{USUAL_ADDRESS}") -> Callable[[Callable[..., None]], Any]:
@@ -45,7 +58,7 @@ def with_client(*, default: str | None = f"http://{USUAL_ADDRESS}") -> Callable[
 def _connect(server: str, token: str | None) -> "Client":
     from tailrace.service.client import Client
 
-    return Client(server, token)
+    return Client(server, token, say)
 
 
 def stored_lines(client: "Client | None", name: str, days: list[date] | None, follow: bool) -> Iterable[bytes]:

@@ -41,11 +41,15 @@ def list_buckets(client: Client, as_json: bool) -> None:
     statuses = client.call("GET", "buckets")
     if as_json:
         return write_blocks([msgspec.json.Encoder().encode_lines(statuses)])
+    places = ["nodes"] if any(each["nodes"] for each in statuses) else []
     rows = [
-        (each["name"], each["state"], each["counts"]["records"], each["counts"]["rejects"], each["lag"], _trouble(each))
+        (
+            *(each["name"], each["state"], *(" ".join(each[key]) for key in places)),
+            *(each["counts"]["records"], each["counts"]["rejects"], each["lag"], _trouble(each)),
+        )
         for each in statuses
     ]
-    return print_table([("name", "state", "records", "rejects", "lag", ""), *rows])
+    return print_table([("name", "state", *places, "records", "rejects", "lag", ""), *rows])
 
 
 @command.add_command
@@ -143,4 +147,5 @@ def _trouble(status: dict[str, Any]) -> str:
 
 
 def _say_state(status: dict[str, Any]) -> None:
-    say(f"{status['name']} is {status['state']}. {status['problem'] or ''}".rstrip())
+    place = f" on {', '.join(status['nodes'])}" if status["nodes"] else ""
+    say(f"{status['name']} is {status['state']}{place}. {status['problem'] or ''}".rstrip())

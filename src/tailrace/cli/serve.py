@@ -1,10 +1,11 @@
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tailrace.cli._parsing import COUNT, PATH, Value, tailrace_command
-from tailrace.cli._server import USUAL_ADDRESS
+from tailrace.cli._parsing import COUNT, DURATION, PATH, Value, tailrace_command
+from tailrace.cli._server import USUAL_ADDRESS, cluster_option
 from tailrace.errors import needs_extra
 
 
@@ -13,6 +14,12 @@ def _parse_address(text: str) -> tuple[str, int]:
     if not port.isdecimal() or int(port) > 65_535:
         raise ValueError(f'"{text}" is not an address like {USUAL_ADDRESS}.')
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _parse_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[!-+\--~]+", text):
+        raise ValueError(f'"{text}" is not a URL like https://node1.example.com:8600.')
+    return text.rstrip("/")
 
 
 @tailrace_command("serve")
@@ -27,6 +34,19 @@ def _parse_address(text: str) -> tuple[str, int]:
     default="1000000",
     show_default=True,
     help="Answer 429 to posted records while a bucket's script is this many behind.",
+)
+@cluster_option("Share buckets and tokens with other nodes, through this ZooKeeper.")
+@click.option(
+    "--node-url",
+    type=Value("url", _parse_url),
+    help="Where a cluster's users reach this node.  [default: from --listen]",
+)
+@click.option(
+    "--failover",
+    type=DURATION,
+    default="20s",
+    show_default=True,
+    help="A cluster moves this node's buckets when it has been silent for this long.",
 )
 def command(folder: Path | None, **options: Any) -> None:
     """Keep many buckets running, with an API and a web page.

@@ -1,13 +1,19 @@
 import getpass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import click
 
 from tailrace.cli._output import say
 from tailrace.cli._parsing import Value, choice, tailrace_command
-from tailrace.cli._server import print_table
+from tailrace.cli._server import cluster_option, print_table
 from tailrace.config.home import tailrace_home
+from tailrace.errors import needs_extra
 from tailrace.service.access import EVERYTHING, Caller, Role, parse_prefix
+from tailrace.service.cluster.address import ClusterAddress, last_cluster
 from tailrace.service.registry import Registry
+
+_cluster = cluster_option("The tokens of this cluster.  [default: the one that the service here last joined]")
 
 
 @click.group("token")
@@ -20,19 +26,22 @@ def command() -> None:
 @click.argument("name")
 @click.option("--role", type=choice(*Role), required=True, help="Viewers read; editors also add and feed buckets.")
 @click.option("--prefix", type=Value("/name", parse_prefix), default=EVERYTHING, help="Only the buckets under this.")
-def create(name: str, role: str, prefix: str) -> None:
+@_cluster
+def create(name: str, role: str, prefix: str, cluster: ClusterAddress | None) -> None:
     """Print a new token. It is stored hashed, and cannot be shown again."""
-    registry = Registry.under(tailrace_home())
-    secret = registry.tokens.create(Caller(name, Role(role), prefix))
-    registry.changes.add(_owner(), "create token", name, f"{role} of {prefix}")
-    print(secret)
+    with _registry(cluster, is_changed=True) as registry:
+        secret = registry.tokens.create(Caller(name, Role(role), prefix))
+        registry.changes.add(_owner(), "create token", name, f"{role} of {prefix}")
+        print(secret)
 
 
 @command.add_command
 @tailrace_command("list")
-def list_tokens() -> None:
+@_cluster
+def list_tokens(cluster: ClusterAddress | None) -> None:
     """List the tokens, without their secrets."""
-    tokens = Registry.under(tailrace_home()).tokens.all()
+    with _registry(cluster) as registry:
+        tokens = registry.tokens.all()
     rows = [(token.caller.name, token.caller.role, token.caller.prefix, token.created) for token in tokens]
     print_table([("name", "role", "prefix", "created"), *rows])
 
@@ -40,12 +49,28 @@ def list_tokens() -> None:
 @command.add_command
 @tailrace_command("revoke")
 @click.argument("name")
-def revoke(name: str) -> None:
+@_cluster
+def revoke(name: str, cluster: ClusterAddress | None) -> None:
     """Revoke a token. The buckets that it added run on."""
-    registry = Registry.under(tailrace_home())
-    registry.tokens.revoke(name)
-    registry.changes.add(_owner(), "revoke token", name)
+    with _registry(cluster, is_changed=True) as registry:
+        registry.tokens.revoke(name)
+        registry.changes.add(_owner(), "revoke token", name)
     say(f"Revoked {name}.")
+
+
+@contextmanager
+def _registry(cluster: ClusterAddress | None, *, is_changed: bool = False) -> Iterator[Registry]:
+    local = Registry.under(tailrace_home())
+    if not (cluster := cluster or last_cluster()):
+        yield local
+        return
+    with needs_extra("cluster", "--cluster"):
+        from tailrace.service.cluster.shared import Shared
+
+    with closing(Shared(cluster, local)) as shared:
+        yield shared.registry
+        if is_changed:
+            shared.spread()
 
 
 def _owner() -> str:

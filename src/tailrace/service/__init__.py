@@ -4,6 +4,8 @@ access        roles, prefixes and grants
 registry/     what is set through the API and the commands: documents, tokens, grants, libraries, the log of changes
 buckets/      from a document to a running bucket, and what can be learnt of one
 collections/  collection files, run on their schedule
+placement     what runs on this node
+cluster/      several nodes as one service
 folder        noticing what changes in the served folder
 faults        the service's own log, and errors that must not end it
 node          all of the above, as one process runs it
@@ -12,6 +14,6 @@ static/       the web page
 server        listening, and shutting down
 client        the other end of the API; it needs none of the `serve` extra
 
-Two things would differ among several nodes, and `Node` is handed both: the `Registry`, which says where things are
+Two things differ among several nodes, and `Node` is handed both: the `Registry`, which says where things are
 kept, and the `Placement`, which says what runs here.
 """

@@ -32,6 +32,10 @@ class Conflict(TailraceError):
     """The request is sound, but does not fit how things stand."""
 
 
+class Elsewhere(TailraceError):
+    """Another node of the cluster is the one to ask."""
+
+
 class Behind(TailraceError):
     """Nothing was stored, and the same request will do later."""
 

@@ -24,7 +24,8 @@ _CONNECT_S = 10
 
 
 class Client:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._url = url.rstrip("/") if "://" in url else f"http://{url}"
         _check_url(self._url)
         if not token:
@@ -48,6 +49,8 @@ class Client:
     def lines(self, kind: str, name: str, **query: Any) -> Iterator[bytes]:
         """Blocks of whole JSON lines, as they arrive."""
         with self._request("GET", kind, name, None, query) as response:
+            if others := response.headers.get("Tailrace-Also-On"):
+                self._warn(f"This is one node's part of {name}. The rest is on {others}.")
             held = b""
             while data := response.read1(1 << 20):
                 whole, newline, held = (held + data).rpartition(b"\n")

@@ -1,6 +1,8 @@
 """The service's own log, and what to say of an error that must not end the service."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tailrace.errors import TailraceError
 
@@ -13,3 +15,14 @@ def explain(error: Exception) -> str:
         return str(error)
     log.error("This is a fault in Tailrace:", exc_info=error)
     return f"Tailrace has failed with {error!r}. The service's log has the details."
+
+
+@contextmanager
+def surviving(*expected: type[Exception]) -> Iterator[None]:
+    """Logs any error but those that are expected, and goes on."""
+    try:
+        yield
+    except expected:
+        pass
+    except Exception as error:
+        log.error("%s", explain(error))

@@ -10,10 +10,10 @@ from tailrace.config.document import Document, parse_document, read_text
 from tailrace.config.home import tailrace_home
 from tailrace.errors import did_you_mean
 from tailrace.retry import backoff
-from tailrace.service.access import Caller, Role
 from tailrace.service.buckets.fleet import Fleet
 from tailrace.service.collections.scheduled import Definition, ScheduledCollection
 from tailrace.service.faults import explain, log
+from tailrace.service.placement import Placement
 from tailrace.service.registry.changes import ChangeLog
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -37,13 +37,17 @@ class _File:
 
 
 class ServedFolder:
-    def __init__(self, path: Path | None, fleet: Fleet, changes: ChangeLog) -> None:
+    def __init__(self, path: Path | None, fleet: Fleet, placement: Placement, changes: ChangeLog) -> None:
         self.collections: dict[Path, ScheduledCollection] = {}
         self._path = path
         self._fleet = fleet
+        self._placement = placement
         self._changes = changes
         self._files: dict[Path, _File] = {}
         self._collecting = asyncio.Lock()
+
+    def collection(self, name: str) -> ScheduledCollection | None:
+        return next((each for each in self.collections.values() if each.definition.name == name), None)
 
     def unusable(self) -> dict[Path, str]:
         """The files of which no version runs, less the tables that lie among them."""
@@ -74,9 +78,8 @@ class ServedFolder:
             await asyncio.gather(*(self._take(path, stamps[path]) for path in settled if stamps[path][0]))
             await asyncio.gather(*(self._drop(path) for path in settled if not stamps[path][0]))
 
-    async def reset(self, path: Path, caller: Caller) -> None:
+    async def reset(self, path: Path) -> None:
         """Take a bucket file as it is now, without the saved state of its stream script."""
-        caller.check(Role.ADMIN)  # its problems may quote any value in the file
         text, document = await asyncio.to_thread(_read, path)
         await self._fleet.put_file(path, await self._fleet.admission.of_file(document, text), reset_state=True)
 
@@ -122,7 +125,7 @@ class ServedFolder:
             if path in self.collections:
                 self.collections[path].redefine(definition)
             else:
-                self.collections[path] = ScheduledCollection(definition, self._collecting)
+                self.collections[path] = ScheduledCollection(definition, self._placement, self._collecting)
             return definition.name
         # A file that runs is never passed over, or a slip in one key would end it without a word.
         if keys & _NOT_BUCKETS and not is_bucket and not any(hosted.file == path for hosted in self._fleet):
@@ -147,6 +150,7 @@ class ServedFolder:
         await self._fleet.remove_file(path, but=but)
         if collection := self.collections.pop(path, None):
             await collection.close()
+            collection.withdraw()
 
     async def _note(self, action: str, name: str, path: Path) -> None:
         log.info("%s: %s %s", path.name, action, name)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from tailrace.service.access import Caller
 from tailrace.service.buckets.admission import Admission
 from tailrace.service.buckets.fleet import Fleet
 from tailrace.service.buckets.ingest import Intake
-from tailrace.service.buckets.placement import Placement
 from tailrace.service.faults import log
 from tailrace.service.folder import ServedFolder
+from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
 
 _EXPERIMENTS_AT_ONCE = 2
@@ -22,6 +22,7 @@ _EXPERIMENTS_AT_ONCE = 2
 @dataclass(frozen=True)
 class Node:
     registry: Registry
+    placement: Placement
     fleet: Fleet
     folder: ServedFolder
     intake: Intake
@@ -33,21 +34,28 @@ class Node:
         log.info("%s: %s %s", caller.name, action, f"{subject} {detail}".rstrip())
         await asyncio.to_thread(self.registry.changes.add, caller.name, action, subject, detail)
 
+    async def reset(self, name: str) -> None:
+        """Start a bucket's stream script with no state, from its file as that is now if it has one."""
+        file = hosted.file if (hosted := self.fleet.get(name)) else None
+        await (self.folder.reset(file) if file else self.fleet.reset(name))
+
 
 @asynccontextmanager
 async def running_node(
     folder: Path | None, registry: Registry, placement: Placement, max_backlog: int
 ) -> AsyncIterator[Node]:
     """Everything has started on entry, and has stopped on exit. Cancelling the exit kills what is left."""
-    async with Pool() as pool:
+    async with Pool() as pool, AsyncExitStack() as until_stopped:
         fleet = Fleet(registry, Admission(registry, pool, folder), placement)
-        served = ServedFolder(folder, fleet, registry.changes)
+        served = ServedFolder(folder, fleet, placement, registry.changes)
+        node = Node(registry, placement, fleet, served, Intake(max_backlog))
         try:
-            await fleet.readmit()
+            await fleet.follow_registry()
             await served.load()
+            await until_stopped.enter_async_context(placement.serving(node))
             async with asyncio.TaskGroup() as tasks:
                 upkeep = [tasks.create_task(fleet.keep_up()), tasks.create_task(served.keep_watching())]
-                yield Node(registry, fleet, served, Intake(max_backlog))
+                yield node
                 for task in upkeep:
                     task.cancel()
         finally:

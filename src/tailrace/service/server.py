@@ -8,24 +8,27 @@ import ssl
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import uvicorn
 
 from tailrace.config.home import tailrace_home
-from tailrace.errors import InvalidInput, TailraceError
+from tailrace.errors import InvalidInput, TailraceError, needs_extra
 from tailrace.files import take_lock
 from tailrace.runner.buckets.supervisor import on_stop_signals
-from tailrace.service.buckets.placement import SingleNode
+from tailrace.service.cluster.address import ClusterAddress, remember_cluster
 from tailrace.service.faults import log
 from tailrace.service.http.app import make_app
 from tailrace.service.node import Node, running_node
+from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
 
 _THREADS = 32  # most of them wait for the disk
 _LAST_REQUESTS_S = 10
+_SHORTEST_FAILOVER = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,9 @@ class ServeOptions:
     tls_key: Path | None
     behind_proxy: bool
     max_backlog: int
+    cluster: ClusterAddress | None
+    node_url: str | None
+    failover: timedelta
 
 
 def serve(options: ServeOptions) -> None:
@@ -45,11 +51,15 @@ def serve(options: ServeOptions) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)-5s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     log.setLevel(logging.INFO)
     with _listening(options) as listener:
-        registry = Registry.under(tailrace_home())
+        local = Registry.under(tailrace_home())
         in_use = f"another tailrace serve is using {tailrace_home()}. Stop that one first."
         try:
-            with take_lock(tailrace_home() / "service" / "lock", in_use):
-                asyncio.run(_serve(options, registry, listener))
+            with (
+                take_lock(tailrace_home() / "service" / "lock", in_use),
+                _joined(options, local, listener) as (registry, placement),
+            ):
+                remember_cluster(options.cluster)
+                asyncio.run(_serve(options, registry, placement, listener))
         except asyncio.CancelledError:
             raise TailraceError("Stopped at once. What was committed is safe.") from None
 
@@ -57,6 +67,12 @@ def serve(options: ServeOptions) -> None:
 def _check(options: ServeOptions) -> None:
     if options.folder and not options.folder.is_dir():
         raise InvalidInput(f"{options.folder} is not a folder.")
+    if options.node_url and not options.cluster:
+        raise InvalidInput("--node-url needs --cluster.")
+    if options.failover < _SHORTEST_FAILOVER:
+        raise InvalidInput(
+            f"--failover: with under {_SHORTEST_FAILOVER.seconds}s, one late heartbeat would stop every script."
+        )
     if options.tls_key and not options.tls_cert:
         raise InvalidInput("--tls-key needs --tls-cert.")
     if options.tls_cert:
@@ -83,7 +99,24 @@ def _listening(options: ServeOptions) -> socket.socket:
     return listener
 
 
-async def _serve(options: ServeOptions, registry: Registry, listener: socket.socket) -> None:
+@contextmanager
+def _joined(options: ServeOptions, local: Registry, listener: socket.socket) -> Iterator[tuple[Registry, Placement]]:
+    if not options.cluster:
+        yield local, Placement()
+        return
+    with needs_extra("cluster", "--cluster"):
+        from tailrace.service.cluster.placement import ClusterPlacement
+        from tailrace.service.cluster.shared import Shared
+
+    with closing(Shared(options.cluster, local)) as shared:
+        shared.libraries.fetch_new()
+        if names := sorted(added.name for added in local.buckets.all() if not shared.registry.buckets.has(added.name)):
+            log.warning("These were added outside the cluster, and run once they are added again: %s", " ".join(names))
+        url = options.node_url or _url(options, listener, socket.gethostname())
+        yield shared.registry, ClusterPlacement(shared, url, options.failover.total_seconds())
+
+
+async def _serve(options: ServeOptions, registry: Registry, placement: Placement, listener: socket.socket) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     stopping, main = asyncio.Event(), asyncio.current_task()
 
@@ -95,10 +128,10 @@ async def _serve(options: ServeOptions, registry: Registry, listener: socket.soc
 
     folder = options.folder.resolve() if options.folder else None
     with on_stop_signals(stop):
-        async with running_node(folder, registry, SingleNode(), options.max_backlog) as node:
+        async with running_node(folder, registry, placement, options.max_backlog) as node:
             server = _Server(_configure(node, options))
             answering = asyncio.create_task(server.serve([listener]))
-            _announce(node, options, listener)
+            _announce(node, _url(options, listener))
             await stopping.wait()
             log.info("Stopping.")
             node.closing.set()
@@ -122,9 +155,14 @@ def _configure(node: Node, options: ServeOptions) -> uvicorn.Config:
     )
 
 
-def _announce(node: Node, options: ServeOptions, listener: socket.socket) -> None:
+def _url(options: ServeOptions, listener: socket.socket, for_any_address: str | None = None) -> str:
     host, port = listener.getsockname()[:2]
-    url = f"{'https' if options.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    if for_any_address and ipaddress.ip_address(host).is_unspecified:
+        host = for_any_address
+    return f"{'https' if options.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _announce(node: Node, url: str) -> None:
     log.info("Listening on %s (buckets: %d, collections: %d)", url, len([*node.fleet]), len(node.folder.collections))
     if not node.registry.tokens.all():
         log.info("Nobody can sign in yet. Make a token with: tailrace token create NAME --role admin")

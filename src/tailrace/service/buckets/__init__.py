@@ -3,8 +3,8 @@
 admission    a document becomes a bucket that is ready to run, or is refused
 vetting      what an editor's document needs a grant for, judged before anything of the host is looked at
 masking      a document or a log without its secrets
-placement    whether a bucket runs on this node
 hosted       one bucket: starting, stopping, replacing and feeding it
+leftovers    what a node still has of a bucket that has moved to another
 fleet        all of them, and the changes that callers and files make
 status       what is shown of a bucket, with its recent history
 stored       reading a bucket's data for a response

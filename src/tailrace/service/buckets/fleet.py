@@ -3,24 +3,25 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.harvest.drop_folder import DropFolder, keep_watching
-from tailrace.harvest.gate import StartGate
 from tailrace.processes import remove_tree
 from tailrace.runner.buckets.supervisor import allow_files_for, check_no_cycle
-from tailrace.service.access import Caller, Conflict, NotFound
+from tailrace.service.access import Caller, Conflict, Elsewhere, NotFound, covers
 from tailrace.service.buckets.admission import Admission, Version
-from tailrace.service.buckets.hosted import Hosted
-from tailrace.service.buckets.placement import Placement
+from tailrace.service.buckets.hosted import Hosted, Misfit
 from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
 from tailrace.service.faults import explain, log
+from tailrace.service.placement import Placement
 from tailrace.service.registry import AddedBucket, Registry, Suspension
 from tailrace.store.writer import Store
+
+_Errors = type[Exception] | tuple[()]
 
 
 class Fleet:
@@ -28,7 +29,6 @@ class Fleet:
         self.admission = admission
         self._registry = registry
         self._placement = placement
-        self._gate = StartGate()
         self._hosted: dict[str, Hosted] = {}
         self._first_step = self._step = int(time.time() / SAMPLE_S)
         self._is_closing = False
@@ -45,6 +45,8 @@ class Fleet:
 
     def find(self, name: str, caller: Caller) -> Hosted:
         if not (hosted := self.get(name)):
+            if urls := self._placement.runners(name):
+                raise Elsewhere(f"{name} is defined by a file that this node lacks. Ask {', '.join(urls)}.")
             hint = did_you_mean(name, [other.name for other in self if caller.sees(other.name)])
             raise NotFound(f"there is no bucket {name}.{hint}")
         return hosted
@@ -53,19 +55,24 @@ class Fleet:
         status, samples = hosted.status(caller), min(samples, self._step - self._first_step)
         return replace(status, history=hosted.history.series(self._step, samples)) if samples else status
 
+    def foreign_statuses(self, caller: Caller) -> list[BucketStatus]:
+        """Of the buckets that only other nodes' files define. Without the document, its secrets cannot be masked."""
+        reports = (each for name, each in self._placement.reports().items() if caller.sees(name) and not self.get(name))
+        return [each if caller.is_admin else replace(each, problem=None, last_error=None) for each in reports]
+
     async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> bool:
         """Add a bucket or replace it. True if it is new."""
         version = await self.admission.of_text(name, text, author)
         async with self._turn_of(name) as hosted:
             self._refuse_if_in_file(hosted, "Edit")
             shelf, before = self._registry.buckets, self._registry.buckets.get(name)
-            await asyncio.to_thread(shelf.put, name, AddedBucket(name, text, author))
+            await asyncio.to_thread(shelf.put, name, added := AddedBucket(name, text, author))
             try:
                 await self._switch(hosted, version, reset_state=reset_state)
             except Exception:
                 await asyncio.to_thread(partial(shelf.put, name, before) if before else partial(shelf.remove, name))
                 raise
-            hosted.author = author
+            hosted.added = added
         return before is None
 
     async def delete(self, name: str) -> None:
@@ -75,7 +82,7 @@ class Fleet:
             await asyncio.to_thread(self._registry.buckets.remove, name)
             await asyncio.to_thread(self._registry.suspensions.remove, name)
             hosted.is_suspended = False
-            await self._forget(hosted)
+            await hosted.forget()
 
     async def put_file(self, path: Path, version: Version, *, reset_state: bool = False) -> None:
         async with self._turn_of(name := version.bucket.name) as hosted:
@@ -89,26 +96,25 @@ class Fleet:
         for name in [hosted.name for hosted in self if hosted.file == path and hosted.name != but]:
             async with self._turn_of(name) as hosted:
                 if hosted.file == path:
-                    await self._forget(hosted)
+                    await hosted.forget()
 
-    async def readmit(
-        self, is_affected: Callable[[AddedBucket], bool] = lambda added: True, *, keeps_last_good: bool = False
-    ) -> None:
-        """Judge the registry's documents anew: at the start, and when grants or libraries have changed."""
-        for added in filter(is_affected, await asyncio.to_thread(self._registry.buckets.all)):
-            async with self._turn_of(added.name) as hosted:
-                if self._registry.buckets.get(added.name) != added:
-                    continue  # it was changed meanwhile, and judged then
-                hosted.author = added.author
-                try:
-                    await self._switch(hosted, await self.admission.of_text(added.name, added.text, added.author))
-                except Exception as error:
-                    hosted.edit_problem = explain(error)
-                    log.warning("%s: %s", added.name, hosted.edit_problem)
-                    if not keeps_last_good:  # it must not run on with what has been taken from it
-                        await hosted.stop()
-                        hosted.version = None
-                        await hosted.start()
+    async def follow_registry(self, only: str | None = None) -> None:
+        """Take in the documents and suspensions that are new: all at the start, and later those of other nodes."""
+        documents = {added.name: added for added in self._registry.buckets.all()}
+        suspended = {suspension.name for suspension in self._registry.suspensions.all()}
+
+        def is_behind(name: str) -> bool:
+            if not (hosted := self._hosted.get(name)):
+                return name in documents
+            is_outdated = not hosted.file and hosted.added != documents.get(name)
+            return is_outdated or hosted.is_suspended != (name in suspended)
+
+        names = {*documents, *self._hosted} if only is None else {only}
+        await asyncio.gather(*map(self._follow, filter(is_behind, sorted(names))))
+
+    async def take_grants(self, prefix: str) -> None:
+        """A bucket must not run on with what has been taken from it."""
+        await self._readmit(lambda added: not added.author.is_admin and covers(prefix, added.name), tolerated=())
 
     async def take_library(self, name: str, uploader: Caller) -> None:
         """An editor's upload is nothing to an admin's bucket."""
@@ -121,7 +127,7 @@ class Fleet:
                 return file_name in added.text
             return any(path.name == file_name for path in hosted.version.libraries)
 
-        await self.readmit(is_affected, keeps_last_good=True)
+        await self._readmit(is_affected, tolerated=Exception)
 
     async def suspend(self, name: str, by: Caller) -> None:
         async with self._turn_of(name) as hosted:
@@ -140,7 +146,10 @@ class Fleet:
 
     async def reset(self, name: str) -> None:
         async with self._turn_of(name) as hosted:
-            await hosted.switch_to(hosted.require_version(), reset_state=True)
+            version, added = hosted.require_version(), hosted.added
+            if added and added.text != version.text:  # another node took it in, and here it did not fit
+                version = await self.admission.of_text(name, added.text, added.author)
+            await self._switch(hosted, version, reset_state=True)
 
     async def purge(self, name: str) -> None:
         """Remove all that a bucket has stored, its cursors and state too. Buckets below its name keep theirs."""
@@ -148,6 +157,7 @@ class Fleet:
             await hosted.stop()
             try:
                 await asyncio.to_thread(_remove_store, name)
+                await self._placement.forget(name)
             finally:
                 await hosted.recall()
                 await hosted.start()
@@ -158,14 +168,17 @@ class Fleet:
             tasks.create_task(keep_watching(self._drop_folders))
             tasks.create_task(self._keep_counting_alerts())
             while True:
-                await asyncio.sleep(1 - time.time() % 1)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._placement.news.wait(), 1 - time.time() % 1)
+                has_news = self._placement.news.is_set()
+                self._placement.news.clear()
                 if (step := int(time.time() / SAMPLE_S)) > self._step:
                     self._step = step
                     for hosted in self:
                         hosted.history.note(step, hosted.counters, hosted.lag)
                 for hosted in self:
-                    if hosted.is_due_to_start and not hosted.turn.locked():
-                        tasks.create_task(self._retry(hosted))
+                    if hosted.is_due_to_start(has_news=has_news) and (has_news or not hosted.turn.locked()):
+                        tasks.create_task(self._retry(hosted, has_news=has_news))
 
     async def close(self) -> None:
         async def stop(hosted: Hosted) -> None:
@@ -183,13 +196,13 @@ class Fleet:
     async def _turn_of(self, name: str) -> AsyncIterator[Hosted]:
         """A name keeps its `Hosted` when its bucket is gone, so that all who wait for it wait on one lock."""
         if is_new := name not in self._hosted:
-            self._hosted[name] = Hosted(name, self.admission.pool, self._gate, self._placement)
+            self._hosted[name] = Hosted(name, self.admission.pool, self._placement)
             allow_files_for(len(self._hosted))
         async with (hosted := self._hosted[name]).turn:
             if self._is_closing:
                 raise TailraceError("the service is shutting down.")
             if is_new:
-                hosted.is_suspended = self._registry.suspensions.get(name) is not None
+                hosted.is_suspended = self._registry.suspensions.has(name)
                 await hosted.recall()
             yield hosted
 
@@ -199,9 +212,35 @@ class Fleet:
             check_no_cycle([*others, version.bucket])
         await hosted.switch_to(version, reset_state=reset_state)
 
-    async def _forget(self, hosted: Hosted) -> None:
-        await hosted.stop()
-        hosted.version = hosted.file = hosted.author = hosted.edit_problem = None
+    async def _follow(self, name: str) -> None:
+        async with self._turn_of(name) as hosted:
+            if (is_suspended := self._registry.suspensions.has(name)) != hosted.is_suspended:
+                hosted.is_suspended = is_suspended
+                await hosted.stop()
+            if not hosted.file and (added := self._registry.buckets.get(name)) != hosted.added:
+                await (self._judge(hosted, added, tolerated=Misfit) if added else hosted.forget())
+            await hosted.start()
+
+    async def _readmit(self, is_affected: Callable[[AddedBucket], bool], *, tolerated: _Errors) -> None:
+        async def readmit(name: str) -> None:
+            async with self._turn_of(name) as hosted:
+                if hosted.added:
+                    await self._judge(hosted, hosted.added, tolerated=tolerated)
+
+        await asyncio.gather(*(readmit(hosted.name) for hosted in self if hosted.added and is_affected(hosted.added)))
+
+    async def _judge(self, hosted: Hosted, added: AddedBucket, *, tolerated: _Errors) -> None:
+        """After a problem that is `tolerated`, the last good version runs on."""
+        hosted.added = added
+        try:
+            await self._switch(hosted, await self.admission.of_text(added.name, added.text, added.author))
+        except Exception as error:
+            hosted.edit_problem = explain(error)
+            log.warning("%s: %s", added.name, hosted.edit_problem)
+            if not isinstance(error, tolerated):
+                await hosted.stop()
+                hosted.version = None
+                await hosted.start()
 
     async def _keep_counting_alerts(self) -> None:
         while True:
@@ -209,9 +248,9 @@ class Fleet:
                 await hosted.recount_alerts()
             await asyncio.sleep(SAMPLE_S)
 
-    async def _retry(self, hosted: Hosted) -> None:
+    async def _retry(self, hosted: Hosted, *, has_news: bool) -> None:
         async with hosted.turn:
-            if hosted.is_due_to_start:
+            if hosted.is_due_to_start(has_news=has_news):
                 await hosted.start()
 
     def _drop_folders(self) -> list[DropFolder]:

@@ -10,44 +10,52 @@ from pathlib import Path
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.harvest.gate import StartGate
 from tailrace.records.batch import Batch
 from tailrace.retry import LONGEST_DELAY, backoff
 from tailrace.runner.buckets.bucket import BucketRun
 from tailrace.runner.buckets.options import RunOptions
 from tailrace.runner.buckets.supervisor import drop_state, open_run
 from tailrace.runner.pool import Pool
-from tailrace.service.access import HIDDEN_PROBLEM, Behind, Caller, Conflict
+from tailrace.service.access import HIDDEN_PROBLEM, Behind, Caller, Conflict, Elsewhere
 from tailrace.service.buckets.admission import Version
-from tailrace.service.buckets.masking import without_foreign_hints
-from tailrace.service.buckets.placement import Placement
+from tailrace.service.buckets.leftovers import Leftovers
+from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.status import BucketStatus, Counts, History, LastError, State
-from tailrace.service.buckets.stored import last_words, open_alerts
+from tailrace.service.buckets.stored import is_stored, last_words, open_alerts
 from tailrace.service.faults import explain, log
+from tailrace.service.placement import Job, Placement, Tenure
+from tailrace.service.registry import AddedBucket
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
 
 _ASK_PLACEMENT_EVERY_S = 5
 _LONGEST_RESTART_S = 10
 _LONGEST_ERROR = 2000
+_MOVING_MARKS = ("harvest/", "input/kafka")  # places in files and in other buckets mean nothing on another node
+
+
+class Misfit(InvalidInput):
+    """The saved state does not fit a new version, and the old one runs on."""
 
 
 class Hosted:
-    def __init__(self, name: str, pool: Pool, gate: StartGate, placement: Placement) -> None:
+    def __init__(self, name: str, pool: Pool, placement: Placement) -> None:
         self.name = name
         self.turn = asyncio.Lock()
         self.version: Version | None = None
         """The last good one."""
         self.file: Path | None = None
-        self.author: Caller | None = None
+        self.added: AddedBucket | None = None
+        """The registry's document, as it was when last judged."""
         self.edit_problem: str | None = None
         self.is_suspended = False
         self.run: BucketRun | None = None
         self.history = History()
         self.open_alerts = 0
         self._pool = pool
-        self._options = RunOptions(is_served=True, gate=gate, echo=self._hear)
+        self._options = RunOptions(is_served=True, gate=placement.gate, echo=self._hear)
         self._placement = placement
+        self._leftovers = Leftovers(pool)
         self._task: asyncio.Task[None] | None = None
         self._idle: tuple[State, str | None] = ("invalid", None)
         """Why there is no run."""
@@ -58,6 +66,10 @@ class Hosted:
         self._results_seen = 0
         self._failures = 0
         self._retry_at: float | None = None
+
+    @property
+    def author(self) -> Caller | None:
+        return self.added.author if self.added else None
 
     @property
     def counters(self) -> Counter[str]:
@@ -71,18 +83,18 @@ class Hosted:
     def field_names(self) -> tuple[str, ...]:
         return self.run.field_names if self.run else ()
 
-    @property
-    def is_due_to_start(self) -> bool:
-        return self._retry_at is not None and self._retry_at <= time.monotonic()
+    def is_due_to_start(self, *, has_news: bool) -> bool:
+        """With news from the placement, a bucket that waits for it asks again at once."""
+        if self._retry_at is None:
+            return False
+        return self._retry_at <= time.monotonic() or (has_news and self._idle[0] == "waiting")
 
-    def status(self, caller: Caller) -> BucketStatus:
+    def own_status(self) -> BucketStatus:
+        """How it stands on this node, with no secret taken out."""
         state, reason = ("failing" if self.run.is_failing else "running", None) if self.run else self._idle
-        counters, version, error = self.counters, self.version, self._last_error
-        problem = self.edit_problem or reason
-        if self.edit_problem and not caller.is_admin and (self.author is None or self.author.is_admin):
-            problem = HIDDEN_PROBLEM
-        if error:
-            error = replace(error, message=self.hide_from(caller, error.message))
+        if state == "waiting" and self._placement.runners(self.name):
+            state, reason = "standby", None
+        counters, version, url = self.counters, self.version, self._placement.url
         return BucketStatus(
             self.name,
             state,
@@ -90,12 +102,28 @@ class Hosted:
             self.lag,
             self.run.undelivered if self.run else 0,
             self.open_alerts,
-            error,
-            problem and self.hide_from(caller, problem),
+            self._last_error,
+            self.edit_problem or reason,
             version.bucket.settings.description if version else None,
             self.file.name if self.file else None,
             self.author.name if self.author else None,
             bool(version and version.is_sandboxed),
+            (url,) if url and self.run else (),
+        )
+
+    def status(self, caller: Caller) -> BucketStatus:
+        """How it stands where it runs."""
+        status, is_of_edit = self.own_status(), bool(self.edit_problem)
+        if status.state in ("standby", "stopped", "invalid") and (report := self._placement.reports().get(self.name)):
+            status, is_of_edit = replace(report, problem=report.problem or status.problem), True
+        problem, error = status.problem, status.last_error
+        if problem and is_of_edit and not caller.is_admin and (self.author is None or self.author.is_admin):
+            problem = HIDDEN_PROBLEM
+        return replace(
+            status,
+            problem=problem and self.hide_from(caller, problem),
+            last_error=error and replace(error, message=self.hide_from(caller, error.message)),
+            nodes=tuple(dict.fromkeys([*status.nodes, *self._placement.runners(self.name)])),
         )
 
     def require_version(self) -> Version:
@@ -104,7 +132,7 @@ class Hosted:
         return self.version
 
     def hide_from(self, caller: Caller, text: str) -> str:
-        text = without_foreign_hints(text, caller)
+        text = without_foreign_details(text, caller)
         return self.version.secrets.hide(text) if self.version and not self.version.is_open_to(caller) else text
 
     async def recall(self) -> None:
@@ -114,12 +142,12 @@ class Hosted:
         self.history.start_from(self._counters)
 
     async def switch_to(self, version: Version, *, reset_state: bool = False) -> None:
-        """Raises `InvalidInput` if the saved state does not fit the new version, and the old one then runs on."""
+        """Raises `Misfit`."""
         if reset_state:
             await self.stop()
             await asyncio.to_thread(_drop_state, self.name)
         elif self._misfit and self._misfit[0].runs_like(version):
-            raise InvalidInput(self._misfit[1])  # trying it again would restart the old one for nothing
+            raise Misfit(self._misfit[1])  # trying it again would restart the old one for nothing
         previous, self.version, self._misfit = self.version, version, None
         if reset_state or not (previous and previous.runs_like(version)):
             await self.stop()
@@ -129,7 +157,7 @@ class Hosted:
                 advice = f" Under the service, that is: tailrace bucket reset {self.name}" if self.file else ""
                 self.version, self._misfit = previous, (version, f"{error}{advice}")
                 await self.start()
-                raise InvalidInput(self._misfit[1]) from None
+                raise Misfit(self._misfit[1]) from None
         self.edit_problem = None
 
     async def start(self) -> None:
@@ -137,15 +165,22 @@ class Hosted:
         try:
             await self._start()
         except InvalidInput as error:
-            self._idle = ("stopped", str(error))
+            self._rest("stopped", str(error))
 
     async def stop(self) -> None:
         if self.run and self._task:
             self.run.stopping.set()
             await asyncio.wait([self._task])
+        await self._leftovers.stop()
         self._retry_at = None
 
+    async def forget(self) -> None:
+        await self.stop()
+        self.version = self.file = self.added = self.edit_problem = None
+        self._rest("invalid")
+
     def kill(self) -> None:
+        self._leftovers.kill()
         if self._task:
             self._task.cancel()
 
@@ -158,18 +193,23 @@ class Hosted:
             except TimeoutError:
                 raise Behind(f"{self.name} is restarting.") from None
         if not self.run:
+            self.refuse_if_elsewhere()
             refusal = Conflict if self._idle[0] == "suspended" else TailraceError
             raise refusal(f"{self.name} is {self._idle[0]}, and takes no records now.")
         await self.run.accept(batches)
+
+    def refuse_if_elsewhere(self) -> None:
+        if not self.run and self._idle[0] != "suspended" and (urls := self._placement.runners(self.name)):
+            raise Elsewhere(f"{self.name} runs on {', '.join(urls)}. Send its records there.")
 
     async def _start(self) -> None:
         self._retry_at = None
         if self.run:
             return
         if not self.version:
-            self._idle = ("invalid", None)
+            self._rest("invalid")
         elif self.is_suspended or self.version.bucket.settings.suspended:
-            self._idle = ("suspended", None)
+            self._rest("suspended")
         else:
             try:
                 await self._launch(self.version)
@@ -179,21 +219,38 @@ class Hosted:
                 self._retry_later(explain(error))
 
     async def _launch(self, version: Version) -> None:
-        if reason := await self._placement.claim(version.bucket):
-            self._idle = ("waiting", f"It does not run here: {reason}.")
+        hide = version.secrets.hide
+        options = replace(self._options, redact=hide, hear_failure=lambda text: self._note_error(hide(text)))
+        job = self._job(version)
+        if isinstance(tenure := self._placement.claim(job), str):
+            self._idle = ("waiting", f"It does not run here: {tenure}.")
             self._retry_at = time.monotonic() + _ASK_PLACEMENT_EVERY_S
+            if job.has_records and self._placement.runners(self.name):
+                self._leftovers.tend(version, options)
             return
         try:
-            store = await asyncio.to_thread(Store, self.name)
-            hide = version.secrets.hide
-            options = replace(self._options, redact=hide, hear_failure=lambda text: self._note_error(hide(text)))
-            self.run = await open_run(version.bucket, version.program, store, self._pool, options)
+            await self._leftovers.stop()
+            store = await asyncio.to_thread(tenure.open_store, self.name)
+            self.run = run = await open_run(version.bucket, version.program, store, self._pool, options)
         except BaseException:
-            await self._placement.release(self.name)
+            tenure.end()
             raise
-        self._task = asyncio.create_task(self._keep(self.run))
+        tenure.revoked.add_done_callback(lambda _: run.stopping.set())
+        self._task = asyncio.create_task(self._keep(run, tenure))
 
-    async def _keep(self, run: BucketRun) -> None:
+    def _job(self, version: Version) -> Job:
+        settings = version.bucket.settings
+        return Job(
+            self.name,
+            _MOVING_MARKS,
+            version.bucket.refusal(),
+            is_everywhere=settings.multi_node_enabled,
+            has_records=is_stored(self.name),
+            upstream=tuple(entry.bucket.bucket for entry in settings.inputs if entry.bucket),
+            report=self.own_status,
+        )
+
+    async def _keep(self, run: BucketRun, tenure: Tenure) -> None:
         started = time.monotonic()
         try:
             with closing(run.journal.store):
@@ -202,15 +259,22 @@ class Hosted:
             failures = [explain(error)]
         finally:
             self._counters, self.run, self._idle = run.journal.counters, None, ("stopped", None)
-            await self._placement.release(self.name)
+            tenure.end()
         if time.monotonic() - started > LONGEST_DELAY.total_seconds():
             self._failures = 0
-        if not run.stopping.is_set():
+        if tenure.revoked.done():
+            self._idle, self._retry_at = ("waiting", None), time.monotonic()
+        elif not run.stopping.is_set():
             self._retry_later(failures[-1])
+
+    def _rest(self, state: State, reason: str | None = None) -> None:
+        self._idle = (state, reason)
+        self._placement.withdraw(self.name)
 
     def _retry_later(self, reason: str) -> None:
         self._failures += 1
-        self._idle, self._retry_at = ("stopped", reason), time.monotonic() + backoff(self._failures).total_seconds()
+        self._rest("stopped", reason)
+        self._retry_at = time.monotonic() + backoff(self._failures).total_seconds()
         log.warning("%s is not running, and will be tried again: %s", self.name, reason)
 
     def _hear(self, bucket: str, entry: LogEntry) -> None:
@@ -231,5 +295,6 @@ class Hosted:
 
 
 def _drop_state(name: str) -> None:
-    with closing(Store(name)) as store:
-        drop_state(store)
+    if is_stored(name):
+        with closing(Store(name)) as store:
+            drop_state(store)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tailrace.bucket.load import Bucket
+from tailrace.config.home import tailrace_home
 from tailrace.service.access import Caller
 
 MASK = "********"
@@ -40,8 +41,11 @@ def masked(value: Any, key: str | None = None, *, is_opened: bool = True) -> Any
     return value if isinstance(value, bool) or (is_opened and key in _SHOWN_KEYS) else MASK
 
 
-def without_foreign_hints(text: str, caller: Caller) -> str:
-    """An input that finds no bucket suggests the closest name of all, which may be beyond the caller's prefix."""
+def without_foreign_details(text: str, caller: Caller) -> str:
+    """Messages name the service's folder, and suggest the closest name of all, which may be beyond the prefix."""
+    if caller.is_admin:
+        return text
+    text = text.replace(str(tailrace_home()), "$TAILRACE_HOME")
     return _BUCKET_HINT.sub(lambda hint: hint[0] if caller.sees(hint[1]) else "", text)
 
 

@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 SAMPLE_S = 5
 MOST_SAMPLES = 720
+_BRIEF = 500
 
-State = Literal["running", "failing", "suspended", "waiting", "stopped", "invalid"]
+State = Literal["running", "failing", "suspended", "waiting", "standby", "stopped", "invalid"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ class Series:
 class BucketStatus:
     name: str
     state: State
-    """`failing`: a script, input or output is. `waiting`: it may not run here. `stopped`: it will be retried."""
+    """`failing`: a script, input or output is. `waiting`: it may not run here. `stopped`: it will be retried.
+
+    `standby`, for a bucket that another node runs, is seen only in metrics. Elsewhere that node's state stands for it.
+    """
     counts: Counts = field(default_factory=Counts)
     lag: int = 0
     """Raw records that the stream script has yet to see."""
@@ -56,7 +60,15 @@ class BucketStatus:
     author: str | None = None
     """The token that added it."""
     is_sandboxed: bool = False
+    nodes: tuple[str, ...] = ()
+    """In a cluster, the URLs of the nodes that run it. The state and counts are those of the first."""
     history: Series | None = None
+
+    def brief(self) -> "BucketStatus":
+        """For other nodes, which hear of every bucket every second."""
+        error = self.last_error and replace(self.last_error, message=self.last_error.message[:_BRIEF])
+        problem, description = (text and text[:_BRIEF] for text in (self.problem, self.description))
+        return replace(self, last_error=error, problem=problem, description=description)
 
 
 class History:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -47,10 +47,12 @@ class Account:
     error: str | None = None
 
 
-async def carry_out(order: Order, take: Callable[[Account], Awaitable[object]] | None = None) -> None:
+async def carry_out(
+    order: Order, take: Callable[[Account], Awaitable[object]] | None = None, preamble: Sequence[str] = ()
+) -> None:
     """Raises `TailraceError` with the child's last words if it could not do the work."""
     pipe = asyncio.subprocess.PIPE
-    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+    command = [*preamble, sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
     child = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=1 << 24
     )

@@ -23,12 +23,15 @@ from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
 from tailrace.service.collections.child import Account, Order, carry_out
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
 from tailrace.service.faults import explain, log
+from tailrace.service.placement import Job, Placement, Tenure
 from tailrace.store.journal import Journal
-from tailrace.store.writer import Store
 
 _ACCOUNTS = "account/"
 _PROGRESS = "progress"
 _LONGEST_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
+_ASK_PLACEMENT_EVERY_S = 1
+_HIDDEN_ERROR = "It failed, and admins can see why."
+"""An error may name the host's paths, and quote any record."""
 _RETRY_AFTER = timedelta(minutes=15)
 
 
@@ -41,6 +44,8 @@ class CollectionStatus:
     problem: str | None
     days: list[Account]
     """Each stream's account, newest day first."""
+    node: str | None = None
+    """In a cluster, the URL of the node that runs it. Only that one has the latest accounts."""
 
 
 class _Progress(msgspec.Struct):
@@ -78,18 +83,15 @@ class Definition:
 
 
 class ScheduledCollection:
-    def __init__(self, definition: Definition, one_at_a_time: asyncio.Lock) -> None:
+    def __init__(self, definition: Definition, placement: Placement, one_at_a_time: asyncio.Lock) -> None:
         self.definition = definition
         self.edit_problem: str | None = None
+        self._placement = placement
+        self._job = Job(f"collection:{definition.name}", (_ACCOUNTS, _PROGRESS))
         self._one_at_a_time = one_at_a_time
-        store = Store(definition.name, tailrace_home() / "service" / "collections")
-        self._journal = Journal(store, echo=lambda entry: log.warning("%s: %s", definition.name, entry.message))
-        with store.view() as view:
-            accounts, progress = view.marks(_ACCOUNTS), view.mark(_PROGRESS)
-        self._accounts = {mark: msgspec.json.decode(data, type=Account) for mark, data in accounts.items()}
-        self._progress = (
-            msgspec.json.decode(progress, type=_Progress) if progress else _Progress(parse_day("yesterday"))
-        )
+        self._accounts: dict[str, Account] = {}
+        self._progress = _Progress(parse_day("yesterday"))
+        self._is_here = False
         self._asked = asyncio.Event()
         self._retry_at: datetime | None = None
         self._failure: str | None = None
@@ -104,9 +106,14 @@ class ScheduledCollection:
             self.definition.name,
             self.definition.path.name,
             "running" if self._is_running else "waiting",
-            None if self._is_running else self._due(),
+            self._due() if self._is_here and not self._is_running else None,
             problem if caller.is_admin or not problem else HIDDEN_PROBLEM,
-            [account for account in accounts if account.day in shown],
+            [
+                account if caller.is_admin or not account.error else replace(account, error=_HIDDEN_ERROR)
+                for account in accounts
+                if account.day in shown
+            ],
+            self._placement.url if self._is_here else next(iter(self._placement.runners(self._job.name)), None),
         )
 
     def redefine(self, definition: Definition) -> None:
@@ -116,6 +123,9 @@ class ScheduledCollection:
 
     def run_now(self) -> None:
         self._asked.set()
+
+    def withdraw(self) -> None:
+        self._placement.withdraw(self._job.name)
 
     async def close(self) -> None:
         self._task.cancel()
@@ -129,16 +139,43 @@ class ScheduledCollection:
 
     async def _keep(self) -> None:
         try:
-            with closing(self._journal.store):
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._journal.keep_committing())
-                    await self._save_progress()
-                    while True:
-                        await self._wait_until_due()
-                        async with self._one_at_a_time:
-                            await self._run()
+            while True:
+                if isinstance(tenure := self._placement.claim(self._job), str):
+                    self._asked.clear()
+                    await asyncio.sleep(_ASK_PLACEMENT_EVERY_S)
+                    continue
+                try:
+                    await self._serve(tenure)
+                finally:
+                    self._is_here = False
+                    tenure.end()
         except Exception as error:  # a fault in one collection must not end the service
             self._failure = f"It stays stopped until the service restarts. {explain(error)}"
+            self.withdraw()
+
+    async def _serve(self, tenure: Tenure) -> None:
+        name = self.definition.name
+        with closing(tenure.open_store(name, tailrace_home() / "service" / "collections")) as store:
+            with store.view() as view:
+                accounts, progress = view.marks(_ACCOUNTS), view.mark(_PROGRESS)
+            self._accounts = {mark: msgspec.json.decode(data, type=Account) for mark, data in accounts.items()}
+            self._progress = msgspec.json.decode(progress, type=_Progress) if progress else self._progress
+            self._journal = Journal(store, echo=lambda entry: log.warning("%s: %s", name, entry.message))
+            self._is_here = True
+            async with asyncio.TaskGroup() as tasks:
+                committing = tasks.create_task(self._journal.keep_committing())
+                running = tasks.create_task(self._run_when_due())
+                await asyncio.wait([tenure.revoked])
+                running.cancel()
+                await self._journal.sync()
+                committing.cancel()
+
+    async def _run_when_due(self) -> None:
+        await self._save_progress()
+        while True:
+            await self._wait_until_due()
+            async with self._one_at_a_time:
+                await self._run()
 
     async def _wait_until_due(self) -> None:
         while not self._asked.is_set() and (left := (self._due() - datetime.now(UTC)).total_seconds()) > 0:
@@ -166,7 +203,7 @@ class ScheduledCollection:
 
         self._is_running = True
         try:
-            await carry_out(definition.order(days), take)
+            await carry_out(definition.order(days), take, self._placement.gate.preamble)
         except TailraceError as error:
             if self._failure != str(error):
                 failures.append(str(error))

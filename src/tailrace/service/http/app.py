@@ -11,12 +11,12 @@ from starlette.requests import ClientDisconnect
 
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.service.access import Behind, Conflict, Forbidden, NotFound
+from tailrace.service.access import Behind, Conflict, Elsewhere, Forbidden, NotFound
 from tailrace.service.http import buckets, experiments, metrics, records, sharing
 from tailrace.service.http.gate import PAGE_FILES, Gate
 from tailrace.service.node import Node
 
-_STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Behind: 429}
+_STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Elsewhere: 421, Behind: 429}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -50,7 +50,7 @@ def make_app(node: Node) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node = node
-    app.add_middleware(Gate, tokens=node.registry.tokens)
+    app.add_middleware(Gate, node=node)
     for module in (records, buckets, experiments, sharing, metrics):
         app.include_router(module.router)
     app.add_api_route("/healthz", healthz, tags=["health"], openapi_extra={"security": []})
@@ -79,6 +79,6 @@ async def _explain(request: Request, error: Exception) -> Response:
             return JSONResponse({"error": message}, 400)
         case ClientDisconnect():
             return Response(status_code=400)
-    status = _STATUSES.get(type(error), 503)  # type: ignore[arg-type]
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
     message = (error.strerror if isinstance(error, OSError) else None) or str(error)
     return JSONResponse({"error": message}, status, {"Retry-After": "1"} if status in (429, 503) else None)

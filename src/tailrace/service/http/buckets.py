@@ -8,6 +8,7 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from tailrace.harvest.history import PastRun
+from tailrace.service.access import Role
 from tailrace.service.buckets.masking import masked
 from tailrace.service.buckets.status import MOST_SAMPLES, BucketStatus
 from tailrace.service.buckets.stored import OpenAlert, open_alerts, runs_of
@@ -36,6 +37,7 @@ async def list_buckets(visit: Viewer, samples: Samples = 0) -> Response:
     """Each bucket that the caller may see. Admins also see the files of which no version runs."""
     fleet, caller = visit.node.fleet, visit.caller
     statuses = [fleet.status_of(hosted, caller, samples) for hosted in fleet if caller.sees(hosted.name)]
+    statuses += fleet.foreign_statuses(caller)
     if caller.is_admin:
         unusable = visit.node.folder.unusable().items()
         statuses += (BucketStatus(f"/{path.stem}", "invalid", problem=why, file=path.name) for path, why in unusable)
@@ -53,6 +55,7 @@ async def put_bucket(
     """Add or replace a bucket, from a native or Aleph2 document. One that is refused leaves the old one running."""
     is_new = await visit.node.fleet.put(visit.name, await read_document(request), visit.caller, reset_state=reset_state)
     await visit.note("add" if is_new else "change", "with its state reset" * reset_state)
+    await visit.spread("reset" if reset_state else "follow")
     response.status_code = 201 if is_new else 200
     return _status(visit)
 
@@ -76,6 +79,7 @@ async def delete_bucket(visit: EditorOfName) -> None:
     """Stop a bucket and forget its document. Its data stays."""
     await visit.node.fleet.delete(visit.hosted.name)
     await visit.note("delete")
+    await visit.spread()
 
 
 @router.get("/status/{name:path}")
@@ -99,6 +103,7 @@ async def suspend(visit: EditorOfName) -> BucketStatus:
     """Stop a bucket's scripts, inputs and outputs until it is resumed, also across restarts."""
     await visit.node.fleet.suspend(visit.hosted.name, visit.caller)
     await visit.note("suspend")
+    await visit.spread()
     return _status(visit)
 
 
@@ -106,17 +111,18 @@ async def suspend(visit: EditorOfName) -> BucketStatus:
 async def resume(visit: EditorOfName) -> BucketStatus:
     await visit.node.fleet.resume(visit.hosted.name)
     await visit.note("resume")
+    await visit.spread()
     return _status(visit)
 
 
 @router.post("/reset/{name:path}")
 async def reset_state(visit: EditorOfName) -> BucketStatus:
     """Start the stream script anew with no state, as a change of its windows needs. Data and cursors stay."""
-    if file := visit.hosted.file:
-        await visit.node.folder.reset(file, visit.caller)
-    else:
-        await visit.node.fleet.reset(visit.name)
+    if visit.hosted.file:
+        visit.caller.check(Role.ADMIN)  # the file is read anew, and its problems may quote any value in it
+    await visit.node.reset(visit.name)
     await visit.note("reset")
+    await visit.spread("reset")
     return _status(visit)
 
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request
 from tailrace.errors import InvalidInput
 from tailrace.harvest.environment import Trial
 from tailrace.runner.buckets.trial import try_out
-from tailrace.service.buckets.masking import without_foreign_hints
+from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.playground import Outcome, play
 from tailrace.service.http.bodies import described_body, read_document
 from tailrace.service.http.visits import EditorOfName
@@ -47,7 +47,9 @@ async def try_bucket(
     async with visit.node.experiments:
         report = await try_out(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
     rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
-    failures, said = ([without_foreign_hints(line, visit.caller) for line in lines] for lines in (report.failures, log))
+    failures, said = (
+        [without_foreign_details(line, visit.caller) for line in lines] for lines in (report.failures, log)
+    )
     return TrialOutcome([line.decode() for line in report.lines], rejects, failures, said)
 
 

@@ -55,7 +55,7 @@ class _Metrics(Collector):
             for hosted in seen:
                 counter.add_metric([hosted.name], hosted.counters[name])
             yield counter
-        statuses = [hosted.status(self._caller) for hosted in seen]
+        statuses = [hosted.own_status() for hosted in seen]
         for name, (meaning, read) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"tailrace_{name}", meaning, labels=["bucket"])
             for status in statuses:

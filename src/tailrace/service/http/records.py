@@ -15,7 +15,7 @@ from tailrace.config.values import as_days, parse_encoding
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Format
 from tailrace.records.reader import ReadOptions
-from tailrace.service.access import NotFound, Role
+from tailrace.service.access import Elsewhere, NotFound, Role
 from tailrace.service.buckets.ingest import MAX_BODY_BYTES, Receipt
 from tailrace.service.buckets.stored import counters_of, extents_after, is_stored
 from tailrace.service.http.bodies import described_body, read_body
@@ -57,6 +57,7 @@ Selection = Annotated[_Selection, Depends(_selection)]
     "/records/{name:path}",
     response_model=Receipt,
     responses={
+        421: {"description": "Another node of the cluster runs the bucket. The error says which."},
         413: {"description": "The body is over 64 MB."},
         422: {"model": Receipt, "description": "No line could be read. They are kept as rejects."},
         429: {"description": "The bucket is behind, and nothing was stored. See Retry-After."},
@@ -71,6 +72,7 @@ async def post_records(request: Request, name: Name, format: Format | None = Non
     visit = visit_of(request, Role.EDITOR, f"/{name}")
     hosted, intake = visit.hosted, visit.node.intake
     options = _read_options(request.headers.get("content-type", ""), format, hosted.field_names)
+    hosted.refuse_if_elsewhere()
     intake.check_room(hosted)
     with intake.holding() as hold:
         receipt = await intake.take(hosted, await read_body(request, MAX_BODY_BYTES, hold), options)
@@ -82,7 +84,8 @@ async def post_records(request: Request, name: Name, format: Format | None = Non
 async def get_records(request: Request, name: Name, selection: Selection) -> Response:
     """Stored data as JSON lines. Add `:raw`, `:results` or `:rejects` to the name for those.
 
-    The header `Tailrace-Position` says where the answer ends. Pass it as `after` to go on from there.
+    The header `Tailrace-Position` says where the answer ends. Pass it as `after` to go on from there. In a
+    cluster, `Tailrace-Also-On` lists the other nodes that have some of the bucket's records.
     """
     return await _lines(request, parse_address(f"/{name}"), selection)
 
@@ -97,6 +100,7 @@ async def get_log(request: Request, name: Name, selection: Selection) -> Respons
 async def purge(visit: EditorOfName) -> None:
     """Remove all that a bucket has stored, its cursors and state too. Buckets below its name keep theirs."""
     _check_known(visit)
+    await visit.spread("purge")  # first, since it drops the shared cursors, and this node may go on to new ones
     await visit.node.fleet.purge(visit.name)
     await visit.note("purge")
 
@@ -115,13 +119,16 @@ def _read_options(content_type: str, format: Format | None, names: tuple[str, ..
 
 def _check_known(visit: Visit) -> None:
     """A deleted bucket's data can still be read and purged."""
-    if not is_stored(visit.name):
+    if not (is_stored(visit.name) or visit.node.placement.keepers(visit.name)):
         visit.node.fleet.find(visit.name, visit.caller)
 
 
 async def _lines(request: Request, address: Address, selection: _Selection) -> Response:
     visit = visit_of(request, Role.VIEWER, address.bucket)
     _check_known(visit)
+    keepers = ", ".join(visit.node.placement.keepers(visit.name))
+    if keepers and not is_stored(visit.name):
+        raise Elsewhere(f"this node has nothing of {visit.name}. Its records are on {keepers}.")
     if address.stream == "log" and not visit.caller.is_admin and not visit.node.fleet.has_version(visit.name):
         raise NotFound(f"{visit.name} has no document to say what its secrets are, so only admins can read its log.")
     end = await _end_of(visit, address)
@@ -136,12 +143,14 @@ async def _lines(request: Request, address: Address, selection: _Selection) -> R
             if not selection.follow:
                 return
             await asyncio.sleep(_FOLLOW_EVERY_S)
-            if visit.node.closing.is_set() or not caller_of(request.scope, visit.node.registry.tokens):
+            if visit.node.closing.is_set() or not caller_of(request.scope, visit.node):
                 return
             before, stop = stop, await _end_of(visit, address)
             position = 0 if stop < before else position  # purged
 
     headers = {"Tailrace-Position": str(end), "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
+    if keepers:
+        headers["Tailrace-Also-On"] = keepers
     return StreamingResponse(blocks(), headers=headers, media_type=_LINES)
 
 

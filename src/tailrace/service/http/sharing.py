@@ -57,6 +57,7 @@ async def put_library(visit: EditorOfName, request: Request) -> Library:
         await asyncio.to_thread(node.registry.libraries.add, visit.name, content, visit.caller)
     await visit.note("upload")
     await node.fleet.take_library(visit.name, visit.caller)
+    await visit.spread()
     return Library(visit.name, len(content))
 
 
@@ -84,8 +85,8 @@ async def withdraw(visit: Admin, name: Name, texts: GrantTexts) -> list[str]:
     entry = _grants_of(visit, _parsed(parse_prefix, f"/{name}"))
     if missing := set(texts) - set(map(str, entry.grants)):
         raise NotFound(f"{entry.prefix} does not have the grant {min(missing)}.")
-    entry.grants = [each for each in entry.grants if str(each) not in texts]
-    return await _set_grants(visit, entry, "withdraw", texts)
+    kept = [each for each in entry.grants if str(each) not in texts]
+    return await _set_grants(visit, Grants(entry.prefix, kept), "withdraw", texts)
 
 
 @router.get("/collections", tags=["collections"])
@@ -98,11 +99,11 @@ async def list_collections(visit: Viewer, days: Annotated[int, Query(ge=0, le=40
 @router.post("/collections/{name:path}", tags=["collections"], status_code=204)
 async def collect_now(visit: AdminOfName) -> None:
     """Start a collection's run without waiting for its schedule."""
-    for collection in visit.node.folder.collections.values():
-        if collection.definition.name == visit.name:
-            collection.run_now()
-            return await visit.note("collect")
-    raise NotFound(f"there is no collection {visit.name}.")
+    if not (collection := visit.node.folder.collection(visit.name)):
+        raise NotFound(f"there is no collection {visit.name}.")
+    collection.run_now()
+    await visit.note("collect")
+    await visit.spread("collect")
 
 
 @router.get("/changes", tags=["access"])
@@ -122,11 +123,12 @@ def _grants_of(visit: Visit, prefix: str) -> Grants:
 
 async def _set_grants(visit: Visit, entry: Grants, action: str, texts: list[str]) -> list[str]:
     if entry.grants:
-        visit.node.registry.grants.put(entry.prefix, entry)
+        await asyncio.to_thread(visit.node.registry.grants.put, entry.prefix, entry)
     else:
-        visit.node.registry.grants.remove(entry.prefix)
+        await asyncio.to_thread(visit.node.registry.grants.remove, entry.prefix)
     await visit.node.note(visit.caller, action, entry.prefix, " ".join(texts))
-    await visit.node.fleet.readmit(lambda added: not added.author.is_admin and covers(entry.prefix, added.name))
+    await visit.node.fleet.take_grants(entry.prefix)
+    await visit.spread()
     return [*map(str, entry.grants)]
 
 

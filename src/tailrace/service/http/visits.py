@@ -10,6 +10,7 @@ from tailrace.service.access import Caller, Role, checked_name
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.hosted import Hosted
 from tailrace.service.node import Node
+from tailrace.service.placement import Action
 
 Name = Annotated[str, Path(description="A name without its first slash.", examples=["web/access"])]
 
@@ -30,6 +31,9 @@ class Visit:
 
     async def note(self, action: str, detail: str = "") -> None:
         await self.node.note(self.caller, action, self.name, detail)
+
+    async def spread(self, action: Action = "follow") -> None:
+        await self.node.placement.spread(action, self.name)
 
 
 def visit_of(request: Request, role: Role, name: str | None = None) -> Visit:

@@ -1,6 +1,6 @@
 """What is set through the API and the commands, as opposed to what buckets store.
 
-shelf       small documents by key: the one thing to implement for a registry that nodes share
+shelf       small documents by key
 tokens      making, finding and revoking tokens
 libraries   uploaded jars
 changes     who changed what

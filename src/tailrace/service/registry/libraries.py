@@ -13,18 +13,25 @@ from tailrace.store.names import PRIVATE
 _LONGEST_FILE_NAME = 200
 
 
-@dataclass(frozen=True)
+def check_library(name: str, content: bytes) -> None:
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        raise InvalidInput(f"{name} is not a zip or jar file.")
+    if len(Path(name).name.encode()) > _LONGEST_FILE_NAME:
+        raise InvalidInput(f"the last part of a library's name is at most {_LONGEST_FILE_NAME} bytes.")
+
+
+@dataclass
 class Libraries:
     trusted: Path
     """Where every bucket file looks for libraries."""
     untrusted: Path
 
+    def path_of(self, name: str, author: Caller) -> Path:
+        return (self.trusted if author.is_admin else self.untrusted) / name.lstrip("/")
+
     def add(self, name: str, content: bytes, author: Caller) -> None:
-        if not zipfile.is_zipfile(io.BytesIO(content)):
-            raise InvalidInput(f"{name} is not a zip or jar file.")
-        if len(Path(name).name.encode()) > _LONGEST_FILE_NAME:
-            raise InvalidInput(f"the last part of a library's name is at most {_LONGEST_FILE_NAME} bytes.")
-        path = (self.trusted if author.is_admin else self.untrusted) / name.lstrip("/")
+        check_library(name, content)
+        path = self.path_of(name, author)
         try:
             make_folders(path.parent, PRIVATE)
             write_atomically(path, content)

@@ -1,4 +1,4 @@
-"""Small documents by key. Every read sees the latest write, whichever process made it."""
+"""Small documents by key. Reads are quick enough for the event loop; writes are not."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -62,11 +62,15 @@ class FolderShelf(Generic[T]):
 
     def _read(self, path: Path) -> T | None:
         try:
-            data = path.read_bytes()
-            if (version := msgspec.json.decode(data, type=Stored).version) > FORMAT_VERSION:
-                raise TailraceError(f"{path}: its format version is {version}. Upgrade Tailrace to open it.")
-            return msgspec.json.decode(data, type=self._kind)
+            return decode_stored(path.read_bytes(), self._kind, str(path))
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError as error:
-            raise TailraceError(f"{path}: the file is damaged ({error}). Restore or remove it.") from None
+
+
+def decode_stored(data: bytes, kind: type[T], place: str) -> T:
+    try:
+        if (version := msgspec.json.decode(data, type=Stored).version) > FORMAT_VERSION:
+            raise TailraceError(f"{place}: its format version is {version}. Upgrade Tailrace to open it.")
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise TailraceError(f"{place}: the file is damaged ({error}). Restore or remove it.") from None

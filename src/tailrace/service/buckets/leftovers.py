@@ -1,0 +1,55 @@
+"""What a node still has of a bucket that has moved: its backlog is worked off, delivered, archived and expired."""
+
+import asyncio
+import time
+from contextlib import closing
+from dataclasses import replace
+
+from tailrace.runner.buckets.options import RunOptions
+from tailrace.runner.buckets.supervisor import open_run
+from tailrace.runner.pool import Pool
+from tailrace.service.buckets.admission import Version
+from tailrace.service.faults import explain, log
+from tailrace.store.writer import Store
+
+_EVERY_S = 900
+_AFTER_FAILURE_S = 30
+
+
+class Leftovers:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._task: asyncio.Task[None] | None = None
+        self._due_at = 0.0
+
+    def tend(self, version: Version, options: RunOptions) -> None:
+        """Start a run without sources, if one is due."""
+        if self._due_at <= time.monotonic() and not (self._task and not self._task.done()):
+            self._stopping = asyncio.get_running_loop().create_future()
+            self._task = asyncio.create_task(self._run(version, options))
+
+    async def stop(self) -> None:
+        if self._task:
+            if not self._stopping.done():
+                self._stopping.set_result(None)
+            await asyncio.wait([self._task])
+        self._task, self._due_at = None, 0.0
+
+    def kill(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _run(self, version: Version, options: RunOptions) -> None:
+        settings = version.bucket.settings
+        local_inputs = tuple(entry for entry in settings.inputs if entry.bucket)  # whose leftovers are here too
+        bucket = replace(version.bucket, settings=replace(settings, inputs=local_inputs))
+        options = replace(options, once=True, final=True, harvests=False)
+        try:
+            with closing(await asyncio.to_thread(Store, bucket.name)) as store:
+                run = await open_run(bucket, version.program, store, self._pool, options)
+                self._stopping.add_done_callback(lambda _: run.stopping.set())
+                failures = (await run.run()).failures
+        except Exception as error:
+            failures = [explain(error)]
+            log.warning("%s: what is left of it here must wait: %s", bucket.name, *failures)
+        self._due_at = time.monotonic() + (_AFTER_FAILURE_S if failures else _EVERY_S)

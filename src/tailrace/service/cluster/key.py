@@ -1,0 +1,66 @@
+"""The secret that a cluster's nodes share.
+
+ZooKeeper's password crosses the network in the clear, and its snapshots are plain files. So that password is only
+derived from the key, and a second derived key seals every value: without it, none can be read or made up.
+"""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from tailrace.config.home import tailrace_home
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.files import zstd
+
+VARIABLE = "TAILRACE_CLUSTER_KEY"
+_SHORTEST = 32
+_NONCE_BYTES = 12
+
+
+class Forged(TailraceError):
+    """A value was not sealed with this key, or not for this place."""
+
+
+class ClusterKey:
+    def __init__(self, secret: bytes) -> None:
+        self.password = hmac.digest(secret, b"password", "sha256").hex()
+        self._cipher = AESGCM(hmac.digest(secret, b"seal", "sha256"))
+
+    def seal(self, place: str, value: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, zstd.compress(value), place.encode())
+
+    def unseal(self, place: str, sealed: bytes) -> bytes:
+        try:
+            return zstd.decompress(self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], place.encode()))
+        except (InvalidTag, ValueError):
+            raise Forged(f"{place} in ZooKeeper was not written by a node of this cluster.") from None
+
+
+def key_file() -> Path:
+    return tailrace_home() / "cluster.key"
+
+
+def find_key() -> ClusterKey | None:
+    """The variable is taken out of the environment, which scripts inherit."""
+    if secret := os.environ.pop(VARIABLE, ""):
+        return _checked(os.fsencode(secret), f"${VARIABLE}")
+    return _checked(key_file().read_bytes(), str(key_file())) if key_file().exists() else None
+
+
+def make_key() -> ClusterKey:
+    secret = secrets.token_urlsafe(_SHORTEST).encode()
+    with open(key_file(), "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(secret + b"\n")
+        os.fsync(file.fileno())
+    return ClusterKey(secret)
+
+
+def _checked(secret: bytes, source: str) -> ClusterKey:
+    if len(secret.strip()) < _SHORTEST:
+        raise InvalidInput(f"{source}: a key has at least {_SHORTEST} characters. Make one with: openssl rand -hex 32")
+    return ClusterKey(secret.strip())

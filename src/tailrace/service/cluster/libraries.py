@@ -1,0 +1,92 @@
+"""Jars in pieces that ZooKeeper takes, and their copies on this node."""
+
+import secrets
+import threading
+import time
+from hashlib import file_digest, sha256
+
+from tailrace.errors import TailraceError
+from tailrace.service.access import Caller
+from tailrace.service.cluster.shelf import SharedShelf
+from tailrace.service.cluster.zookeeper import Create, Delete, ZooKeeper
+from tailrace.service.faults import log
+from tailrace.service.registry.libraries import Libraries, check_library
+from tailrace.service.registry.shelf import Stored
+
+PIECES = "/pieces"
+_PIECE_BYTES = 512 << 10
+_LONGEST_UPLOAD_S = 3600
+
+
+class SharedLibrary(Stored):
+    name: str
+    author: Caller
+    digest: str
+    pieces: list[str]
+
+    @property
+    def key(self) -> str:
+        return _key(self.name, is_trusted=self.author.is_admin)
+
+
+class SharedLibraries(Libraries):
+    def __init__(self, local: Libraries, zookeeper: ZooKeeper, shelf: SharedShelf[SharedLibrary]) -> None:
+        super().__init__(local.trusted, local.untrusted)
+        self._zookeeper = zookeeper
+        self._shelf = shelf
+        self._turn = threading.Lock()
+        self._copied: dict[str, SharedLibrary] = {}
+
+    def add(self, name: str, content: bytes, author: Caller) -> None:
+        """The entry is written last, so no node ever sees a part of a library."""
+        check_library(name, content)
+        upload = f"{PIECES}/{int(time.time())}-{secrets.token_hex(8)}"
+        pieces = {f"{upload}-{at}": content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)}
+        for path, piece in pieces.items():
+            self._zookeeper.write(Create(path, piece))  # one at a time, which lets heartbeats pass between them
+        library = SharedLibrary(name, author, sha256(content).hexdigest(), list(pieces))
+        with self._turn:
+            before = self._pieces_in_use()
+            self._copied.pop(library.key, None)  # so that the cluster's comes back if this fails halfway
+            super().add(name, content, author)
+            self._shelf.put(library.key, library)
+            self._copied[library.key] = library
+            if author.is_admin:
+                self._shelf.remove(_key(name, is_trusted=False))
+            self._remove_unused_pieces(before)
+
+    def fetch_new(self) -> list[SharedLibrary]:
+        """Copy to this node what other nodes have added, and return that."""
+        fetched = []
+        with self._turn:
+            for library in self._shelf.all():
+                if self._copied.get(library.key) != library and not self._has(library):
+                    values = [self._zookeeper.read([path]).get(path) for path in library.pieces]
+                    if None in values:
+                        continue  # it is being replaced
+                    try:
+                        super().add(library.name, b"".join(value.data for value in values if value), library.author)
+                    except TailraceError as error:
+                        log.error("%s", error)
+                    fetched.append(library)
+                self._copied[library.key] = library
+        return fetched
+
+    def _has(self, library: SharedLibrary) -> bool:
+        if not (path := self.path_of(library.name, library.author)).is_file():
+            return False
+        with path.open("rb") as file:
+            return file_digest(file, "sha256").hexdigest() == library.digest
+
+    def _pieces_in_use(self) -> set[str]:
+        return {path for library in self._shelf.all() for path in library.pieces}
+
+    def _remove_unused_pieces(self, used_before: set[str]) -> None:
+        """Those of replaced libraries, and of uploads that broke off long ago."""
+        names = self._zookeeper.children(PIECES)
+        old = {f"{PIECES}/{name}" for name in names if int(name.partition("-")[0]) < time.time() - _LONGEST_UPLOAD_S}
+        self._zookeeper.write_each([[Delete(path)] for path in (old | used_before) - self._pieces_in_use()])
+
+
+def _key(name: str, *, is_trusted: bool) -> str:
+    return f"{'admin' if is_trusted else 'editor'} {name}"

@@ -1,0 +1,52 @@
+"""The process that kills a node's scripts when the node has died, hangs, or lets its lease run out.
+
+It reads deadlines from stdin, and acts when the latest has passed or stdin has ended. It belongs to one lease, whose
+folder holds a `permit` and a `token`. A script marks itself with the token first and looks for the permit second; the
+warden removes the permit first and looks for marks second. So a script is either found or never starts.
+"""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+from tailrace.processes import ProcessTree, remove_tree
+
+_VARIABLE = "TAILRACE_LEASE"
+_ENTER = (
+    f'export {_VARIABLE}="$0"; exec 9>>"$0/token" && [ -e "$0/permit" ] && exec "$@"; '
+    'echo "This node has lost its lease." >&2; exit 75'
+)
+_LOOK_EVERY_S = 0.1
+
+
+def clock() -> float:
+    """The same in every process, and on Linux it runs on while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def permit_scripts(folder: Path) -> list[str]:
+    """Returns the words to start a command with."""
+    (folder / "permit").touch()
+    return [shutil.which("bash") or "/bin/bash", "--norc", "-p", "-c", _ENTER, str(folder)]
+
+
+def end_scripts(folder: Path) -> None:
+    (folder / "permit").unlink(missing_ok=True)
+    ProcessTree((_VARIABLE, str(folder)), folder / "token").kill()
+    remove_tree(folder)
+
+
+def main() -> None:
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    folder, deadline = Path(sys.argv[1]), float(sys.argv[2])
+    while (has_news := select.select([0], [], [], _LOOK_EVERY_S)[0]) or clock() < deadline:
+        if has_news:
+            if not (deadlines := os.read(0, 1 << 20).split()):
+                break
+            deadline = float(deadlines[-1])
+    end_scripts(folder)

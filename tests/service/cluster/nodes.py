@@ -1,0 +1,175 @@
+"""A real ZooKeeper, and nodes that each reach it through a relay which a test can cut. All of it is on loopback."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+
+import psutil
+from kazoo.client import KazooClient
+
+from tests.service.server import Api, Service
+from tests.support import eventually, json_lines
+
+JAR = Path("/usr/share/java/zookeeper.jar")
+KEY = "a key for tests, long enough to be taken"
+
+# Each line goes to a witness file that all nodes share, as it is printed. The child leaves the script's session.
+COUNTER = """
+run=$RANDOM$RANDOM n=${TAILRACE_CURSOR:-0}
+setsid bash -c 'while :; do echo "{\\"run\\": \\"$0\\"}" >> "$WITNESS"; sleep 0.2; done' $run >/dev/null 2>&1 &
+while :; do
+    line="{\\"run\\": \\"$run\\", \\"node\\": \\"$NODE\\", \\"n\\": $((++n))}"
+    echo "$line" >> "$WITNESS"; echo "$line"; echo $n > "$TAILRACE_CURSOR_FILE"
+    sleep 0.1
+done
+"""
+
+
+class ZooKeeperServer:
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.folder = folder
+        # With this tick, the server cuts every session's timeout down to 4 s.
+        settings = f"dataDir={folder}\nclientPortAddress=127.0.0.1\nclientPort={self.port}\ntickTime=200\n"
+        (folder / "zoo.cfg").write_text(settings + "admin.enableServer=false\nmaxClientCnxns=0\npreAllocSize=1024\n")
+
+    def start(self):
+        flags = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-Dzookeeper.jmx.log4j.disable=true"]
+        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+        self.process = subprocess.Popen(
+            ["java", *flags, "-cp", JAR, main, self.folder / "zoo.cfg"], stderr=subprocess.DEVNULL
+        )
+        with self.client():
+            return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def client(self):
+        client = KazooClient(f"127.0.0.1:{self.port}", connection_retry={"max_tries": -1, "max_delay": 0.2})
+        client.start(120)
+        try:
+            yield client
+        finally:
+            client.stop()
+            client.close()
+
+
+class Relay:
+    """While it is cut, connections stay open and nothing passes, as when a cable is pulled."""
+
+    def __init__(self, port):
+        self.is_cut = False
+        self._target = ("127.0.0.1", port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._carry, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _carry(self, near):
+        with suppress(OSError), near, socket.create_connection(self._target) as far:
+            has_lost_bytes = False
+            while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 20):
+                has_lost_bytes |= self.is_cut
+                if not has_lost_bytes:
+                    (far if source is near else near).sendall(data)
+
+
+class Node(Service):
+    def __init__(self, cluster, name):
+        super().__init__(cluster.tailrace)
+        self.cluster, self.name = cluster, name
+        self.relay = Relay(cluster.zookeeper.port)
+        self.home = cluster.tailrace.write(f"{name}/config.yaml", f"labels: {name}").parent
+        self.log_file = self.home.with_suffix(".log")
+        self.env = cluster.env | {"TAILRACE_HOME": str(self.home), "NODE": name}
+
+    @property
+    def admin(self):
+        return Api(self, self.cluster.token)
+
+    def launch(self):
+        address = f"zk://127.0.0.1:{self.relay.port}{self.cluster.path}"
+        return super().launch("--cluster", address, *self.cluster.flags, env=self.env)
+
+    def stored(self, name):
+        """Read from its disk, so it need not be running."""
+        return self.tailrace.records("cat", name, env=self.env)
+
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def warden(self):
+        [found] = (child for child in psutil.Process(self.process.pid).children() if "warden" in str(child.cmdline()))
+        return found
+
+
+class Cluster:
+    def __init__(self, tailrace, zookeeper):
+        self.tailrace, self.zookeeper = tailrace, zookeeper
+        self.path = f"/tests/{tailrace.folder.name}"
+        self.address = f"zk://127.0.0.1:{zookeeper.port}{self.path}"
+        self.witness = tailrace.write("witness", "")
+        self.env = os.environ | {"TAILRACE_CLUSTER_KEY": KEY, "WITNESS": str(self.witness)}
+        self.flags = ["--failover", "10s"]
+        self.nodes = []
+
+    def add(self, count):
+        """Returns the new nodes, once they are running."""
+        self.token = getattr(self, "token", None) or self.make_token("root", "admin")
+        nodes = [Node(self, f"node{len(self.nodes) + number}") for number in range(count)]
+        self.nodes += nodes
+        return [node.listening() for node in [node.launch() for node in nodes]]
+
+    def make_token(self, name, role, prefix="/"):
+        flags = ["--role", role, "--prefix", prefix, "--cluster", self.address]
+        return self.tailrace("token", "create", name, *flags, env=self.env).stdout.strip()
+
+    def others(self, *nodes):
+        return [node for node in self.nodes if node not in nodes]
+
+    def runner(self, name, asking):
+        """The node that runs a bucket, once there is one."""
+
+        def running():
+            answer = asking.admin.request("GET", f"/api/status{name}")
+            return answer.status == 200 and (status := answer.json()["status"])["state"] == "running" and status
+
+        [url] = eventually(running)["nodes"]
+        return next(node for node in self.nodes if node.url == url)
+
+    def seen(self, node=None):
+        lines = json_lines(self.witness.read_text().rpartition("\n")[0])
+        return [line for line in lines if not node or line.get("node") == node.name]
+
+    def runs(self):
+        """The counted lines of each run, in order. Fails if a run, or its child, wrote after the next had begun."""
+        runs = [
+            (run, [line for line in lines if "n" in line])
+            for run, lines in groupby(self.seen(), lambda line: line["run"])
+        ]
+        assert len(runs) == len(dict(runs)), "two runs overlapped"
+        return [lines for _, lines in runs if lines]

@@ -1,0 +1,132 @@
+import os
+import subprocess
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kazoo.exceptions import NoAuthError
+
+from tailrace.service.cluster import warden
+from tailrace.service.cluster.address import parse_cluster
+from tailrace.service.cluster.key import ClusterKey
+from tailrace.service.cluster.plan import Member, assign
+from tailrace.service.cluster.progress import Progress, SharingStore, read_progress
+from tailrace.service.cluster.roster import Roster
+from tailrace.service.cluster.shared import Shared
+from tailrace.service.registry import Registry
+from tailrace.store.change import Change
+from tests.service.cluster.nodes import KEY
+from tests.support import eventually
+
+
+@pytest.fixture
+def shared(cluster, home):
+    (home / "cluster.key").write_text(KEY)
+    with closing(Shared(parse_cluster(cluster.address), Registry.under(home))) as shared:
+        yield shared
+
+
+def test_the_first_node_makes_a_private_key_and_none_joins_without_it(cluster, tailrace, home, tmp_path):
+    listing = ["token", "list", "--cluster", cluster.address]
+    tailrace("token", "create", "ops", "--role", "admin", "--cluster", cluster.address)
+    assert (home / "cluster.key").stat().st_mode & 0o077 == 0
+    other = os.environ | {"TAILRACE_HOME": str(tmp_path / "other")}
+    assert "needs its key. Copy cluster.key" in tailrace(*listing, env=other, status=2).stderr
+    for key, refusal in [(KEY, "has another key"), ("short", "at least 32 characters")]:
+        assert refusal in tailrace(*listing, env=other | {"TAILRACE_CLUSTER_KEY": key}, status=2).stderr
+    tailrace.write("other/cluster.key", (home / "cluster.key").read_text().replace("\n", "\r\n"))
+    assert "ops" in tailrace(*listing, env=other).stdout
+
+
+def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucket(cluster):
+    [node] = cluster.add(1)
+    script = 'echo "key: ${TAILRACE_CLUSTER_KEY:-none}"'
+    assert node.admin.output_of("/b", script, args={"PASSWORD": "hunter2"}) == "key: none"
+    files = list(cluster.zookeeper.folder.rglob("log.*"))
+    assert files and not any(b"hunter2" in path.read_bytes() for path in files)
+    buckets = f"{cluster.path}/tailrace/buckets"
+    with cluster.zookeeper.client() as client:
+        for attempt in (client.get_children, lambda path: client.create(f"{path}/x")):
+            with pytest.raises(NoAuthError):
+                attempt(buckets)
+        client.add_auth("digest", f"tailrace:{ClusterKey(KEY.encode()).password}")  # what the network gets to see
+        client.create(f"{buckets}/x~", b'{"name": "/made-up", "text": "harvest: id"}', sequence=True)
+    eventually(lambda: "was not written by a node of this cluster" in node.log)
+    assert [status["name"] for status in node.admin("GET", "/api/buckets")] == ["/b"]
+
+
+def test_of_two_nodes_that_take_a_job_after_the_same_look_only_one_gets_it(shared):
+    rosters = [Roster(shared.zookeeper, name) for name in "ab"]
+    for roster in rosters:
+        roster.look()
+    member = Member("a", "http://a", 20, holds=frozenset(["/job"]))
+    assert [roster.beat(member, takes_more=True) for roster in rosters] == [True, False]
+
+
+def test_a_node_that_was_evicted_can_neither_beat_nor_overwrite_a_cursor(shared):
+    stale, other = Roster(shared.zookeeper, "a"), Roster(shared.zookeeper, "b")
+    member, progress = Member("a", "http://a", 0.01), Progress(None)
+    assert stale.beat(member, takes_more=False)
+    progress.update({"cursor": b"1"})
+    stale.share_progress({"/job": progress})
+    eventually(lambda: not other.look() and not other.peers)
+    progress.update({"cursor": b"2"})
+    for _ in range(2):
+        stale.share_progress({"/job": progress})
+    assert not stale.beat(member, takes_more=False)
+    assert read_progress(shared.zookeeper, ["/job"])["/job"].marks == {"cursor": b"1"}
+
+
+def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_path):
+    def take_over(home, shared, then=None):
+        """Returns the cursor that it starts from, and the marks that it shares at the start."""
+        with closing(SharingStore("/b", tmp_path / home, progress := Progress(shared), ("harvest/",))) as store:
+            with store.view() as view:
+                found = view.mark("harvest/cursor"), progress.marks
+            store.commit(Change(marks={"harvest/cursor": then, "input/file": b"local"}))
+        assert progress.marks.get("harvest/cursor") == then and "input/file" not in progress.marks
+        return found
+
+    _, shared = take_over("a", None, then=b"5")
+    cursor, shared = take_over("a", shared, then=b"9")
+    assert cursor == b"5"
+    cursor, shared = take_over("b", shared)
+    assert cursor == b"5"
+    assert take_over("a", shared)[0] == b"5"
+
+
+def test_no_command_starts_under_a_lease_that_has_ended(tmp_path):
+    (lease := tmp_path / "lease").mkdir()
+    command = [*warden.permit_scripts(lease), "printenv", "odd.name"]
+    assert subprocess.check_output(command, env=os.environ | {"odd.name": "kept"}) == b"kept\n"
+    (lease / "permit").unlink()
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"odd.name": "kept"})
+    assert (done.stdout, done.stderr) == (b"", b"This node has lost its lease.\n")
+
+
+NAMES = st.frozensets(st.sampled_from([f"/b{number}" for number in range(12)]))
+
+
+@given(st.lists(NAMES, min_size=1, max_size=4), st.randoms())
+def test_every_node_plans_alike_and_gives_each_job_to_one_that_wants_it(wants, random):
+    members = [Member(f"n{number}", "", 20, wants=names) for number, names in enumerate(wants)]
+    names = [*frozenset().union(*wants)]
+    plan = assign(names, members, {"/b0": "n0"})
+    assert plan == assign(names[::-1], random.sample(members, len(members)), {"/b0": "n0"})
+    assert all(name in plan[name].wants for name in names)
+    assert "/b0" not in wants[0] or plan["/b0"].node == "n0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "refusal"),
+    [
+        (["--cluster", "127.0.0.1:2181"], "is not an address like zk://"),
+        (["--cluster", "zk://127.0.0.1:99999"], "is not an address like zk://"),
+        (["--cluster", "zk://127.0.0.1:1/a/../b"], "is not an address like zk://"),
+        (["--node-url", "node1"], "is not a URL"),
+        (["--failover", "1s"], "one late heartbeat"),
+    ],
+)
+def test_a_wrong_flag_is_refused_before_anything_starts(tailrace, flags, refusal):
+    assert refusal in tailrace("serve", "--listen", "127.0.0.1:0", *flags, status=2).stderr

@@ -1,0 +1,114 @@
+import random
+from collections import Counter
+
+from tailrace.config.values import parse_day
+from tests.service.server import Api, jar
+from tests.support import eventually, needs_program
+
+
+def test_buckets_spread_over_the_nodes_that_their_rules_and_assets_allow(cluster):
+    nodes = first, second, third = cluster.add(3)
+    for number in range(6):
+        first.admin.put(f"/b{number}", description="posted")
+    assert Counter(cluster.runner(f"/b{number}", third) for number in range(6)) == dict.fromkeys(nodes, 2)
+    listing = second.admin.command("bucket", "list").stdout
+    assert all(listing.count(node.url) == 2 for node in nodes)
+
+    first.admin.put("/ruled", node_list_rules=["$node*", "-$node0", "-$node1"])
+    first.admin.put("/reader", inputs={"bucket": "/ruled"})
+    assert cluster.runner("/ruled", first) is third and cluster.runner("/reader", first) is third
+    asset = cluster.tailrace.folder / "asset"
+    status = first.admin.put("/needy", harvest={"script": "echo ran", "required_assets": str(asset)})
+    assert status["state"] == "waiting" and f"{asset} is missing" in status["problem"]
+    asset.touch()
+    eventually(lambda: cluster.runner("/needy", first).admin.messages("/needy") == ["ran"])
+
+    first.admin.put("/all", harvest="echo $NODE", multi_node_enabled=True, node_list_rules="-$node1")
+    eventually(lambda: set(second.admin.status("/all")["nodes"]) == {first.url, third.url})
+    eventually(lambda: [node.admin.messages("/all") for node in (first, third)] == [["node0"], ["node2"]])
+    assert f"The rest is on {third.url}" in first.admin.command("cat", "/all").stderr
+
+
+def test_any_node_changes_a_bucket_and_the_wrong_one_says_where_its_records_are(cluster):
+    here, there = cluster.add(2)
+    script = 'echo "after ${TAILRACE_CURSOR:-nothing}"; echo 7 > $TAILRACE_CURSOR_FILE'
+    here.admin.put("/b", harvest=script, node_list_rules="$node1")
+    assert cluster.runner("/b", here) is there
+    eventually(lambda: there.admin.runs("/b"))
+    for method, path in [("GET", "/api/records/b"), ("GET", "/api/logs/b"), ("POST", "/api/records/b")]:
+        assert there.url in here.admin(method, path, "{}" * (method == "POST"), status=421)["error"]
+    assert there.url in here.admin.command("cat", "/b", status=1).stderr
+    assert b'bucket="/b",state="standby"} 1' in here.admin.request("GET", "/metrics").data
+
+    here.admin("POST", "/api/suspend/b")
+    eventually(lambda: there.admin.status("/b")["state"] == "suspended")
+    here.admin("POST", "/api/resume/b")
+    cluster.runner("/b", here).admin.post("/b", {"message": "posted"})
+    here.admin("DELETE", "/api/records/b")
+    eventually(lambda: there.admin.messages("/b") == ["after nothing"] and there.admin.runs("/b"))
+
+    here.admin.put("/b", harvest=f"{script} # changed", node_list_rules="$node0")
+    assert cluster.runner("/b", there) is here or eventually(lambda: cluster.runner("/b", there) is here)
+    eventually(lambda: here.admin.messages("/b") == ["after 7"])
+    there.stop()
+    here.admin("DELETE", "/api/records/b")
+    eventually(lambda: there.process.poll() is None or there.start())
+    eventually(lambda: there.admin.request("GET", "/api/records/b").status == 421)
+    there.admin("DELETE", "/api/buckets/b")
+    eventually(lambda: here.admin("GET", "/api/buckets") == [])
+
+
+def test_a_change_of_windows_needs_a_reset_on_whichever_node_it_is_sent_to(cluster):
+    here, there = cluster.add(2)
+
+    def document(size):
+        return {"stream": {"script": "function map(r) { emit(r.k, 1); }", "window": size}, "node_list_rules": "$node1"}
+
+    here.admin.put("/b", document("1h"))
+    cluster.runner("/b", here).admin.post("/b", {"k": 1})
+    eventually(lambda: (status := there.admin.status("/b"))["counts"]["records"] and not status["lag"])
+    here.admin.put("/b", document("2h"))
+    assert "reset" in eventually(lambda: here.admin.status("/b")["problem"])
+    here.admin("POST", "/api/reset/b")
+    eventually(lambda: not here.admin.status("/b")["problem"])
+    assert there.admin("GET", "/api/buckets/b")["stream"]["window"] == "2h"
+
+
+@needs_program("bwrap")
+def test_tokens_grants_and_large_libraries_reach_every_node_and_one_that_joins_later(cluster):
+    [first] = cluster.add(1)
+    padding = random.Random(1).randbytes(3 << 20)
+    eve = cluster.make_token("eve", "editor", "/team")
+    Api(first, eve)("PUT", "/api/libraries/team/x.jar", jar(run="echo one $NODE", padding=padding))
+    first.admin("POST", "/api/grants/team?grant=env:NODE&grant=webhook")
+    cluster.add(1)
+    harvest = {"resource_name": "run", "library_ids_or_names": "x.jar"}
+    Api(first, eve).put("/team/b", harvest=harvest, node_list_rules="$node1", on_failure={"webhook": first.url})
+    editor = Api(cluster.runner("/team/b", first), eve)
+    eventually(lambda: editor.messages("/team/b") == ["one node1"])
+    Api(first, eve)("PUT", "/api/libraries/team/x.jar", jar(run="echo two", padding=padding))
+    eventually(lambda: editor.messages("/team/b") == ["one node1", "two"])
+
+    first.admin("DELETE", "/api/grants/team?grant=webhook")
+    eventually(lambda: editor.status("/team/b")["state"] == "invalid")
+    cluster.tailrace("token", "revoke", "eve", env=first.env)  # with no flag, it goes to the cluster of that home
+    eventually(lambda: editor.request("GET", "/api/me").status == 401)
+
+
+def test_a_collection_runs_on_one_node_and_its_account_moves_with_it(cluster):
+    write = cluster.tailrace.write
+    write(f"served/logs/{parse_day('yesterday')}.ndjson", '{"n": 1}\n')
+    streams = "streams: {Hits: {path: 'logs/{yyyy}-{mm}-{dd}.ndjson', columns: {n: {type: int}}}}"
+    write("served/hits.yaml", f"schedule: 300 days\nfout: out\n{streams}")
+    nodes = cluster.add(2)
+
+    def status(node):
+        return node.admin("GET", "/api/collections")[0]
+
+    first = eventually(
+        lambda: next((node for node in nodes if status(node)["days"] and status(node)["next_run"]), None)
+    )
+    [second], before = cluster.others(first), status(first)
+    assert (status(second)["node"], status(second)["days"]) == (first.url, [])
+    first.stop()
+    eventually(lambda: status(second) == before | {"node": second.url})
