@@ -68,3 +68,19 @@ def test_a_bucket_that_was_deleted_and_made_anew_is_read_from_its_start(make_buc
     commit(source, numbered(count, 2))
     reader.run_once()
     assert reader.stored() == numbered(2 + count)
+
+
+@pytest.mark.parametrize("release", ["it reads", "it drops the input", "its data is removed"])
+def test_retention_waits_for_a_bucket_that_reads_this_one(make_bucket, release):
+    source, reader = make_bucket("source", retention="1ms"), make_bucket("reader", inputs=[{"bucket": "/source"}])
+    source.run_once()
+    reader.run_once()
+    commit(source, numbered(2))
+    source.run_once()
+    assert source.stored() == numbered(2)
+    if release == "its data is removed":
+        shutil.rmtree(bucket_folder("/reader"))
+    else:
+        (reader if release == "it reads" else make_bucket("reader")).run_once()
+    source.run_once()
+    assert source.stored() == []

@@ -159,3 +159,12 @@ def test_on_failure_gives_up_after_a_few_tries_and_says_so(make_bucket, server, 
     asyncio.run(main())
     assert len(server.requests) == 5
     assert bucket.messages("log")[-1].endswith("was not told of a failure: the answer was 503 Service Unavailable.")
+
+
+def test_a_notification_that_is_refused_for_good_is_set_aside_and_holds_up_no_other(make_bucket, server):
+    server.answer = lambda request: 400 if b"n: 1" in request.body else 200
+    bucket = make_bucket(outputs=[{"notify": f"json://{server.address}"}])
+    drain(bucket, numbered(3))
+    assert notifications(server) == [("/logs", "n: 0"), ("/logs", "n: 2")]
+    [reject] = bucket.stored("rejects")
+    assert (reject["text"], "error=400" in reject["cause"]) == ('{"n": 1}', True)

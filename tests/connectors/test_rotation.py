@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.connectors.inputs import make_input
-from tests.connectors.support import Bucket, append
+from tailrace.connectors.inputs.files import follower
+from tests.connectors.support import Bucket, append, soon
 from tests.support import Tailrace
 
 GLOBS = pytest.mark.parametrize("glob", ["app.log", "app.log*"])
@@ -57,8 +58,8 @@ def log(tmp_path):
 def follow(request, make_bucket):
     """Gives a function that lets the bucket read up to a line, and returns all that it has stored."""
 
-    def start(glob):
-        bucket = make_bucket(inputs=[{"file": glob}])
+    def start(*globs):
+        bucket = make_bucket(inputs=[{"file": glob} for glob in globs])
         if request.param == "running":
             bucket.start()
 
@@ -279,18 +280,19 @@ def test_kills_during_writing_and_rotation_leave_each_line_stored_once(make_buck
     assert sorted(bucket.messages()) == sorted(written)
 
 
-@settings(max_examples=40)
+@settings(max_examples=80)
 @given(
-    glob=st.sampled_from(["app.log", "app.log*"]),
+    globs=st.sampled_from([["app.log"], ["app.log*"], ["app.log", "app.log.*"], ["*.gz", "app.log"]]),
     banner=st.sampled_from([[], ["header"], BANNER]),
     actions=st.lists(st.sampled_from(["write", "read", "rename", "copy", "compress"]), min_size=3, max_size=14),
 )
-def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(glob, banner, actions):
+def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(globs, banner, actions):
     async def read():
         async with bucket.opened() as (bucket_settings, context):
-            followed = make_input(bucket_settings.inputs[0], context)
-            await followed.open()
-            await followed.run(once=True)
+            inputs = [make_input(entry, context) for entry in bucket_settings.inputs]
+            for each in inputs:
+                await each.open()
+            await asyncio.gather(*(each.run(once=True) for each in inputs))
 
     def write():
         new = [*([] if log.stat().st_size else banner), f"line {len(written)}"]
@@ -300,7 +302,7 @@ def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(gl
         os.utime(log, (moment, moment))
 
     with tempfile.TemporaryDirectory() as folder:
-        bucket = Bucket(Tailrace(Path(folder)), Path(folder).name, {"inputs": [{"file": glob}]})
+        bucket = Bucket(Tailrace(Path(folder)), Path(folder).name, {"inputs": [{"file": glob} for glob in globs]})
         log, written, clock = Path(folder, "app.log"), [], count(int(time.time()) - 3600, 60)
         log.touch()
         for action in ["write", "read", *actions, "read"]:
@@ -317,3 +319,83 @@ def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(gl
                     moment = next(clock)
                     os.utime(path, (moment, moment))
         assert bucket.messages() == written
+
+
+def test_a_deleted_file_is_read_to_its_end_and_for_as_long_as_its_writer_goes_on(make_bucket, log):
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    with log.open("wb", buffering=0) as writer:
+        writer.write(b"a\n")
+        process = bucket.start()
+        bucket.wait_for("a")
+        process.send_signal(signal.SIGSTOP)
+        writer.write(b"b\nhalf")
+        log.unlink()
+        log.write_text("new\n")
+        process.send_signal(signal.SIGCONT)
+        bucket.wait_for("new")
+        writer.write(b" a line\n")
+    bucket.wait_for("half a line")
+    assert bucket.messages() == ["a", "b", "new", "half a line"]
+
+
+@GLOBS
+def test_a_file_that_is_compressed_before_any_of_it_was_read_is_not_also_read_as_deleted(make_bucket, log, glob):
+    async def main():
+        async with bucket.opened() as (bucket_settings, context):
+            followed = make_input(bucket_settings.inputs[0], context)
+            await followed.open()
+            append(log, "b\n")
+            os.utime(log, (time.time() + 1,) * 2)
+            rotate(log, packed=True)
+            await followed.run(once=True)
+
+    bucket = make_bucket(inputs=[{"file": glob}])
+    log.write_text("a\n")
+    asyncio.run(main())
+    assert bucket.messages() == ["a", "b"]
+
+
+def test_a_deleted_file_is_let_go_once_it_is_quiet(make_bucket, log, monkeypatch):
+    def is_held():
+        return f"{log} (deleted)" in map(os.path.realpath, Path("/dev/fd").iterdir())
+
+    async def main():
+        async with bucket.opened() as (bucket_settings, context):
+            followed = make_input(bucket_settings.inputs[0], context)
+            await followed.open()
+            log.unlink()
+            assert is_held()
+            running = asyncio.create_task(followed.run(once=False))
+            await soon(lambda: not is_held())
+            running.cancel()
+
+    monkeypatch.setattr(follower, "DELETED_WAIT_S", 0.1)
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    log.write_text("a\nlast")
+    asyncio.run(main())
+    assert bucket.messages() == ["a", "last"]
+
+
+def test_a_file_that_is_moved_far_away_is_followed_there_also_after_a_restart(make_bucket, tailrace, tmp_path):
+    bucket, log = make_bucket(inputs=[{"file": "logs/*"}]), tailrace.write("logs/app.log", "a\n")
+    process = bucket.start()
+    bucket.wait_for("a")
+    append(moved := log.rename(tmp_path / "kept"), "b\n")
+    bucket.wait_for("b")
+    process.terminate()
+    process.wait()
+    append(moved, "c\n")
+    bucket.run_once()
+    assert bucket.messages() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("globs", [("new/*", "old/*"), ("old/*", "new/*")])
+def test_a_file_that_is_moved_from_one_inputs_glob_into_anothers_is_read_once(follow, tailrace, tmp_path, globs):
+    log = tailrace.write("new/app.log", "a\n")
+    tailrace.write("old/other.log", "first\n")
+    read_up_to = follow(*globs)
+    read_up_to("a")
+    append(log.rename(tmp_path / "old/app.log"), "b\n")
+    append(tmp_path / "old/other.log", "last\n")
+    read_up_to("b")
+    assert sorted(read_up_to("last")) == ["a", "b", "first", "last"]

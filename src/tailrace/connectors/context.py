@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from tailrace.connectors.glob import Glob
 from tailrace.connectors.settings import KafkaSettings
 from tailrace.store.journal import Journal
+
+if TYPE_CHECKING:
+    from tailrace.connectors.inputs.files.listing import Share
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Context:
     """The fields that the bucket mentions, which a table's header may spell in another letter case."""
     report_failure: Callable[[str], None]
     """Called once when an output has been stuck for a while, or an input cannot work."""
-    globs: list[Glob] = field(default_factory=list)
+    shares: list["Share"] = field(default_factory=list)
     """Those of the bucket's file inputs, in order. Each adds its own when it is made, before any is opened."""
 
     @property

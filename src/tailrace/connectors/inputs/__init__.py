@@ -4,6 +4,7 @@ files/     a glob, followed through rotation
 kafka      a topic
 messages   Kafka's messages as records
 bucket     another bucket's stream
+readers    which buckets read which, for retention
 steps      how each hands over what its thread has read
 watch      waking when a folder changes
 """

@@ -2,11 +2,11 @@
 
 import time
 from contextlib import closing
-from typing import Literal
 
 import msgspec
 
 from tailrace.connectors.context import Context
+from tailrace.connectors.inputs.readers import Place, place_mark, saved_place
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intake, Step, Steps
 from tailrace.connectors.inputs.watch import Watch
 from tailrace.connectors.settings import InputSettings
@@ -18,27 +18,19 @@ from tailrace.store.names import MANAGED, Address, bucket_folder
 from tailrace.store.reading import Extent, joined, open_view
 
 
-class _Place(msgspec.Struct):
-    version: Literal[1] = 1
-    position: int = 0
-    last_read: tuple[int, int] | None = None
-    """An extent's first position and arrival, which a bucket that was deleted and made anew does not have."""
-
-
 class BucketInput:
     def __init__(self, address: Address, settings: InputSettings, context: Context) -> None:
         self._address = address
         self._source = str(address)
-        self._mark = f"input/bucket/{address}"
+        self._mark = place_mark(address)
         self._folder = bucket_folder(address.bucket) / MANAGED
         self._journal = context.journal
         self._intake = Intake(context.journal, settings.source_field)
         self._trouble = Trouble(context, SUBSYSTEM, f"bucket {address}")
-        self._place = _Place()
+        self._place = Place()
 
     async def open(self) -> None:
-        if saved := await self._journal.read(lambda view: view.mark(self._mark)):
-            self._place = msgspec.json.decode(saved, type=_Place)
+        self._place = await self._journal.read(lambda view: saved_place(view, self._address))
         self._journal.sources[self._source] = BEHIND
         self._journal.notify()
 
@@ -69,7 +61,7 @@ class BucketInput:
 
     def _to_present_end(self) -> Steps:
         if self._is_made_anew():
-            self._place = _Place()
+            self._place = Place()
             yield Step(warnings=[f"bucket {self._address} was made anew, and is read from its start."])
         end, extents = self._look()
         while extents and self._place.position < end:
@@ -94,7 +86,7 @@ class BucketInput:
 
     def _read(self, extent: Extent) -> Step:
         position = self._place.position
-        place = _Place(position=extent.end, last_read=(extent.first, extent.arrival_ms))
+        place = Place(position=extent.end, last_read=(extent.first, extent.arrival_ms))
         step = Step(marks={self._mark: msgspec.json.encode(place)}, sources={self._source: BEHIND})
         if 0 < position < extent.first:
             missed = extent.first - position

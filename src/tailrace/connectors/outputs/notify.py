@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.connectors.outputs.sender import Parcel
+from tailrace.connectors.outputs.sender import REFUSING_STATUSES, Parcel, Refused
 from tailrace.connectors.outputs.values import field_values, plain
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.connectors.settings import OutputSettings
@@ -21,6 +21,8 @@ logging.getLogger("apprise").propagate = False  # its messages quote URLs
 _PLACEHOLDER = re.compile(r"\{([\w@$][\w@$. -]*)\}")
 # Chat services page a whole channel for these even in plain text. A zero-width space after the @ stops that.
 _MENTION = re.compile(r"(?<!\w)@(?=(?:everyone|here|channel|all|room)\b)|(?<=<)@")
+# Apprise gives a service's HTTP status only in its log, in a wording that nearly all of its plug-ins share.
+_STATUS = re.compile(r"\berror=(\d{3})\b")
 
 
 def load_service(url: Expanded) -> Any:
@@ -45,7 +47,6 @@ class NotifySender:
         title = _filled(self._settings.title, parcel) or self._bucket
         body = _filled(self._settings.template, parcel) or _every_field(parcel)
         result = apprise.Apprise(self._service).notify(
-            # A service would refuse a longer text for good, and Apprise does not say which refusals are for good.
             body[: self._service.body_maxlen],
             " ".join(title.split())[: self._service.title_maxlen or None],
             body_format=apprise.NotifyFormat.TEXT,
@@ -53,7 +54,9 @@ class NotifySender:
         )
         if not result:
             causes = " ".join(entry.message for entry in result.logs())
-            raise Unavailable(hide(causes, [self._url]).rstrip(".") or "the notification was not sent")
+            statuses = set(map(int, _STATUS.findall(causes)))
+            failure = Refused if statuses and statuses <= REFUSING_STATUSES else Unavailable
+            raise failure(hide(causes, [self._url]).rstrip(".") or "the notification was not sent")
 
     def close(self) -> None:
         self._service = None

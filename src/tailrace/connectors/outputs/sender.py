@@ -4,6 +4,9 @@ from typing import NamedTuple, Protocol
 
 from tailrace.errors import TailraceError
 
+REFUSING_STATUSES = {400, 409, 413, 422}
+"""Only these blame what was sent. After a 401 or a 404, setting records aside would set all of them aside."""
+
 
 class Parcel(NamedTuple):
     """Records that follow each other in a stream."""

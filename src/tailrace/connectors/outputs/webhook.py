@@ -10,13 +10,11 @@ import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader, NameResolutionError, NewConnectionError
 
 from tailrace.config.values import format_duration
-from tailrace.connectors.outputs.sender import Parcel, Refused
+from tailrace.connectors.outputs.sender import REFUSING_STATUSES, Parcel, Refused
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.connectors.settings import OutputSettings
 from tailrace.connectors.trouble import Unavailable
 
-# Only these blame what was sent. After a 401 or a 404, setting records aside would set all of them aside.
-_REFUSALS = {400, 409, 413, 422}
 _ADVICE = {
     **dict.fromkeys((301, 302, 303, 307, 308), ". Redirects are not followed: write the final URL"),
     415: ". It may want JSON: set body to array or record",
@@ -51,7 +49,7 @@ class WebhookSender:
             return
         quoted = " ".join(self._hidden(text).split())[:_MOST_QUOTED]
         cause = f"the answer was {_status(answer.status)}" + (f" ({quoted})" if quoted else "")
-        if answer.status in _REFUSALS and "Retry-After" not in answer.headers:
+        if answer.status in REFUSING_STATUSES and "Retry-After" not in answer.headers:
             if answer.status == 413:
                 self._too_large_bytes = min(len(body), self._too_large_bytes)
             raise Refused(cause)

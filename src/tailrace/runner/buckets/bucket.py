@@ -11,6 +11,7 @@ from typing import Any
 from tailrace.bucket.load import Bucket
 from tailrace.connectors.context import Context
 from tailrace.connectors.inputs import Input, make_input
+from tailrace.connectors.inputs.readers import declare_sources
 from tailrace.connectors.outputs import Output, make_output
 from tailrace.connectors.settings import OutputSettings
 from tailrace.errors import TailraceError
@@ -157,6 +158,9 @@ class BucketRun:
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
         await stop_strays(self.journal)
+        if not self._options.trial:
+            upstream = [entry.bucket for entry in self.bucket.settings.inputs if entry.bucket]
+            await self.journal.patiently(partial(declare_sources, self.bucket.name, upstream))
         for entry in self._inputs:
             await entry.open()
         processing = tasks.create_task(self.processor.run()) if self.processor else None

@@ -15,7 +15,7 @@ from tailrace.connectors.inputs.files.names import uncompressed
 from tailrace.files import is_compressed, open_input
 from tailrace.records.batch import BATCH_BYTES
 
-_TRACE_BYTES = 1024
+TRACE_BYTES = 1024
 _FS_IOC_GETVERSION = 0x80087601
 
 
@@ -53,8 +53,8 @@ class Trace(msgspec.Struct, frozen=True):
     tail: bytes = b""
 
     def after(self, data: bytes) -> "Trace":
-        head = self.head + data[: _TRACE_BYTES - len(self.head)]
-        return Trace(self.offset + len(data), head, (self.tail + data[-_TRACE_BYTES:])[-_TRACE_BYTES:])
+        head = self.head + data[: TRACE_BYTES - len(self.head)]
+        return Trace(self.offset + len(data), head, (self.tail + data[-TRACE_BYTES:])[-TRACE_BYTES:])
 
 
 class Cursor(msgspec.Struct, eq=False, kw_only=True):

@@ -1,14 +1,16 @@
-"""Reading files from their cursors. This blocks, and holds one file open at a time, however many it follows."""
+"""Reading files from their cursors. All of this blocks."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.clock import DAY_MS, now_ms
 from tailrace.connectors.glob import Walk
+from tailrace.connectors.inputs.files.compare import is_file_of
 from tailrace.connectors.inputs.files.cursor import Content, Cursor, Found, Replaced, open_content
+from tailrace.connectors.inputs.files.handles import Handles
 from tailrace.connectors.inputs.files.last_line import files_being_written, why_last_line_waits
 from tailrace.connectors.inputs.files.listing import Share
 from tailrace.connectors.inputs.files.names import unrotated
@@ -22,6 +24,7 @@ from tailrace.records.settings import ReadSettings
 
 MARKS = "input/file"
 LAST_LINE_WAIT_S = 5.0
+DELETED_WAIT_S = 60.0
 
 _DAMAGE_WAIT_S = 5.0
 _LAST_LINE_RECHECK_S = 60.0
@@ -37,7 +40,7 @@ class Failure(NamedTuple):
 
 
 class Follower:
-    def __init__(self, share: Share, reading: ReadSettings, names: tuple[str, ...], marks: Mapping[str, bytes]) -> None:
+    def __init__(self, share: Share, reading: ReadSettings, names: tuple[str, ...]) -> None:
         self.followed: dict[Path, Cursor] = {}
         self.behind: list[Cursor] = []
         """The files in which the last survey found something new, in the order in which to read them."""
@@ -50,33 +53,46 @@ class Follower:
         self._share = share
         self._options = reading.read_options(names)
         self._patience_s = reading.patience.total_seconds()
-        owners = {cursor: share.owner_of(cursor.name) for cursor in map(Cursor.decode, marks.values())}
-        self._cursors = [cursor for cursor, owner in owners.items() if owner is share.glob]
-        self._orphans = [cursor for cursor, owner in owners.items() if owner is None]
+        self._handles = Handles()
         self._sources: set[str] = set()
-        for cursor in self._cursors:
+        for cursor in share.cursors:
             if not cursor.lost_ms:
                 self._schedule(cursor, self._reader(cursor))
 
+    @property
+    def has_deleted(self) -> bool:
+        return bool(self._handles.deleted)
+
+    def close(self) -> None:
+        self._handles.hold_only([])
+
     def survey(self) -> Steps:
-        survey = survey_at_rest(self._share, self._cursors, self._orphans)
-        survey.accept()
-        self.needs_survey, self.has_copies, self.walk = False, survey.has_copies, survey.walk
-        self.followed = {cursor.path: cursor for cursor in survey.files}
-        adopted = [orphan for orphan in self._orphans if orphan in survey.files]
-        self._orphans = [orphan for orphan in self._orphans if orphan not in survey.files]
-        self._cursors += survey.new + adopted
+        share, handles = self._share, self._handles
+        survey = survey_at_rest(share, handles)
+        files = survey.claims.files
+        self.needs_survey, self.has_copies, self.walk = False, survey.has_copies, survey.listing.walk
+        self.followed = {cursor.path: cursor for cursor in files}
+        adopted = [orphan for orphan in share.orphans if orphan in files]
+        share.orphans = [orphan for orphan in share.orphans if orphan not in files]
+        share.cursors = share.cursors + survey.new + adopted
         for cursor in adopted:
             self._schedule(cursor, self._reader(cursor))
-        for cursor in survey.gone:
-            yield from self._lose(cursor)
-        behind = {cursor: found for cursor, found in survey.files.items() if self._has_news(cursor, found)}
-        self.behind = sorted(behind, key=lambda cursor: _oldest_first(behind[cursor]))
-        sources = {cursor.source for cursor in survey.files}
+
+        handles.deleted = {cursor: until for cursor, until in handles.deleted.items() if cursor not in files}
+        handles.deleted |= dict.fromkeys(survey.gone, time.monotonic() + DELETED_WAIT_S)
+        self.behind = []
+        yield from self._look_at_deleted()
+        behind = [cursor for cursor, found in files.items() if self._has_news(cursor, found)]
+        self.behind += sorted(behind, key=lambda cursor: _oldest_first(files[cursor]))
+        newest_first = sorted(files, key=lambda cursor: -files[cursor].mtime_ns)
+        handles.hold_only([*dict.fromkeys([*handles.deleted, *self.behind, *newest_first])])
+
+        sources = {cursor.source for cursor in (*files, *self.behind)}
         ended, self._sources = self._sources - sources, sources
+        changed = (*survey.new, *survey.claims.moved)
         yield Step(
-            marks={_mark(cursor): cursor.encode() for cursor in (*survey.new, *survey.moved)} | self._forget_lost(),
-            sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in behind},
+            marks={_mark(cursor): cursor.encode() for cursor in changed} | self._forget_lost(),
+            sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in self.behind},
             ended=ended,
         )
 
@@ -88,7 +104,7 @@ class Follower:
             if cursor.source in rotated:
                 continue  # until a survey has found the older lines
             try:
-                with open_content(cursor.path) as content:
+                with open_content(self._handles.way_to(cursor)) as content:
                     yield from self._read_to_end(cursor, content)
                 self.failures.pop(cursor, None)
             except (Replaced, FileNotFoundError):
@@ -104,7 +120,11 @@ class Follower:
         now, being_written = time.monotonic(), cache(files_being_written)
         for cursor in [cursor for cursor, due in self.due.items() if at_end or due <= now]:
             del self.due[cursor]
-            if cursor in self.failures or not (found := Found.at(cursor.path)) or not cursor.is_up_to(found):
+            if (
+                cursor in self.failures
+                or not (found := Found.at(self._handles.way_to(cursor)))
+                or not cursor.is_up_to(found)
+            ):
                 self.needs_survey = True
                 self.due[cursor] = now + LAST_LINE_WAIT_S
                 continue
@@ -134,14 +154,26 @@ class Follower:
         for data, trace in content.after(cursor.trace):
             # A writer that does not append leaves a hole of NULs at the start of a file that was truncated under it.
             is_in_hole = self._options.encoding == "utf-8" and not cursor.trace.tail.strip(b"\0")
-            pieces = reader.feed(data.lstrip(b"\0") if is_in_hole else data)
+            batches = reader.read(data.lstrip(b"\0") if is_in_hole else data)
             cursor.trace = trace
-            yield self._commit(cursor, reader, pieces, {cursor.source: BEHIND})
+            yield self._commit(cursor, reader, batches, {cursor.source: BEHIND})
         pieces = reader.finish() if content.is_compressed else []
         cursor.size = content.found.size
         yield self._commit(cursor, reader, pieces)
 
+    def _look_at_deleted(self) -> Steps:
+        for cursor, deadline in list(self._handles.deleted.items()):
+            found = self._handles.file_of(cursor)
+            if not found or not is_file_of(cursor, found):  # it was not held, or it was truncated
+                yield from self._lose(cursor)
+            elif self._has_news(cursor, found):
+                self.behind.append(cursor)
+                self._handles.deleted[cursor] = time.monotonic() + DELETED_WAIT_S
+            elif deadline <= time.monotonic():
+                yield from self._lose(cursor)
+
     def _lose(self, cursor: Cursor) -> Steps:
+        del self._handles.deleted[cursor]
         cursor.lost_ms, reader = now_ms(), self._reader(cursor)
         try:
             yield self._commit(cursor, reader, reader.finish())
@@ -155,10 +187,10 @@ class Follower:
         inodes, long_ago_ms = {cursor.inode for cursor in self.followed.values()}, now_ms() - _LOST_FOR_GOOD_MS
         forgotten = {
             cursor
-            for cursor in self._cursors
+            for cursor in self._share.cursors
             if cursor.lost_ms and (cursor.lost_ms < long_ago_ms or cursor.inode in inodes or not cursor.trace.offset)
         }
-        self._cursors = [cursor for cursor in self._cursors if cursor not in forgotten]
+        self._share.cursors = [cursor for cursor in self._share.cursors if cursor not in forgotten]
         return dict.fromkeys(map(_mark, forgotten))
 
     def _has_news(self, cursor: Cursor, found: Found) -> bool:
@@ -171,14 +203,14 @@ class Follower:
         else:
             is_sure_at = time.monotonic() + _DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
             message = self._share.glob.setting.shown(str(error))
-            self.failures[cursor] = Failure(message, Found.at(cursor.path), is_sure_at)
+            self.failures[cursor] = Failure(message, Found.at(self._handles.way_to(cursor)), is_sure_at)
 
     def _commit(
-        self, cursor: Cursor, reader: Reader, pieces: list[Batch | Chunk], sources: Mapping[str, int] = {}
+        self, cursor: Cursor, reader: Reader, pieces: Sequence[Batch | Chunk], sources: Mapping[str, int] = {}
     ) -> Step:
         cursor.reader = reader.save()
         self._schedule(cursor, reader)
-        return Step(pieces, {_mark(cursor): cursor.encode()}, dict(sources))
+        return Step([*pieces], {_mark(cursor): cursor.encode()}, dict(sources))
 
     def _schedule(self, cursor: Cursor, reader: Reader) -> None:
         if reader.is_between_records:

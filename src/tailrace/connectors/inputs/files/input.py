@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tailrace.connectors.context import Context
 from tailrace.connectors.glob import Glob
-from tailrace.connectors.inputs.files.cursor import Found
+from tailrace.connectors.inputs.files.cursor import Cursor, Found
 from tailrace.connectors.inputs.files.follower import MARKS, Follower
 from tailrace.connectors.inputs.files.listing import Share
 from tailrace.connectors.inputs.steps import SUBSYSTEM, Intake, Step, Steps, gathered
@@ -28,7 +28,7 @@ class FileInput:
 
     def __init__(self, setting: ExpandedPath, reading: InputSettings, context: Context) -> None:
         self._glob = Glob(setting)
-        context.globs.append(self._glob)
+        self._share = Share(self._glob, context.shares)
         self._reading = reading
         self._context = context
         self._intake = Intake(context.journal, reading.source_field)
@@ -37,17 +37,19 @@ class FileInput:
         self._closed: set[str] = set()
 
     async def open(self) -> None:
-        marks = await self._context.journal.read(lambda view: view.marks(MARKS))
-        share = Share(self._glob, self._context.globs)
-        self._follower = await self._intake.lane.call(
-            lambda: Follower(share, self._reading, self._context.names, marks)
-        )
+        if self._share.is_first:
+            marks = await self._context.journal.read(lambda view: view.marks(MARKS))
+            await self._intake.lane.call(lambda: self._share.deal(map(Cursor.decode, marks.values())))
+        self._follower = await self._intake.lane.call(lambda: Follower(self._share, self._reading, self._context.names))
         await self._take(self._survey())
         if not self._follower.followed:
             self._context.journal.log("WARN", SUBSYSTEM, await self._intake.lane.call(self._why_no_file))
 
     async def run(self, *, once: bool) -> None:
-        await (self._read_once() if once else self._follow())
+        try:
+            await (self._read_once() if once else self._follow())
+        finally:
+            self._intake.lane.start(self._follower.close)
 
     async def _read_once(self) -> None:
         follower = self._follower
@@ -70,7 +72,7 @@ class FileInput:
                 if await watch.cover(folders) or follower.needs_survey:
                     continue
                 pause_s = watch.next_pause_s()
-                if follower.has_copies or follower.failures:
+                if follower.has_copies or follower.failures or follower.has_deleted:
                     pause_s = min(pause_s, _RECHECK_S)
                 await self._read_writes(watch, max(pause_s, self._survey_s / _SURVEY_SHARE))
 

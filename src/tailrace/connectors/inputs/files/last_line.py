@@ -1,5 +1,6 @@
 """A last line with no newline: either the file ends that way, or its writer is in the middle of the line."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +30,7 @@ def files_being_written() -> set[str]:
     """By the processes that this user may inspect. Only Linux tells a writer from a reader."""
     paths = set()
     for pid in psutil.pids():
+        likely = "r" if pid == os.getpid() else "w"
         with suppress(psutil.Error, OSError):
-            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "w") != "r"}
+            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", likely) != "r"}
     return paths

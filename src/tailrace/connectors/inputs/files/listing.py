@@ -1,13 +1,15 @@
 """What is on disk. A file or folder that goes away or cannot be read meanwhile is simply not there."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.connectors.glob import Glob, Walk
-from tailrace.connectors.inputs.files.cursor import Found
+from tailrace.connectors.inputs.files.cursor import Cursor, Found
 
 
 class Listing(NamedTuple):
@@ -21,13 +23,34 @@ class Listing(NamedTuple):
 class Share:
     """One input's part of a bucket's files. A name belongs to the first glob that matches it."""
 
-    def __init__(self, glob: Glob, all_globs: Sequence[Glob]) -> None:
+    def __init__(self, glob: Glob, shares: list["Share"]) -> None:
+        """It joins the `shares` of the bucket's earlier inputs."""
         self.glob = glob
-        self._all = all_globs
-        self._earlier = all_globs[: all_globs.index(glob)]
+        self.cursors: list[Cursor] = []
+        self.orphans: list[Cursor] = []
+        """Those that were made under names that no glob matches any more."""
+        self._earlier = [share.glob for share in shares]
+        self._all = shares
+        shares.append(self)
 
-    def owner_of(self, name: Path) -> Glob | None:
-        return next((glob for glob in self._all if glob.matches(name)), None)
+    @property
+    def is_first(self) -> bool:
+        return not self._earlier
+
+    def deal(self, cursors: Iterable[Cursor]) -> None:
+        """Give each of the bucket's cursors to the share that it belongs to."""
+        for cursor in cursors:
+            if owner := next((share for share in self._all if share.glob.matches(cursor.name)), None):
+                owner.cursors.append(cursor)
+            else:
+                for share in self._all:
+                    share.orphans.append(copy(cursor))
+
+    def cursors_of_others(self) -> list[Cursor]:
+        return [cursor for share in self._all if share is not self for cursor in share.cursors if not cursor.lost_ms]
+
+    def files_of_others(self) -> list[Found]:
+        return [found for share in self._all if share is not self for found in share.listing().files.values()]
 
     def listing(self) -> Listing:
         files, names, walk = {}, {}, self.glob.walk()
@@ -38,6 +61,13 @@ class Share:
             if (target not in files or target == name) and (found := Found.at(target)):
                 files[target], names[target] = found, name
         return Listing(files, names, walk)
+
+
+def by_inode(files: Iterable[Found]) -> defaultdict[int, list[Found]]:
+    groups = defaultdict(list)
+    for found in files:
+        groups[found.inode].append(found)
+    return groups
 
 
 def names_in(folder: Path) -> list[str]:
