@@ -62,5 +62,7 @@ class Change:
     """Keys for `dedupe`, with when they arrived."""
     forgets_seen_before_ms: int | None = None
     drops_segments: Sequence[int] = ()
+    seals: bool = False
+    """First seal the open segments, though they have room."""
     is_muted: bool = False
     """Outputs pass over these frames."""

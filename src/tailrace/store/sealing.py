@@ -28,7 +28,10 @@ _FINISHED = f"""
 _KEPT = "stream, day, arrival_day, is_derived, written_day, last_arrival_ms"
 
 
-def finished_segments(index: sqlite3.Connection) -> list[int]:
+def finished_segments(index: sqlite3.Connection, *, today_too: bool) -> list[int]:
+    if today_too:
+        # All at once: were a crash to part two segments that share a file, the open one would write to the sealed.
+        index.execute("UPDATE segments SET written_day = '' WHERE NOT is_sealed")
     return [segment for (segment,) in index.execute(_FINISHED, {"today": day_of(now_ms())})]
 
 

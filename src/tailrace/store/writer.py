@@ -52,7 +52,7 @@ class Store:
     def commit(self, change: Change) -> dict[str, int]:
         """Returns the counters as they now stand; a stream's counter is the position of its next record."""
         with self._connected() as index:
-            for segment in finished_segments(index):
+            for segment in finished_segments(index, today_too=change.seals):
                 if segment not in change.drops_segments:
                     self._seal(index, segment)
             with self._transaction(index, drops=change.drops_segments):

@@ -8,6 +8,8 @@ feed, sink    the pump's two ends, on the store
 pieces        raw extents as the pump takes them
 days          what a replay needs to know of how each day ended
 failures      who hears that something went wrong
+hdfs_drops    a drop folder on HDFS
+archive       copying segments to the archive
 retention     deleting what has expired
 trial         `tailrace test`
 replay        `tailrace replay`

@@ -15,15 +15,15 @@ from tailrace.connectors.inputs.readers import declare_sources
 from tailrace.connectors.outputs import Output, make_output
 from tailrace.connectors.settings import OutputSettings
 from tailrace.errors import TailraceError
-from tailrace.harvest.drop_folder import DropFolder
 from tailrace.harvest.environment import bucket_variables
 from tailrace.harvest.run import ScriptRunner, stop_strays
 from tailrace.harvest.supervisor import ScriptSupervisor
 from tailrace.records.batch import Batch
-from tailrace.records.settings import ReadSettings
 from tailrace.retry import backoff
+from tailrace.runner.buckets.archive import Archive
 from tailrace.runner.buckets.failures import FailureReporter
 from tailrace.runner.buckets.feed import Ending
+from tailrace.runner.buckets.hdfs_drops import make_drop_folder
 from tailrace.runner.buckets.options import RunOptions, RunReport
 from tailrace.runner.buckets.processing import Processor
 from tailrace.runner.buckets.retention import Retention
@@ -61,14 +61,14 @@ class BucketRun:
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
         self._inputs = [make_input(entry, context) for entry in settings.inputs]
         self._outputs = [] if options.trial else [self._make_output(entry, context) for entry in settings.outputs]
+        self._senders: list[Output | Archive] = [*self._outputs]
+        if settings.archive and not options.trial:
+            self._senders.append(Archive(settings.archive, bucket.name, context))
         self._retention = Retention(settings, journal, self.delivered, [output.mark for output in self._outputs])
-        self.drop_folder = DropFolder(
-            journal,
-            bucket.scripts[0].settings if bucket.scripts else ReadSettings(),
-            names,
-            partial(self._fail, "drop"),
+        self.drop_folder = make_drop_folder(
+            bucket, journal, names, partial(self._fail, "drop"), is_trial=options.trial is not None
         )
-        variables = bucket_variables(bucket.name, store.folder.parent, bucket.as_json, options.trial)
+        variables = bucket_variables(bucket.name, self.drop_folder.bucket_folder, bucket.as_json, options.trial)
         self._scripts = [
             ScriptSupervisor(
                 ScriptRunner(script, journal, variables, names),
@@ -164,7 +164,7 @@ class BucketRun:
         for entry in self._inputs:
             await entry.open()
         processing = tasks.create_task(self.processor.run()) if self.processor else None
-        upkeep = [self._retention.keep_expiring(), *([] if once else [output.run() for output in self._outputs])]
+        upkeep = [self._retention.keep_expiring(), *([] if once else [sender.run() for sender in self._senders])]
         if self.bucket.settings.on_failure:
             upkeep.append(self._reporter.watch_rejects())
         background = [tasks.create_task(job) for job in upkeep]
@@ -193,6 +193,7 @@ class BucketRun:
                 await self._unless_stopped(self._read(entry))
             return
         once = self._options.once
+        await self._unless_stopped(self.drop_folder.open())
         dropping = tasks.create_task(self._unless_stopped(self.drop_folder.run()))
         sources: list[Coroutine[Any, Any, object]] = [
             *(script.run_once() if once else script.keep_running() for script in self._scripts),
@@ -204,6 +205,7 @@ class BucketRun:
             await task
         self.drop_folder.finish()
         await dropping
+        await self.drop_folder.close()
         if once and self.stopping.is_set() and not self._options.trial:
             self._fail("bucket", "The run was stopped before its end.")
 
@@ -215,9 +217,9 @@ class BucketRun:
             self._fail("input", str(error))
 
     async def _drain_all(self) -> None:
-        await asyncio.gather(*map(self._drain, self._outputs))
+        await asyncio.gather(*map(self._drain, self._senders))
 
-    async def _drain(self, output: Output) -> None:
+    async def _drain(self, output: Output | Archive) -> None:
         for failures in count(1):
             try:
                 return await output.drain()
