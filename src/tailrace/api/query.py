@@ -47,6 +47,9 @@ def queried(sql: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
 
 def _bucket_names(sql: str) -> set[str]:
     """Quoted names that start with a slash. DuckDB's tokenizer tells them from the like in strings and comments."""
-    text = sql.encode()
+    try:
+        text = sql.encode()
+    except UnicodeEncodeError:
+        raise InvalidInput("the SQL is not UTF-8 text.") from None
     matches = (_QUOTED_NAME.match(text, offset) for offset, _ in duckdb.tokenize(sql))
     return {match[1].decode().replace('""', '"') for match in matches if match}

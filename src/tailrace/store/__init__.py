@@ -9,6 +9,7 @@ sealing   ending a segment, and merging a slow source's frames
 writer    commits, and recovery after a crash
 reading   committed data, as a snapshot or after a position
 group     what sources have added since the last commit
+shapes    the fields and types that records have
 sql       a stream as a DuckDB view
 journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log
 log       an entry of the log

@@ -33,6 +33,7 @@ def parse_bucket_name(name: str) -> str:
         (any(not segment.strip(".") for segment in segments), "a part of it is only dots"),
         (MANAGED in map(str.lower, segments), f"{MANAGED} is Tailrace's own folder"),
         (re.search(r"[\s,:;\x00-\x1f]", name), "it has whitespace, a comma, a colon or a semicolon"),
+        (re.search(r"[\ud800-\udfff]", name), "it is not UTF-8"),
         (
             len(name.encode(errors="replace")) > _MAX_NAME_BYTES
             or any(len(segment.encode(errors="replace")) > _MAX_SEGMENT_BYTES for segment in segments),

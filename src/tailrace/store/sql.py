@@ -1,44 +1,39 @@
 """A bucket's stream as a DuckDB view.
 
 DuckDB's own guess at a schema rewrites text that looks like a date, rounds large integers, and fails on keys that
-differ only in letter case. Logs have all three, so the columns are worked out here, from every record.
+differ only in letter case. Logs have all three, so the columns come from `shapes`.
 """
 
 import json
 import os
-import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tailrace.files import write_atomically
+import msgspec
+
+from tailrace.files import DamagedFile, write_atomically, zstd
 from tailrace.records.batch import MAX_RECORD_BYTES
-from tailrace.store.names import Address
-from tailrace.store.reading import Segment, open_view
+from tailrace.store.names import Address, Stream
+from tailrace.store.reading import Segment, View, open_view
+from tailrace.store.shapes import Shape, merged, settled, shape_of_lines
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-Shape = str | list["Shape"] | dict[str, "Shape"]
-"""A type's name, a list of one shape, or an object's fields: what `json_structure` gives and `json_transform` takes."""
-
-_MOST_NESTED_FIELDS = 200
-_NUMBERS = ["BIGINT", "HUGEINT", "DOUBLE"]
-_INTEGER = re.compile(r'"U?BIGINT"(?!:)')
-_PAST_BIGINT = r"[:,\[]\s*-?(9[2-9]\d{17}|\d{20})"
 _REJECT: dict[str, Shape] = {"cause": "VARCHAR", "source": "VARCHAR", "line": "BIGINT", "text": "VARCHAR"}
 
 
 def define_view(connection: "DuckDBPyConnection", name: str, address: Address, scratch: Path) -> None:
-    with open_view(address.bucket) as view:
-        segments = [segment for segment in view.segments() if segment.stream == address.stream]
     scratch.mkdir()
-    files = [_committed_part(segment, scratch) for segment in segments]
-    merged: Any = _REJECT if address.stream == "rejects" else {}
-    for shape in _shapes(connection, files, view.folder / f"shapes-{address.stream}.json"):
-        merged = _merge(merged, shape)
-    fields = {key: _settled(shape) for key, shape in merged.items()} or {"message": "VARCHAR"}
+    with open_view(address.bucket) as view:
+        files = _committed_parts(view, address.stream, scratch)
+    shapes = _shapes(files, view.folder / f"shapes-{address.stream}.json")
+    record: Any = reduce(merged, [_REJECT if address.stream == "rejects" else {}, *shapes])
+    fields = {key: settled(shape) for key, shape in record.items()} or {"message": "VARCHAR"}
 
     # The first spelling of a name keeps it. The others are read one by one, and DuckDB numbers their columns.
     usual = {key: fields[key] for key in {key.lower(): key for key in reversed(fields) if key}.values()}
@@ -48,15 +43,25 @@ def define_view(connection: "DuckDBPyConnection", name: str, address: Address, s
         else f"json_transform(json -> {_text(_pointer(key))}, {_text(json.dumps(shape))}) AS {_name(key or '_')}"
         for key, shape in fields.items()
     ]
-    records = (
-        f"SELECT json, json_transform(json, {_text(json.dumps(usual or {'_': 'JSON'}))}) AS record FROM {_lines(files)}"
-    )
+    structure = _text(json.dumps(usual or {"_": "JSON"}))
+    records = f"SELECT json, json_transform(json, {structure}) AS record FROM {_lines(files.values())}"
     connection.execute(f"CREATE VIEW {_name(name)} AS SELECT {', '.join(columns)} FROM ({records})")
 
 
+def _committed_parts(view: View, stream: Stream, scratch: Path) -> dict[Segment, Path]:
+    """A file with each segment's committed records."""
+    while True:
+        segments = view.segments()
+        try:
+            return {segment: _committed_part(segment, scratch) for segment in segments if segment.stream == stream}
+        except FileNotFoundError:
+            if segments == view.segments():  # or else it has just been sealed or removed
+                raise
+
+
 def _committed_part(segment: Segment, scratch: Path) -> Path:
-    """A file with the segment's committed records, named so that one name always means the same content."""
-    path = scratch / f"{segment.id}-{segment.size}-{segment.last_arrival_ms}.jsonl.zst"
+    path = scratch / segment.path.name
+    path.unlink(missing_ok=True)
     if segment.is_sealed:
         path.symlink_to(segment.path)
     else:
@@ -65,52 +70,39 @@ def _committed_part(segment: Segment, scratch: Path) -> Path:
     return path
 
 
-def _lines(files: list[Path]) -> str:
+def _lines(files: Collection[Path]) -> str:
     """SQL for each record as one JSON value."""
     if not files:
         return "(SELECT NULL::JSON AS json WHERE false)"
     paths = ", ".join(_text(str(file)) for file in files)
-    return f"read_ndjson_objects([{paths}], filename = true, maximum_object_size = {2 * MAX_RECORD_BYTES})"
+    return f"read_ndjson_objects([{paths}], maximum_object_size = {2 * MAX_RECORD_BYTES})"
 
 
-def _shapes(connection: "DuckDBPyConnection", files: list[Path], cache: Path) -> list[Shape]:
-    """Each file's shape. Finding one costs five times as much as a query, so they are kept for the next."""
-    shapes: dict[str, Shape] = {}
+def _shapes(files: dict[Segment, Path], cache: Path) -> list[Shape]:
+    """Each segment's shape. They are kept for the next query, with how many bytes each was found from."""
+    kept: dict[int, tuple[int, Any]] = {}
     with suppress(OSError, ValueError):
-        shapes = json.loads(cache.read_bytes())
-    if new := [file for file in files if file.name not in shapes]:
-        columns = f"parse_filename(filename), json_structure(json), regexp_matches(json, {_text(_PAST_BIGINT)})"
-        for name, structure, has_huge in connection.execute(f"SELECT DISTINCT {columns} FROM {_lines(new)}").fetchall():
-            # DuckDB calls any integer that is not negative unsigned, and subtracting those overflows.
-            signed = _INTEGER.sub('"HUGEINT"' if has_huge else '"BIGINT"', structure)
-            shapes[name] = _merge(shapes.get(name, {}), json.loads(signed))
+        kept = msgspec.json.decode(cache.read_bytes(), type=dict[int, tuple[int, Any]])
+    found = {}
+    for segment, path in files.items():
+        start, shape = kept.get(segment.id, (0, {}))
+        found[segment.id] = (
+            (start, shape) if start >= segment.size else (segment.size, _widened(shape, segment, path, start))
+        )
+    if found != kept:
         with suppress(OSError):
-            write_atomically(cache, json.dumps({file.name: shapes[file.name] for file in files}).encode())
-    return [shapes[file.name] for file in files]
+            write_atomically(cache, msgspec.json.encode(found))
+    return [shape for _, shape in found.values()]
 
 
-def _merge(known: Shape, seen: Shape) -> Shape:
-    if "NULL" in (known, seen):
-        return seen if known == "NULL" else known
-    if isinstance(known, dict) and isinstance(seen, dict):
-        return known | {key: _merge(known.get(key, "NULL"), shape) for key, shape in seen.items()}
-    if isinstance(known, list) and isinstance(seen, list):
-        return [_merge(known[0], seen[0])]
-    if known in _NUMBERS and seen in _NUMBERS:
-        return max(str(known), str(seen), key=_NUMBERS.index)
-    return seen if known == seen else "JSON"
-
-
-def _settled(shape: Shape) -> Shape:
-    """An object that cannot be a struct, or that is really a map, stays JSON."""
-    match shape:
-        case list():
-            return [_settled(shape[0])]
-        case dict() if 0 < len({key.lower() for key in shape if key}) == len(shape) <= _MOST_NESTED_FIELDS:
-            return {key: _settled(inner) for key, inner in shape.items()}
-        case dict() | "NULL":
-            return "JSON"
-    return shape
+def _widened(shape: Shape, segment: Segment, path: Path, start: int) -> Shape:
+    with path.open("rb") as packed:
+        packed.seek(start)
+        try:
+            with zstd.open(packed) as lines:
+                return shape_of_lines(lines, shape)
+        except (zstd.ZstdError, EOFError) as error:
+            raise DamagedFile(f"{segment.path}: the segment is damaged ({error})") from error
 
 
 def _pointer(key: str) -> str:
