@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.connectors.glob import Glob
+from tailrace.connectors.inputs.files.names import may_come_from, unrotated
 from tailrace.connectors.secrets import Expanded, ExpandedPath
 from tests.connectors.support import append
 from tests.connectors.test_rotation import rotate
@@ -102,3 +103,26 @@ def test_a_glob_finds_and_matches_the_files_that_pythons_does(parts):
         expected = files & {Path(folder, name) for name in names if not name.endswith("/")}
         ours = Glob(ExpandedPath(Path(folder), Expanded(pattern)))
         assert files & set(ours.walk().paths) == set(filter(ours.matches, files)) == expected
+
+
+@given(
+    pattern=st.text("ab*?[]!^-\\./", min_size=1, max_size=8).filter(lambda text: text[0] != "/" and ".." not in text)
+)
+def test_any_text_is_a_glob_that_matches_what_it_finds(tmp_path_factory, pattern):
+    folder = tmp_path_factory.mktemp("glob")
+    (folder / "a").mkdir()
+    files = {folder / name for name in ("b", "[", "a/b", "a/-", ".a")}
+    for file in files:
+        file.touch()
+    ours = Glob(ExpandedPath(folder, Expanded(pattern)))
+    assert files & set(ours.walk().paths) == set(filter(ours.matches, files))
+
+
+@given(
+    log=st.from_regex(r"[a-z][a-z_-]{0,5}[a-z](\.log|\.jsonl)?", fullmatch=True),
+    rotation=st.sampled_from([".1", ".27", "-20260131", "-2026-01-31", ".20260131-120000", "_1769860800"]),
+    packing=st.sampled_from(["", ".gz", ".zst", ".XZ"]),
+)
+def test_a_rotated_name_leads_back_to_its_log_and_to_no_other(log, rotation, packing):
+    name = log + rotation + packing
+    assert (unrotated(name), may_come_from(name, log), may_come_from(name, f"x-{log}")) == (log, True, False)

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.harvest.schedule import next_poll, parse_schedule, parse_timezone
@@ -40,3 +40,23 @@ def test_what_is_no_schedule_is_refused(text):
 def test_the_next_poll_is_never_in_the_past_however_long_a_run_took(text, took):
     due = next_poll(parse_schedule(text), FRIDAY, FRIDAY + took, UTC)
     assert timedelta() < due - (FRIDAY + took) <= timedelta(days=7)
+
+
+WORDS = ["every", "day", "at", "mon", "fri", "weekends", "noon", "utc", "am", "pm", "h", "m", "months", "@daily", "L"]
+PIECES = [*WORDS, *" ,:*/-#.", " ", " ", "0", "5", "12", "30", "99", "9" * 30, "²", "٣", "1e9"]
+CRON_FIELD = st.lists(st.sampled_from([*"*/-,#LW0123", "31", "mon", "feb"]), min_size=1, max_size=3).map("".join)
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
+    | st.lists(CRON_FIELD, min_size=5, max_size=5).map(" ".join),
+    st.sampled_from([UTC, parse_timezone("Europe/Paris")]),
+)
+def test_any_text_is_refused_by_name_or_gives_a_later_poll(text, zone):
+    try:
+        schedule = parse_schedule(text)
+    except ValueError as error:
+        assert f'"{text}"' in str(error)
+    else:
+        assert next_poll(schedule, FRIDAY, FRIDAY, zone) > FRIDAY

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from tailrace.config.document import MAX_BYTES
 from tailrace.config.home import tailrace_home
+from tailrace.config.jars import NotInJar, read_from_jar
 from tailrace.config.values import existing_file
 from tailrace.errors import did_you_mean
 from tailrace.harvest.sandbox import Sandbox
@@ -78,21 +78,12 @@ def _unless_from_windows(path: Path) -> bytes | Path:
 
 
 def _from_libraries(resource: str, libraries: tuple[Path, ...]) -> bytes:
-    import zipfile
-    import zlib
-
     if not libraries:
         raise ValueError("resource_name needs the jar that holds it. List that under library_ids_or_names.")
     name, others = resource.lstrip("/"), []
     for library in libraries:
         try:
-            with zipfile.ZipFile(library) as archive:
-                if name not in archive.namelist():
-                    others += archive.namelist()
-                elif archive.getinfo(name).file_size > MAX_BYTES:
-                    raise ValueError(f'"{resource}" in {library} is over the limit of {MAX_BYTES >> 20} MB.')
-                else:
-                    return archive.read(name)
-        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-            raise ValueError(f"{library} cannot be read as a zip or jar file: {error}.") from None
+            return read_from_jar(library, name)
+        except NotInJar as error:
+            others += error.names
     raise ValueError(f'"{resource}" is not in {", ".join(map(str, libraries))}.{did_you_mean(name, others)}')

@@ -61,6 +61,8 @@ class HarvestSettings(ReadSettings):
             yield (modes[1],), f"{' and '.join(modes)} each name a script. Keep one of them."
         elif not modes and self.enabled:
             yield (), "there is no script to run. Give script, local_script_url or resource_name."
+        elif "\0" in (self.script or ""):
+            yield ("script",), "the script has a NUL character, which no shell can run."
         for name, value in self.args.items():
             if not name or "=" in name or "\0" in f"{name}{value}":
                 yield (
