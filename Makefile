@@ -8,6 +8,7 @@ demo: .venv/.base
 	$(BIN)/tailrace demo
 
 test: .venv/.dev
+	$(BIN)/python tests/remote/hadoop_jars.py
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/.dev

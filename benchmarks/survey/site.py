@@ -1,7 +1,6 @@
 """What a case of the survey works with, and what it hands back."""
 
 import json
-import shlex
 import subprocess
 import sys
 from collections.abc import Callable
@@ -53,7 +52,7 @@ Case = Callable[[Site], Job]
 
 def tailrace(*args: object) -> list[str]:
     """The command, with its stdout in the file `out`."""
-    return ["sh", "-c", f"exec {shlex.join([TAILRACE, *map(str, args)])} > out"]
+    return ["sh", "-c", 'exec "$0" "$@" > out', TAILRACE, *map(str, args)]
 
 
 def python(code: str) -> list[str]:

@@ -22,8 +22,8 @@ def enrich(form: str, script: str = ENRICH, *flags: str) -> Case:
 
 
 def from_a_pipe(site: Site) -> Job:
-    log, (*shell, command) = site.log(), tailrace("stream", site.write("script.js", ENRICH))
-    return Job([*shell, f"cat {log.files[0]} | {command}"], lines_out, log.records)
+    log, command = site.log(), tailrace("stream", site.write("script.js", ENRICH))
+    return Job(["sh", "-c", 'cat "$0" | "$@"', *log.files, *command], lines_out, log.records)
 
 
 def with_a_table(site: Site) -> Job:
