@@ -25,6 +25,8 @@ _ANSWER_S = 60
 _FIRST_ANSWER_S = 10
 _WRITTEN_AT_ONCE = 4 << 20
 _DEFAULT_PORT = 8020
+# The library would go on for minutes. This is enough to ask each NameNode once, and `Server` does the waiting.
+_QUICK_FAILOVER = {"dfs.client.failover.max.attempts": "6", "dfs.client.failover.sleep.max.millis": "1"}
 # The library's errors are the text of Rust values, such as: RPCError("org.apache.hadoop.SomeException", "Why\n\tat …")
 _JAVA_ERROR = re.compile(r'\w*RPCError\("[\w.$]*?(\w+)", "(.*?)(?:\\n|"\)$)')
 _PASSING = re.compile("Standby|Retriable|SafeMode|NotReplicatedYet|DataTransferError|BlocksNotFound|IOError|Checksum")
@@ -68,12 +70,17 @@ class Hdfs(Server):
 
         def request() -> None:
             drafts.append(draft := f"/{(path.parent / f'.{token_hex(8)}._COPYING_').key}")
-            writer = self._in_time(lambda client: client.create(draft, WriteOptions(create_parent=True)))
+            writer = self._in_time(
+                lambda client: client.create(draft, WriteOptions(overwrite=True, create_parent=True))
+            )
             file.seek(0)
             while data := file.read(_WRITTEN_AT_ONCE):
                 self._in_time(lambda _: writer.write(data))
             self._in_time(lambda _: writer.close())
-            self._in_time(lambda client: client.rename(draft, f"/{path.key}", overwrite=True))
+            try:
+                self._in_time(lambda client: client.rename(draft, f"/{path.key}", overwrite=True))
+            except FileNotFoundError as error:
+                raise ConnectionError("the answer to a rename was lost") from error
             drafts.pop()
 
         try:
@@ -100,7 +107,7 @@ class Hdfs(Server):
         return self._call(path, partial(self._in_time, request))
 
     def _in_time(self, request: Callable[[Any], T]) -> T:
-        """The library has no timeouts, and does not notice Ctrl-C. So it works in a thread that can be left behind."""
+        """The library waits for a NameNode for ever, even after Ctrl-C. So it has a thread that can be left behind."""
         answer: Future[T] = Future()
 
         def work() -> None:
@@ -115,10 +122,10 @@ class Hdfs(Server):
 
     def _connect(self) -> Any:
         try:
-            return Client(f"hdfs://{self._host}" if self._host else None)
+            return Client(f"hdfs://{self._host}" if self._host else None, _QUICK_FAILOVER)
         except RuntimeError as error:
             if self._host and ":" not in self._host and "No NameNode hosts" in str(error):
-                return Client(f"hdfs://{self._host}:{_DEFAULT_PORT}")  # it is no name service, but a machine
+                return Client(f"hdfs://{self._host}:{_DEFAULT_PORT}", _QUICK_FAILOVER)  # a machine, not a name service
             raise InvalidInput(_about_settings(self._host, str(error))) from error
 
     def _explain(self, error: Exception, path: RemotePath) -> Exception:
@@ -132,7 +139,7 @@ class Hdfs(Server):
             )
         java = _JAVA_ERROR.match(str(error))
         cause = f"{java[2].replace(chr(92), '')} ({java[1]})" if java else str(error) or "no answer in time"
-        if isinstance(error, OSError) or _PASSING.search(cause):
+        if isinstance(error, OSError) or _PASSING.search(java[1] if java else cause):
             self._client = None
             return Unavailable(f"{path}: HDFS does not answer: {cause}")
         if _NO_LOGIN.search(cause.replace(path.key, "") if path.key else cause):
@@ -146,6 +153,8 @@ def _about_settings(host: str, cause: str) -> str:
         return "hdfs:/// names no NameNode. Set HADOOP_CONF_DIR to the folder with core-site.xml, or write hdfs://HOST:PORT/."
     if not host and ("fs.defaultFS" in cause or "schemes" in cause):
         return f"hdfs:/// names no NameNode, and neither does fs.defaultFS in the core-site.xml of {folder}."
+    if not host and "No NameNode hosts" in cause:
+        return f"fs.defaultFS in {folder} has no port, and is no name service. Add one, or write hdfs://HOST/."
     return f"hdfs://{host}/ cannot be used with the Hadoop settings{f' in {folder}' if folder else ''}: {cause}"
 
 

@@ -56,7 +56,7 @@ class RemotePath:
 
     @property
     def _server(self) -> "Server":
-        return _server_at(self.scheme, self.host, _settings_of(self.scheme))
+        return _server_at(self.scheme, self.host, _settings_of(self.scheme), os.getpid())
 
     def entry(self) -> "Entry | None":
         return self._server.entry(self)
@@ -125,7 +125,8 @@ def _settings_of(scheme: Scheme) -> tuple[tuple[str, str], ...]:
 
 
 @cache
-def _server_at(scheme: Scheme, host: str, settings: object) -> "Server":
+def _server_at(scheme: Scheme, host: str, settings: object, process: int) -> "Server":
+    """A forked process, such as a worker of Spark's, can neither use its parent's connections nor close them."""
     if scheme == "s3":
         from tailrace.remote.s3 import S3
 
@@ -133,9 +134,6 @@ def _server_at(scheme: Scheme, host: str, settings: object) -> "Server":
     from tailrace.remote.hdfs import Hdfs
 
     return Hdfs(host)
-
-
-os.register_at_fork(after_in_child=_server_at.cache_clear)  # Spark forks its Python workers
 
 
 def is_url(text: str) -> bool:

@@ -1,0 +1,134 @@
+"""Copying a bucket's sealed segments to its `archive`, each once.
+
+A copy's name is committed before it is made, so one that is made again after a crash is the same file. A segment's mark
+goes with the segment when that expires. A mark that is left alone is therefore a replay's doing, and its copy goes too.
+"""
+
+import asyncio
+import os
+import shutil
+import socket
+from collections.abc import Callable
+from functools import partial
+from secrets import token_hex
+
+import msgspec
+
+from tailrace.clock import now_ms
+from tailrace.connectors.context import Context
+from tailrace.connectors.threads import Lane
+from tailrace.connectors.trouble import Trouble, Unavailable
+from tailrace.errors import TailraceError
+from tailrace.files import DamagedFile, make_folders
+from tailrace.remote import AnyPath, RemotePath, remove, writing
+from tailrace.store.change import Change
+from tailrace.store.reading import Segment, View
+
+SUBSYSTEM = "Archive"
+_MARKS = "archive/"
+_LOOK_EVERY_S = 60
+_HOUR_MS = 3_600_000
+
+
+class _Copy(msgspec.Struct, frozen=True):
+    name: str
+    is_done: bool = False
+
+
+class Archive:
+    def __init__(self, root: AnyPath, bucket: str, context: Context) -> None:
+        self.mark = f"{_MARKS}{root}"
+        self._root = root
+        self._folder = root / bucket.removeprefix("/")
+        self._journal = context.journal
+        self._trouble = Trouble(context, SUBSYSTEM, "The archive")
+        self._lane = Lane()
+
+    async def run(self) -> None:
+        """Open segments are sealed on the hour. An idle bucket's store is left to rest."""
+        hour, counters_at_seal = None, None
+        while True:
+            is_new_hour, hour = hour != now_ms() // _HOUR_MS, now_ms() // _HOUR_MS
+            if counters_at_seal != self._journal.counters:
+                counters_at_seal = self._journal.counters.copy() if is_new_hour else None
+                await self._insist(seal=is_new_hour)
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def drain(self) -> None:
+        """Copy all that is committed, or raise `TailraceError`."""
+        await self._journal.commit(Change(seals=True))
+        try:
+            await self._catch_up()
+        except Unavailable as error:
+            raise TailraceError(f"The archive: {str(error).rstrip('.')}. The next run goes on from here.") from error
+
+    async def _insist(self, *, seal: bool) -> None:
+        await self._journal.commit(Change(seals=seal))
+        while True:
+            try:
+                await self._catch_up()
+                return self._trouble.is_over()
+            except Unavailable as error:
+                await self._trouble.wait_out(error, may_give_up=False)
+
+    async def _catch_up(self) -> None:
+        segments, copies = await self._journal.read(lambda view: (view.segments(), _copies_in(view, self._root)))
+        for replaced in copies.keys() - {segment.id for segment in segments}:
+            await self._attempt(partial(remove, self._folder / copies[replaced].name))
+            await self._note(replaced, None)
+        for segment in segments:
+            if segment.is_sealed and is_for_archive(segment):
+                if not (copy := copies.get(segment.id)):
+                    await self._note(segment.id, copy := _Copy(_file_name(segment)))
+                if not copy.is_done:
+                    await self._attempt(partial(_copy, segment, self._folder / copy.name))
+                    await self._note(segment.id, _Copy(copy.name, is_done=True))
+
+    async def _note(self, segment: int, copy: _Copy | None) -> None:
+        value = msgspec.json.encode(copy) if copy else None
+        await self._journal.commit(Change(marks={f"{_MARKS}{segment}/{self._root}": value}))
+
+    async def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            await self._lane.call(work)
+        except TailraceError as error:
+            raise Unavailable(str(error)) from error
+        except OSError as error:
+            raise Unavailable(f"{error.filename or self._folder}: {error.strerror}") from error
+
+
+def is_for_archive(segment: Segment) -> bool:
+    return segment.stream != "log"
+
+
+def archived(view: View, root: AnyPath) -> set[int]:
+    return {segment for segment, copy in _copies_in(view, root).items() if copy.is_done}
+
+
+def marks_of(view: View, segments: set[int]) -> list[str]:
+    """Those of any archive, present or past. With its mark gone, a segment's copy stays for good."""
+    return [mark for mark in view.marks(_MARKS) if int(mark.split("/")[1]) in segments]
+
+
+def _copies_in(view: View, root: AnyPath) -> dict[int, _Copy]:
+    marks = ((mark.split("/", 2), value) for mark, value in view.marks(_MARKS).items())
+    return {int(id): msgspec.json.decode(value, type=_Copy) for (_, id, to), value in marks if to == str(root)}
+
+
+def _file_name(segment: Segment) -> str:
+    """Other nodes have segments of the same number, and so has this one after a purge."""
+    node = socket.gethostname().partition(".")[0]
+    return f"{segment.stream}/{segment.day.replace('-', '/')}/{node}-{segment.id:08}-{token_hex(6)}.jsonl.zst"
+
+
+def _copy(segment: Segment, target: AnyPath) -> None:
+    with segment.path.open("rb") as source:
+        if source.seek(0, os.SEEK_END) != segment.size:
+            raise DamagedFile(f"{segment.path}: the segment does not have the size that was committed")
+        if isinstance(target, RemotePath):
+            target.upload(source)
+        else:
+            make_folders(target.parent)
+            with writing(target) as file:
+                source.seek(0)
+                shutil.copyfileobj(source, file)
