@@ -1,13 +1,19 @@
 """Scripts and awkward inputs on which Spark's engine must give what the embedded one does."""
 
 import json
+import os
 import random
 
 START = 1_641_600_000_000
 MINUTE, HOUR = 60_000, 3_600_000
 
 KEYS = ["a", "b", "c", "d", "é", "\uffee", "😀", "", 7, -1.5, 228930314431312345, 228930314431312346, True]
-BY_KEY = "function map(json) { const r = JSON.parse(json); return r.skip ? null : {mapKey: r.k, mapValue: r.v, time: r.t}; }\n"
+BY_KEY = """
+function map(json) {
+  const r = JSON.parse(json);
+  return r.skip ? null : {mapKey: r.k, mapValue: r.v, time: r.t};
+}
+"""
 IN_ORDER = """
 function update(key, state, value) {
   if (value % 97 === 0) throw new Error("unlucky");
@@ -58,6 +64,7 @@ def records(seed, count, start=START):
 def write_lines(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line if isinstance(line, str) else json.dumps(line)}\n" for line in lines))
+    os.utime(path, (0, 0))  # so that a followed folder need not wait for it to settle
     return path
 
 

@@ -15,7 +15,8 @@ from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.mapping import map_pieces, pieces_of
 from tailrace.runner.spark.outputs import Outputs
 from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, from_arrow, to_arrow
-from tailrace.runner.spark.stages import delivered, in_order, merged, task_bytes
+from tailrace.runner.spark.parts import delivered
+from tailrace.runner.spark.stages import in_order, merged, task_bytes
 from tailrace.runner.spark.stretches import stretches_of
 from tailrace.spark.session import Spark
 

@@ -19,12 +19,12 @@ from tailrace.runner.spark.folding import Ending, GroupState, Kind, fold_group
 from tailrace.runner.spark.job import Folder
 from tailrace.runner.spark.kafka import Topic
 from tailrace.runner.spark.keeper import Work
-from tailrace.runner.spark.mapping import Piece, map_pieces, pieces_of
+from tailrace.runner.spark.mapping import listed_pieces, map_pieces
 from tailrace.runner.spark.outputs import Outputs
 from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, in_bundles, to_arrow
+from tailrace.runner.spark.parts import delivered
 from tailrace.runner.spark.saved import Saved
-from tailrace.runner.spark.stages import delivered, in_order, merged, task_bytes
-from tailrace.runner.spark.stretches import Stretch
+from tailrace.runner.spark.stages import in_order, merged, task_bytes
 from tailrace.spark.session import Spark
 
 _POLL_SECONDS = 0.1
@@ -102,9 +102,9 @@ class Follower:
             self._written = batch
 
     def _mapped(self) -> DataFrame:
-        work, source, parts = self.work, self.source, self.outputs.parts
-        if isinstance(source, Topic):
-            rows = read_topic(self.spark, source).select("partition", "offset", "value", _batch_time())
+        work, parts = self.work, self.outputs.parts
+        if topic := self.source if isinstance(self.source, Topic) else None:
+            rows = read_topic(self.spark, topic).select("partition", "offset", "value", _batch_time())
         else:
             lists = self.spark.session.readStream.option("cleanSource", "delete").text(
                 _literally(self.saved.url("lists"))
@@ -113,7 +113,7 @@ class Follower:
             rows = lists.repartition(tasks).select("value", _batch_time())
 
         def map_task(batches: Iterable[Any]) -> Iterator[Any]:
-            pieces = source.pieces(batches, work.options) if isinstance(source, Topic) else _listed(batches, work)
+            pieces = topic.pieces(batches, work.options) if topic else listed_pieces(work, batches)
             parcels = map_pieces(work, pieces)
             return to_arrow(parcels) if work.slots else delivered(parcels, parts)
 
@@ -144,14 +144,8 @@ class Follower:
 
 
 def read_topic(spark: Spark, topic: Topic) -> DataFrame:
-    options = topic.source_options(dict(spark.context.getConf().getAll()))
+    options = topic.source_options({**dict(spark.context.getConf().getAll()), **spark.target.conf})
     return spark.session.readStream.format("kafka").options(**options).load()
-
-
-def _listed(batches: Iterable[Any], work: Work) -> Iterator[Piece]:
-    for batch in batches:
-        for line, arrival_ms in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            yield from pieces_of(work, msgspec.json.decode(line, type=Stretch), arrival_ms)
 
 
 def _batch_time() -> Any:

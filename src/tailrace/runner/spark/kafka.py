@@ -14,10 +14,9 @@ from tailrace.records.batch import concatenated
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.spark.mapping import Piece
 from tailrace.runner.spark.parcels import Report
-from tailrace.spark.target import Target
+from tailrace.spark.target import KAFKA_PREFIX, Target
 
 _URL = re.compile(r"kafka://((?:[^/,@\s]+:\d+,?)+)/([A-Za-z0-9._-]{1,249})")
-_OWN_PREFIX = "spark.tailrace.kafka."
 _PACKAGES = "spark.jars.packages"
 _SOURCE = "spark-sql-kafka-0-10"
 _MOST_MESSAGES = 20_000_000
@@ -40,7 +39,7 @@ class Topic:
         return cls(url[1].rstrip(","), url[2])
 
     def source_options(self, conf: Mapping[str, str]) -> dict[str, str]:
-        own = {f"kafka.{key.removeprefix(_OWN_PREFIX)}": conf[key] for key in conf if key.startswith(_OWN_PREFIX)}
+        own = {f"kafka.{key.removeprefix(KAFKA_PREFIX)}": conf[key] for key in conf if key.startswith(KAFKA_PREFIX)}
         return {
             "kafka.isolation.level": "read_committed",  # as a bucket reads
             **own,

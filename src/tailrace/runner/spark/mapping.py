@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, Chunk
@@ -29,6 +31,13 @@ def pieces_of(work: Work, stretch: Stretch, arrival_ms: int) -> Iterator[Piece]:
         yield Piece(stretch.unit, number, records, arrival_ms, Report(origin=stretch))
     ending = Report(line_shift=reader.line_shift, ends_file=stretch.is_last, failures=reader.failures)
     yield Piece(stretch.unit, number + 1, Batch(stretch.source, b"", []), arrival_ms, ending)
+
+
+def listed_pieces(work: Work, batches: Iterable[Any]) -> Iterator[Piece]:
+    """From Arrow batches of a stretch as JSON, and the time of arrival."""
+    for batch in batches:
+        for line, arrival_ms in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            yield from pieces_of(work, msgspec.json.decode(line, type=Stretch), arrival_ms)
 
 
 def map_pieces(work: Work, pieces: Iterator[Piece]) -> Iterator[Parcel]:

@@ -9,10 +9,11 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 from tailrace.files import make_folders, sync_folder
 from tailrace.remote import AnyPath, RemotePath, remove, writing
-from tailrace.runner.spark.parcels import Parcel, Report
+from tailrace.runner.spark.parcels import Parcel, Report, to_arrow
 from tailrace.runner.spark.stretches import check_shared
 
 _OURS = re.compile(r"part-(\d{10})-\d{6}\.jsonl|_SUCCESS")
@@ -71,6 +72,12 @@ class PartFolder:
 
     def close(self) -> None:
         remove(self._drafts)
+
+
+def delivered(parcels: Iterable[Parcel], parts: PartFolder | None) -> Iterator[Any]:
+    """The end of the last stage: only what the driver must hear of is left."""
+    left = parts.write_drafts(parcels) if parts else parcels
+    return to_arrow(parcel for parcel in left if Report.unpack(parcel.body) != Report())
 
 
 def _move(draft: AnyPath, part: AnyPath) -> None:

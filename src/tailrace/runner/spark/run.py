@@ -1,16 +1,15 @@
 """One run on Spark, from its checks to its tally."""
 
 import asyncio
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 import msgspec
 
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.remote import RemotePath, real_path
+from tailrace.remote import real_path
 from tailrace.runner.filter.run import Tally
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Program, prepare
@@ -24,9 +23,11 @@ from tailrace.runner.spark.saved import AFRESH, Ledger, open_saved
 from tailrace.runner.spark.spread import one_group_because
 from tailrace.runner.spark.stages import slots_for
 from tailrace.spark.session import Spark, open_spark
+from tailrace.spark.storage import storage_needs
 
-_LIBRARIES = ["mini-racer", "msgspec", "psutil", "platformdirs", "pyarrow", "pandas", "xopen", "isal", "zlib-ng"]
-_REMOTE_LIBRARIES = {"s3": "boto3", "hdfs": "hdfs-native"}
+_LIBRARIES = ["mini-racer", "msgspec", "psutil", "pyarrow", "pandas", "xopen", "isal", "zlib-ng"]
+_TASK_MEGABYTES, _JAVA_MEGABYTES = 512, 384
+"""Beside the sandbox and the heap."""
 _MOST_DEFAULT_GROUPS = 16
 """Each group reads the time of every record, so many more would cost more than they gain."""
 
@@ -50,8 +51,7 @@ def run_on_spark(job: SparkStream, stop: threading.Event) -> Tally:
             job.log(note)
         if one_group:
             job.log(f"{program.script.name} keeps all keys in one task, because {one_group}.")
-        target = with_kafka_source(job.target) if isinstance(source, Topic) else job.target
-        spark = stack.enter_context(open_spark(target, f"tailrace stream {job.name}", _libraries(places)))
+        spark = stack.enter_context(_opened_spark(job, places))
         slots = ledger.slots if ledger else _new_slots(spark, program, one_group)
         script = msgspec.structs.replace(program.script, key_groups=len(slots) or None)
         work = Work(replace(program, script=script), replace(job.options, names=program.names), slots)
@@ -72,9 +72,19 @@ async def _prepare(job: SparkStream) -> Program:
     return program
 
 
-def _libraries(places: Places) -> list[str]:
-    remote = {_REMOTE_LIBRARIES[path.scheme] for path in places.paths if isinstance(path, RemotePath)}
-    return [*_LIBRARIES, *(["backports.zstd"] if sys.version_info < (3, 14) else []), *sorted(remote)]
+def _opened_spark(job: SparkStream, places: Places) -> AbstractContextManager[Spark]:
+    target = with_kafka_source(job.target) if isinstance(places.source, Topic) else job.target
+    storage = storage_needs(places.paths, target)
+    tasks_at_once = int(cores) if (cores := target.conf.get("spark.executor.cores", "")).isdecimal() else 1
+    # YARN kills an executor whose other processes take more than this.
+    overhead = tasks_at_once * ((job.settings.memory_limit >> 20) + _TASK_MEGABYTES) + _JAVA_MEGABYTES
+    return open_spark(
+        target,
+        f"tailrace stream {job.name}",
+        [*_LIBRARIES, *storage.libraries],
+        defaults={"spark.executor.memoryOverhead": f"{overhead}m"},
+        environment=storage.environment,
+    )
 
 
 def _new_slots(spark: Spark, program: Program, one_group: str | None) -> list[int]:

@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.merging import merge_groups
-from tailrace.runner.spark.parcels import COLUMNS, Parcel, Report, from_arrow, to_arrow
-from tailrace.runner.spark.parts import PartFolder
+from tailrace.runner.spark.parcels import COLUMNS, Report, from_arrow
+from tailrace.runner.spark.parts import PartFolder, delivered
 from tailrace.spark.session import Spark
 from tailrace.spark.target import PART_MEGABYTES
 
@@ -35,12 +35,6 @@ def slots_for(session: SparkSession, groups: int) -> list[int]:
     partition = functions.pmod(functions.hash("id"), groups)
     rows = session.range(0, 64 * groups, 1, 1).select(partition, "id").collect()
     return sorted(dict(reversed(rows)).values())
-
-
-def delivered(parcels: Iterable[Parcel], parts: PartFolder | None) -> Iterator[Any]:
-    """On an executor, the end of the last stage: only what the driver must hear of is left."""
-    left = parts.write_drafts(parcels) if parts else parcels
-    return to_arrow(parcel for parcel in left if Report.unpack(parcel.body) != Report())
 
 
 def merged(folded: DataFrame, work: Work, parts: PartFolder | None, tasks: int) -> DataFrame:
