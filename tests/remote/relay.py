@@ -28,7 +28,7 @@ class Relay:
                 threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, client):
-        with client, socket.create_connection(("127.0.0.1", self._target)) as server:
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._target)) as server:
             answers = threading.Thread(target=self._copy, args=[server, client, client, "on_answer"], daemon=True)
             answers.start()
             self._copy(client, server, client, "on_request")

@@ -13,7 +13,8 @@ import pytest
 from tailrace.errors import TailraceError
 from tailrace.remote import lease, parse_path, writing
 from tailrace.remote.patterns import matching
-from tests.remote.relay import http_error
+from tests.remote.relay import Relay, http_error
+from tests.remote.servers import hadoop, write_hadoop_settings
 from tests.support import eventually
 
 DATA = random.Random(1).randbytes(9_000_000)
@@ -99,6 +100,22 @@ def test_patterns_match_what_they_match_on_a_disk(remote, tailrace):
         found = {entry.path for entry in matching(remote / pattern)}
         expected = glob.glob(pattern, root_dir=tailrace.folder, recursive=True)  # noqa: PTH207
         assert found == {remote / name for name in expected}, pattern
+
+
+def test_a_namenode_may_be_named_without_its_port_or_by_a_name_service(hdfs, tmp_path, monkeypatch):
+    (hdfs / "a").write_bytes(b"x")
+    monkeypatch.setattr("tailrace.remote.hdfs._DEFAULT_PORT", hadoop().port)
+    standby = Relay(hadoop().port)
+    standby.on_request = lambda chunk: b""
+    addresses = {
+        f"dfs.namenode.rpc-address.ha.{name}": f"127.0.0.1:{port}"
+        for name, port in [("a", standby.port), ("b", hadoop().port)]
+    }
+    write_hadoop_settings(tmp_path, {"fs.defaultFS": "hdfs://ha", "dfs.ha.namenodes.ha": "a,b"} | addresses)
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path))
+    for host in ("", "ha", "127.0.0.1"):
+        assert parse_path(f"hdfs://{host}/{hdfs.key}/a").read_bytes() == b"x"
+    standby.close()
 
 
 def test_errors_and_cut_connections_are_ridden_out(remote, relay):

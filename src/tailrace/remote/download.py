@@ -2,15 +2,23 @@
 
 import io
 import os
-from typing import TYPE_CHECKING
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, BinaryIO, Literal, TypeVar
 
 from tailrace.errors import TailraceError
 from tailrace.remote.path import RemotePath
-from tailrace.remote.server import Range, Server
+from tailrace.remote.server import Range
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+T = TypeVar("T")
+
+_FILES_AHEAD = 12
+_HEAD_BYTES = 1 << 20
 _FIRST_BYTES = 128 << 10
 _MOST_BYTES = 8 << 20
 
@@ -18,12 +26,11 @@ _MOST_BYTES = 8 << 20
 class Download(io.RawIOBase):
     """A look at a file's start fetches little. The longer it is read on, the more each request asks for."""
 
-    def __init__(self, path: RemotePath, server: Server) -> None:
+    def __init__(self, path: RemotePath, head: Range | None = None) -> None:
         self.name = str(path)
         self._path = path
-        self._server = server
         self._position = 0
-        self._held: Range | None = None
+        self._held = head
         self._held_start = 0
 
     def readable(self) -> bool:
@@ -51,8 +58,40 @@ class Download(io.RawIOBase):
         return len(data)
 
     def _fetch(self, start: int, length: int) -> Range:
-        fetched = self._server.read(self._path, start, length)
+        fetched = self._path.server.read(self._path, start, length)
         if self._held and fetched.version != self._held.version:
             raise TailraceError(f"{self._path}: the file changed while it was being read. Try again.")
         self._held, self._held_start = fetched, start
         return fetched
+
+
+@dataclass(frozen=True, slots=True)
+class _Begun(RemotePath):
+    """A file whose start is at hand, however often it is opened."""
+
+    head: Range = field(repr=False)
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        return io.BufferedReader(Download(self, self.head))
+
+
+def fetching_ahead(items: Iterable[T | RemotePath]) -> Iterator[T | RemotePath]:
+    """The same items, with the start of each remote file fetched while earlier ones are being read.
+
+    Otherwise a folder of small files would take a round trip or two for each.
+    """
+
+    def begin(path: RemotePath) -> RemotePath:
+        return _Begun(path.scheme, path.host, path.key, path.server.read(path, 0, _HEAD_BYTES))
+
+    ahead: deque[Future[RemotePath]] = deque()
+    with ThreadPoolExecutor(_FILES_AHEAD) as threads:
+        for item in items:
+            while len(ahead) > (_FILES_AHEAD if isinstance(item, RemotePath) else 0):
+                yield ahead.popleft().result()
+            if isinstance(item, RemotePath):
+                ahead.append(threads.submit(begin, item))
+            else:
+                yield item
+        while ahead:
+            yield ahead.popleft().result()

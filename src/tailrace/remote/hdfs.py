@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from operator import methodcaller
 from secrets import token_hex
 from typing import Any, BinaryIO, TypeVar
 
@@ -69,7 +68,8 @@ class Hdfs(Server):
         drafts = []
 
         def request() -> None:
-            drafts.append(draft := f"/{(path.parent / f'.{token_hex(8)}._COPYING_').key}")
+            drafts.append(path.parent / f".{token_hex(8)}._COPYING_")
+            draft = f"/{drafts[-1].key}"
             writer = self._in_time(
                 lambda client: client.create(draft, WriteOptions(overwrite=True, create_parent=True))
             )
@@ -86,9 +86,9 @@ class Hdfs(Server):
         try:
             self._call(path, request)
         finally:
-            with suppress(Exception):  # a draft that stays is hidden, and costs only room
+            with suppress(TailraceError):  # a draft that stays is hidden, and costs only room
                 for draft in drafts:
-                    self._in_time(methodcaller("delete", draft))
+                    self.remove(draft)
 
     def remove(self, path: RemotePath) -> None:
         self._ask(path, lambda client: client.delete(f"/{path.key}", recursive=True))

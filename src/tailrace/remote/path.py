@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ Scheme = Literal["s3", "hdfs"]
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEMES: dict[str, Scheme] = {"s3": "s3", "s3a": "s3", "s3n": "s3", "hdfs": "hdfs"}
+_CONNECTING = threading.Lock()
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -55,15 +57,16 @@ class RemotePath:
         return self.with_key(posixpath.dirname(self.key))
 
     @property
-    def _server(self) -> "Server":
-        return _server_at(self.scheme, self.host, _settings_of(self.scheme), os.getpid())
+    def server(self) -> "Server":
+        with _CONNECTING:
+            return _server_at(self.scheme, self.host, _settings_of(self.scheme), os.getpid())
 
     def entry(self) -> "Entry | None":
-        return self._server.entry(self)
+        return self.server.entry(self)
 
     def entries(self) -> list["Entry"]:
         """What is directly in this folder, by name. A folder that is not there has nothing."""
-        return sorted(self._server.entries(self))
+        return sorted(self.server.entries(self))
 
     def exists(self) -> bool:
         return self.entry() is not None
@@ -77,7 +80,7 @@ class RemotePath:
     def open(self, mode: Literal["rb"]) -> BinaryIO:
         from tailrace.remote.download import Download
 
-        return io.BufferedReader(Download(self, self._server))
+        return io.BufferedReader(Download(self))
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -85,25 +88,25 @@ class RemotePath:
 
     def upload(self, file: BinaryIO) -> None:
         """Replace this file with all of a seekable one, in one step. Missing folders are made."""
-        self._server.upload(self, file)
+        self.server.upload(self, file)
 
     def write_bytes(self, data: bytes) -> None:
         self.upload(io.BytesIO(data))
 
     def remove(self) -> None:
         """Remove a file, or a folder with all that is in it, if it is there."""
-        self._server.remove(self)
+        self.server.remove(self)
 
     def make_folders(self) -> None:
-        self._server.make_folders(self)
+        self.server.make_folders(self)
 
     def rename(self, target: "RemotePath") -> None:
         """Only HDFS can. The target must not exist, and its folder must."""
-        self._server.rename(self, target)
+        self.server.rename(self, target)
 
     def copy(self, target: "RemotePath") -> None:
         """Only S3 can. The bytes stay on the server."""
-        self._server.copy(self, target)
+        self.server.copy(self, target)
 
 
 class Entry(NamedTuple):
