@@ -159,8 +159,8 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
 @pytest.mark.parametrize(
     ("flags", "causes"),
     [
-        ("--root . --fout out --yarn", ["--yarn: Spark is not supported in this version"]),
-        ("--root gs://b/k --fout s3:///x --master local", ["--master: Spark", "names no bucket", "--root: gs://"]),
+        ("--root . --fout out --conf spark.a=1", ["--conf is for Spark"]),
+        ("--root gs://b/k --fout s3:///x", ["names no bucket", "--root: gs://"]),
         (
             "--date 12/4/17 --root nowhere --fout out --max-rejects lots --memory 1kb --streams AA --inst prod",
             ["--date", "--max-rejects", "--memory", "--root", 'Did you mean "AAA"?', "--inst"],

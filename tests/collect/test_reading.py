@@ -98,9 +98,9 @@ def test_no_flipped_bit_in_an_avro_file_crashes_or_changes_a_row(site):
 def test_broken_lines_are_rejects_with_file_and_line(site):
     text = lines('{"n":1}', '{"n":2}TRAILER', '{"n":', '{"n":3}', '{"n":4}{"n":5}', '{"n":', "6}", "plain", "")
     read_each(site, {"a.json": text + '{"n":7}'})
-    assert site.values("a.json", "n") == [1, 3, 7]
+    assert site.values("a.json", "n") == [1, 3, 4, 5, 7]
     places = [(reject["source"], reject["line"]) for reject in site.rejects("a.json")]
-    assert places == [(str(site.folder / "a.json"), line) for line in (2, 3, 5, 6, 7, 8)]
+    assert places == [(str(site.folder / "a.json"), line) for line in (2, 3, 6, 7, 8)]
     assert site.rejects("a.json")[0]["text"] == '{"n":2}TRAILER'
 
 

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from tailrace.errors import TailraceError
+from tailrace.spark.archives import archives_for
 from tailrace.spark.session import open_spark
 from tailrace.spark.target import choose_target
 
@@ -33,3 +36,22 @@ def test_a_python_that_the_executors_lack_is_named(spark_cluster, spark_session,
     expected = r'^Spark cannot run Tailrace: the executors cannot run "/no/python". Name theirs with --conf'
     with pytest.raises(TailraceError, match=expected), open_spark(choose_target(spark_session), "test", ["msgspec"]):
         pass
+
+
+def test_executors_that_are_sent_nothing_must_have_tailrace(spark_cluster, spark_session):
+    target = replace(choose_target(spark_session), conf={"spark.tailrace.ship": "false"})
+    with pytest.raises(TailraceError, match=r"^the executors have no Tailrace"), open_spark(target, "test", []):
+        pass
+
+
+def test_another_version_of_python_is_named(spark_cluster, spark_session, monkeypatch):
+    monkeypatch.setattr(spark_session.sparkContext, "pythonVer", "3.99")
+    expected = r"the executors run Python 3\.\d+, and need 3\.99 as here"
+    with pytest.raises(TailraceError, match=expected), open_spark(choose_target(spark_session), "test", ["msgspec"]):
+        pass
+
+
+def test_an_archive_is_packed_once(home):
+    first = {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]}
+    assert {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]} == first
+    assert any(path.name.startswith("zlib-ng") for path in first)

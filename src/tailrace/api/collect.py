@@ -3,8 +3,9 @@
 import datetime
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 from tailrace.collect.embedded.pool import LEAST_WORKER_BYTES, Pool
 from tailrace.collect.limits import RejectLimit, parse_reject_limit
@@ -13,6 +14,11 @@ from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.remote import AnyPath
+from tailrace.spark.target import Conf, Master, Target, choose_target
+
+if TYPE_CHECKING:
+    from tailrace.collect.engine import Engine
+    from tailrace.collect.request import Request
 
 __all__ = ["CMS_COLLECTION", "CollectionFailed", "Progress", "StreamResult", "check_collection", "run_collection"]
 
@@ -21,7 +27,6 @@ PathText = str | os.PathLike[str]
 
 CMS_COLLECTION = Path(__file__).parent.parent / "collect" / "cms.yaml"
 
-_NO_SPARK = "{flag}: Spark is not supported in this version. Leave {flag} out to collect on this machine."
 _CMS_ROOT = "hdfs:///"
 
 
@@ -48,7 +53,9 @@ def run_collection(
     memory: int | str = "1GB",
     workers: int | None = None,
     cache_size: int | str = "16GB",
-    master: str | None = None,
+    master: "Master | None" = None,
+    conf: Conf = (),
+    verbose: bool = False,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_result: Callable[[StreamResult], None] = lambda result: None,
 ) -> list[StreamResult]:
@@ -58,7 +65,8 @@ def run_collection(
             print(result.folder, result.manifest.written)
 
     Without `spec`, the CMS collection is run. The other arguments are the flags of `tailrace collect`. `on_progress`
-    may be called from other threads.
+    may be called from other threads. `master` is a Spark master's URL, `yarn` or your own `SparkSession`, and `verbose`
+    shows Spark's log.
 
     Raises `InvalidInput` before anything is written. If streams fail, the others are still published, and then
     `CollectionFailed` is raised with every result in `.results`.
@@ -81,13 +89,15 @@ def run_collection(
     reject_limit = flag("--max-rejects", parse_reject_limit, max_rejects, RejectLimit())
     memory_bytes = flag("--memory", _parse_memory, memory, LEAST_WORKER_BYTES)
     cache_bytes = flag("--cache-size", parse_size, cache_size, 0)
-    if master:
-        problems.append(Problem(_NO_SPARK.format(flag="--yarn" if master == "yarn" else "--master")))
+    worker_count = flag("--workers", parse_count, workers, None)
+    target = gathered(lambda: choose_target(master, conf, verbose=verbose), None)
+    if master is not None and workers is not None:
+        problems.append(Problem("--workers is for one machine. On Spark, say --master local[N] or use --conf."))
 
-    # The workers load their libraries while this process loads its own.
-    with Pool(memory_bytes, flag("--workers", parse_count, workers, None)) as pool:
+    with ExitStack() as stack:
+        # The workers load their libraries while this process loads its own.
+        runs_on = target or stack.enter_context(Pool(memory_bytes, worker_count))
         from tailrace.collect import request
-        from tailrace.collect.embedded.engine import embedded_engine
         from tailrace.collect.plan import plan_collection
         from tailrace.collect.run import DayRun
 
@@ -116,7 +126,7 @@ def run_collection(
         )
         problems.raise_any()
         results = []
-        with embedded_engine(pool, cache_bytes) as engine:
+        with _engine(runs_on, asked, memory_bytes, cache_bytes) as engine:
             for day in dict.fromkeys(days):
                 for result in DayRun(asked, day, engine).run():
                     results.append(result)
@@ -124,6 +134,18 @@ def run_collection(
     if any(result.status == "failed" for result in results):
         raise CollectionFailed(results)
     return results
+
+
+def _engine(
+    runs_on: Pool | Target, request: "Request", memory: int, cache_size: int
+) -> AbstractContextManager["Engine"]:
+    if isinstance(runs_on, Pool):
+        from tailrace.collect.embedded.engine import embedded_engine
+
+        return embedded_engine(runs_on, cache_size)
+    from tailrace.collect.spark.engine import spark_engine
+
+    return spark_engine(runs_on, request, memory)
 
 
 def _spelled(days: str | datetime.date | Iterable[datetime.date]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tailrace.cli._parsing import PATH, choice, tailrace_command
+from tailrace.cli._spark_flags import spark_flags
 
 if TYPE_CHECKING:
     from tailrace.api.collect import Progress, StreamResult
@@ -28,14 +29,13 @@ if TYPE_CHECKING:
 @click.option("--max-rejects", metavar="N|N%", help="Fail a stream over this.  [default: over both 1% and 10]")
 @click.option("--inst", metavar="NAME", help="The catalogue's instance: for CMS, global or phys01 to phys03.")
 @click.option("--uniform", is_flag=True, help="Give every stream the same columns.")
-@click.option("--memory", metavar="SIZE", default="1GB", show_default=True, help="For all processes together.")
+@click.option("--memory", metavar="SIZE", default="1GB", show_default=True, help="In all; on Spark, for each task.")
 @click.option("--workers", metavar="N", help="[default: one for each core, as far as --memory allows]")
 @click.option("--cache-size", metavar="SIZE", default="16GB", show_default=True, help="For catalogues; 0 keeps none.")
-@click.option("--yarn", is_flag=True, help="Not supported in this version.")
-@click.option("--master", metavar="URL", help="Not supported in this version.")
+@spark_flags
 @click.option("--print", "only_print", is_flag=True, help="Print the CMS collection file, to read or change.")
-@click.option("--verbose", "-v", is_flag=True, help="Show each stage's time and counts.")
-def command(spec: Path | None, yarn: bool, only_print: bool, verbose: bool, **options: Any) -> None:
+@click.option("--verbose", "-v", is_flag=True, help="Show each stage's time and counts, and Spark's log.")
+def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) -> None:
     """Write a day of logs as typed, joined tables.
 
     SPEC is a collection file. Without it, the built-in CMS collection is run. A stream that fails keeps its old day,
@@ -47,12 +47,10 @@ def command(spec: Path | None, yarn: bool, only_print: bool, verbose: bool, **op
     if only_print:
         sys.stdout.write(read_text(spec or CMS_COLLECTION))
         return
-    if yarn:
-        options["master"] = "yarn"
     results: list[StreamResult] = []
     try:
         with _showing_progress(verbose) as on_progress:
-            run_collection(spec, on_progress=on_progress, on_result=results.append, **options)
+            run_collection(spec, on_progress=on_progress, on_result=results.append, verbose=verbose, **options)
     finally:
         if results:
             print(account_table(results), flush=True)

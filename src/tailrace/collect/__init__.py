@@ -6,7 +6,8 @@ reading/            those inputs as batches of records
 columns, casts      the column rules: records to typed rows, and rejects
 steps               what happens to rows: distinct, join, where
 writer              rows to CSV, JSON or Parquet
-engine, embedded/   what spreads that work out, and the engine that does it on one machine
+tasks/              that work in pieces that fit in memory
+engine              what spreads the pieces out: embedded/ on one machine, spark/ on a cluster
 run, manifest, publishing
                     a day from start to end: when it fails, its account and its swap
 """

@@ -16,7 +16,7 @@ def check_reading(table: Table, reading: Reading, limit: RejectLimit) -> None:
     """Raises `TailraceError` if no day should be built on it."""
     read, rejected = reading.tally.read, reading.tally.rejected
     if rejected and rejected == read:
-        is_guessed = table.settings.format == "auto" and "JSON" in next(reading.rejects()).cause
+        is_guessed = table.settings.format == "auto" and "JSON" in reading.first_reject.cause
         hint = ' If this is a table, set "format: csv".' * is_guessed
         raise TailraceError(f"all {read:,} records were rejected. {_first_reject(reading)}{hint}")
     if limit.is_passed(rejected, read):
@@ -48,7 +48,7 @@ def warnings_of(stream: Table, readings: Mapping[Table, Reading], manifest: Mani
 
 
 def _first_reject(reading: Reading) -> str:
-    reject = next(reading.rejects())
+    reject = reading.first_reject
     return f"The first is {reject.source}:{reject.line}: {reject.cause}."
 
 

@@ -1,19 +1,24 @@
 """What a day's run asks of an engine.
 
 An engine spreads work out, and brings together the rows that a join, a group or `distinct` must see at once. Reading,
-column rules and writing are not its own: it calls `reading`, `columns`, `steps` and `writer` wherever it runs them.
+column rules and writing are not its own: it calls `tasks` wherever it runs them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, TypeVar
 
 from tailrace.collect.locations import File
 from tailrace.collect.plan import Table
 from tailrace.collect.writer import Destination, Part
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Reject
+from tailrace.remote import AnyPath
 from tailrace.store.reading import Extent
+
+SAMPLES = 20
+"""How many unmatched keys a manifest shows for a join."""
 
 T = TypeVar("T")
 Inputs = Sequence[File | Extent]
@@ -48,13 +53,20 @@ class Reading(Protocol):
     @property
     def is_cached(self) -> bool: ...
 
-    def rejects(self) -> Iterator[Reject]: ...
+    @property
+    def first_reject(self) -> Reject:
+        """Of a table that has some. Its text may be left out."""
 
 
 @dataclass
 class Unmatched:
     rows: int = 0
     samples: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_shares(cls, shares: Sequence[Self]) -> Self:
+        samples = dict.fromkeys(sample for share in shares for sample in share.samples)
+        return cls(sum(share.rows for share in shares), list(samples)[:SAMPLES])
 
 
 @dataclass
@@ -71,9 +83,30 @@ class Outcome:
     """Where every join keeps unmatched rows: how often one missed a row that an earlier one had missed."""
     parts: list[Part] = field(default_factory=list)
 
+    @classmethod
+    def of_shares(cls, shares: Sequence[Self]) -> Self:
+        """The whole of a step that took its rows in shares."""
+        return cls(
+            written=sum(share.written for share in shares),
+            duplicates=sum(share.duplicates for share in shares),
+            filtered=sum(share.filtered for share in shares),
+            unmatched=list(map(Unmatched.of_shares, zip(*(share.unmatched for share in shares), strict=True))),
+            missed_again=sum(share.missed_again for share in shares),
+            parts=[part for share in shares for part in share.parts],
+        )
+
+    def then(self, later: Self) -> Self:
+        """With a step that took the rows which this one left."""
+        return replace(
+            later,
+            duplicates=self.duplicates + later.duplicates,
+            filtered=self.filtered + later.filtered,
+            unmatched=self.unmatched + later.unmatched,
+        )
+
 
 class Engine(Protocol):
-    """Each day is one call of each method, in this order. A table's failure is its result, and spares the others."""
+    """Each day calls the methods in this order. A table's failure is its result, and spares the others."""
 
     def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> Mapping[Table, Reading | TailraceError]:
         """A catalogue whose inputs are those of the day before is not read again."""
@@ -85,12 +118,24 @@ class Engine(Protocol):
         self, destinations: Mapping[Table, Destination], on_share: OnShare
     ) -> Mapping[Table, Outcome | TailraceError]: ...
 
+    def rejects(self, tables: list[Table], folder: AnyPath) -> Iterable[Reject] | str:
+        """The records, or the name of a file in the folder that now has them."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """The system's errors, in the shape that users see."""
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        raise TailraceError(cause) from None
+
 
 def attempt(work: Callable[[], T]) -> T | TailraceError:
-    """One table's work, with the system's errors in the shape that users see."""
+    """One table's work, or why it failed."""
     try:
-        return work()
+        with explained():
+            return work()
     except TailraceError as error:
         return error
-    except OSError as error:
-        return TailraceError(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 from typing import Literal
 
 from tailrace.collect.manifest import Manifest
 from tailrace.errors import TailraceError
+from tailrace.remote import AnyPath
 
 Status = Literal["published", "unchanged", "failed"]
 Stage = Literal["read", "look up", "write", "publish"]
@@ -21,7 +21,7 @@ class StreamResult:
 
     stream: str
     day: date
-    folder: Path
+    folder: AnyPath
     status: Status
     manifest: Manifest | None = None
     """The day's account, unless it failed."""

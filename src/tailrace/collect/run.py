@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from tailrace import __version__
@@ -151,14 +150,15 @@ class DayRun:
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        folder.publish(aside, manifest, outcome.parts, self._rejects(stream), allow_empty=request.allow_empty)
+        folder.publish(aside, manifest, outcome.parts, self._rejects(stream, aside), allow_empty=request.allow_empty)
         warnings = tuple(warnings_of(stream, self._readings, manifest))
         self._settle(stream, "published", manifest=manifest, warnings=warnings)
 
-    def _rejects(self, stream: Table) -> dict[str, Iterable[Reject]]:
-        files: dict[str, Iterable[Reject]] = {}
+    def _rejects(self, stream: Table, aside: AnyPath) -> dict[str, Iterable[Reject] | str]:
+        files = {}
         for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
-            readings = [self._readings[table] for table in tables if table in self._readings]
-            if any(reading.tally.rejected for reading in readings):
-                files[name] = chain.from_iterable(reading.rejects() for reading in readings)
+            if flawed := [
+                table for table in tables if table in self._readings and self._readings[table].tally.rejected
+            ]:
+                files[name] = self._engine.rejects(flawed, aside)
         return files

@@ -32,9 +32,13 @@ class Part(NamedTuple):
     """Its name until it is published. Each attempt has its own, so a task may run twice, even at the same time."""
 
 
+def part_name(index: int, format: TableFormat) -> str:
+    return f"part-{index:05}.{format}"
+
+
 def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part:
     """The part is stored when this returns."""
-    name = f"part-{index:05}.{destination.format}"
+    name = part_name(index, destination.format)
     draft, escaped = f"{name}.{token_hex(4)}", 0
     with new_file(destination.folder / draft) as file:
         if destination.format == "parquet":

@@ -15,6 +15,7 @@ from pathlib import Path, PurePath
 from secrets import token_hex
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import tailrace
 from tailrace.config.home import tailrace_home
@@ -28,17 +29,15 @@ _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # the
 
 
 def archives_for(libraries: Iterable[str]) -> list[Path]:
-    """Zip files to unpack and put on a module path. `libraries` are requirements, such as `fastavro[codecs]`."""
+    """A zip file for each, to unpack onto a module path. `libraries` are requirements, such as `fastavro[codecs]`."""
     folder = tailrace_home() / "spark"
     make_folders(folder, 0o700)
     package = Path(tailrace.__file__).parent
     own = {PurePath(path).relative_to(package.parent): path for path in package.rglob("*")}
-    theirs = {
-        PurePath(file): Path(file.locate())
-        for distribution in _with_dependencies(libraries)
-        for file in distribution.files or ()
-    }
-    archives = [_archive(folder, "tailrace", own), _archive(folder, "libraries", theirs)]
+    archives = [_archive(folder, "tailrace", own)]
+    for name, distribution in sorted(_with_dependencies(libraries).items()):
+        files = {PurePath(file): Path(file.locate()) for file in distribution.files or ()}
+        archives.append(_archive(folder, canonicalize_name(name), files))
     for old in folder.iterdir():
         with suppress(FileNotFoundError):  # another run is tidying too
             if old.stat().st_atime < time.time() - _UNUSED_SECONDS:
@@ -46,7 +45,7 @@ def archives_for(libraries: Iterable[str]) -> list[Path]:
     return archives
 
 
-def _with_dependencies(libraries: Iterable[str]) -> Iterable[metadata.Distribution]:
+def _with_dependencies(libraries: Iterable[str]) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
     seen: set[Requirement] = set()
 
@@ -65,14 +64,14 @@ def _with_dependencies(libraries: Iterable[str]) -> Iterable[metadata.Distributi
 
     for library in libraries:
         add(Requirement(library), ())
-    return found.values()
+    return found
 
 
-def _archive(folder: Path, kind: str, files: Mapping[PurePath, Path]) -> Path:
+def _archive(folder: Path, title: str, files: Mapping[PurePath, Path]) -> Path:
     """Named for its files' sizes and times, so that a change makes a new one."""
     needed = {name: path for name, path in sorted(files.items()) if _is_needed(name) and path.is_file()}
     stamps = [(str(name), (stat := path.stat()).st_size, stat.st_mtime_ns) for name, path in needed.items()]
-    archive = folder / f"{kind}-{hashlib.sha256(repr([sys.version, stamps]).encode()).hexdigest()[:16]}.zip"
+    archive = folder / f"{title}-{hashlib.sha256(repr([sys.version, stamps]).encode()).hexdigest()[:16]}.zip"
     if not archive.exists():
         _pack(needed, archive)
     # YARN refuses a file whose time of change has moved since it was submitted.

@@ -33,7 +33,7 @@ def running_driver(
         stack.callback(_use_gateway, SparkContext._gateway)
         _use_gateway(gateway)
         with plain_errors(_NOT_STARTED), _keeping_interrupt_handler():
-            conf = SparkConf().setAll(list(settings.items()))
+            conf = SparkConf().setAll([] if gateway.proc else list(settings.items()))
             for key, value in defaults.items():
                 conf.setIfMissing(key, value)
             context = SparkContext(conf=conf)
@@ -43,6 +43,7 @@ def running_driver(
 
 @contextmanager
 def _java_process(settings: Mapping[str, str], verbose: bool) -> Iterator[Any]:
+    """Where `spark-submit` started this program, its process is used, and the gateway has no `proc`."""
     conf = SparkConf(loadDefaults=False)
     conf._jconf, conf._conf = None, dict(settings)  # it would ask a Java process that is left from earlier
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -56,7 +57,7 @@ def _java_process(settings: Mapping[str, str], verbose: bool) -> Iterator[Any]:
     try:
         yield gateway
     finally:
-        if gateway.proc:  # there is none where spark-submit started this program
+        if gateway.proc:
             gateway.shutdown()
             _end(gateway.proc)
 

@@ -24,6 +24,14 @@ def archive_uris(archives: Sequence[Path]) -> list[str]:
     return [f"{archive.as_uri()}#{archive.stem}" for archive in archives]
 
 
+def add_archives(context: SparkContext, uris: Sequence[str]) -> None:
+    """A caller's own session may have some from an earlier job."""
+    present = {uri.rpartition("#")[2] for uri in context.listArchives}
+    for uri in uris:
+        if uri.rpartition("#")[2] not in present:
+            context.addArchive(uri)
+
+
 def python_for(target: Target, context: SparkContext) -> str:
     """Spark's default, `python3`, is often another version than the one that must run."""
     if target.is_local:

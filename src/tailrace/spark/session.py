@@ -9,11 +9,11 @@ from pyspark.sql import SparkSession
 
 from tailrace.spark.archives import archives_for
 from tailrace.spark.driver import running_driver
-from tailrace.spark.executors import archive_uris, check_executors, python_for, worker_environment
-from tailrace.spark.failures import plain_errors, quiet_py4j
+from tailrace.spark.executors import add_archives, archive_uris, check_executors, python_for, worker_environment
+from tailrace.spark.failures import plain_errors, quiet_pyspark
 from tailrace.spark.target import SHIP, Target, check_reachable
 
-_DEFAULTS = {"spark.ui.showConsoleProgress": "false"}
+_NO_BAR = {"spark.ui.showConsoleProgress": "false"}
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -52,23 +52,21 @@ def open_spark(
     archives = [] if target.is_local or target.conf.get(SHIP) == "false" else archives_for(libraries)
     uris = archive_uris(archives)
     with ExitStack() as stack:
-        stack.enter_context(quiet_py4j())
+        stack.enter_context(quiet_pyspark())
         if target.session:
             context = target.session.sparkContext
         else:
-            settings = {"spark.master": target.master, "spark.app.name": name, **target.conf}
+            settings = {"spark.master": target.master, "spark.app.name": name, **_NO_BAR, **target.conf}
             if target.master == "yarn" and uris:
                 # YARN then fetches them once for each node, and not every executor from the driver.
                 settings[_YARN_ARCHIVES] = ",".join(filter(None, [settings.get(_YARN_ARCHIVES), *uris]))
                 uris = []
-            all_defaults = _DEFAULTS | (_LOCAL_DEFAULTS if target.is_local else {}) | dict(defaults or {})
+            all_defaults = (_LOCAL_DEFAULTS if target.is_local else {}) | dict(defaults or {})
             context = stack.enter_context(running_driver(settings, all_defaults, verbose=target.verbose))
         stack.enter_context(plain_errors())
         if not target.session:
             context.pythonExec = python_for(target, context)
-        for uri in uris:
-            if not any(uri.rpartition("#")[2] in added for added in context.listArchives):
-                context.addArchive(uri)
+        add_archives(context, uris)
         stack.enter_context(worker_environment(context, archives, environment or {}))
         if not target.is_local:
             with plain_errors("Spark cannot run Tailrace"):

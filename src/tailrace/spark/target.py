@@ -23,7 +23,9 @@ Conf: TypeAlias = Mapping[str, object] | Iterable[str]
 SHIP = "spark.tailrace.ship"
 START_SECONDS = "spark.tailrace.startSeconds"
 PART_MEGABYTES = "spark.tailrace.partMegabytes"
+KAFKA_PREFIX = "spark.tailrace.kafka."
 
+_OWN_PREFIX = "spark.tailrace."
 _OWN_SETTINGS = {
     SHIP: ("true|false", "true or false"),
     START_SECONDS: ("[1-9][0-9]{0,8}", "a whole number above 0"),
@@ -62,16 +64,23 @@ def choose_target(master: "Master | None", conf: Conf = (), *, verbose: bool = F
     if not isinstance(master, str):
         if settings or problems:
             raise InvalidInput("conf cannot change a SparkSession that is running. Give it to the session's builder.")
-        known = master.sparkContext.getConf().getAll()
-        settings = _settings({key: value for key, value in known if key in _OWN_SETTINGS}, problems)
-        problems.raise_any()
-        return Target(str(master.sparkContext.master), settings, verbose, master)
+        return _target_of(master, verbose)
     with problems.gathering(), needs_extra("spark", "--yarn" if master == "yarn" else "--master"):
         import_module("pyspark")
         import_module("packaging")
     problems += map(Problem, filter(None, [_master_problem(master), _java_problem()]))
     problems.raise_any()
     return Target(master, settings, verbose)
+
+
+def _target_of(session: "SparkSession", verbose: bool) -> Target:
+    if not hasattr(session, "sparkContext"):
+        raise InvalidInput("master is a URL or a classic SparkSession. Spark Connect cannot run Tailrace.")
+    problems = Problems()
+    own = {key: value for key, value in session.conf.getAll.items() if key.startswith(_OWN_PREFIX)}
+    settings = _settings(own, problems)
+    problems.raise_any()
+    return Target(str(session.sparkContext.master), settings, verbose, session)
 
 
 def _settings(conf: Conf, problems: Problems) -> dict[str, str]:
@@ -96,7 +105,7 @@ def _setting_problem(key: str, value: str) -> str | None:
     if key in _OWN_SETTINGS:
         pattern, expected = _OWN_SETTINGS[key]
         return None if re.fullmatch(pattern, value) else f'{key} is {expected}, not "{value}".'
-    if key.startswith("spark.tailrace."):
+    if key.startswith(_OWN_PREFIX) and not key.startswith(KAFKA_PREFIX):
         return f'there is no setting "{key}".{did_you_mean(key, _OWN_SETTINGS)}'
     return None
 

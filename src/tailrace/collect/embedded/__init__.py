@@ -1,11 +1,7 @@
-"""The engine for one machine: worker processes, and files in between so that memory stays bounded.
+"""The engine for one machine: it runs `tasks/` in worker processes.
 
 pool, worker    the processes
-spool           rows on disk, between passes
-intake          the first pass: inputs to typed rows
-cache           that pass's result for catalogues, kept between runs
-lookup          the entries of a large catalogue that a day needs
-passes          distinct, joins and conditions, in shares that fit in memory
-groups          group_by, in DuckDB
+reading         cutting inputs so that every worker is busy
+cache           catalogues as they were read, kept between runs
 engine          all of these in order
 """

@@ -16,10 +16,10 @@ import msgspec
 import polars as pl
 
 from tailrace import __version__
-from tailrace.collect.embedded.intake import Bundle, Intake
 from tailrace.collect.locations import File
 from tailrace.collect.plan import digest
 from tailrace.collect.steps import hash_version
+from tailrace.collect.tasks.intake import Bundle, Intake
 
 _FORMAT = 2
 _INDEX = "index.json"

@@ -12,19 +12,21 @@ from secrets import token_hex
 from typing import NamedTuple, TypeVar
 
 from tailrace.collect.embedded.cache import Cache
-from tailrace.collect.embedded.intake import Bundle, Intake, bundles_of, combined, read_bundle
-from tailrace.collect.embedded.lookup import wanted_entries
-from tailrace.collect.embedded.passes import Passes
 from tailrace.collect.embedded.pool import Pool
-from tailrace.collect.embedded.spool import Spool
+from tailrace.collect.embedded.reading import read_bundle
 from tailrace.collect.engine import Inputs, OnShare, Outcome, attempt
 from tailrace.collect.folders import work_folder
-from tailrace.collect.plan import Table, catalogues_of
+from tailrace.collect.plan import Table
 from tailrace.collect.reading.pieces import SPAN_BYTES
+from tailrace.collect.tasks.intake import Bundle, Intake, bundles_of, combined
+from tailrace.collect.tasks.joining import Joining
+from tailrace.collect.tasks.passes import Passes
 from tailrace.collect.writer import Destination
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError
 from tailrace.files import make_folders
+from tailrace.records.batch import Reject
+from tailrace.remote import AnyPath
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -59,10 +61,8 @@ class EmbeddedEngine:
         self._cache = cache
         self._scratch = scratch
         self._held: dict[Table, _Held] = {}
-        self._today: dict[Table, Intake] = {}
-        self._entries: dict[Table, Spool] = {}
-        self._failures: dict[Table, TailraceError] = {}
         self._passes = Passes(pool, scratch / "passes")
+        self._joining = Joining(self._passes, {})
 
     def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> dict[Table, Intake | TailraceError]:
         self._clear_day(inputs)
@@ -92,30 +92,12 @@ class EmbeddedEngine:
             else:
                 whole = combined([result for result in results if isinstance(result, Intake)])
                 self._held[table] = _Held(inputs[table], folder, whole)
-        self._today = {table: self._held[table].intake for table in inputs if table not in failures}
-        return {**self._today, **failures}
+        today = {table: self._held[table].intake for table in inputs if table not in failures}
+        self._joining = Joining(self._passes, {table: intake.rows for table, intake in today.items()})
+        return {**today, **failures}
 
     def look_up(self, streams: list[Table]) -> None:
-        catalogues = [table for table in catalogues_of(streams) if table in self._today]
-        rows = {stream: self._today[stream].rows for stream in streams}
-
-        def pick(catalogue: Table) -> None:
-            links = [(rows[table], link) for table in rows for link in table.links]
-            askers = [(spool, link.key_name) for spool, link in links if link.catalogue is catalogue]
-            entries = self._today[catalogue].rows
-            rows[catalogue] = wanted_entries(catalogue, entries, askers, self._pool, self._passes.folder)
-
-        def refine(catalogue: Table) -> None:
-            self._raise_failure_of(catalogue)
-            entries = rows[catalogue]
-            if catalogue.links or catalogue.is_grouped:
-                _, entries = self._passes.run(catalogue, entries, self._entries)
-            self._entries[catalogue] = entries
-
-        for step, order in ((pick, catalogues[::-1]), (refine, catalogues)):
-            for catalogue in order:
-                if error := attempt(partial(step, catalogue)):
-                    self._failures[catalogue] = error
+        self._joining.look_up(streams)
 
     def write(
         self, destinations: Mapping[Table, Destination], on_share: OnShare
@@ -124,10 +106,12 @@ class EmbeddedEngine:
 
         def write(stream: Table) -> Outcome:
             with meter.part(1):
-                self._raise_failure_of(stream)
-                return self._passes.run(stream, self._today[stream].rows, self._entries, destinations[stream])[0]
+                return self._joining.write(stream, destinations[stream])
 
         return self._together(write, destinations)
+
+    def rejects(self, tables: list[Table], folder: AnyPath) -> Iterator[Reject]:
+        return (reject for table in tables for reject in self._held[table].intake.rejects())
 
     def _clear_day(self, inputs: Mapping[Table, Inputs]) -> None:
         """Of the day before, only catalogues that have not changed are kept."""
@@ -136,8 +120,6 @@ class EmbeddedEngine:
                 shutil.rmtree(self._held.pop(table).folder)
             else:
                 held.intake.is_cached = True
-        self._entries.clear()
-        self._failures.clear()
         shutil.rmtree(self._passes.folder, ignore_errors=True)
         self._passes.folder.mkdir()
 
@@ -149,11 +131,6 @@ class EmbeddedEngine:
         if bundle.table.is_catalogue:
             self._cache.store(bundle, intake, started_ns, folder)
         return intake
-
-    def _raise_failure_of(self, table: Table) -> None:
-        for needed in [*catalogues_of([table]), table]:
-            if needed in self._failures:
-                raise self._failures[needed]
 
     def _together(self, work: Callable[[K], T], items: Iterable[K]) -> dict[K, T | TailraceError]:
         """Each item's work has a thread, which hands tasks to the workers and waits for them."""

@@ -14,23 +14,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
+from tailrace.collect.tasks.workers import TUNING
 from tailrace.errors import TailraceError
 from tailrace.workers import core_count
 
 T = TypeVar("T")
 
 LEAST_WORKER_BYTES = 160 << 20
-
-_TUNING = {
-    # Each worker is one core's worth, so the libraries' own thread pools would only contend.
-    "POLARS_MAX_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # By default both allocators hand memory back between batches, and pay a fault for each page to get it again.
-    "POLARS_THP": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
 
 
 class Pool:
@@ -100,7 +90,7 @@ class _Worker:
                 [sys.executable, "-P", "-m", "tailrace.collect.embedded.worker", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _TUNING | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=os.environ | TUNING | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
 

@@ -1,8 +1,7 @@
-"""The first pass: a table's inputs to spooled rows, in tasks that keep every worker busy."""
+"""The first pass: a table's inputs to spooled rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from typing import NamedTuple
@@ -13,8 +12,6 @@ import polars as pl
 from tailrace.collect import steps
 from tailrace.collect.collection import Stream
 from tailrace.collect.columns import apply_columns
-from tailrace.collect.embedded.pool import Pool
-from tailrace.collect.embedded.spool import Spool, bundled, write_spool
 from tailrace.collect.engine import Inputs, Tally
 from tailrace.collect.locations import File
 from tailrace.collect.plan import Table, schema_of
@@ -24,12 +21,10 @@ from tailrace.collect.reading.pieces import (
     Piece,
     Stored,
     Stretch,
-    bytes_carried,
-    cut_by_reading,
-    cut_in_place,
     read_pieces,
 )
 from tailrace.collect.reading.tables import count_lines
+from tailrace.collect.tasks.spool import Spool, bundled, write_spool
 from tailrace.records.batch import Reject, encode_rejects
 from tailrace.remote import parse_path
 from tailrace.store.reading import Extent
@@ -53,17 +48,29 @@ class Intake:
     reject_files: list[RejectFile] = field(default_factory=list)
     is_cached: bool = False
 
+    @property
+    def first_reject(self) -> Reject:
+        return next(self.rejects())
+
     def rejects(self) -> Iterator[Reject]:
-        """Lines above a stretch of a file are counted only here, when a reject needs its place."""
+        return with_true_lines(self.rejects_as_read())
+
+    def rejects_as_read(self) -> Iterator[tuple[Reject, int]]:
+        """Each with the byte that its line is counted from."""
         decode = msgspec.json.Decoder(Reject).decode
-        counted: dict[str, tuple[int, int]] = {}
         for path, start in self.reject_files:
             with path.open("rb") as file:
-                for reject in map(decode, file):
-                    offset, lines = counted.get(reject.source, (0, 0))
-                    if start > offset:
-                        counted[reject.source] = start, (lines := lines + _lines_in(reject.source, offset, start))
-                    yield moved_down(reject, lines)
+                yield from ((reject, start) for reject in map(decode, file))
+
+
+def with_true_lines(rejects: Iterable[tuple[Reject, int]]) -> Iterator[Reject]:
+    """Lines above a stretch of a file are counted only here, when a reject needs its place."""
+    counted: dict[str, tuple[int, int]] = {}
+    for reject, start in rejects:
+        offset, lines = counted.get(reject.source, (0, 0))
+        if start > offset:
+            counted[reject.source] = start, (lines := lines + _lines_in(reject.source, offset, start))
+        yield moved_down(reject, lines)
 
 
 def combined(intakes: Sequence[Intake]) -> Intake:
@@ -91,9 +98,14 @@ class Bundle:
     """Roughly how many bytes there are to parse."""
     is_packed: bool
 
+    def whole_pieces(self) -> list[Piece]:
+        settings = self.table.settings
+        bucket = str(settings.bucket) if isinstance(settings, Stream) else ""
+        return [item.path if isinstance(item, File) else Stored(bucket, item) for item in self.inputs]
 
-def bundles_of(table: Table, inputs: Inputs) -> list[Bundle]:
-    groups = list(bundled(inputs, _weight, SPAN_BYTES)) or [[]]
+
+def bundles_of(table: Table, inputs: Inputs, weight: int = SPAN_BYTES) -> list[Bundle]:
+    groups = list(bundled(inputs, _weight, weight)) or [[]]
     return [Bundle(table, group, sum(map(_weight, group)), any(map(_is_packed, group))) for group in groups]
 
 
@@ -105,28 +117,6 @@ def _is_packed(item: File | Extent) -> bool:
 
 def _weight(item: File | Extent) -> int:
     return item.size * (_PACKED_RATIO if _is_packed(item) else 1) + _FILE_WEIGHT
-
-
-def read_bundle(bundle: Bundle, fair_weight: float, pool: Pool, folder: Path, on_task: Callable[[], None]) -> Intake:
-    intakes = []
-    calls = (partial(read_task, pieces, bundle.table, folder) for pieces in _tasks(bundle, fair_weight))
-    for intake in pool.run_all(calls):
-        intakes.append(intake)
-        on_task()
-    return combined(intakes)
-
-
-def _tasks(bundle: Bundle, fair_weight: float) -> Iterable[list[Piece]]:
-    """A file that must be read from its start goes to one worker, unless that would leave the others idle."""
-    settings = bundle.table.settings
-    if bundle.weight > SPAN_BYTES and isinstance(file := bundle.inputs[0], File):
-        if pieces := cut_in_place(file.path, file.size, bundle.table):
-            return ([piece] for piece in pieces)
-        if bundle.weight > fair_weight:
-            carried = cut_by_reading(file.path, bundle.table)
-            return bundled(carried, bytes_carried, SPAN_BYTES / 2)
-    bucket = str(settings.bucket) if isinstance(settings, Stream) else ""
-    return [[item.path if isinstance(item, File) else Stored(bucket, item) for item in bundle.inputs]]
 
 
 def read_task(pieces: list[Piece], table: Table, folder: Path) -> Intake:

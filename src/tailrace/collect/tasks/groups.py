@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from tailrace.collect.embedded.spool import Spool, read_spool, write_spool
 from tailrace.collect.plan import KEY, Table
 from tailrace.collect.steps import fingerprint_of
+from tailrace.collect.tasks.spool import Spool, read_spool, write_spool
 from tailrace.errors import TailraceError
 
 _LEAST_MEMORY = 200 << 20
@@ -24,17 +24,26 @@ _FUNCTIONS = {
 }
 
 
+def keys_of(table: Table) -> list[str]:
+    return fingerprint_of(KEY) if table.is_catalogue else list(dict.fromkeys(table.group_by))
+
+
+def columns_used(table: Table) -> list[str]:
+    """Rows that are only counted still need a column."""
+    totalled = (total.operation[1] for total in table.settings.totals.values())
+    return list(dict.fromkeys([*keys_of(table), *filter(None, totalled)])) or list(table.columns)[:1]
+
+
 def group(table: Table, spool: Spool, memory: int, folder: Path) -> Spool:
     """One row for each group, in the order of their keys. Runs in a worker."""
     import duckdb
     import pyarrow as pa
 
-    keys = fingerprint_of(KEY) if table.is_catalogue else list(dict.fromkeys(table.group_by))
+    keys = keys_of(table)
     operations = {name: total.operation for name, total in table.settings.totals.items()}
     empty = read_spool(spool[:1]).clear()
-    used = dict.fromkeys([*keys, *(column for _, column in operations.values() if column)]) or empty.columns[:1]
     # Users' names never enter the SQL, where letter case would not tell two of them apart.
-    aliases = {name: f"c{place}" for place, name in enumerate(used)}
+    aliases = {name: f"c{place}" for place, name in enumerate(columns_used(table))}
     terms = [aliases[key] for key in keys]
     for function, column in operations.values():
         of_type = f" of {'int' if empty[str(column)].dtype == pl.Int64 else 'float'}" if function == "sum" else ""

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from tailrace.collect.embedded.pool import Pool
-from tailrace.collect.embedded.spool import (
+from tailrace.collect.plan import KEY, Table
+from tailrace.collect.steps import fingerprint_of, with_join_keys
+from tailrace.collect.tasks.spool import (
     SHEET_BYTES,
     Sheet,
     Spool,
@@ -18,8 +19,7 @@ from tailrace.collect.embedded.spool import (
     write_sheet,
     write_spool,
 )
-from tailrace.collect.plan import KEY, Table
-from tailrace.collect.steps import fingerprint_of, with_join_keys
+from tailrace.collect.tasks.workers import Workers
 
 _WORTH_FILTERING_BYTES = 8 << 20
 _BITS_PER_KEY = 8
@@ -28,19 +28,23 @@ _MOST_BITS = 1 << 29
 _TASK_BYTES = 256 << 20
 
 
+def is_worth_filtering(entries_size: int) -> bool:
+    return entries_size >= _WORTH_FILTERING_BYTES
+
+
 def wanted_entries(
-    catalogue: Table, entries: Spool, askers: Sequence[tuple[Spool, str]], pool: Pool, folder: Path
+    catalogue: Table, entries: Spool, askers: Sequence[tuple[Spool, str]], workers: Workers, folder: Path
 ) -> Spool:
-    """`askers` are the rows that will be joined, with their key columns.
+    """`askers` are the rows that will be joined, with their key columns. Without any, every entry is kept.
 
     The keys go into a Bloom filter, whose size is bounded where a set's is not. The few entries that it lets through
     in error match no row.
     """
-    bloom = pool.run(partial(_build, askers, folder)) if size_of(entries) >= _WORTH_FILTERING_BYTES else None
+    bloom = workers.run(partial(_build, askers, folder)) if askers else None
     if not (bloom or catalogue.links):
         return entries
-    shares = shares_of(entries, min(_TASK_BYTES, size_of(entries) / pool.size * 1.1))
-    picked = pool.run_all(partial(_pick, catalogue, share, bloom, folder) for share in shares)
+    shares = shares_of(entries, min(_TASK_BYTES, size_of(entries) / workers.size * 1.1))
+    picked = workers.run_all(partial(_pick, catalogue, share, bloom, folder) for share in shares)
     return [sheet for spool in picked for sheet in spool]
 
 

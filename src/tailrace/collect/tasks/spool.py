@@ -32,7 +32,7 @@ def write_sheet(rows: pl.DataFrame, folder: Path) -> Sheet:
 
 def write_spool(frames: Iterable[pl.DataFrame], folder: Path) -> Spool:
     """Even no rows make a sheet, so that a spool always knows its columns."""
-    pieces = (piece for frame in frames for piece in _sliced(frame))
+    pieces = (piece for frame in frames for piece in sliced(frame))
     return [write_sheet(pl.concat(group), folder) for group in bundled(pieces, _weight, SHEET_BYTES)]
 
 
@@ -80,10 +80,10 @@ def scatter(spool: Spool, by: list[str] | None, count: int, folder: Path) -> lis
     return [write_sheet(rows.filter(places == place), folder) for place in range(count)]
 
 
-def _weight(rows: pl.DataFrame) -> float:
-    return rows.estimated_size() + 16 * rows.height * rows.dtypes.count(pl.String())  # the estimate omits text's views
-
-
-def _sliced(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
+def sliced(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
     count = int(_weight(rows) // SHEET_BYTES) + 1
     return rows.iter_slices(-(-rows.height // count)) if count > 1 else [rows]
+
+
+def _weight(rows: pl.DataFrame) -> float:
+    return rows.estimated_size() + 16 * rows.height * rows.dtypes.count(pl.String())  # the estimate omits text's views

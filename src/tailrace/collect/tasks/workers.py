@@ -1,0 +1,41 @@
+"""What runs the calls that a step is cut into."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+TUNING = {
+    # Each worker is one core's worth, so the libraries' own thread pools would only contend.
+    "POLARS_MAX_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # By default both allocators hand memory back between batches, and pay a fault for each page to get it again.
+    "POLARS_THP": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+"""The environment of a process that runs tasks."""
+
+
+class Workers(Protocol):
+    size: int
+    worker_bytes: int
+
+    def run(self, call: Callable[[], T]) -> T: ...
+
+    def run_all(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+        """Results in order."""
+
+
+@dataclass
+class ThisProcess:
+    worker_bytes: int
+    size: int = 1
+
+    def run(self, call: Callable[[], T]) -> T:
+        return call()
+
+    def run_all(self, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+        return map(self.run, calls)

@@ -1,0 +1,105 @@
+import json
+import signal
+import subprocess
+import sys
+import zipfile
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import psutil
+import pytest
+
+from tailrace.remote import parse_path
+from tests.collect.site import DAY, lines
+from tests.collect.test_steps import web
+from tests.support import ROOT, eventually
+
+
+@pytest.fixture
+def submitted(spark_cluster, tmp_path, monkeypatch):
+    """The file where `spark-submit` records its arguments. This Spark lacks YARN's jars, so it cannot reach for one."""
+    real, home = Path(find_spec("pyspark").origin).parent, tmp_path / "spark"
+    for path in [*real.glob("bin/*"), *real.glob("jars/*")]:
+        if "yarn" not in path.name and path.name != "spark-submit":
+            (home / path.parent.name).mkdir(parents=True, exist_ok=True)
+            (home / path.relative_to(real)).symlink_to(path)
+    (home / "bin/spark-submit").write_text(
+        f"#!{sys.executable}\n{Path(__file__).with_name('recording_submit.py').read_text()}"
+    )
+    (home / "bin/spark-submit").chmod(0o755)
+    (home / "cluster.json").write_text(json.dumps(spark_cluster.conf | {"spark.master": spark_cluster.url}))
+    monkeypatch.setenv("SPARK_HOME", str(home))
+    return home / "submitted.json"
+
+
+def test_the_old_manuals_command_line_works(tailrace, hdfs, submitted, request):
+    day, top = tailrace.folder / "day", parse_path("hdfs:///")
+    make = [sys.executable, ROOT / "benchmarks/collect/make_day.py", "--root", day, "--scale", "0.001", "--jobs", "1"]
+    subprocess.run(make, check=True)
+    request.addfinalizer((top / "project").remove)
+    request.addfinalizer((top / "cms").remove)
+    for path in day.glob("project/**/part-*"):
+        name = str(path.relative_to(day)).replace("2017/04/12", "2016/09/15")
+        (top / name.replace("2017/month=4/day=12", "2016/month=9/day=15")).write_bytes(path.read_bytes())
+
+    flags = "--yarn --date 20160915 --fout hdfs:///cms/users/username/streams --verbose"
+    done = tailrace("collect", *flags.split())
+
+    for stream, rows in json.loads((day / "expected.json").read_text()).items():
+        part = top / f"cms/users/username/streams/{stream}/2016/09/15/part-00000.csv"
+        assert part.read_bytes().count(b"\n") == rows + 1
+    assert "4 of 4 streams" in done.stderr
+    assert "log4j" in done.stderr
+    *words, program = json.loads(submitted.read_text())
+    settings = dict(word.split("=", 1) for word in words[1::2])
+    assert (set(words[::2]), settings["spark.master"], program) == ({"--conf"}, "yarn", "pyspark-shell")
+    archives = [urlsplit(uri) for uri in settings["spark.yarn.dist.archives"].split(",")]
+    assert all(uri.scheme == "file" and zipfile.is_zipfile(url2pathname(uri.path)) for uri in archives)
+    names = {uri.fragment.rpartition("-")[0] for uri in archives}
+    assert names >= {"tailrace", "polars", "hdfs-native"}
+    assert names.isdisjoint({"duckdb", "boto3", "mini-racer", "pandas"})
+
+
+def test_a_local_master_is_quiet_ships_nothing_and_takes_the_drivers_settings(site, local_spark, home):
+    site.write("in.json", lines({"net": "a", "n": 1}))
+    site.declare({"S": web()})
+    log = site.folder / "gc.log"
+    done = site.command("--master", "local[1]", "--conf", f"spark.driver.extraJavaOptions=-Xlog:gc:file={log}")
+    assert (site.text("S"), done.stderr) == ("net,n\na,1\n", "")
+    assert log.exists()
+    assert not (home / "spark").exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_an_interrupt_or_a_kill_during_a_job(site, local_spark, stop):
+    for number in range(400):
+        site.write(f"in/{number}.json", lines({"net": "a"}))
+    site.declare({"S": web(path="in")})
+    flags = ["--date", DAY, "--fout", "out", "--master", "local[1]", "--conf", "spark.tailrace.partMegabytes=0.01"]
+    command = site.tailrace.start("collect", site.spec, *flags, stderr=subprocess.PIPE)
+
+    def with_a_python_worker():
+        children = psutil.Process(command.pid).children(recursive=True)
+        return children if len(children) >= 3 and any(map(is_python_worker, children)) else None
+
+    processes = eventually(with_a_python_worker, 200)
+    command.send_signal(stop)
+    assert command.communicate()[1].strip() in ("", "Aborted!")
+    eventually(lambda: not any(map(is_alive, processes)))
+    assert not site.day("S").exists()
+
+
+def is_python_worker(process):
+    try:
+        return "pyspark.daemon" in process.cmdline()
+    except psutil.NoSuchProcess:
+        return False
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,175 @@
+"""Every test here runs both engines, and `Twins` compares rows, text, rejects, manifests, warnings and errors."""
+
+import csv
+import gzip
+import json
+import random
+import subprocess
+import sys
+import threading
+
+import polars as pl
+import pytest
+
+from tailrace.api.collect import CMS_COLLECTION
+from tests.collect import test_steps
+from tests.collect.site import DAY, Site, lines
+from tests.collect.spark.twins import files_in, whatever_the_parts
+from tests.collect.test_steps import OWNERS, joined, web
+from tests.support import ROOT, eventually
+
+
+@pytest.mark.parametrize(
+    "promise",
+    [
+        test_steps.test_the_manifest_accounts_for_all_ten_lines,
+        test_steps.test_equal_entries_count_once_and_conflicting_ones_name_their_key,
+        test_steps.test_catalogues_chain_and_a_stream_may_join_several,
+        test_steps.test_groups_have_their_totals,
+        test_steps.test_a_catalogues_rejects_are_kept_with_the_day,
+        test_steps.test_a_missing_optional_catalogue_is_named,
+    ],
+)
+def test_a_small_day_is_the_embedded_engines_byte_for_byte(twins, promise):
+    promise(twins)
+
+
+def test_awkward_text_reads_back(twins):
+    texts = ['b"bb', "a,b", "C:\\", " x ", "a\nb", "", "null", "é\u2028"]
+    twins.write("in.json", lines(*({"net": text, "n": 4_300_000_000} for text in texts)))
+    twins.run({"S": web()})
+    with twins.parts("S")[0].open(newline="") as file:
+        assert list(csv.reader(file))[1:] == [[text, "4300000000"] for text in texts]
+
+
+def write_random_day(site, files=4, records=1500):
+    rng = random.Random(8)
+
+    def record():
+        net = rng.choice([None, "net7", "net7", f"net{rng.randrange(3300)}", f"net{rng.randrange(3300)} "])
+        return "{broken" if rng.random() < 0.003 else {"net": net, "n": rng.randrange(60), "x": rng.randrange(4) / 4}
+
+    for number in range(files):
+        site.write(f"in/{number}.json", lines(*(record() for _ in range(records))))
+    site.write("owners.csv", lines("net,owner", *(f"net{n},owner{n % 2500}" for n in [*range(3000), 7]), "short"))
+    site.write("towns.csv", lines("owner,town", *(f"owner{n},town{n % 90}" for n in range(2000))))
+    site.write("names.csv", lines("n,name", *(f"{n % 50},=name{n}" for n in range(150))))
+    return {
+        "owners": OWNERS["owners"] | {"join": {"catalogue": "towns", "key": "owner", "fill": {"town": "none"}}},
+        "towns": {"path": "towns.csv", "key": "owner", "columns": {"town": "town"}},
+        "names": {"path": "names.csv", "key": "n", "columns": {"name": "name"}, "totals": {"last": {"max": "name"}}},
+    }
+
+
+def test_rows_that_are_spread_over_tasks_give_the_same_tables(twins):
+    catalogues = write_random_day(twins)
+    base = {"path": "in", "columns": {"net": "net", "n": {"type": "int"}, "x": {"type": "float"}}}
+    by_net, by_n = {"catalogue": "owners", "key": "net"}, {"catalogue": "names", "key": "n"}
+    totals = {"rows": "count", "x": {"sum": "x"}, "nets": {"count_distinct": "net"}}
+    streams = {
+        "Plain": base | {"where": {"n": {"min": 5}}},
+        "Distinct": base | {"distinct": True},
+        "Kept": base | {"distinct": True, "join": [by_n, by_net]},
+        "Dropped": base | {"join": [by_net | {"unmatched": "drop"}, by_n], "where": {"town": {"none_of": "none"}}},
+        "Groups": base | {"join": by_net, "group_by": ["town", "x"], "totals": {"n": {"sum": "n"}}},
+        "All": base | {"totals": totals},
+    }
+    twins.spread(0.06)
+    results = twins.run(streams, catalogues, format="json")
+    assert [name for name in streams if len(results[name].manifest.parts) == 1] == ["All"]
+    for in_order in ("Plain", "Groups"):
+        theirs = sorted((twins.folder / "twin" / in_order).glob("*/*/*/part-*"))
+        assert twins.text(in_order) == "".join(part.read_text() for part in theirs)
+
+
+def test_a_file_that_is_cut_for_several_tasks_has_its_rejects_at_their_true_lines(twins):
+    rows = [f"{'p' * 200},{n}" for n in range(100_000)]
+    rows[90_000] = "net,many"
+    twins.write("in.csv", lines("net,n", *rows))
+    twins.spread(6)
+    result = twins.run({"S": web(path="in.csv", select=["n"])}, format="parquet")["S"]
+    assert len(result.manifest.parts) == 2
+    assert [reject["line"] for reject in twins.rejects("S")] == [90_002]
+    assert pl.read_parquet(twins.parts("S"))["n"].is_sorted()
+
+
+def test_the_uniform_cms_day_is_the_same(twins):
+    make = [sys.executable, ROOT / "benchmarks/collect/make_day.py", "--root", twins.folder, "--scale", "0.003"]
+    subprocess.run([*make, "--jobs", "1"], check=True)
+    twins.spread(1)
+    results = twins.run(spec=CMS_COLLECTION, root=twins.folder, uniform=True)
+    expected = json.loads((twins.folder / "expected.json").read_text())
+    assert {name: result.manifest.written for name, result in results.items()} == expected
+
+
+def test_a_backfill_reads_its_catalogue_once_and_a_damaged_day_spares_the_others(twins):
+    for day in (11, 12, 13):
+        twins.write(
+            f"{day}.json.gz", gzip.compress(lines({"net": "a", "n": day}).encode())[: -10 if day == 12 else None]
+        )
+    twins.write("owners.csv", "net,owner\na,Ann\n")
+    reports = []
+    twins.run({"S": joined() | {"path": "{dd}.json.gz"}}, OWNERS, reports.append, date="2017-04-11..2017-04-13")
+    assert twins.text("S", "2017-04-13") == "net,n,owner\na,13,Ann\n"
+    assert not twins.day("S").exists()
+    read = [report.summary for report in reports if report.stage == "read" and report.summary]
+    assert read == ["owners 1, S 1", "owners 1 (cached)", "owners 1 (cached), S 1"]
+
+
+def test_a_buckets_day_is_read_from_its_store(twins, tailrace):
+    twins.write("in.json", lines(*({"net": "a", "n": n, "at": f"{DAY}T10:00:00Z"} for n in (1, "x"))))
+    tailrace("run", tailrace.bucket(harvest="cat in.json", time_field="at"), "--once")
+    result = twins.run({"S": {"bucket": "/b", "columns": web()["columns"]}})["S"]
+    assert (result.manifest.written, result.manifest.rejected) == (1, 1)
+
+
+def test_executors_that_are_killed_change_no_count_and_double_no_part(twins, spark_cluster):
+    catalogues, killed = write_random_day(twins, files=8), []
+
+    def kill_one():
+        executors = spark_cluster.executors(twins.session.sparkContext.applicationId)
+        killed.append(min(executors, key=lambda executor: executor.create_time()))
+        killed[-1].kill()
+
+    def kill_one_while_parts_are_written():
+        eventually(lambda: list((twins.folder / "out").glob("S/*/*/.*/part-*")), 200)
+        kill_one()
+
+    killer = threading.Thread(target=kill_one_while_parts_are_written)
+
+    def on_progress(progress):
+        if progress.stage == "read" and progress.summary:
+            kill_one()  # with its share of the rows, the catalogues and the rejects
+            killer.start()
+
+    twins.spread(0.04)
+    results = twins.run({"S": joined(unmatched="drop") | {"path": "in", "distinct": True}}, catalogues, on_progress)
+    killer.join()
+    assert results["S"].status == "published"
+    assert len({executor.pid for executor in killed}) == 2
+
+
+def test_an_input_that_changes_before_a_task_reads_it_fails_its_stream(twins):
+    site = Site(twins.tailrace)
+    site.write("in.json", lines({"net": "a"}))
+
+    def append(progress):
+        if progress.stage == "read" and progress.share == 0:
+            site.write("in.json", lines({"net": "a"}, {"net": "b"}))
+
+    result = site.run({"S": web()}, master=twins.session, workers=None, on_progress=append)["S"]
+    assert result.error.startswith(f"{site.folder}/in.json changed during the run")
+
+
+@pytest.mark.parametrize("storage", ["hdfs", "s3"])
+def test_executors_read_and_write_remote_storage(twins, storage, request):
+    root, site = request.getfixturevalue(storage), Site(twins.tailrace)
+    catalogues = write_random_day(site, files=2)
+    for path in [*site.folder.glob("in/*"), *site.folder.glob("*.csv")]:
+        (root / str(path.relative_to(site.folder))).write_bytes(path.read_bytes())
+    site.declare({"S": joined() | {"path": "in", "distinct": True}}, catalogues=catalogues)
+    twins.spread(0.06)
+    theirs = whatever_the_parts(files_in(site.run(root=str(root), fout=f"{root}/out")["S"].folder))
+    result = site.run(root=str(root), fout=f"{root}/out", master=twins.session, workers=None)["S"]
+    assert len(result.manifest.parts) > 1
+    assert whatever_the_parts(files_in(root / "out/S" / DAY.replace("-", "/"))) == theirs
