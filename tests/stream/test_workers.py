@@ -10,6 +10,7 @@ import pytest
 from tailrace.runner import pool as pool_module
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import prepare, pump
+from tailrace.runner.workers.handle import Worker
 from tailrace.stream.settings import StreamSettings
 from tests.stream.rig import BY_KEY, END, ListFeed, Store, arrived, at
 
@@ -120,3 +121,26 @@ def test_killing_workers_at_any_moment_costs_no_record(rig):
     store = rig(BY_KEY, events())
     assert (store.results, store.causes) == ([{"key": key, "value": 20_000} for key in (0, 1)], [])
     assert any("a worker was lost" in line for line in store.log)
+
+
+def test_a_worker_that_is_killed_while_it_loads_the_script_is_replaced(rig, monkeypatch):
+    ask, killed = Worker.ask, []
+
+    def ask_and_kill_once(worker, method, *arguments):
+        answer = ask(worker, method, *arguments)
+        if method == "examine" and not killed:
+            killed.append(worker._process.kill())
+        return answer
+
+    monkeypatch.setattr(Worker, "ask", ask_and_kill_once)
+    assert rig(BY_KEY, [arrived(at(0)), END]).results == [{"key": "a", "value": 1}]
+    assert killed
+
+
+def test_a_script_that_was_examined_lends_nothing_to_another(rig):
+    script = "const enrich = () => ({value: params.value})"
+    programs = [rig.prepare(script, params={"value": value}) for value in (1, True)]
+    assert [rig.pump(each, [arrived({})]).data("records") for each in programs] == [
+        b'{"value":1}\n',
+        b'{"value":true}\n',
+    ]

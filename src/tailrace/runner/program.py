@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tailrace.config.document import read_text
-from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean
-from tailrace.records.inputs import read_file
-from tailrace.records.reader import ReadOptions, decode
+from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.runner.limits import MOST_UNEXPLAINED_DEATHS, cause_of
 from tailrace.runner.pool import Pool
+from tailrace.runner.tables import NO_ROWS, read_table
 from tailrace.runner.workers.handle import WorkerLost
 from tailrace.runner.workers.wire import Verdict
 from tailrace.stream.script import Script
-from tailrace.stream.settings import StreamSettings, Table
+from tailrace.stream.settings import StreamSettings
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,14 @@ async def prepare(settings: StreamSettings, pool: Pool, *, name: str, first_line
     problems, tables = Problems(), {}
     for table_name, table in settings.tables.items():
         with problems.gathering():
-            tables[table_name] = await asyncio.to_thread(_read_table, table, names)
+            tables[table_name] = await asyncio.to_thread(read_table, table, names)
     problems.raise_any()
     script = Script(source, name, first_line, settings, tables)
     analysis = Analysis(script)
     analysis.check_text()
     kinds, notes = await _examine(script, analysis.global_names, pool)
     traits = analysis.traits(kinds)
-    notes += [f"{settings.tables[table].path} has no rows." for table, rows in tables.items() if rows == b"[]"]
+    notes += [f"{settings.tables[table].path} has no rows." for table, rows in tables.items() if rows == NO_ROWS]
     if traits.one_worker_because:
         warning = " The script's own globals do not outlast a restart; a key's state does."
         notes.append(f"{name} runs on one worker, because {traits.one_worker_because}.{warning}")
@@ -83,33 +82,3 @@ def _names_in(source: str) -> tuple[str, ...]:
     spellings = {field.casefold(): field for field in reversed(fields)}
     others = (word for word in re.findall(r"\w+", code) if word.casefold() not in spellings)
     return (*spellings.values(), *dict.fromkeys(others))
-
-
-def _read_table(table: Table, names: tuple[str, ...]) -> bytes:
-    path = str(table.path)
-    names = (table.key, *(name for name in names if name.casefold() != table.key.casefold()))
-    rows: dict[str, tuple[int, bytes]] = {}
-    columns: dict[str, msgspec.Raw] = {}
-    try:
-        batches = [decode(piece) for piece in read_file(table.path, ReadOptions(encoding=table.encoding, names=names))]
-    except TailraceError as error:
-        raise InvalidInput(str(error)) from None
-    problems = Problems(Problem(f"{bad.cause}.", path, bad.line) for batch in batches for bad in batch.rejects)
-    for batch in batches:
-        for line, row in zip(batch.lines, batch.data.split(b"\n"), strict=False):
-            columns = msgspec.json.decode(row, type=dict[str, msgspec.Raw])
-            key = _key_text(columns.get(table.key))
-            if key and (first := rows.setdefault(key, (line, row)))[1] != row:
-                problems.append(Problem(f'"{key}" has another row already, on line {first[0]}.', path, line))
-    if columns and table.key not in columns and not rows:
-        hint = did_you_mean(table.key, columns) or f" The columns are {', '.join(columns)}."
-        problems.append(Problem(f'there is no column "{table.key}".{hint}', path))
-    Problems(problems[:20]).raise_any()
-    return msgspec.json.encode([(key, msgspec.Raw(row)) for key, (_, row) in rows.items()])
-
-
-def _key_text(value: msgspec.Raw | None) -> str | None:
-    text = bytes(value or b"null")
-    if text.startswith(b'"'):
-        return msgspec.json.decode(text, type=str)
-    return None if text == b"null" else text.decode()

@@ -55,9 +55,11 @@ class Kernel:
         self._filing: Filing | None = None
         self._narrower: Narrower | None = None
         self._shortcut: Shortcut | None = None
-        tables = {name: msgspec.Raw(rows) for name, rows in script.tables.items()}
-        data = msgspec.json.encode({"params": script.settings.params, "tables": tables})
-        self._call("prepare", data, self._sandbox.gauge, name=script.name, firstLine=script.first_line)
+        self.is_only_examined = False
+        for name, rows in script.tables.items():
+            self._call("table", rows, name=name)
+        params = msgspec.json.encode(script.settings.params)
+        self._call("prepare", params, self._sandbox.gauge, name=script.name, firstLine=script.first_line)
 
     def close(self) -> None:
         self._sandbox.close()
@@ -66,12 +68,24 @@ class Kernel:
         """Load the script, and give the kinds of its globals and what it printed."""
         self._sandbox.load(self._script)
         header = self._call("classify", b"", self._sandbox.globals_named(names)).header
+        self.is_only_examined = True
         return header.answer, header.log
+
+    def adopt(self, script: Script) -> bool:
+        """Take on what examining the script has found, which spares loading it again. False if it is another."""
+        known = msgspec.structs.replace(self._script, traits=script.traits)
+        is_same = (
+            self.is_only_examined and script == known and repr(script.settings) == repr(known.settings)
+        )  # 1 == True
+        if is_same:
+            self._script = script
+        return is_same
 
     def start(self, filing: Filing | None, checkpoints: Sequence[bytes]) -> None:
         """Load the script, and go on from a full checkpoint and the changes since."""
-        self._sandbox.load(self._script)
-        self._filing = filing
+        if not self.is_only_examined:
+            self._sandbox.load(self._script)
+        self._filing, self.is_only_examined = filing, False
         fields = _with_time_field(self._script.traits.fields, filing)
         self._narrower = Narrower(fields) if fields else None
         self._shortcut = (

@@ -1,5 +1,6 @@
 """What comes of a call to the kernel."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -44,3 +45,13 @@ def rejects_of(faults: list[tuple[int, str]], batch: Batch) -> list[Reject]:
         Reject(cause, batch.source, batch.lines[index], texts[index][:MAX_REJECT_TEXT].decode(errors="replace"))
         for index, cause in faults
     ]
+
+
+def rejects_among(faults: list[tuple[int, str]], parts: Sequence[Batch]) -> list[Reject]:
+    """All the rejects of some batches that the script saw as one, in their order."""
+    rejects, start = [], 0
+    for part in parts:
+        own = [(index - start, cause) for index, cause in faults if start <= index < start + part.count]
+        rejects += sorted(part.rejects + (rejects_of(own, part) if own else []), key=lambda bad: bad.line or 0)
+        start += part.count
+    return rejects

@@ -25,6 +25,10 @@ _BUILT_INS = "Array, Date, Error, Map, Math, Number, Object, RegExp, Set, String
 _V8_ERROR = re.compile(r"[^:]*:(\d+): (.*)")
 
 
+def load_v8() -> None:
+    init_mini_racer(flags=_V8_FLAGS, ignore_duplicate_init=True)
+
+
 class Sandbox:
     """`gauge_file`, if given, is a file in whose first word the runtime shows the step that it is on.
 
@@ -33,7 +37,7 @@ class Sandbox:
     """
 
     def __init__(self, gauge_file: int | None = None) -> None:
-        init_mini_racer(flags=_V8_FLAGS, ignore_duplicate_init=True)
+        load_v8()
         self._context = MiniRacer()
         self._dispatch = cast(JSFunction, self._context.eval(_runtime()))
         self._page: int | None = None
@@ -52,7 +56,9 @@ class Sandbox:
 
     def call(self, request: str, text: bytes, *arguments: JSObject) -> bytes:
         """Call the runtime's `dispatch`."""
-        return cast(str, self._dispatch(request, _Utf8(text), *arguments)).encode()
+        # Each argument is a trip to V8's thread.
+        reply = self._dispatch(request, _Utf8(text), *arguments) if text or arguments else self._dispatch(request)
+        return cast(str, reply).encode()
 
     def load(self, script: Script) -> None:
         try:

@@ -52,7 +52,7 @@ class Script(msgspec.Struct, frozen=True):
     """Where the source starts in the file called `name`."""
     settings: StreamSettings
     tables: dict[str, bytes]
-    """Each table as a JSON array of `[key, row]`."""
+    """Each table as lines of JSON: an array of its keys, and then the row for each."""
     traits: Traits = Traits()
     key_groups: int | None = None
     """If set, `map` shares its entries among this many kernels, which label their results (`runtime/groups.js`)."""

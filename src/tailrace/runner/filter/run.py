@@ -10,14 +10,14 @@ from pathlib import Path
 from tailrace.clock import now_ms
 from tailrace.config.document import missing_file
 from tailrace.errors import Problem, Problems
-from tailrace.records.batch import BATCH_BYTES
 from tailrace.records.reader import ReadOptions
-from tailrace.runner.filter.feed import STDIN, FilterFeed, Input, is_named_file
+from tailrace.runner.filter.feed import STDIN, FilterFeed, Input
 from tailrace.runner.filter.progress import Progress, Tracker
 from tailrace.runner.filter.sink import FilterSink, Target
 from tailrace.runner.filter.state import StateFolder
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import prepare, pump
+from tailrace.runner.workers.process import workers_for
 from tailrace.stream.settings import StreamSettings
 
 
@@ -49,7 +49,7 @@ class Tally:
 
 async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
     async with Pool(job.settings.workers) as pool:
-        pool.warm(min(pool.size, 1 + sum(map(_size, job.inputs)) // (8 * BATCH_BYTES)))
+        pool.warm(workers_for(job.inputs, pool.size))
         problems = check_files(job)
         with problems.gathering():
             program = await prepare(job.settings, pool, name=job.name, first_line=job.first_line)
@@ -70,10 +70,6 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
                 await feed.close()
                 await sink.settle()
     return Tally(sink.written, tracker.progress.rejects, summary.open_windows, dict(sink.counts), feed.failures)
-
-
-def _size(source: Input) -> int:
-    return source.stat().st_size if isinstance(source, Path) and is_named_file(source) else 0
 
 
 def check_files(job: Filter) -> Problems:

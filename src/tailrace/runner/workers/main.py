@@ -8,7 +8,6 @@ import pickle
 import resource
 import signal
 import socket
-import sys
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from tailrace.runner.spans import load
 from tailrace.runner.workers.watchdog import Watchdog
 from tailrace.runner.workers.wire import BETWEEN_STEPS, FRAME_SIZE, SLOT_BYTES, SLOTS, STEP, frame, keep_freed_buffers
 from tailrace.stream.kernel import Kernel, Skipped
+from tailrace.stream.sandbox import load_v8
 from tailrace.stream.script import Filing, Script
 
 
@@ -35,7 +35,8 @@ class Session:
         return self._open(script).examine(names)
 
     def start(self, script: Script, filing: Filing | None, checkpoints: Sequence[bytes]) -> None:
-        self._open(script).start(filing, checkpoints)
+        kernel = self._kernel if self._kernel and self._kernel.adopt(script) else self._open(script)
+        kernel.start(filing, checkpoints)
 
     def take(
         self, method: str, piece: Batch | Chunk | Span, format: LineFormat, arrival_ms: int, skipped: Skipped
@@ -46,12 +47,15 @@ class Session:
         return getattr(self._kernel, method)(*arguments)
 
     def close(self) -> None:
-        if self._kernel:
+        """A script that has only been examined stays loaded, since it is likely to be started next."""
+        if self._kernel and not self._kernel.is_only_examined:
             self._kernel.close()
             self._kernel = None
 
     def _open(self, script: Script) -> Kernel:
-        self.close()
+        if self._kernel:
+            self._kernel.close()
+        self._kernel = None
         self.watchdog.set_limits(script.settings.cpu_limit.total_seconds(), script.settings.memory_limit)
         self._kernel = Kernel(script, self._shared_file)
         self._gauge[STEP] = BETWEEN_STEPS + 1  # a script's top level has the limits of a record
@@ -87,8 +91,7 @@ def _reply(parts: list[bytes], channel: socket.socket, slot: mmap.mmap | None) -
         channel.sendall(part)
 
 
-def main() -> None:
-    channel, shared_file, supervisor = map(int, sys.argv[1:])
+def main(channel: int, shared_file: int, supervisor: int) -> None:
     # A service manager signals every process of a unit, and the supervisor needs its workers for the last commit.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -97,6 +100,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     try:
+        load_v8()
         asyncio.run(_serve(socket.socket(fileno=channel), shared_file, Session(shared_file, supervisor)))
     finally:
         os._exit(0)

@@ -14,7 +14,7 @@ import { copy, isPrimitive, readOnly } from "./values.js";
 const PARENTHESISED = /^\s*\((.*)\)\s*;?\s*$/s;
 
 /** `running` tells which stage is calling the script. */
-export function defineGlobals(running, params, tables) {
+export function defineGlobals(running, params) {
   const folder = () => {
     if (!running.folder) throw new TypeError("state and emit can be used only inside the script's functions");
     return running.folder;
@@ -31,7 +31,7 @@ export function defineGlobals(running, params, tables) {
     print,
     console: Object.freeze({ log: print, debug: print, info: print, warn: print, error: print }),
     params: guarded(params),
-    tables: shared(Object.fromEntries(Object.entries(tables).map(([name, rows]) => [name, lookupTable(rows)]))),
+    tables: shared(Object.fromEntries(running.tables)),
     parse: shared({ syslog: parseSyslog, accessLog: parseAccessLog, keyValues: parseKeyValues, time: parseTime }),
     eval: evalJson,
     // Aleph2's own global script defines `emit` in terms of these.
@@ -66,14 +66,20 @@ function guarded(value) {
   return Object.freeze(value);
 }
 
-/** Keys are compared as text, because a CSV file cannot tell 404 from "404". */
-function lookupTable(pairs) {
-  const rows = new Map(pairs);
+/** Keys are compared as text, because a CSV file cannot tell 404 from "404". A row is parsed when it is first used. */
+export function lookupTable(text) {
+  const [keys, ...lines] = text.split("\n");
+  const rows = new Map();
+  for (const key of parseExact(keys)) rows.set(key, lines[rows.size]);
+  const rowOf = (key) => {
+    const row = rows.get(key);
+    return copy(typeof row === "string" ? rows.set(key, parseExact(row)).get(key) : row);
+  };
   return shared({
-    get: (key) => copy(rows.get(String(key))),
+    get: (key) => rowOf(String(key)),
     has: (key) => rows.has(String(key)),
     keys: () => rows.keys(),
-    values: () => rows.values().map((row) => copy(row)),
+    values: () => rows.keys().map(rowOf),
     size: rows.size,
   });
 }

@@ -9,8 +9,10 @@ const { rawJSON, isRawJSON } = JSON;
 const MAX_RECORD_DEPTH = 200;
 const MAX_RECORD_BYTES = 16 << 20;
 const INTEGER = /^-?\d+$/;
+/** Finds every number that may be beyond 2^53, and whatever looks like one inside a string. */
+const LARGE_NUMBER = /(?:^|[:,[\s])(-?(?:\d{16}|[\d.]+[eE])[\d.eE+-]*)/g;
 
-/** Like `JSON.parse`, but an integer beyond 2^53 becomes a BigInt. A reviver is slow, so it runs only for those. */
+/** Like `JSON.parse`, but an integer beyond 2^53 becomes a BigInt. */
 export function parseExact(text, reviver) {
   if (typeof reviver === "function") {
     return nativeParse(text, function (key, value, context) {
@@ -18,10 +20,30 @@ export function parseExact(text, reviver) {
     });
   }
   const value = nativeParse(text);
-  return hasUnsafeNumber(value) ? parseWithBigInts(text) : value;
+  return hasUnsafeNumber(value) ? withBigInts(value, String(text)) : value;
 }
 
-export const parseWithBigInts = (text) => nativeParse(text, exactNumber);
+/** Gives the numbers beyond 2^53 in a parsed value the digits that they have in its text. */
+export function withBigInts(value, text) {
+  const spellings = new Map();
+  LARGE_NUMBER.lastIndex = 0;
+  for (let match = LARGE_NUMBER.exec(text); match; match = LARGE_NUMBER.exec(text)) {
+    const number = Number(match[1]);
+    if (!isUnsafe(number)) continue;
+    if ((spellings.get(number) ?? match[1]) !== match[1]) return nativeParse(text, exactNumber); // sure, but slow
+    spellings.set(number, match[1]);
+  }
+  return respelled(value, spellings);
+}
+
+function respelled(value, spellings) {
+  if (typeof value === "number") return exactNumber("", value, { source: spellings.get(value) });
+  if (typeof value !== "object" || value === null) return value;
+  for (const key of Array.isArray(value) ? value.keys() : Object.keys(value)) {
+    if (typeof value[key] !== "string") value[key] = respelled(value[key], spellings);
+  }
+  return value;
+}
 
 export const isUnsafe = (number) => Math.abs(number) > Number.MAX_SAFE_INTEGER;
 
@@ -71,8 +93,17 @@ export function recordText(record, giver) {
   const text = typeof record === "object" ? nativeStringify(record) : undefined;
   if (text?.[0] !== "{") throw new TypeError(`${giver} gave ${kindOf(record)}, but a record must be an object`);
   if (text.length > MAX_RECORD_BYTES) throw new RangeError("the record is over the limit of 16 MB");
-  if (text.length > 2 * MAX_RECORD_DEPTH || text.includes("null")) checkWritable(record, "", MAX_RECORD_DEPTH);
+  const isSafe = isFlatAndFinite(record) || (text.length <= 2 * MAX_RECORD_DEPTH && !text.includes("null"));
+  if (!isSafe) checkWritable(record, "", MAX_RECORD_DEPTH);
   return text;
+}
+
+function isFlatAndFinite(record) {
+  for (const name in record) {
+    const value = record[name];
+    if (typeof value === "number" ? !Number.isFinite(value) : typeof value === "object" && value !== null) return false;
+  }
+  return record.toJSON === undefined;
 }
 
 /** What takes the place of a record's closing brace, when `enrich` has added these fields. */

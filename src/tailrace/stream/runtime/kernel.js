@@ -10,7 +10,7 @@ import { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
 import { Entries } from "./entries.js";
 import { causeOf, origin, Refusal } from "./errors.js";
 import { Folder } from "./folder.js";
-import { defineGlobals } from "./globals.js";
+import { defineGlobals, lookupTable } from "./globals.js";
 import { KeyGroups } from "./groups.js";
 import { nativeParse, parseExact, teachJson } from "./json.js";
 import { lockDown } from "./lockdown.js";
@@ -23,6 +23,7 @@ import { Stream } from "./stream.js";
 import { classify } from "./values.js";
 
 const running = {
+  tables: [],
   saved: undefined,
   mapper: null,
   folder: null,
@@ -35,14 +36,17 @@ const running = {
 };
 
 const COMMANDS = {
+  table({ name }, text) {
+    running.tables.push([name, lookupTable(text)]);
+  },
+
   /** Before the script is loaded. */
-  prepare({ name, firstLine }, data, { buffer, offset }) {
-    const { params, tables } = parseExact(data);
+  prepare({ name, firstLine }, params, { buffer, offset }) {
     Object.assign(origin, { name, firstLine });
     steps.gauge = new Int32Array(buffer, offset, 1);
     lockDown();
     teachJson();
-    defineGlobals(running, params, tables);
+    defineGlobals(running, parseExact(params));
   },
 
   classify: (_, __, globals) =>
@@ -184,7 +188,7 @@ function checkSavedWindows(window, canMerge) {
   }
 }
 
-export function dispatch(headerJson, text, argument) {
+export function dispatch(headerJson, text = "", argument = undefined) {
   const header = nativeParse(headerJson);
   arrival.time = header.time ?? arrival.time;
   steps.begin(header.skipped);

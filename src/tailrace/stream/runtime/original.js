@@ -1,7 +1,7 @@
 // A record that `enrich` only adds fields to keeps its text, with every digit and every field in its place.
 // The fast path knows from the script that this is all it does. Here the record itself has to show it.
 
-import { endingWith, isUnsafe, nativeParse, parseWithBigInts, recordText } from "./json.js";
+import { endingWith, isUnsafe, nativeParse, recordText, withBigInts } from "./json.js";
 
 const END = Symbol("end of an object");
 
@@ -17,7 +17,7 @@ export class Original {
   read(line) {
     this.#line = line;
     const record = this.#outlined(nativeParse(line));
-    return this.#isExact ? record : this.#outlined(parseWithBigInts(line));
+    return this.#isExact ? record : this.#outlined(withBigInts(record, line));
   }
 
   /** One line of JSON for what `enrich` made of the record. */

@@ -4,7 +4,7 @@ import { parseTime } from "./parse_time.js";
 
 const QUOTED = String.raw`"([^"\\]*(?:\\.[^"\\]*)*)`;
 const ACCESS_LOG = new RegExp(
-  String.raw`^(\S+) (\S+) (.+?) \[([^\]]+)\] ${QUOTED}" (\d{3}) (\d+|-)(?: ${QUOTED}" ${QUOTED})?(?=["\s]|$)`,
+  String.raw`^(\S+) (\S+) (.+?) \[([^\][]+)\] ${QUOTED}" (\d{3}) (\d+|-)(?: ${QUOTED}" ${QUOTED})?(?=["\s]|$)`,
 );
 const REQUEST = /^([A-Z-]+) (.+?)(?: (HTTP\/[\d.]+))?$/;
 const RFC_5424 = /^<(\d{1,3})>1 (\S+) (\S+) (\S+) (\S+) (\S+) (-|(?:\[(?:[^\]\\]|\\.)*\])+)(?: \uFEFF?(.*))?$/s;
