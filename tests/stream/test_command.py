@@ -67,6 +67,19 @@ def test_the_order_of_files_does_not_matter(tailrace):
     assert [result["value"] for result in one] == [2] * 10
 
 
+def test_many_small_files_keep_their_order_their_rejects_and_their_place_in_a_state(tailrace):
+    tailrace.write("add.js", ADD)
+    names = [tailrace.write(f"in/{n}", lines([{"v": n}] * (n % 3))).name for n in range(1200)]
+    tailrace.write("in/7", '\n{"v":null}\n{"broken\n{"v":7}\n')
+    tailrace.write("in/8", gzip.compress(b'[{"v":8},\n{}, {"v":8}]'))
+    command = "stream", "../add.js", *names, "--state", "../s", "--rejects", "../bad"
+    output = tailrace.records(*command, cwd=tailrace.folder / "in", status=1)
+    assert [record["v"] for record in output] == [n for n in range(1200) for _ in range(n % 3)]
+    rejects = json_lines((tailrace.folder / "bad").read_text())
+    assert [(bad["source"], bad["line"]) for bad in rejects] == [("7", 2), ("7", 3), ("8", 2)]
+    assert tailrace.records(*command, cwd=tailrace.folder / "in") == []
+
+
 @pytest.mark.parametrize("name", ["in.jsonl", "in.jsonl.gz"])
 def test_a_rerun_after_kill_leaves_the_bytes_of_an_unbroken_run(tailrace, name):
     slow = "for (let i = 0; i < 3e3; i++) sum += Math.sqrt(i) < 0;"
@@ -114,7 +127,7 @@ def test_a_stop_saves_open_windows_and_final_closes_them(tailrace, stop):
         assert process.wait() == 0
         return json_lines(process.stdout.read()), process.stderr.read()
 
-    assert stopped() == ([], "1 window is still open, saved in s.\n")
+    assert stopped() == ([], "1 window is still open, saved in s; --final closes them.\n")
     assert [result["value"] for result in stopped("--final")[0]] == [2]
 
 
@@ -129,6 +142,19 @@ def test_workers_die_with_a_killed_supervisor_even_inside_an_endless_loop(tailra
     eventually(lambda: worker.cpu_times().user > busy)
     process.kill()
     assert eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_scripts_zone_and_locale_are_the_same_on_every_machine(tailrace):
+    tailrace.write("now.js", "const enrich = () => ({hour: new Date(0).getHours(), n: (1234.5).toLocaleString()})")
+    elsewhere = os.environ | {"TZ": "Asia/Tokyo", "LC_ALL": "de_DE.UTF-8"}
+    assert tailrace.records("stream", "now.js", input="{}", env=elsewhere) == [{"hour": 0, "n": "1,234.5"}]
+
+
+def test_a_table_that_unpacks_past_the_limit_is_refused(tailrace):
+    tailrace.write("add.js", ADD)
+    tailrace.write("t.jsonl.gz", gzip.compress(lines([{"k": 1, "v": "x" * (1 << 20)}]).encode()) * 1000)
+    done = tailrace("stream", "add.js", "--table", "t=t.jsonl.gz:k", status=2)
+    assert done.stderr == "t.jsonl.gz: the table is over the limit of 128 MB.\n"
 
 
 def test_a_named_pipe_is_read_as_live_input(tailrace):

@@ -64,13 +64,14 @@ def test_a_log_read_as_it_grows_gives_the_windows_of_the_whole_log(tailrace):
     assert "".join(run.stdout for run in runs) == tailrace(*command).stdout
 
 
-def test_a_half_written_line_waits_for_its_end_or_for_final(tailrace, read):
-    tailrace.write("log", "one\ntw")
-    assert read("log") == "one\n"
+@pytest.mark.parametrize("start", ["", numbered(0, 20_000)], ids=["small", "large"])
+def test_a_half_written_line_waits_for_its_end_or_for_final(tailrace, read, start):
+    tailrace.write("log", start + "one\ntw")
+    assert read("log") == start + "one\n"
     assert "log: the last record may be unfinished" in tailrace("stream", "same.js", "log", "--state", "s").stderr
-    tailrace.write("log", 'one\ntwo\n{"message":"three"}')
+    tailrace.write("log", start + 'one\ntwo\n{"message":"three"}')
     assert read("log") == "two\nthree\n"
-    tailrace.write("log", 'one\ntwo\n{"message":"three"}\nfour [4]')
+    tailrace.write("log", start + 'one\ntwo\n{"message":"three"}\nfour [4]')
     assert read("log") == ""
     assert read("log", "--final") == "four [4]\n"
 

@@ -19,6 +19,8 @@ class Arrived:
     """Where the feed would go on from, once these records are committed."""
     format: LineFormat = "auto"
     """How to read the lines of a span."""
+    parts: Sequence[Batch] = ()
+    """If the piece is several small files joined: their own batches, from which rejects take their source."""
 
 
 @dataclass(frozen=True, slots=True)

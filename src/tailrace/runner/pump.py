@@ -18,7 +18,7 @@ from tailrace.runner.ports import Arrived, Call, Checkpoint, Event, Feed, Finish
 from tailrace.runner.program import Program, prepare
 from tailrace.runner.spans import LineCounter, load
 from tailrace.runner.workers.handle import WorkerLost
-from tailrace.stream.outcome import Outcome, rejects_of
+from tailrace.stream.outcome import Outcome, rejects_among, rejects_of
 from tailrace.stream.script import Filing
 
 __all__ = ["Filing", "Program", "Summary", "prepare", "pump"]
@@ -151,6 +151,8 @@ class _Pump:
 
     def _rejects(self, outcome: Outcome, event: Arrived) -> list[Reject]:
         rejects = outcome.rejects
+        if event.parts:
+            return rejects + rejects_among(outcome.faults, event.parts)
         if outcome.faults:
             rejects = rejects + rejects_of(outcome.faults, decode(load(event.piece, event.format)))
         if rejects and isinstance(event.piece, Span):

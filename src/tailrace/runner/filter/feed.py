@@ -15,6 +15,7 @@ from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Batch, Chunk
 from tailrace.records.reader import Reader, ReadOptions
+from tailrace.runner.filter.bundle import Bundle
 from tailrace.runner.filter.live import read_live
 from tailrace.runner.filter.named_file import NamedFile
 from tailrace.runner.filter.progress import Tracker
@@ -52,6 +53,7 @@ class FilterFeed:
     """Why some input was not read to its end."""
 
     def __post_init__(self) -> None:
+        self._leaves_files_unread = False
         self._events = self._all_events()
 
     async def next(self) -> Event | None:
@@ -61,45 +63,58 @@ class FilterFeed:
         await self._events.aclose()
 
     async def _all_events(self) -> AsyncGenerator[Event]:
-        settings = self.program.script.settings
-        owes_last_tick = self.tracker.owes_last_tick or not self.is_rerun or (self.final and bool(settings.window))
-        is_timed = bool(settings.window or settings.alerts or settings.ttl)
-        for source in self.inputs[-1:] if is_timed else ():
-            yield Opened(source_name(source))  # until the last input is read, all windows stay open
-        for number, source in enumerate(self.inputs):
-            is_file = is_named_file(source)
-            owes_last_tick |= not is_file
+        has_windows = self.program.script.settings.window is not None
+        is_timeless = all(map(is_named_file, self.inputs))
+        owes_last_tick = self.tracker.owes_last_tick or not (self.is_rerun and is_timeless)
+        for source in self.inputs[-1:]:
+            yield Opened(source_name(source))  # until the last input is read, the stream's time stands still
+        async with aclosing(self._of_inputs()) as events:
+            async for event in events:
+                owes_last_tick |= isinstance(event, Arrived)
+                yield event
+        if self._leaves_files_unread:
+            self.failures.append("Stopped before the end of the input.")
+            owes_last_tick = self.final  # else it is left to the rerun
+        if owes_last_tick or (self.final and has_windows):
+            closes_windows = self.final or not (self.stop.is_set() or self.has_state)
+            now = self.tracker.arrival_ms if is_timeless else now_ms()
+            yield Finished(now, closes_windows, self.tracker.position_of_end())
+
+    async def _of_inputs(self) -> AsyncGenerator[Event]:
+        settings, bundle = self.program.script.settings, Bundle()
+        needs_own_clocks = bool(settings.alerts or settings.ttl)  # which go by how far each file has reached
+        for number, source in enumerate(self.inputs, 1):
+            file = self._named_file(source)
+            is_bundled = file and file.is_small and number < len(self.inputs) and not needs_own_clocks
+            for joined in () if is_bundled else bundle.take():
+                yield joined
             try:
-                async with aclosing(self._events_of(source)) as events:
+                async with aclosing(file.events() if file else self._from_live(source)) as events:
                     async for event in events:
-                        owes_last_tick = True
-                        yield event
-                        if is_file and self.stop.is_set():
+                        for ready in bundle.add(event) if is_bundled and isinstance(event, Arrived) else [event]:
+                            yield ready
+                        if file and self.stop.is_set():
                             break
             except InvalidInput:
                 raise
             except TailraceError as error:
                 self.failures.append(str(error))
             if self.stop.is_set():
-                if any(map(is_named_file, self.inputs[number:])):
-                    self.failures.append("Stopped before the end of the input.")
-                    owes_last_tick = self.final  # else it is left to the rerun
+                self._leaves_files_unread = any(map(is_named_file, self.inputs[number - 1 :]))
                 break
-            if is_timed:
+            if not is_bundled:
                 yield Ended(source_name(source))
-        if owes_last_tick:
-            is_timeless = all(map(is_named_file, self.inputs))
-            closes_windows = self.final or not (self.stop.is_set() or self.has_state)
-            now = self.tracker.arrival_ms if is_timeless else now_ms()
-            yield Finished(now, closes_windows, self.tracker.position_of_end())
+        for joined in bundle.take():
+            yield joined
 
-    def _events_of(self, source: Input) -> AsyncGenerator[Event]:
-        if not isinstance(source, Path):
-            return self._from_python(source)
-        if not is_named_file(source):
-            return self._from_pipe(source)
+    def _named_file(self, source: Input) -> NamedFile | None:
+        if not (isinstance(source, Path) and is_named_file(source)):
+            return None
         may_grow = self.has_state and not self.final
-        return NamedFile(source, self.options, self.program, self.tracker, self.has_state, may_grow).events()
+        return NamedFile(source, self.options, self.program, self.tracker, self.has_state, may_grow)
+
+    def _from_live(self, source: Input) -> AsyncGenerator[Event]:
+        return self._from_pipe(source) if isinstance(source, Path) else self._from_python(source)
 
     async def _from_pipe(self, path: Path) -> AsyncGenerator[Event]:
         # Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to signals.

@@ -15,12 +15,13 @@ from tailrace.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Chunk, 
 from tailrace.records.inputs import split_file
 from tailrace.records.lines import ends_between_records
 from tailrace.records.reader import Reader, ReadOptions, decode
+from tailrace.runner.filter.bundle import SMALL_FILE_BYTES
 from tailrace.runner.filter.marks import SAMPLE_BYTES, FileMark, digest, is_spent, open_content
 from tailrace.runner.filter.progress import Tracker
 from tailrace.runner.ports import Arrived
 from tailrace.runner.program import Program
 
-_ENDS_AS_JSON = re.compile(rb"(?:\s*\[?\s*\{.*)?[]}]\s*")
+_ENDS_AS_JSON = re.compile(rb"(?:\s*+\[?\s*+\{.*)?[]}]\s*+")
 _LAST_LOOK = 64 << 10
 
 
@@ -36,19 +37,18 @@ class NamedFile:
 
     def __post_init__(self) -> None:
         self._status = self.path.stat()
+        self.is_small = self._status.st_size < SMALL_FILE_BYTES
+        """A small file gives its records themselves, and never spans."""
         self._start = self.tracker.start_of(self.path) if self.has_state else None
         self._offset = self._start.offset if self._start else 0
 
     async def events(self) -> AsyncGenerator[Arrived]:
         if self._start and is_spent(self.path, self._start):
             return
-        spans = None if self._start and self._start.reader else self._spans()
-        if spans is not None:
-            for event in self._in_spans(spans):
-                yield event
-            return
-        events = self._through_reader()
-        while arrived := await asyncio.to_thread(next, events, None):
+        spans = None if self.is_small or (self._start and self._start.reader) else self._spans()
+        events = self._through_reader() if spans is None else self._in_spans(spans)
+        is_slow = spans is None and not self.is_small
+        while arrived := await asyncio.to_thread(next, events, None) if is_slow else next(events, None):
             yield arrived
 
     def _spans(self) -> list[Span] | None:
@@ -77,7 +77,7 @@ class NamedFile:
         return self._mark(offset, head, tail)
 
     def _through_reader(self) -> Iterator[Arrived]:
-        is_packed = is_compressed(self.path)
+        is_packed = self.has_state and is_compressed(self.path)
         reader = Reader(str(self.path), self.options, self._start.reader if self._start else None)
         offset, head, tail = 0, b"", b""
 
