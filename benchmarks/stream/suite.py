@@ -6,15 +6,13 @@ import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
-from benchmarks.harness import TAILRACE, WORK, Bench, Contender, generated, peer_python
+from benchmarks.harness import TAILRACE, WORK, Bench, Contender, generated, peer_python, timed_with_peak
 from benchmarks.stream import make_events
 
 HERE = Path(__file__).parent
@@ -116,19 +114,8 @@ def memory(count: int) -> dict[str, str]:
         *(TAILRACE, "stream", HERE / "many_keys.js", input_of(make_events.even, count)),
         *("--param", f"keys={keys}", "--output", OUTPUT, "--state", STATE),
     ]
-    return {name: f"{peak_memory(command) >> 20} MB" for name, command in runs.items()}
-
-
-def peak_memory(command: Iterable[str | Path]) -> int:
-    clear()
-    process, peak = psutil.Popen(list(command)), 0
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-        time.sleep(0.01)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return peak
+    peaks = {name: timed_with_peak(contender(name, command))[1] for name, command in runs.items()}
+    return {name: f"{peak >> 20} MB" for name, peak in peaks.items()}
 
 
 def latency() -> dict[str, str]:
