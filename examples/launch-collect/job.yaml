@@ -3,7 +3,8 @@
 #   tailrace launch local job.yaml --date 2026-03-14
 #   tailrace launch run --wait job.yaml --date 2026-03-14 --bucket my-bucket --wheel dist/tailrace-*.whl
 #
-# Either way the tables end up in ${data-uri}/tables.
+# Either way the logs are read from ${data-uri}/input and the tables are written to ${data-uri}/tables. For EMR, that
+# is on S3.
 catch-args:
   date: The day to collect, or A..B
   bucket: For EMR, the bucket that takes the run's files
@@ -16,24 +17,18 @@ cluster:
   app: collect-web
   upload: [../collect-web/, ":to", input]
   scripts-src-path: bootstrap
-  bootstrap-action.1: [Install Tailrace, install-tailrace.sh, ["${data-uri}/wheel"]]
-  work: /mnt/collect
+  bootstrap-action.1: [Install Tailrace, install-tailrace.sh, ["${data-uri}/wheel", "${data-uri}/input/web.yaml"]]
+  collection: /opt/tailrace/web.yaml
   local:
-    work: ${data-uri}
+    collection: ${data-uri}/input/web.yaml
 
 steps:
-  - name: fetch
-    upload: ["${wheel}", ":to", wheel/]
-    command: [aws, s3, sync, "${data-uri}/input", "${work}/input"]
-    local: {skip-step: true}
-
   - name: collect
-    command: [tailrace, collect, "${work}/input/web.yaml"]
+    command: [tailrace, collect, "${collection}"]
     args.date: ${date}
-    args.fout: ${work}/tables
+    args.root: ${data-uri}/input
+    args.fout: ${data-uri}/tables
     args.format: csv
     args.passthrough: true
-
-  - name: publish
-    command: [aws, s3, sync, "${work}/tables", "${data-uri}/tables"]
-    local: {skip-step: true}
+    upload: ["${wheel}", ":to", wheel/]
+    local: {upload: null}

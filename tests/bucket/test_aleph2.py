@@ -113,6 +113,28 @@ def test_an_analytic_job_reads_another_bucket(tailrace):
     assert stored("/second:results") == [{"key": "a", "value": 3}]
 
 
+def test_each_of_several_jobs_runs_as_a_bucket_below_the_first(tailrace):
+    config = {"script": 'printf \'{"ip":"%s"}\\n\' a a b', "stdout": "records"}
+    keys = "function map(jsonIn) { return {mapkey: 'keys', mapValueJson: jsonIn}; }"
+    jobs = [
+        {"name": "by ip", "config": {"userScript": COUNT}},
+        {"name": "off", "enabled": False},
+        {"name": "keys", "inputs": [{"resource_name_or_id": "by ip"}], "config": {"userScript": keys}},
+    ]
+    path = tailrace.bucket(harvest_configs=[{"config": config}], analytic_thread={"jobs": jobs})
+    assert "this job runs as the bucket /b/by_ip." in tailrace("check", path).stderr
+    tailrace("run", "--once", path)
+    assert stored("/b/by_ip:results") == [{"key": "a", "value": 2}, {"key": "b", "value": 1}]
+    assert stored("/b/keys:results") == [{"key": "keys", "value": 2}]
+
+
+def test_jobs_need_names_of_their_own_and_inputs_that_exist(tailrace):
+    jobs = [{"name": "a"}, {"name": "a"}, {"name": "b", "inputs": [{"resource_name_or_id": "c"}]}]
+    twice, unknown = tailrace("check", tailrace.bucket(analytic_thread={"jobs": jobs}), status=2).stderr.splitlines()
+    assert 'two jobs are named "a"' in twice
+    assert 'the input "c" is neither a bucket' in unknown
+
+
 def test_what_tailrace_does_not_have_is_an_error(tailrace):
     path = tailrace.bucket(
         harvest_technology_name_or_id="/app/aleph2/library/flume_harvester.jar",

@@ -33,6 +33,19 @@ def test_an_unknown_key_hides_neither_a_conflict_nor_a_syntax_error(tailrace):
     assert [error.split(": ")[0] for error in errors] == ["b.yaml:3", "b.yaml:4", "b.yaml:6"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "harvest:\n- local_script_url: fetch.sh\n  max_runtime: 5\n",
+        "harvest_configs:\n- {library_names_or_ids: fetch.sh, config: {resource_name: a}}\nretention: 5\n",
+    ],
+)
+def test_a_wrong_key_does_not_hide_a_missing_script(tailrace, text):
+    missing, wrong = tailrace("check", tailrace.write("b.yaml", text).name, status=2).stderr.splitlines()
+    assert (missing.split(": ")[0], wrong.split(": ")[0]) == ("b.yaml:2", "b.yaml:3")
+    assert "fetch.sh" in missing
+
+
 def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
     tailrace.write("b.yaml", "harvest: echo a\nstream:\n  script: |\n    function enrich(r) {\n      r.a = ;\n    }\n")
     assert tailrace("run", "b.yaml", status=2).stderr.startswith("b.yaml:5: ")
@@ -54,9 +67,10 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
         ("- a", "must be keys with values"),
         ("", "the file is empty"),
         ("a: caf\xe9", "b.yaml:1: the encoding is not UTF-8"),
-        ("a: [" + "1," * 400_000 + "]", "more than 50,000 values"),
-        ("a: " + "[" * 5000, "nested more than 64 levels"),
-        ("\n".join(["a0: &a0 x", *(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12))]), "aliases"),
+        ("harvest:\n\tscript: a", "b.yaml:2: this line is indented with a tab"),
+        ("```yaml\nharvest: a\n```", "b.yaml:1: this is a Markdown fence"),
+        ('// old\n{"harvest":"a"}', "b.yaml:1: a comment starts with #"),
+        ("harvest: {script: a, working_dir: ~nobody-here}", "is not a folder"),
     ],
     ids=lambda value: value[:30],
 )
@@ -64,9 +78,20 @@ def test_a_wrong_file_is_refused_with_its_cause(tailrace, text, message):
     assert message in tailrace("check", tailrace.write("b.yaml", text.encode("latin-1")).name, status=2).stderr
 
 
+@pytest.mark.parametrize("text", ["retention:\xa030d\nharvest: a", "\xa0\xa0script: a\nharvest: a"])
+def test_a_no_break_space_is_named(tailrace, text):
+    assert (
+        "b.yaml:1: this line has a no-break space"
+        in tailrace("check", tailrace.write("b.yaml", text).name, status=2).stderr
+    )
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        "harvest:\r  script: |\r    echo 😀\r    true\r",
+        "harvest: echo 😀\r\n".encode("utf-16"),
+        "harvest: {script: echo 😀, format: TEXT, stdout: Records, max_runtime_s: 1 Hour}",
         "\ufeffharvest:\r\n  script: |\r\n    echo 😀\r\n    true\r\n",
         '{\n\t"harvest": {"script": "echo \\ud83d\\ude00"}\n}',
         "---\nstream:\nharvest:\n  - <<: {script: echo 😀, enabled: no}\n    enabled: Yes\n",

@@ -17,15 +17,23 @@ def test_the_example_collects_a_day_locally(tailrace):
     assert "owner" in next(csv.DictReader(part.read_text().splitlines()))
 
 
-def test_the_example_gives_emr_all_that_it_needs(tailrace, emr, s3):
+def test_the_example_gives_emr_a_step_that_collects_from_s3_to_s3(tailrace, emr, s3):
     tailrace.write("tailrace.whl", "wheel")
     tailrace("launch", "run", JOB, "--date", "2026-03-14", "--bucket", "bkt", "--wheel", "tailrace.whl")
     [request] = emr.requests("RunJobFlow")
-    fetch, collect, publish = (step["HadoopJarStep"]["Args"] for step in request["Steps"])
+    [(_, command, _, *flags)] = (step["HadoopJarStep"]["Args"] for step in request["Steps"])
     [action] = (action["ScriptBootstrapAction"] for action in request["BootstrapActions"])
-    stored = {f"s3://bkt/{found['Key']}" for found in s3.list_objects_v2(Bucket="bkt")["Contents"]}
-    assert {action["Path"], f"{action['Args'][0]}/tailrace.whl", f"{fetch[3]}/web.yaml"} <= stored
-    assert collect[:7] == ["tailrace", "collect", f"{fetch[4]}/web.yaml", "--date", "2026-03-14", "--fout", publish[3]]
+    wheels, collection = action["Args"]
+
+    def stored(url):
+        return s3.get_object(Bucket="bkt", Key=url.removeprefix("s3://bkt/"))["Body"].read()
+
+    assert stored(action["Path"]).startswith(b"#!/bin/bash")
+    assert stored(f"{wheels}/tailrace.whl") == b"wheel"
+    tailrace(command, tailrace.write("web.yaml", stored(collection)), *flags)
+    keys = [found["Key"] for found in s3.list_objects_v2(Bucket="bkt")["Contents"]]
+    [part] = (key for key in keys if re.search(r"/tables/Requests/2026/03/14/part-.*csv$", key))
+    assert b"Example University" in stored(part)
 
 
 @pytest.mark.parametrize("language", ["yaml", "clojure", "python"])

@@ -78,6 +78,10 @@ def test_broken_lines_are_rejects_with_their_line():
     assert [(reject.line, reject.text) for reject in rejects] == [(2, '{"a":2}TRAILER'), (3, '{"a":')]
 
 
+def test_a_comma_after_a_line_is_named():
+    assert "a comma ends the line" in read(b'{"a":1},\n')[1][0].cause
+
+
 def test_objects_that_run_together_are_records_only_after_a_whole_one():
     records, rejects = read(b'{"a":1}{"a":2}{"a":\n{"a":[{"b":1}{"b":2}{"b":3}]}\n')
     assert records == [(1, {"a": 1}), (1, {"a": 2})]
@@ -177,6 +181,12 @@ OWNERS = [{"network": "10.1", "owner": " A, B "}, {"network": "10.2", "owner": "
 )
 def test_a_table_reads_the_same_however_it_was_saved(table):
     assert records_of(table.encode(), step=5, source="a.CSV", names=("network", "owner")) == OWNERS
+
+
+def test_a_spreadsheets_unicode_text_needs_no_setting():
+    assert records_of("a\tb\r\né\t日本\r\n".encode("utf-16"), step=3, resume=True, source="a.tsv") == [
+        {"a": "é", "b": "日本"}
+    ]
 
 
 def test_a_space_after_each_separator_is_no_part_of_a_value():

@@ -57,27 +57,27 @@ async def _check_stream(document: Document, settings: StreamSettings, script_pla
 
 
 async def _check_bucket(document: Document, notes: list[Problem]) -> None:
-    from tailrace.bucket.load import load_bucket, load_node_settings
+    from tailrace.bucket.load import load_buckets, load_node_settings
     from tailrace.runner.buckets.supervisor import prepare_scripts
 
     try:
-        bucket = load_bucket(document, load_node_settings())
+        buckets = load_buckets(document, load_node_settings())
     except InvalidInput as error:
         problems = Problems(error.problems)
         await _check_stream_section(document, problems)
         raise InvalidInput(
             *sorted(problems, key=lambda problem: (problem.file != str(document.path), problem.line or 0))
         ) from None
-    notes += bucket.notes
-    if reason := bucket.refusal():
-        notes.append(Problem(f"{bucket.name} would not run on this machine: {reason}.", str(bucket.path)))
+    for bucket in buckets:
+        notes += bucket.notes
+        if reason := bucket.refusal():
+            notes.append(Problem(f"{bucket.name} would not run on this machine: {reason}.", str(bucket.path)))
     async with Pool() as pool:
-        await prepare_scripts([bucket], pool)
+        await prepare_scripts(buckets, pool)
 
 
 async def _check_stream_section(document: Document, problems: Problems) -> None:
     """Mistakes elsewhere in a bucket file need not hide those in its script."""
-
     if not _has_any(document, {"stream"}):
         return
     try:

@@ -3,7 +3,7 @@
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,15 @@ from tailrace.harvest.settings import HarvestSettings
 from tailrace.store.names import parse_bucket_name
 
 FindLibrary = Callable[[str, Path], Path]
+
+_KEYS_THAT_FIND_A_SCRIPT = {
+    "enabled",
+    "script",
+    "local_script_url",
+    "resource_name",
+    "library_ids_or_names",
+    "required_assets",
+}
 
 
 @dataclass(frozen=True)
@@ -54,14 +63,74 @@ def load_node_settings() -> NodeSettings:
     return validate(NodeSettings, load_document(path)) if has_settings else NodeSettings()
 
 
+def load_buckets(document: Document, node: NodeSettings) -> list[Bucket]:
+    """A file's bucket, and then one for each job of an Aleph2 document that has several."""
+    document, translation = _translated(document, node, _name_of(document), find_library)
+    return [
+        _bucket(document, each, node, _name_of(document), find_library) for each in (translation, *translation.jobs)
+    ]
+
+
 def load_bucket(
     document: Document, node: NodeSettings, *, default_name: str | None = None, find_library: FindLibrary = find_library
 ) -> Bucket:
+    """For a caller that can run only one bucket for each document."""
+    default_name = default_name or _name_of(document)
+    document, translation = _translated(document, node, default_name, find_library)
+    if translation.jobs:
+        message = "here a document runs one stream script. Give each job a bucket of its own, with this one as input."
+        raise InvalidInput(document.problem(("analytic_thread", "jobs"), message))
+    return _bucket(document, translation, node, default_name, find_library)
+
+
+def _name_of(document: Document) -> str:
+    return f"/{document.path.stem}"
+
+
+def _translated(
+    document: Document, node: NodeSettings, default_name: str, find_library: FindLibrary
+) -> tuple[Document, Translation]:
     if isinstance(document.data, dict):
         document = with_scripts(unwrap(document))
-    translation = _translated(document)
+    try:
+        if isinstance(document.data, dict) and is_aleph2(document):
+            return document, translate(document, default_name)
+        settings = validate(BucketSettings, document)
+    except InvalidInput as error:
+        problems = [*error.problems, *_missing_scripts(document, node, find_library)]
+        raise InvalidInput(*sorted(problems, key=lambda problem: problem.line or 0)) from None
+    return document, Translation(settings, [("harvest", index) for index in range(len(settings.harvest))])
+
+
+def _missing_scripts(document: Document, node: NodeSettings, find_library: FindLibrary) -> Problems:
+    """Mistakes in other keys need not hide that a script is not there."""
+    problems = Problems()
+    for place, entry in _written_entries(document.data):
+        finding = {key: value for key, value in entry.items() if key in _KEYS_THAT_FIND_A_SCRIPT}
+        with suppress(InvalidInput), _reported(problems, document, place):  # what validate finds is reported already
+            settings = validate(HarvestSettings, replace(document, data=finding))
+            if settings.enabled:
+                _script("", settings, document.folder, node, find_library)
+    return problems
+
+
+def _written_entries(data: Any) -> Iterator[tuple[Location, dict[str, Any]]]:
+    """Each harvest entry, as far as it can be made out in a document that is not valid."""
+    for key in ("harvest", "harvest_configs") if isinstance(data, dict) else ():
+        for index, entry in enumerate(data[key] if isinstance(data.get(key), list) else [data.get(key)]):
+            match entry:
+                case {"config": dict(config)} if key == "harvest_configs":
+                    libraries = {"library_ids_or_names": entry.get("library_names_or_ids")}
+                    yield (key, index, "config"), libraries | entry | config
+                case dict():
+                    yield (key, index), entry
+
+
+def _bucket(
+    document: Document, translation: Translation, node: NodeSettings, default_name: str, find_library: FindLibrary
+) -> Bucket:
     settings, problems = translation.settings, Problems()
-    name = settings.full_name or default_name or f"/{document.path.stem}"
+    name = settings.full_name or default_name
     with _reported(problems, document, (), "The file's name cannot be the bucket's, so set full_name. "):
         parse_bucket_name(name)
     scripts: dict[str, Script] = {}
@@ -83,13 +152,6 @@ def load_bucket(
     return Bucket(name, document.path, settings, node, tuple(scripts.values()), as_json, line, translation.notes)
 
 
-def _translated(document: Document) -> Translation:
-    if isinstance(document.data, dict) and is_aleph2(document):
-        return translate(document)
-    settings = validate(BucketSettings, document)
-    return Translation(settings, [("harvest", index) for index in range(len(settings.harvest))])
-
-
 def _script(name: str, entry: HarvestSettings, folder: Path, node: NodeSettings, find_library: FindLibrary) -> Script:
     libraries = tuple(find_library(library, folder) for library in entry.library_ids_or_names)
     working_dir = entry.working_dir or node.working_dir or Path(tempfile.gettempdir())
@@ -102,7 +164,7 @@ def _script(name: str, entry: HarvestSettings, folder: Path, node: NodeSettings,
 def _reported(problems: Problems, document: Document, place: Location, preface: str = "") -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         problems.append(document.problem(place, f"{preface}{error}"))
 
 

@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.config.document import MAX_BYTES, Document, Location
-from tailrace.config.values import parse_regex
+from tailrace.config.patterns import limited_split, parse_regex, too_slow
 from tailrace.errors import InvalidInput
+
+MAX_SCRIPTS = 100
 
 _WRAPPED: Location = ("processingPipeline", 0, "data_bucket")
 _MARKERS = {"sub_prefix": "$$SCRIPT_", "sub_suffix": "$$"}
 _EDITOR_KEYS = ("scripting", "test_params")
-_DOT_OUTSIDE_CLASS = re.compile(r"(\\.|\[(?:\\.|[^]])*\])|\.", re.DOTALL)
+_DOT_OUTSIDE_CLASS = re.compile(r"(\\.|\[(?:\\.|[^]])*+\])|\.", re.DOTALL)
 
 
 def unwrap(document: Document) -> Document:
@@ -35,15 +37,15 @@ def with_scripts(document: Document) -> Document:
     block = document.data.get("scripting") or {}
     if not isinstance(block, dict):
         raise InvalidInput(document.problem(("scripting",), "scripting must be keys with values."))
-    prefix, suffix = (block.get(key) or default for key, default in _MARKERS.items())
+    if len(block.keys() - _MARKERS) > MAX_SCRIPTS:
+        raise InvalidInput(document.problem(("scripting",), f"scripting has more than {MAX_SCRIPTS} scripts."))
+    markers = _Markers(*(str(block.get(key) or default) for key, default in _MARKERS.items()))
     data = {key: value for key, value in document.data.items() if key not in _EDITOR_KEYS}
     for name, entry in block.items():
         if isinstance(entry, dict):
             script = str(entry.get("script") or "")
             try:
-                pieces = _split(script, entry.get("separator_regex"))
-                scripts = {f"{prefix}{name}_{number}{suffix}": piece for number, piece in enumerate(pieces, 1)}
-                data = _Substitution(scripts | {f"{prefix}{name}{suffix}": script}).apply(data)
+                data = markers.fill_in(data, name, [script, *_split(script, entry.get("separator_regex"))])
             except ValueError as error:
                 raise InvalidInput(document.problem(("scripting", name), f"scripting.{name}: {error}")) from None
     return replace(document, data=data)
@@ -57,32 +59,45 @@ def _split(script: str, separator: object) -> list[str]:
         pattern = parse_regex(str(separator))
     except ValueError as error:
         raise ValueError(f"bad separator_regex: {error}") from None
+    text = pattern.pattern
     if not pattern.flags & re.DOTALL:
-        pattern = re.compile(_DOT_OUTSIDE_CLASS.sub(lambda match: match[1] or r"[^\r\n]", pattern.pattern))
-    pieces = pattern.split(script)[:: pattern.groups + 1]
+        text = _DOT_OUTSIDE_CLASS.sub(lambda match: match[1] or r"[^\r\n]", text)
+    try:
+        pieces = limited_split(text, script)
+    except TimeoutError:
+        raise ValueError(f"separator_regex {too_slow(pattern.pattern)}") from None
     while len(pieces) > 1 and not pieces[-1]:
         pieces.pop()
     return pieces
 
 
-class _Substitution:
-    def __init__(self, scripts: dict[str, str]) -> None:
-        self._scripts = scripts
-        self._marker = re.compile("|".join(map(re.escape, scripts)))
+class _Markers:
+    """One script may hold the markers of the next, so the limit is on all that they insert."""
+
+    def __init__(self, prefix: str, suffix: str) -> None:
+        self._prefix, self._suffix = prefix, suffix
         self._inserted = 0
 
-    def apply(self, value: Any) -> Any:
-        match value:
-            case dict():
-                return {self.apply(key): self.apply(item) for key, item in value.items()}
-            case list():
-                return [self.apply(item) for item in value]
-            case str() if self._marker.search(value):
-                return self._marker.sub(self._script_for, value)
-        return value
+    def fill_in(self, data: Any, name: str, texts: list[str]) -> Any:
+        """`texts` are the whole script, and then its pieces."""
+        marker = re.compile(rf"{re.escape(self._prefix + name)}(?:_([1-9][0-9]{{0,8}}))?{re.escape(self._suffix)}")
 
-    def _script_for(self, marker: re.Match[str]) -> str:
-        self._inserted += len(self._scripts[marker[0]])
-        if self._inserted > MAX_BYTES:
-            raise ValueError(f"its markers expand to over the limit of {MAX_BYTES >> 20} MB.")
-        return self._scripts[marker[0]]
+        def text_for(match: re.Match[str]) -> str:
+            number = int(match[1] or 0)
+            text = texts[number] if number < len(texts) else match[0]
+            self._inserted += len(text) + 1
+            if self._inserted > MAX_BYTES:
+                raise ValueError(f"its markers expand to over the limit of {MAX_BYTES >> 20} MB.")
+            return text
+
+        def filled(value: Any) -> Any:
+            match value:
+                case dict():
+                    return {filled(key): filled(item) for key, item in value.items()}
+                case list():
+                    return [filled(item) for item in value]
+                case str() if marker.search(value):
+                    return marker.sub(text_for, value)
+            return value
+
+        return filled(data)

@@ -1,5 +1,8 @@
 """A YAML or JSON file as plain data that remembers where each value stood."""
 
+import io
+import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,6 +12,14 @@ from tailrace.errors import InvalidInput, Problem, did_you_mean
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 50_000  # counted with aliases expanded
+
+_NO_BREAK_SPACE = "this line has a no-break space, as text copied from a web page does. Type a plain space."
+_SLIPS = {
+    r" *\t\s*(?:- |[\w.-]+:)": "this line is indented with a tab, and YAML takes only spaces.",
+    r"[\w .-]*:?\xa0": _NO_BREAK_SPACE,
+    r"```": "this is a Markdown fence. Remove it, and the one at the end.",
+    r"\s*/[/*]": "a comment starts with # here, also in JSON.",
+}
 
 Location = tuple[str | int, ...]
 _Node: TypeAlias = Any  # ruamel.yaml's nodes, which it leaves untyped
@@ -78,17 +89,22 @@ def read_text(path: Path) -> str:
     """Read a file that a person wrote: settings, a script or a job definition."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InvalidInput(Problem(f"the file is over the limit of {MAX_BYTES >> 20} MB.", str(path)))
-        return data.decode("utf-8-sig")
+            return text_of(file.read(MAX_BYTES + 1), str(path))
     except (FileNotFoundError, IsADirectoryError):
         raise InvalidInput(Problem(missing_file(path), str(path))) from None
     except OSError as error:
         raise InvalidInput(Problem(f"cannot be read: {error.strerror}.", str(path))) from None
+
+
+def text_of(data: bytes, name: str) -> str:
+    """UTF-8, or what YAML and JSON allow in its place, with an LF at the end of each line."""
+    if len(data) > MAX_BYTES:
+        raise InvalidInput(Problem(f"the file is over the limit of {MAX_BYTES >> 20} MB.", name))
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidInput(Problem("the encoding is not UTF-8. Save the file as UTF-8.", str(path), line)) from None
+        raise InvalidInput(Problem("the encoding is not UTF-8. Save the file as UTF-8.", name, line)) from None
 
 
 def load_document(path: Path) -> Document:
@@ -101,29 +117,48 @@ def parse_document(text: str, path: Path) -> Document:
     from ruamel.yaml.reader import ReaderError
 
     yaml = YAML(typ="safe", pure=True)
-    compose_node, counter = yaml.composer.compose_node, _Builder(path)
+    compose_node, counter, depth = yaml.composer.compose_node, _Builder(path), 0
 
     def counted(parent: _Node, index: object) -> _Node:
         """The parser is slow, so a file with too much in it is refused on the way and not at the end."""
-        counter.count(yaml.parser.peek_event(), depth=0)
-        return compose_node(parent, index)
+        nonlocal depth
+        counter.count(yaml.parser.peek_event(), depth)
+        depth += 1
+        node = compose_node(parent, index)
+        depth -= 1
+        return node
 
     yaml.composer.compose_node = counted
+    yaml.composer.warn_double_anchors = False
     try:
         root = yaml.compose(text)
     except MarkedYAMLError as error:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         line = (error.problem_mark or error.context_mark).line + 1
-        raise InvalidInput(Problem(f"not valid YAML or JSON: {cause}.", str(path), line)) from None
+        raise InvalidInput(
+            _slip(text, path, line) or Problem(f"not valid YAML or JSON: {cause}.", str(path), line)
+        ) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InvalidInput(Problem("a control character is not allowed here.", str(path), line)) from None
-    except RecursionError:
-        raise InvalidInput(Problem(f"nested more than {MAX_DEPTH} levels deep.", str(path))) from None
+    except (AssertionError, ValueError, OverflowError) as error:  # over `%YAML 1.7` and `"\UFFFFFFFF"`
+        raise InvalidInput(Problem(f"not valid YAML or JSON: {error}.", str(path))) from None
     if root is None:
         raise InvalidInput(Problem("the file is empty.", str(path)))
+    if root.id == "scalar" and (slip := _slip(text, path, 1)):
+        raise InvalidInput(slip)
     builder = _Builder(path)
     return Document(path, builder.build(root, (), root), builder.lines, builder.blocks)
+
+
+def _slip(text: str, path: Path, line: int) -> Problem | None:
+    """A common slip on the line where the parser gave up, or on the one before it."""
+    lines = text.split("\n", line)
+    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+        for pattern, message in _SLIPS.items():
+            if re.match(pattern, lines[number - 1]):
+                return Problem(message, str(path), number)
+    return None
 
 
 class _Builder:
@@ -132,6 +167,7 @@ class _Builder:
         self.lines: dict[Location, int] = {}
         self.blocks: set[Location] = set()
         self.values = 0
+        self.characters = 0
 
     def build(self, node: _Node, location: Location, label: _Node) -> Any:
         self.lines[location] = label.start_mark.line + 1
@@ -141,6 +177,7 @@ class _Builder:
             return {name: self.build(value, (*location, name), key) for name, (key, value) in entries.items()}
         if node.id == "sequence":
             return [self.build(item, (*location, index), item) for index, item in enumerate(node.value)]
+        self.measure(node, label)
         if node.style in ("|", ">"):
             self.blocks.add(location)
         if node.style:
@@ -156,6 +193,9 @@ class _Builder:
         for key, value in node.value:
             if key.id != "scalar":
                 raise self.refusal(key, "a key must be text. If a value starts with { or [, put it in quotes.")
+            self.measure(key, key)
+            if not key.style and key.value != key.value.strip("\xa0"):
+                raise self.refusal(key, _NO_BREAK_SPACE)
             if str(key.tag).endswith(":merge"):
                 for base in value.value if value.id == "sequence" else [value]:
                     if base.id != "mapping":
@@ -175,6 +215,11 @@ class _Builder:
             raise self.refusal(node, f"nested more than {MAX_DEPTH} levels deep.")
         if self.values > MAX_VALUES:
             raise self.refusal(node, f"the file holds more than {MAX_VALUES:,} values, counting what aliases repeat.")
+
+    def measure(self, scalar: _Node, label: _Node) -> None:
+        self.characters += len(scalar.value)
+        if self.characters > MAX_BYTES:
+            raise self.refusal(label, f"the file holds over {MAX_BYTES >> 20} MB, counting what aliases repeat.")
 
     def refusal(self, node: _Node, message: str) -> InvalidInput:
         return InvalidInput(Problem(message, str(self.path), node.start_mark.line + 1))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from tailrace.config.settings import MAX_VALUE_CHARACTERS
+
 MAX_MATCH_SECONDS = 2
 MAX_REPEATS = 100_000
 
@@ -12,18 +14,26 @@ _COUNTED_REPEAT = re.compile(r"(\)?)\{(\d{1,20})[,}]")
 
 
 def parse_regex(text: str) -> re.Pattern[str]:
+    import regex
+
+    if len(text) > MAX_VALUE_CHARACTERS:
+        raise ValueError(f"a regular expression may have at most {MAX_VALUE_CHARACTERS:,} characters.")
+    _check_repeats(text)
     try:
-        pattern = re.compile(text)
-    except (re.error, OverflowError) as error:
+        regex.compile(text)
+        return re.compile(text)
+    except (re.error, regex.error, OverflowError, ValueError) as error:
         raise ValueError(f'"{text}" is not a regular expression: {error}.') from None
     except RecursionError:
         raise ValueError("the regular expression has too many groups inside each other.") from None
-    # `regex` writes out each counted repeat, so a short pattern could take all memory.
+
+
+def _check_repeats(text: str) -> None:
+    """`regex` writes out each counted repeat, so a short pattern could take all memory."""
     repeats = [(after_group, int(count) or 1) for after_group, count in _COUNTED_REPEAT.findall(text)]
     of_groups = math.prod(count for after_group, count in repeats if after_group)
     if of_groups * (sum(count for after_group, count in repeats if not after_group) or 1) > MAX_REPEATS:
         raise ValueError(f'"{text}" counts over {MAX_REPEATS:,} repeats. Write + or * in place of a count.')
-    return pattern
 
 
 def limited_search(pattern: str) -> Callable[[str], object]:

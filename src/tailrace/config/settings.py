@@ -10,10 +10,11 @@ same classes without paying for it.
 """
 
 import dataclasses
+import posixpath
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from tailrace.config.document import Document, Location
 from tailrace.errors import InvalidInput, Problem, did_you_mean
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from pydantic_core import CoreSchema, ErrorDetails
 
 T = TypeVar("T")
+
+MAX_VALUE_CHARACTERS = 10_000
 
 _EXPECTED = {
     "string": "text",
@@ -39,6 +42,18 @@ _EXPECTED = {
 def _key_of(field: str) -> str:
     """A key that is a Python keyword, such as `for`, is declared with an underscore after it."""
     return field.removesuffix("_")
+
+
+def _choices_of(kind: Any) -> list[Any]:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for part in get_args(kind) for choice in _choices_of(part)] if get_origin(kind) is Union else []
+
+
+def _as_spelled(value: Any, choices: list[Any]) -> Any:
+    """A choice may be written in any letter case: `format: JSON`."""
+    same = (choice for choice in choices if isinstance(value, str) and str(choice).lower() == value.lower())
+    return next(same, value)
 
 
 class Settings:
@@ -60,13 +75,14 @@ class Settings:
         from pydantic_core import core_schema
 
         known = [_key_of(field.name) for field in dataclasses.fields(source)]
+        choices = {_key_of(field.name): _choices_of(field.type) for field in dataclasses.fields(source)}
 
         def check(value: Any, build: Callable[[Any], Settings]) -> Settings:
             value = cls.from_shorthand(value)
             if isinstance(value, dict):
                 given = {key: item for key, item in value.items() if item is not None or key not in known}
                 # pydantic reports an unknown key with its value, so the value carries what a suggestion needs.
-                value = {key: item if key in known else known for key, item in given.items()}
+                value = {key: _as_spelled(item, choices[key]) if key in known else known for key, item in given.items()}
             settings = build(value)
             if conflicts := list(settings.conflicts()):
                 raise _Conflicts(conflicts)
@@ -104,7 +120,7 @@ class FromText:
         from pydantic_core import core_schema
 
         return core_schema.no_info_after_validator_function(
-            self.parse, core_schema.str_schema(coerce_numbers_to_str=True)
+            self.parse, core_schema.str_schema(coerce_numbers_to_str=True, max_length=MAX_VALUE_CHARACTERS)
         )
 
 
@@ -118,9 +134,16 @@ class BesideFile:
         from pydantic_core import core_schema
 
         return core_schema.with_info_after_validator_function(
-            lambda text, info: self.check(info.context["folder"] / Path(text).expanduser()),
-            core_schema.str_schema(min_length=1),
+            lambda text, info: self._checked(info.context["folder"], text), core_schema.str_schema(min_length=1)
         )
+
+    def _checked(self, folder: Path, text: str) -> Path:
+        if "\0" in text:
+            raise ValueError("a path cannot have a NUL in it.")
+        try:
+            return self.check(folder / posixpath.expanduser(text))  # pathlib's raises on a user that is not known
+        except OSError as error:
+            raise ValueError(f"{text} cannot be reached: {error.strerror}.") from None
 
 
 class OneOrMany:

@@ -12,6 +12,7 @@ from tailrace.config.settings import BesideFile, FromText, Parsed
 from tailrace.errors import InvalidInput
 
 MAX_DAYS = 36_600
+_MOST_DIGITS = 18  # fits 64 bits
 
 _SECONDS = {
     name: seconds
@@ -64,7 +65,7 @@ def format_duration(duration: timedelta) -> str:
 
 def parse_size(text: str) -> int:
     """A number of bytes: `512MB`, `1 GiB`, `2g`. The units count in 1,024s."""
-    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?)?b?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())
     if not match:
         raise ValueError(f'"{text}" is not a size. Write it like 512MB or 2GB.')
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
@@ -74,6 +75,8 @@ def parse_count(text: str) -> int:
     """A whole number of at least one."""
     if not re.fullmatch(r"0*[1-9]\d*(_\d+)*", text.strip()):
         raise ValueError(f'"{text}" is not a whole number of at least 1.')
+    if len(text.strip().replace("_", "")) > _MOST_DIGITS:
+        raise ValueError(f'"{text}" has over {_MOST_DIGITS} digits.')
     return int(text)
 
 
@@ -115,7 +118,7 @@ def parse_encoding(text: str) -> str:
 
     try:
         b"x".decode(text, "ignore")  # refuses codecs that are not text encodings, such as base64
-    except LookupError:
+    except (LookupError, ValueError):
         raise ValueError(f'"{text}" is not an encoding. Common ones are utf-8, cp1252 and utf-16.') from None
     return codecs.lookup(text).name
 

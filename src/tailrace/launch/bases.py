@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tailrace.config.document import read_text
+from tailrace.config.document import read_text, text_of
+from tailrace.config.jars import NotInJar, read_from_jar
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.launch.values import Place
 
@@ -38,11 +39,9 @@ def _class_path() -> Iterator[Path]:
 
 
 def _read_from_jar(jar: Path, file: str, place: Place) -> str | None:
-    import zipfile
-
     try:
-        return zipfile.Path(jar, file).read_text("utf-8-sig")
-    except (KeyError, FileNotFoundError):
+        return text_of(read_from_jar(jar, file), str(jar / file)) if jar.exists() else None
+    except NotInJar:
         return None
-    except (zipfile.BadZipFile, UnicodeDecodeError) as error:
-        raise InvalidInput(place.problem(f"{jar}, on $LEMUR_EXTRA_CLASSPATH, cannot be read: {error}.")) from None
+    except ValueError as error:
+        raise InvalidInput(place.problem(f"on $LEMUR_EXTRA_CLASSPATH, {error}")) from None

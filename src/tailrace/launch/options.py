@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tailrace.errors import InvalidInput, Problem, did_you_mean
@@ -11,15 +12,29 @@ from tailrace.launch.user_code import call_with
 from tailrace.launch.values import Keyword, is_set, text
 
 MAX_DEPTH = 50
+MAX_NESTING = 120  # lists, maps, functions and references together
 MAX_TEXT = 1 << 20
+MAX_JOB_TEXT = 16 << 20
 
-REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)\}")
+REFERENCE = re.compile(r"\$\$\{|\$\{([^}]{0,256}+)\}")
+
+
+@dataclass
+class Growth:
+    """How much text has been filled in, for all the steps of one job."""
+
+    characters: int = 0
 
 
 class Options(Mapping[str, Any]):
     """What a function in a job definition is given: `options["bucket"]`, with `${...}` and functions filled in."""
 
-    def __init__(self, entries: Mapping[str, Entry], only_arguments: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        entries: Mapping[str, Entry],
+        only_arguments: Mapping[str, Any] | None = None,
+        growth: Growth | None = None,
+    ) -> None:
         self.entries = entries
         self.settled: dict[str, Any] = {}
         """The values that something has asked for."""
@@ -29,6 +44,8 @@ class Options(Mapping[str, Any]):
         self._only_arguments = only_arguments or {}
         self._open: list[tuple[str, Entry]] = []
         self._literal: set[str] = set()
+        self._growth = growth or Growth()
+        self._nesting = 0
 
     def __getitem__(self, key: str) -> Any:
         entry = self.entries[key]
@@ -81,6 +98,17 @@ class Options(Mapping[str, Any]):
             self._open.pop()
 
     def _evaluate(self, value: Any, computed: bool) -> Any:
+        if self._nesting > MAX_NESTING:
+            key, entry = self._open[-1]
+            cause = "is a function that goes on returning functions" if callable(value) else "is nested too deeply"
+            raise InvalidInput(entry.place.problem(f'"{key}" {cause}: the limit is {MAX_NESTING} levels.'))
+        self._nesting += 1
+        try:
+            return self._evaluate_parts(value, computed)
+        finally:
+            self._nesting -= 1
+
+    def _evaluate_parts(self, value: Any, computed: bool) -> Any:
         match value:
             case Keyword():
                 return value
@@ -107,6 +135,9 @@ class Options(Mapping[str, Any]):
             length += len(filling)
             if length > MAX_TEXT:
                 raise InvalidInput(entry.place.problem(f'"{key}" grows to more than {MAX_TEXT:,} characters.'))
+            self._growth.characters += len(filling)
+            if self._growth.characters > MAX_JOB_TEXT:
+                raise InvalidInput(f"the job's ${{...}} references fill in more than {MAX_JOB_TEXT:,} characters.")
             return filling
 
         filled = REFERENCE.sub(replace, template)

@@ -15,7 +15,7 @@ from tailrace.launch.definition import Definition, Settings
 from tailrace.launch.exits import UnlistedArgument, ValidationFailed
 from tailrace.launch.keys import REGION
 from tailrace.launch.layers import DEFAULT, Layers
-from tailrace.launch.options import Options
+from tailrace.launch.options import Growth, Options
 from tailrace.launch.plan import ClusterPlan, Plan, StepPlan, Traced, Upload
 from tailrace.launch.secrets import find_secrets, masked_problem
 from tailrace.launch.steps import plan_step, program_key
@@ -27,6 +27,8 @@ from tailrace.launch.values import flatten, is_set, text
 
 ClusterChoice = Settings | Callable[..., Any]
 StepsChoice = Sequence[Settings] | Callable[..., Any]
+
+MAX_STEPS = 1000
 
 _ALWAYS_SHOWN = ("app", "run-id", "data-uri", "comment", "username")
 _AWS_ENDPOINT = re.compile(r"(?:https://)?elasticmapreduce\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/?")
@@ -41,6 +43,7 @@ class Resolver:
         self._is_local = self.command in ("local", "dry-run") and "local" in definition.profiles
         self._layers = Layers(definition)
         self._scopes: list[Options] = []
+        self._growth = Growth()
         if callable(cluster):
             cluster = call_with(cluster, self._scope({}, {}))
         self._require_tables([cluster], "a cluster")
@@ -49,6 +52,8 @@ class Resolver:
         """The whole job's, as validators and hooks are given them."""
         fired = list(flatten(call_with(steps, self.options) if callable(steps) else list(steps)))
         self._require_tables(fired, "steps")
+        if len(fired) > MAX_STEPS:
+            raise InvalidInput(self._problem(f"the job has {len(fired):,} steps, and the limit is {MAX_STEPS:,}."))
         scopes = [self._scope(cluster, step) for step in fired]
         self._steps = [scope for scope in scopes if not scope.is_on("skip-step?")]
         Problems(
@@ -97,7 +102,8 @@ class Resolver:
         return Options(self._layers.merged(self._cluster, step)).text("step-name") or "step"
 
     def _scope(self, cluster: Any, step: Settings) -> Options:
-        self._scopes.append(Options(self._layers.merged(cluster, step), self._layers.only_arguments(cluster)))
+        entries = self._layers.merged(cluster, step)
+        self._scopes.append(Options(entries, self._layers.only_arguments(cluster), self._growth))
         return self._scopes[-1]
 
     def _require_tables(self, values: Sequence[Any], wanted: str) -> None:

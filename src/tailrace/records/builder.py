@@ -10,6 +10,7 @@ from tailrace.records.batch import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, MAX_REJEC
 
 TOO_LARGE = f"the record is over the limit of {MAX_RECORD_BYTES >> 20} MB"
 TOO_DEEP = f"the record is nested more than {MAX_RECORD_DEPTH} levels deep"
+_ENDS_IN_COMMA = "broken JSON: a comma ends the line; leave it out, or put [ and ] around all the lines"
 
 SURELY_SHALLOW_BYTES = 2 * MAX_RECORD_DEPTH
 NOT_A_RECORD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -56,6 +57,8 @@ def _fault_of(text: bytes) -> str:
     except msgspec.ValidationError:
         return "not a JSON object"
     except msgspec.DecodeError as error:
+        if text.rstrip().endswith(b"},") and "trailing characters" in str(error):
+            return _ENDS_IN_COMMA
         return f"broken JSON: {str(error).removeprefix('JSON is malformed: ').lower()}"
     except RecursionError:
         return TOO_DEEP
@@ -97,7 +100,7 @@ class BatchBuilder:
             self._repaired += 1
             return
         fault = _fault_of(repaired)
-        may_be_several = fault == TOO_LARGE or "trailing characters" in fault
+        may_be_several = fault in (TOO_LARGE, _ENDS_IN_COMMA) or "trailing characters" in fault
         *objects, last = BETWEEN_OBJECTS.split(text) if may_be_several else [text]
         if not objects:
             self.reject(fault, line, text)

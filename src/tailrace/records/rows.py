@@ -11,8 +11,11 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.records.batch import MAX_RECORD_BYTES
-from tailrace.records.builder import BatchBuilder
+from tailrace.records.builder import TOO_LARGE, BatchBuilder
 from tailrace.records.table import SAMPLE_BYTES, Layout, sniff_table
+
+MAX_HEAD_CHARACTERS = 4 * SAMPLE_BYTES
+MAX_NAME_CHARACTERS = 1000  # each record repeats the names
 
 _PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 _encode = msgspec.json.Encoder().encode
@@ -40,7 +43,9 @@ class RowParser(msgspec.Struct, tag="table"):
             ) from None
         lines = io.StringIO(text, newline="").readlines()
         if not self.layout:
-            layout = sniff_table(text[: 4 * SAMPLE_BYTES], self.names)
+            layout = sniff_table(text[:MAX_HEAD_CHARACTERS], self.names)
+            if sum(map(len, lines[: layout.skip_lines or None])) > MAX_HEAD_CHARACTERS:
+                raise TailraceError(f"{out.source}: no header ends in the first {MAX_HEAD_CHARACTERS:,} characters.")
             if not layout.header or not (final or _is_settled(layout, lines, len(data))):
                 return b"" if final else data
             self.layout = _checked(layout, out.source)
@@ -53,10 +58,11 @@ class RowParser(msgspec.Struct, tag="table"):
     def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
         header, as_record = layout.header, _record_maker(tuple(layout.header))
         used = 0
+        swallowed = 0  # the lines up to here were inside a quote that broke, as would any that they leave open
         while used < len(lines):
-            first = used
+            first, is_alone = used, used < swallowed
             reader = csv.reader(
-                map(lines.__getitem__, range(first, len(lines))),
+                map(lines.__getitem__, range(first, first + 1 if is_alone else len(lines))),
                 delimiter=layout.delimiter,
                 skipinitialspace=layout.is_spaced,
                 strict=True,
@@ -70,17 +76,20 @@ class RowParser(msgspec.Struct, tag="table"):
                         del cells[len(header) :]
                     if len(cells) != len(header):
                         cause = f"the row has {len(cells)} values, but the header has {len(header)}"
-                        out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())
+                    elif len(record := _encode(as_record(*cells))) > MAX_RECORD_BYTES:
+                        cause = TOO_LARGE
                     else:
-                        out.add(_encode(as_record(*cells)), self.line + start)
+                        out.add(record, self.line + start)
+                        continue
+                    out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())
             except csv.Error as error:
                 ran_out = "unexpected end of data" in str(error)
-                if ran_out and not final and sum(map(len, lines[used:])) <= MAX_RECORD_BYTES:
+                if ran_out and not (final or is_alone) and sum(map(len, lines[used:])) <= MAX_RECORD_BYTES:
                     break
                 # Only the line that opened the quote is lost; those that it swallowed are read again.
                 cause = "a quote is never closed" if ran_out else f"broken CSV: {error}"
                 out.reject(cause, self.line + used, lines[used].rstrip("\r\n").encode())
-                used += 1
+                used, swallowed = used + 1, max(swallowed, first + reader.line_num - 1)
         return used
 
 
@@ -92,6 +101,10 @@ def _is_settled(layout: Layout, lines: list[str], size: int) -> bool:
 
 def _checked(layout: Layout, source: str) -> Layout:
     for name, count in Counter(filter(None, layout.header)).items():
+        if len(name) > MAX_NAME_CHARACTERS:
+            raise TailraceError(
+                f"{source}:{layout.skip_lines}: a name in the header has over {MAX_NAME_CHARACTERS:,} characters."
+            )
         if count > 1:
             raise TailraceError(f'{source}:{layout.skip_lines}: the header has "{name}" {count} times. Rename one.')
     return layout

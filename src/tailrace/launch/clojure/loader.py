@@ -46,7 +46,7 @@ class Loader:
         self._compiler: Compiler | None = None
 
     def load(self, source: Source, namespace: str) -> None:
-        text = source.text.replace("\r\n", "\n").replace("\r", "\n")  # as Clojure does, also inside strings
+        text = source.text
         forms = read_forms(text, str(source.path))
         Problems(java_interop(forms, text)).raise_any()
         self._defined.update(form.value[1].value for top in forms for form in top.walk() if _is_definition(form))
@@ -205,5 +205,7 @@ def _quoted(form: Form) -> Any:
     if form.kind == "symbol":
         return Symbol(form.value)
     if form.kind == "{":
+        if odd := next((key for key in form.value[::2] if isinstance(key.value, list)), None):
+            raise InvalidInput(odd.place.problem("a key here must be a name, text or a number."))
         return dict(zip(map(_quoted, form.value[::2]), map(_quoted, form.value[1::2]), strict=True))
     return [_quoted(inner) for inner in form.value] if isinstance(form.value, list) else form.value

@@ -9,12 +9,12 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from tailrace.config.document import MAX_DEPTH
+from tailrace.config.document import MAX_DEPTH, MAX_VALUES
 from tailrace.errors import InvalidInput
 from tailrace.launch.values import Keyword, Place
 
 _TOKEN = re.compile(
-    r"""(?P<blank>(?:[\s,]+|(?:;|\#!)[^\n]*)+)
+    r"""(?P<blank>(?:[\s,]+|(?:;|\#!)[^\n]*)++)
       | (?P<regex>\#"(?:[^"\\]|\\.)*+")
       | (?P<string>"(?:[^"\\]|\\.)*+")
       | (?P<character>\\.\w*)
@@ -72,6 +72,7 @@ class _Reader:
         self._tokens = _TOKEN.finditer(source)
         self._file = file
         self._line = 1
+        self._forms = 0
 
     def until(self, opener: Form | None, depth: int) -> tuple[list[Form], int]:
         """The forms up to the bracket that closes `opener`, and where that ends."""
@@ -92,6 +93,9 @@ class _Reader:
             self._line += token[0].count("\n")
             if depth > MAX_DEPTH:
                 raise _refusal(form.place, f"nested more than {MAX_DEPTH} levels deep.")
+            self._forms += token.lastgroup not in ("blank", "close")
+            if self._forms > MAX_VALUES:
+                raise _refusal(form.place, f"the file holds more than {MAX_VALUES:,} forms.")
             if token[0] == "#_":
                 self._operand(form, depth)
             elif token.lastgroup != "blank":
@@ -165,7 +169,7 @@ def _string(token: str, place: Place) -> str:
         raise _refusal(place, f"\\{code} is not an escape. For a backslash, write \\\\.")
 
     # Java writes a character beyond U+FFFF as two escapes.
-    return _ESCAPE.sub(unescape, token[1:-1]).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return _ESCAPE.sub(unescape, token[1:-1]).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def portable_text(form: Form, source: str) -> str:
