@@ -67,6 +67,7 @@ _COUNTED = {
 @click.option("--memory-limit", type=SIZE, help="The most memory for a worker. [default: 1GB]")
 @click.option("--topology", type=Value("name", parse_topology), help="The Aleph2 topology that the script is for.")
 @spark_flags
+@click.option("--verbose", is_flag=True, help="Show Spark's own log.")
 def command(
     script: Path,
     inputs: tuple[str, ...],
@@ -78,6 +79,7 @@ def command(
     once: bool,
     master: str | None,
     conf: tuple[str, ...],
+    verbose: bool,
     format: Any,
     encoding: str,
     multiline: Any,
@@ -110,7 +112,7 @@ def command(
         "final": final,
     }
     output = None if output == "-" else output
-    if target := spark_target(master, conf, [*inputs, output, rejects, state], once=once):
+    if target := spark_target(master, conf, [*inputs, output, rejects, state], once=once, verbose=verbose):
         from tailrace.runner.spark.job import SparkStream
 
         tally = _run_on_spark(

@@ -33,7 +33,7 @@ from tests.support import eventually, json_lines
 pytestmark = pytest.mark.timeout(900)
 
 ENRICH = "function enrich(r) { if (r.v % 500 === 3) throw new Error('no'); r.twice = r.v * 2; }"
-BUSY = "function busy(ms) { for (const until = Date.now() + ms; Date.now() < until; ); }\n"
+BUSY = "function busy(ms) { for (let turn = 0; turn < ms * 1e6; turn++); }\n"
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ class _Taken(msgspec.Struct):
     versions: dict[str, str] = {}
     """Of the files that have been taken and are still there."""
     lists: int = 0
-    latest: list[Stretch] = []
-    """Saved before the list itself, which a kill may leave unwritten. Spark takes a name only once."""
+    unlisted: list[Stretch] = []
+    """Of the latest list, until that is written. Writing it twice does no harm, as Spark takes a name only once."""
 
 
 class FolderWatch:
@@ -46,23 +46,33 @@ class FolderWatch:
 
     def look(self) -> bool:
         """Take the new files that have settled. Tells whether that was all of them."""
-        try:
-            files = {self._name(file): (file, _version(file)) for file in self._list()}
-            present = {version for _, version in files.values()}
-            before, known = self._taken.versions, set(self._taken.versions.values())
-            versions = {name: before[name] for name in files if before.get(name) not in (None, *present)}
-            versions |= {name: version for name, (_, version) in files.items() if version in known}
-            unknown = {name: file for name, file in files.items() if file[1] not in known}
-            self._seen_since = {each: self._seen_since.get(each, time.monotonic()) for _, each in unknown.values()}
-            settled = {name: file for name, file in unknown.items() if self._has_settled(*file)}
-            new = [NamedFile(name, file.path, file.size) for name, (file, _) in settled.items() if name not in versions]
-            stretches = stretches_of(new, self._options, self._task_bytes, f"{self._taken.lists + 1:012}")
-        except FileNotFoundError:
-            return False  # a file went as it was looked at
-        for name in settled.keys() & versions.keys():
+        missed = None
+        while True:
+            try:
+                return self._look()
+            except FileNotFoundError as error:  # a file went as it was looked at, or a link leads nowhere
+                if error.filename == missed:
+                    raise
+                missed = error.filename
+
+    def _look(self) -> bool:
+        files = {self._name(file): file for file in self._list()}
+        versions = {name: _version(file) for name, file in files.items()}
+        before, present = self._taken.versions, set(versions.values())
+        known, now = set(before.values()), time.monotonic()
+        self._seen_since = {version: self._seen_since.get(version, now) for version in present - known}
+        waiting = {
+            name for name in files if versions[name] not in known and not self._has_settled(files[name], versions[name])
+        }
+        # If what was read under a name is still there under another, the name has passed to a new file.
+        changed = {name: before[name] for name in files if name in before and before[name] not in present}
+        ready = [name for name in files if versions[name] not in known and name not in waiting]
+        new = [NamedFile(name, files[name].path, files[name].size) for name in ready if name not in changed]
+        stretches = stretches_of(new, self._options, self._task_bytes, f"{self._taken.lists + 1:012}")
+        for name in changed.keys() & ready:
             self._fail(f"{name} has changed since it was read, and is not read again. Give new records a new file.")
-        self._record(versions | {name: version for name, (_, version) in settled.items()}, stretches)
-        return len(settled) == len(unknown)
+        self._record(changed | {name: versions[name] for name in files if name not in waiting}, stretches)
+        return not waiting
 
     def _list(self) -> list[File]:
         """An empty file may be about to get its content."""
@@ -82,19 +92,17 @@ class FolderWatch:
         return age >= SETTLE_SECONDS or not isinstance(file.path, Path)
 
     def _record(self, versions: dict[str, str], stretches: list[Stretch]) -> None:
-        taken = self._taken
-        if stretches:
-            taken.lists, taken.latest = taken.lists + 1, stretches
-        if stretches or versions != taken.versions:
-            taken.versions = versions
-            self._saved.write("files.json", taken)
-        if stretches:
+        if stretches or versions != self._taken.versions:
+            self._taken = _Taken(versions, self._taken.lists + bool(stretches), stretches)
+            self._saved.write("files.json", self._taken)
             self._write_list()
 
     def _write_list(self) -> None:
-        name = f"lists/{self._taken.lists:012}.jsonl"
-        if self._taken.latest and not (self._saved.folder / name).exists():
-            self._saved.write(name, msgspec.json.Encoder().encode_lines(self._taken.latest))
+        taken = self._taken
+        if taken.unlisted:
+            self._saved.write(f"lists/{taken.lists:012}.jsonl", msgspec.json.Encoder().encode_lines(taken.unlisted))
+            taken.unlisted = []
+            self._saved.write("files.json", taken)
 
 
 def _version(file: File) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from tailrace.errors import InvalidInput
-from tailrace.records.batch import concatenated
+from tailrace.records.batch import Batch, concatenated
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.spark.mapping import Piece
 from tailrace.runner.spark.parcels import Report
@@ -59,7 +59,8 @@ class Topic:
             for partition, messages in groupby(rows, itemgetter(0)):
                 _, offsets, values, arrivals = zip(*messages, strict=True)
                 source = f"kafka:{self.name}/{partition}"
-                records = concatenated(read_messages(source, [value or b"" for value in values], offsets, options))
+                found = read_messages(source, [value or b"" for value in values], offsets, options)
+                records = concatenated(found or [Batch(source, b"", [])])
                 origin = msgspec.structs.replace(
                     records, rejects=[]
                 )  # a message cannot be fetched again, so its text goes along

@@ -100,7 +100,7 @@ class Outputs:
             start = 0 if known is None else min(known, size) if is_repeat else size
             if start < size:
                 file.truncate(file.seek(start))
-            starts[name] = known if known is not None and batch == ledger.batch else start
+            starts[name] = start if known is None or is_repeat or batch != ledger.batch else known
         if self.parts:
             name = real_path(self.parts.path)
             if is_repeat or name not in ledger.starts:

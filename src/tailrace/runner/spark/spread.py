@@ -1,12 +1,13 @@
 """Whether a script's keys may be shared among key groups. Every rule here errs towards one group.
 
 An error in `update` must undo all that its record did. Groups cannot undo each other's work, so a record may have
-only one key.
+only one key. And when Spark maps a piece again for one group, the piece must give the keys that it gave the others.
 """
 
 from tree_sitter import Node
 
 from tailrace.stream.script import Script
+from tailrace.stream.sharing import reads_clock
 from tailrace.stream.syntax import Syntax, descendants, enclosing_function, is_assigned, is_field, parent, parts, text
 
 _NO_ARRAYS = {"object", "null", "undefined", "false"}
@@ -14,9 +15,14 @@ _MAPS = ("Map", "HashMap", "java.util.HashMap")
 
 
 def one_group_because(script: Script) -> str | None:
+    syntax, mapping = Syntax(script.source), script.source
+    for function in filter(None, map(syntax.function, ("update", "checkEmit", "merge"))):
+        mapping = mapping.replace(text(function), "")
+    if reads_clock(Syntax(mapping)):
+        return "its keys may depend on the clock or on chance"
     if script.settings.topology == "JavaScriptTopology":
         return None
-    proof = _Proof(Syntax(script.source))
+    proof = _Proof(syntax)
     names = ("enrich", "map") if script.traits.has_enrich else ("map",)
     return next((f"{name} may return an array" for name in names if not proof.returns_no_array(name)), None)
 

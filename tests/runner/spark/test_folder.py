@@ -1,0 +1,81 @@
+"""Which files of a followed folder are taken. No Spark is needed to see the lists that it would be given."""
+
+import pytest
+
+from tailrace.records.reader import ReadOptions
+from tailrace.remote import parse_path
+from tailrace.runner.spark import folder
+from tailrace.runner.spark.job import Folder
+from tailrace.runner.spark.saved import open_saved
+from tests.runner.spark.cases import write_lines
+from tests.support import json_lines
+
+
+@pytest.fixture
+def look(tmp_path):
+    """Each call is a restart, and gives the names that it lists and what it complains of."""
+    (tmp_path / "in").mkdir()
+    (tmp_path / "nothing").mkdir()
+
+    def look(path=tmp_path / "in"):
+        with open_saved(tmp_path / "state", reset=False) as saved:
+            before, failures = set(tmp_path.glob("state/spark/lists/*")), []
+            saved.write("ledger.json", {})
+            folder.FolderWatch(Folder("in", path), saved, ReadOptions(), 1 << 20, failures.append).look()
+        lists = sorted(set(tmp_path.glob("state/spark/lists/*")) - before)
+        return [stretch["source"] for path in lists for stretch in json_lines(path.read_text())] + failures
+
+    return look
+
+
+def test_a_file_is_taken_once_it_has_settled(look, tmp_path, monkeypatch):
+    (tmp_path / "in/a").write_text("being copied")
+    monkeypatch.setattr(folder, "SETTLE_SECONDS", 3600)
+    assert look() == []
+    monkeypatch.setattr(folder, "SETTLE_SECONDS", 0)
+    assert look() == ["in/a"]
+    assert look() == []
+
+
+def test_a_rotated_log_is_not_read_again_and_its_successor_is(look, tmp_path):
+    write_lines(tmp_path / "in/app.log", ["old"])
+    look()
+    (tmp_path / "in/app.log").rename(tmp_path / "in/app.log.1")
+    write_lines(tmp_path / "in/app.log", ["new"])
+
+    assert look() == ["in/app.log"]
+
+
+def test_a_file_that_grows_after_it_was_taken_is_reported_once(look, tmp_path):
+    write_lines(tmp_path / "in/a", ["one"])
+    look()
+    write_lines(tmp_path / "in/a", ["one", "two"])
+
+    [complaint] = look()
+
+    assert complaint.startswith("in/a has changed since it was read")
+    assert look() == []
+
+
+def test_a_list_that_a_kill_left_unwritten_is_written_at_the_next_start(look, tmp_path):
+    write_lines(tmp_path / "in/a", ["one"])
+    look(tmp_path / "nothing")
+    (in_the_way := tmp_path / "state/spark/lists/000000000001.jsonl").mkdir()
+    with pytest.raises(IsADirectoryError):
+        look()
+    in_the_way.rmdir()
+
+    assert look() == ["in/a"]
+
+
+def test_a_link_that_leads_nowhere_is_named(look, tmp_path):
+    (tmp_path / "in/latest").symlink_to("gone")
+
+    with pytest.raises(FileNotFoundError, match="latest"):
+        look()
+
+
+def test_files_on_s3_with_the_same_content_are_each_taken(look, s3):
+    for name in ("in/a", "in/day/b"):
+        (s3 / name).write_bytes(b"same\n")
+        assert look(parse_path(f"{s3}in")) == [name]
