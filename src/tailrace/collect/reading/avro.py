@@ -4,10 +4,13 @@ import bz2
 import io
 import json
 import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import polars as pl
 
@@ -18,29 +21,45 @@ from tailrace.files import DamagedFile, zstd
 
 MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
-_MAX_BLOCK_BYTES = 1 << 30
+_MAX_BLOCK_BYTES = 256 << 20
+_UNPACKED_AT_ONCE = 32 << 20
 _PIECE_BYTES = 4 << 20
 _PIECE_RECORDS = 8192
 _WORTH_NATIVE_RECORDS = 100
 _LAST_VALUES = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
 
 
-def _unsnap(body: bytes) -> bytes:
+class _TooLarge(Exception):
+    pass
+
+
+def _unsnap(body: bytes, limit: int) -> bytes:
     import cramjam
 
+    if cramjam.snappy.decompress_raw_len(body[:-4]) > limit:
+        raise _TooLarge
     data = bytes(cramjam.snappy.decompress_raw(body[:-4]))
     if zlib.crc32(data) != int.from_bytes(body[-4:]):
         raise ValueError("a block's checksum is wrong")
     return data
 
 
-_CODECS: dict[str, Callable[[bytes], bytes]] = {
-    "null": bytes,
-    "deflate": lambda body: zlib.decompress(body, -zlib.MAX_WBITS),
+def _unpack(make_decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes:
+    decompressor = make_decompressor()
+    if len(data := decompressor.decompress(body, limit + 1)) > limit:
+        raise _TooLarge
+    if not decompressor.eof:
+        raise EOFError
+    return cast(bytes, data)
+
+
+_CODECS: dict[str, Callable[[bytes, int], bytes]] = {
+    "null": lambda body, limit: body,
+    "deflate": partial(_unpack, partial(zlib.decompressobj, -zlib.MAX_WBITS)),
     "snappy": _unsnap,
-    "zstandard": zstd.decompress,
-    "bzip2": bz2.decompress,
-    "xz": lzma.decompress,
+    "zstandard": partial(_unpack, zstd.ZstdDecompressor),
+    "bzip2": partial(_unpack, bz2.BZ2Decompressor),
+    "xz": partial(_unpack, lzma.LZMADecompressor),
 }
 
 
@@ -51,6 +70,7 @@ class Blocks(NamedTuple):
     schema: Any
     codec: str
     bodies: list[bytes]
+    counts: list[int]
     numbers: range
     """The numbers of their records in the file, from 1."""
 
@@ -67,17 +87,20 @@ def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
             raise EOFError
         if codec not in _CODECS:
             raise TailraceError(f'{source}: the Avro codec "{codec}" is not one of {", ".join(_CODECS)}.')
-        bodies, first, end, size = [], 1, 1, 0
+        bodies, counts, first, end, size = [], [], 1, 1, 0
         while start := file.read(1):
             count, length = _number(file, start), _number(file, file.read(1))
-            bodies.append(file.read(length) if 0 <= length <= _MAX_BLOCK_BYTES else b"")
-            if count < 0 or file.read(_SYNC_BYTES) != sync:
+            if length > _MAX_BLOCK_BYTES:
+                raise _TooLarge
+            bodies.append(file.read(max(length, 0)))
+            counts.append(count)
+            if min(count, length) < 0 or file.read(_SYNC_BYTES) != sync:
                 raise ValueError(f"the block after record {end - 1} is broken")
             end, size = end + count, size + length
             if size >= _PIECE_BYTES or end - first >= _PIECE_RECORDS:
-                yield Blocks(source, schema, codec, bodies, range(first, end))
-                bodies, first, size = [], end, 0
-        yield Blocks(source, schema, codec, bodies, range(first, end))
+                yield Blocks(source, schema, codec, bodies, counts, range(first, end))
+                bodies, counts, first, size = [], [], end, 0
+        yield Blocks(source, schema, codec, bodies, counts, range(first, end))
 
 
 def _number(file: BinaryIO, byte: bytes) -> int:
@@ -93,13 +116,28 @@ def _number(file: BinaryIO, byte: bytes) -> int:
     raise EOFError
 
 
-def read_blocks(blocks: Blocks, table: Table) -> Frame | Run:
+def read_blocks(blocks: Blocks, table: Table) -> Iterator[Frame | Run]:
+    """Blocks that were small while packed may be too large to hold together."""
+    first = end = blocks.numbers.start
+    unpacked, size = [], 0
+    for body, count in zip(blocks.bodies, blocks.counts, strict=True):
+        with _naming_damage(blocks.source):
+            unpacked.append(_CODECS[blocks.codec](body, _MAX_BLOCK_BYTES))
+        end, size = end + count, size + len(unpacked[-1])
+        if size >= _UNPACKED_AT_ONCE:
+            yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
+            unpacked, first, size = [], end, 0
+    yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
+
+
+def _read_unpacked(blocks: Blocks, unpacked: list[bytes], table: Table) -> Frame | Run:
     with _naming_damage(blocks.source):
-        unpacked = list(map(_CODECS[blocks.codec], blocks.bodies))
+        if len(blocks.numbers) > sum(map(len, unpacked)) + _PIECE_RECORDS:  # records of nulls alone take no bytes
+            raise ValueError("a block counts more records than it has bytes")
         frame = _read_natively(blocks, unpacked, table) if len(blocks.numbers) >= _WORTH_NATIVE_RECORDS else None
     if frame is None:
         return _read_generally(blocks, unpacked)
-    return Frame(frame, lambda: _read_generally(blocks, unpacked))
+    return Frame(frame, lambda: _read_generally(blocks, unpacked), size=sum(map(len, unpacked)))
 
 
 def _read_natively(blocks: Blocks, unpacked: list[bytes], table: Table) -> pl.DataFrame | None:
@@ -122,10 +160,21 @@ def _read_natively(blocks: Blocks, unpacked: list[bytes], table: Table) -> pl.Da
         fastavro.schemaless_writer(file, "long", number)
     whole = io.BytesIO(b"".join([file.getvalue(), *unpacked, ending.getvalue(), sync]))
     try:
-        frame = pl.read_avro(whole, columns=names)
+        with _without_stderr():  # where Polars prints a backtrace for some kinds of damage
+            frame = pl.read_avro(whole, columns=names)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         return None
     return frame.head(-1) if frame.tail(1).to_dicts() == [{name: last[name] for name in names}] else None
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    with os.fdopen(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)
 
 
 def _last_value(kind: Any) -> object:
@@ -143,13 +192,17 @@ def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> Run:
         values = [fastavro.schemaless_reader(data, schema) for _ in blocks.numbers]
         if data.read(1):
             raise ValueError("a block holds more than its records")
-    return Run(blocks.source, blocks.numbers, [one if isinstance(one, dict) else {"value": one} for one in values])
+    records = [one if isinstance(one, dict) else {"value": one} for one in values]
+    return Run(blocks.source, blocks.numbers, records, size=data.tell())
 
 
 @contextmanager
 def _naming_damage(source: str) -> Iterator[None]:
     try:
         yield
+    except _TooLarge:
+        limit = f"over the limit of {_MAX_BLOCK_BYTES >> 20} MB"
+        raise DamagedFile(f"{source}: the Avro file is damaged, or one of its blocks unpacks to {limit}.") from None
     except Exception as error:  # on damaged bytes, fastavro and the codecs raise nearly every kind there is
         if isinstance(error, TailraceError) or (isinstance(error, OSError) and error.errno is not None):
             raise

@@ -1,9 +1,12 @@
 """Parquet files, by row groups."""
 
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
@@ -14,6 +17,7 @@ from tailrace.remote import AnyPath, RemotePath
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 32_768
+_BATCH_BYTES = 32 << 20
 _PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|date|dictionary<values=(large_)?string")
 
 
@@ -42,16 +46,24 @@ def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Frame | Run]:
     with _opened(piece.path) as file:
         present = file.schema_arrow.names
         columns = [name for name in present if name in wanted] or present[:1]
-        for batch in file.iter_batches(_BATCH_ROWS, piece.groups, columns, use_threads=False):
+        for batch in file.iter_batches(_rows_at_once(file, piece), piece.groups, columns, use_threads=False):
             yield _records(batch, names, str(piece.path), first)
             first += batch.num_rows
+
+
+def _rows_at_once(file: Any, piece: RowGroups) -> int:
+    groups = map(file.metadata.row_group, piece.groups or range(file.num_row_groups))
+    row_bytes: int = max((group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0)
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
 
 
 def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Run:
     import pyarrow as pa
 
     def as_run() -> Run:
-        return Run(source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"))
+        return Run(
+            source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=batch.nbytes
+        )
 
     flat = pa.Table.from_batches([batch])
     while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
@@ -60,7 +72,7 @@ def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Ru
     if not is_plain or len(set(flat.column_names)) < flat.num_columns:
         return as_run()
     batch.validate(full=True)
-    return Frame(pl.DataFrame(flat), as_run)
+    return Frame(pl.DataFrame(flat), as_run, size=batch.nbytes)
 
 
 @contextmanager
@@ -68,12 +80,22 @@ def _opened(path: AnyPath) -> Iterator[Any]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    with open_input(path) as file:
-        source = pa.BufferReader(file.read()) if is_compressed(path) else path
     try:
         with ExitStack() as stack:
-            readable = stack.enter_context(source.open("rb")) if isinstance(source, RemotePath) else source
-            parquet = ParquetFile(readable, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
+            source = _seekable(path, stack)
+            parquet = ParquetFile(source, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
             yield stack.enter_context(parquet)
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
         raise DamagedFile(f"{path}: the Parquet file is damaged or cut short ({str(error).strip()})") from error
+
+
+def _seekable(path: AnyPath, stack: ExitStack) -> Path | IO[bytes]:
+    """Parquet is read from its end, so a compressed file is unpacked first, and not into memory."""
+    if not is_compressed(path):
+        return stack.enter_context(path.open("rb")) if isinstance(path, RemotePath) else path
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    with open_input(path) as file:
+        shutil.copyfileobj(file, copy)
+    return copy

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,9 +18,11 @@ from tailrace.records.inputs import split_file
 from tailrace.records.reader import ReadOptions
 from tailrace.records.table import Layout
 from tailrace.remote import AnyPath, RemotePath, parse_path
+from tailrace.remote.download import fetching_ahead
 from tailrace.store.reading import Extent
 
 SPAN_BYTES = 16 << 20
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _BATCH_RECORDS = 8192
 _BATCH_BYTES = 12 << 20
 
@@ -54,6 +57,8 @@ def cut_in_place(path: AnyPath, size: int, table: Table) -> Iterator[Piece] | No
         if isinstance(path, RemotePath):
             return None  # only its quotes show where a row ends, so cutting it would mean fetching it twice
         with path.open("rb") as file:
+            if _marked_encoding(file):
+                return None
             layout, start, _ = tables.read_layout(file, str(path), table)
         return (Stretch(span, format, layout) for span in tables.cut_spans(path, layout, start, size))
     spans = split_file(path, ReadOptions(format), SPAN_BYTES) or []
@@ -96,7 +101,7 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
             yield Objects(runs, shape) if runs else Columns(frames)
         runs, frames, records, size = [], [], 0, 0
 
-    for item in (item for piece in pieces for item in _read(piece, table, shape)):
+    for item in (item for piece in fetching_ahead(pieces) for item in _read(piece, table, shape)):
         if isinstance(item, Reject):
             yield item
             continue
@@ -109,7 +114,7 @@ def read_pieces(pieces: Iterable[Piece], table: Table) -> Iterator[Records | Rej
             if runs or (frames and not frames[0].is_like(item)):
                 yield from batch()
             frames.append(item)
-        records += item.height
+        records, size = records + item.height, size + item.size
         if records >= _BATCH_RECORDS or size >= _BATCH_BYTES:
             yield from batch()
     yield from batch()
@@ -138,7 +143,7 @@ def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Frame | Run | Re
         case tables.Block():
             yield from tables.read_block(piece, table, shape)
         case avro.Blocks():
-            yield avro.read_blocks(piece, table)
+            yield from avro.read_blocks(piece, table)
         case parquet.RowGroups():
             yield from parquet.read_row_groups(piece, table)
 
@@ -158,8 +163,8 @@ def _format_of(path: AnyPath, table: Table) -> _Format:
 @contextmanager
 def _opened(path: AnyPath, format: _Format, table: Table) -> Iterator[BinaryIO]:
     """Text comes out as UTF-8."""
-    encoding = table.settings.encoding
     with open_input(path) as file:
+        encoding = _marked_encoding(file) or table.settings.encoding
         if format == "avro" or encoding == "utf-8":
             yield file
             return
@@ -167,3 +172,9 @@ def _opened(path: AnyPath, format: _Format, table: Table) -> Iterator[BinaryIO]:
             yield cast(BinaryIO, codecs.EncodedFile(file, "utf-8", encoding))
         except UnicodeError as error:
             raise TailraceError(f"{path}: the text is not {encoding}: {error}.") from None
+
+
+def _marked_encoding(file: BinaryIO) -> str | None:
+    """Excel and PowerShell save UTF-16 with a byte-order mark."""
+    start = cast(io.BufferedReader, file).peek(4)[:4]
+    return json.detect_encoding(start) if start.startswith(_WIDE_MARKS) else None

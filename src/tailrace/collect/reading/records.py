@@ -35,6 +35,8 @@ class Run:
     data: bytes = b""
     """The records' JSON lines, if they came as such."""
     is_csv: bool = False
+    size: int = 0
+    """Roughly how many bytes it keeps in memory beside `data`."""
 
     @property
     def height(self) -> int:
@@ -56,6 +58,8 @@ class Frame:
     as_run: Callable[[], Run]
     """Reads them again, to place a reject."""
     is_csv: bool = False
+    size: int = 0
+    """Roughly how many bytes it keeps in memory."""
 
     @property
     def height(self) -> int:

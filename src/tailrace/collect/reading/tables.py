@@ -21,9 +21,11 @@ from tailrace.records.rows import RowParser
 from tailrace.records.table import Layout, sniff_table
 
 BLOCK_BYTES = 4 << 20
+_OVER_THE_LIMIT = MAX_RECORD_BYTES + 2
 _HEAD_BYTES = 256 << 10
 _RETRY_BYTES = 256 << 10
 _WORTH_NATIVE_BYTES = 32 << 10
+_LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 # Polars takes these for a byte order mark, or for the start of zlib, gzip or zstd.
 _MISREAD_STARTS = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd")
@@ -81,21 +83,38 @@ def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator
     while more := file.read(size):
         data = held.data + more
         end = _end_of_rows(data, 0, held.layout)
-        yield (block := held._replace(data=data[:end]))
-        held = held._replace(first_line=held.first_line + count_lines(block.data), data=data[end:])
+        rows, rest = data[:end], data[end:]
+        if _stops_in_a_line(rows):
+            rows, rest = rows + b"\n", _after_this_line(file)
+        yield held._replace(data=rows)
+        held = held._replace(first_line=held.first_line + count_lines(rows), data=rest)
     yield held
 
 
 def cut_spans(path: Path, layout: Layout, start: int, length: int) -> Iterator[Span]:
-    size = MAX_RECORD_BYTES  # so that each window has an end of rows in it
+    size = _OVER_THE_LIMIT  # so that each window has an end of rows in it
     with path.open("rb") as file:
         while start + size < length:
             offset = start - start % mmap.ALLOCATIONGRANULARITY
             with mmap.mmap(file.fileno(), start + size - offset, offset=offset, access=mmap.ACCESS_READ) as window:
                 stop = offset + _end_of_rows(window, start - offset, layout)
             yield Span(str(path), start, stop)
-            start = stop
+            file.seek(stop - 1)
+            rest = _after_this_line(file) if _stops_in_a_line(file.read(1)) else b""
+            start = file.tell() - len(rest)
     yield Span(str(path), start, length)
+
+
+def _stops_in_a_line(rows: bytes) -> bool:
+    return rows[-1:] not in (b"", b"\n", b"\r")
+
+
+def _after_this_line(file: BinaryIO) -> bytes:
+    """Pass over the rest of a line that is over the limit, or that would be taken for a row of its own."""
+    while data := file.read(_RETRY_BYTES):
+        if end := _LINE_END.search(data):
+            return data[end.end() :]
+    return b""
 
 
 def count_lines(data: bytes) -> int:
@@ -108,7 +127,7 @@ def _end_of_rows(data: bytes | mmap.mmap, start: int, layout: Layout) -> int:
         end = max(data.rfind(b"\n", start) + 1 or data.rfind(b"\r", start) + 1, start)
     else:
         end = _end_of(_whole_rows(layout.delimiter, layout.is_spaced), data, start)
-    return end if end > start or len(data) - start < MAX_RECORD_BYTES else _end_of(_LINE, data, start)
+    return end if end > start or len(data) - start < _OVER_THE_LIMIT else _end_of(_LINE, data, start)
 
 
 def _end_of(pattern: re.Pattern[bytes], data: bytes | mmap.mmap, start: int) -> int:
@@ -134,16 +153,22 @@ def read_block(block: Block, table: Table, shape: Shape, *, may_cut: bool = True
         batch = _read_generally(block, table)
         return Run(block.source, batch.lines, (), batch.data)
 
-    frame = _read_natively(block, table) if len(block.data) >= _WORTH_NATIVE_BYTES else None
+    is_worth_it = len(block.data) >= _WORTH_NATIVE_BYTES and not _has_long_line(block.data)
+    frame = _read_natively(block, table) if is_worth_it else None
     if frame is not None:
-        yield Frame(frame, as_run, is_csv=True)
-    elif may_cut and len(block.data) > 4 * _RETRY_BYTES:
+        yield Frame(frame, as_run, is_csv=True, size=len(block.data))
+    elif may_cut and len(block.data) > 4 * _RETRY_BYTES and count_lines(block.data) > 1:
         # One broken row should slow down only its neighbours.
         for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
             yield from read_block(part, table, shape, may_cut=False)
     else:
         for item in read_piece(_read_generally(block, table), shape):
             yield replace(item, is_csv=True) if isinstance(item, Run) else item
+
+
+def _has_long_line(data: bytes) -> bool:
+    """A row that is over the limit starts a block."""
+    return len(data) >= _OVER_THE_LIMIT and data.find(b"\n", 0, MAX_RECORD_BYTES) < 0
 
 
 def _read_generally(block: Block, table: Table) -> Batch:

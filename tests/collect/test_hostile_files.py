@@ -1,0 +1,170 @@
+"""The parsers of collect/reading on files that were mangled, or that unpack to far more than their size."""
+
+import csv
+import gzip
+import io
+import random
+import subprocess
+import sys
+import zlib
+
+import fastavro
+import pytest
+
+from tailrace.collect.columns import apply_columns
+from tailrace.collect.plan import plan_collection
+from tailrace.collect.reading import tables
+from tailrace.collect.reading.pieces import read_pieces
+from tailrace.config.document import load_document
+from tailrace.errors import TailraceError
+from tailrace.files import zstd
+from tailrace.records.batch import Reject
+from tests.collect.site import lines
+from tests.collect.test_reading import COLUMNS, RECORDS, SCHEMA, as_avro, as_csv, as_parquet
+
+SAMPLES = {
+    "a.json": lambda: lines(*RECORDS[:20]).encode(),
+    "a.csv": lambda: as_csv(RECORDS[:20], quoting=csv.QUOTE_NONNUMERIC),
+    "a.json.gz": lambda: gzip.compress(lines(*RECORDS[:20]).encode(), mtime=0),
+    "a.avro": lambda: as_avro(RECORDS[:120]),
+    "deflate.avro": lambda: as_avro(RECORDS[:120], "deflate"),
+    "a.parquet": lambda: as_parquet(RECORDS[:20]),
+}
+SPLICES = [
+    b'"',
+    b",",
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b"{",
+    b"}",
+    b"[",
+    b"\\",
+    b" ",
+    b"\0",
+    b"\xff",
+    b"\xef\xbb\xbf",
+    b"\xfe" * 9,
+]
+
+
+@pytest.fixture
+def read(site):
+    site.declare({"S": {"path": "unused", "columns": COLUMNS}})
+    table = plan_collection(load_document(site.spec)).streams["S"]
+
+    def read(name, data):
+        rows, rejects = [], []
+        for item in read_pieces([site.write(name, data)], table):
+            frame, more = (None, [item]) if isinstance(item, Reject) else apply_columns(item, table)
+            rows += [] if frame is None else frame.rows()
+            rejects += more
+        return rows, sorted(reject.line for reject in rejects)
+
+    return read
+
+
+def mangled(data, rng):
+    for _ in range(rng.randint(1, 4)):
+        place = rng.randrange(len(data))
+        data = data[:place] + rng.choice([*SPLICES, rng.randbytes(1), b""]) + data[place + rng.choice([0, 1, 1, 7]) :]
+    return data
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_mangled_file_gives_rows_and_rejects_or_an_error_that_names_it(read, name, capfd):
+    rng, data, noticed = random.Random(name), SAMPLES[name](), 0
+    for _ in range(300):
+        try:
+            noticed += bool(read(name, mangled(data, rng))[1])
+        except TailraceError as error:
+            assert name in str(error)
+            noticed += 1
+    assert noticed > 100
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_the_native_table_parser_agrees_with_the_general_one(read, monkeypatch, quoting):
+    rng = random.Random(quoting)
+    header, _, body = as_csv(RECORDS[:6], quoting=quoting).partition(b"\n")
+    for _ in range(500):
+        data, results = header + b"\n" + mangled(body, rng), []
+        for least_bytes in (1, 1 << 30):
+            monkeypatch.setattr(tables, "_WORTH_NATIVE_BYTES", least_bytes)
+            try:
+                results.append(read("a.csv", data))
+            except TailraceError as error:
+                results.append(str(error))
+        assert results[0] == results[1], data
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.json"])
+def test_a_byte_order_mark_declares_the_encoding(read, name, encoding):
+    text = lines({"n": 1, "s": "é"}) if name.endswith("json") else "n\ts\r\n1\té\r\n"
+    data = ("\ufeff" * encoding.endswith("be") + text).encode(encoding)
+    assert read(name, gzip.compress(data) if name.endswith("gz") else data) == ([(1, "é")], [])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+def test_a_row_over_the_limit_is_one_reject_and_no_piece_of_it_is_a_row(site, name):
+    data = lines("a,b", "1,x", "2," + "x" * (25 << 20) + ",y", "3,x", "4").encode()
+    site.write(name, gzip.compress(data, 1) if name.endswith("gz") else data)
+    site.run({"S": {"path": name, "columns": {"a": "a", "b": "b"}}})
+    assert (site.values("S", "a"), [reject["line"] for reject in site.rejects("S")]) == (["1", "3"], [3, 5])
+
+
+def avro_of(codec, count, bodies):
+    file = io.BytesIO(as_avro([], codec))
+    file.seek(0, io.SEEK_END)
+    for body in bodies:
+        for number in (count, len(body)):
+            fastavro.schemaless_writer(file, "long", number)
+        file.write(body + b"s" * 16)
+    return file.getvalue()
+
+
+def wide_record(size):
+    fastavro.schemaless_writer(file := io.BytesIO(), SCHEMA, {"n": 1, "s": "x" * size})
+    return file.getvalue()
+
+
+def zeros(compressor, megabytes):
+    return b"".join(compressor.compress(bytes(1 << 20)) for _ in range(megabytes)) + compressor.flush()
+
+
+BOMBS = {
+    "deflate.avro": (lambda: avro_of("deflate", 1, [zeros(zlib.compressobj(1, wbits=-15), 300)]), "limit of 256 MB"),
+    "zstd.avro": (lambda: avro_of("zstandard", 1, [zeros(zstd.ZstdCompressor(1), 2000)]), "limit of 256 MB"),
+    "counted.avro": (lambda: avro_of("null", 10**15, [b""]), "more records than"),
+    "blocks.avro": (lambda: avro_of("zstandard", 1, [zstd.compress(wide_record(8 << 20))] * 150), "published"),
+    "line.json.zst": (lambda: zstd.compress(b"x" * (8 << 20)) * 150, "all 1 records were rejected"),
+    "row.csv.zst": (
+        lambda: zstd.compress(b'n,s\n1,"') + zstd.compress(b"x" * (8 << 20)) * 40,
+        "all 1 records were rejected",
+    ),
+    "zeros.parquet.zst": (lambda: zeros(zstd.ZstdCompressor(1), 1000), "damaged"),
+}
+_COLLECT_AND_TELL_PEAK = """
+import resource, sys, tailrace
+try:
+    print(tailrace.run_collection("collection.yaml", fout="out", workers=1)[0].status)
+except tailrace.TailraceError as error:
+    print(error)
+peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+print(peak >> (20 if sys.platform == "darwin" else 10))
+"""
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_file_that_unpacks_to_a_thousand_times_its_size_stays_within_the_memory_limit(site, name):
+    make, outcome = BOMBS[name]
+    site.write(name, make())
+    site.declare({"S": {"path": name, "columns": {"n": {"type": "int"}}}})
+    done = subprocess.run(
+        [sys.executable, "-c", _COLLECT_AND_TELL_PEAK], cwd=site.folder, capture_output=True, text=True
+    )
+    said, megabytes = done.stdout.splitlines()
+    assert outcome in said
+    assert int(megabytes) < 800
