@@ -151,3 +151,10 @@ def test_a_secret_stays_masked_in_the_log_after_the_document_has_dropped_it(admi
     assert all(
         b"hunter" not in viewer.request("GET", f"/api/{kind}/team/a").data for kind in ["logs", "status", "buckets"]
     )
+
+
+def test_only_admins_learn_where_the_service_keeps_its_data(admin, viewer, home):
+    admin.put("/team/a", inputs={"bucket": "/team/missing"})
+    eventually(lambda: str(home) in admin.request("GET", "/api/logs/team/a").data.decode())
+    log = viewer.request("GET", "/api/logs/team/a").data.decode()
+    assert "$TAILRACE_HOME" in log and str(home) not in log

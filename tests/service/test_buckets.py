@@ -45,6 +45,38 @@ def test_a_broken_edit_is_reported_while_the_last_good_version_runs_on(stopped):
     assert is_alive(pid) and messages("/a") == [pid]
 
 
+def test_the_last_good_version_of_a_file_and_of_its_script_outlasts_a_restart(stopped):
+    stopped.write("a.yaml", "description: good")
+    stopped.write("b.js", "const enrich = () => ({version: 1})")
+    stopped.write("b.yaml", "stream: {script_file: b.js}")
+    stopped.start().stop()
+    stopped.write("a.yaml", "description: [")
+    stopped.write("b.js", "const enrich = (")
+    admin = stopped.start().admin
+    assert [(each["state"], bool(each["problem"])) for each in admin("GET", "/api/buckets")] == [("running", True)] * 2
+    admin.post("/b", {})
+    assert eventually(lambda: admin.records("/b")) == [{"version": 1}]
+    stopped.write("b.js", "const enrich = () => ({version: 2})")
+    eventually(lambda: admin.post("/b", {}) and {"version": 2} in admin.records("/b"))
+
+    stopped.stop()
+    (stopped.folder / "a.yaml").unlink()
+    stopped.start().stop()
+    stopped.write("a.yaml", "description: [")
+    assert stopped.start().admin.status("/a")["state"] == "invalid"
+
+
+def test_a_bucket_that_is_slow_to_stop_does_not_delay_the_next_edit(stopped):
+    stopped.write("slow.json", {"stream": {"script": "function enrich() { for (;;); }", "cpu_limit": "1h"}})
+    admin = stopped.start().admin
+    admin.post("/slow", {})
+    stopped.write("slow.json", {"description": "stopping"})
+    eventually(lambda: admin.status("/slow")["description"])
+    stopped.write("next.yaml", "description: added")
+    eventually(lambda: "add /next" in stopped.log and "change /slow" in stopped.log)
+    assert stopped.log.index("add /next") < stopped.log.index("change /slow")
+
+
 def test_a_changed_script_file_is_picked_up_and_a_table_is_no_broken_bucket(stopped):
     stopped.write("a.js", "const enrich = () => ({version: 1})")
     stopped.write("owners.json", '{"ip": "1"}')

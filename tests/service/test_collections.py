@@ -26,6 +26,8 @@ def test_missed_days_are_caught_up_changed_ones_redone_and_failures_told(stopped
     eventually(lambda: accounts(admin) == dict(zip(map(str, days), [1, 1, None], strict=True)))
     [failure] = eventually(lambda: (path := stopped.folder / "failures.log").exists() and json_lines(path.read_text()))
     assert failure["kind"] == "collection" and f"Hits {days[2]} failed" in failure["message"]
+    shown = stopped.caller("vic", "viewer")("GET", "/api/collections")[0]["days"][0]["error"]
+    assert "admins can see" in shown and str(stopped.folder) in admin("GET", "/api/collections")[0]["days"][0]["error"]
     untouched = (stopped.folder / f"out/Hits/{days[0]:%Y/%m/%d}").stat().st_ino
 
     stopped.write("hits.yaml", settings + STREAMS + "colums: x")

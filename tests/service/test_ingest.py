@@ -134,3 +134,10 @@ def test_a_window_of_posted_records_still_closes_after_a_restart(service, admin)
     service.stop()
     service.start()
     assert [result["value"] for result in eventually(lambda: admin.records("/a:results"))] == [1]
+
+
+def test_a_table_that_would_grow_past_all_memory_is_refused(admin):
+    admin.put("/a", description="posted")
+    table = f"{'n' * 1000},m\n" + "1,2\n" * 400_000
+    assert "Send it in parts" in admin("POST", "/api/records/a?format=csv", table, status=400)["error"]
+    assert admin.records("/a") == []

@@ -126,7 +126,8 @@ def delete(client: Client, name: str) -> None:
 def grant(client: Client, prefix: str, grants: tuple[str, ...], withdraw: bool) -> None:
     """Let editors' buckets under a prefix reach beyond the sandbox.
 
-    A GRANT is network, webhook, kafka, notify, patterns, limits, path:/FOLDER, write:/FOLDER, env:NAME or prefix:/NAME.
+    A GRANT is network, webhook, kafka, notify, patterns, limits, path:/FOLDER, write:/FOLDER, env:NAME, prefix:/NAME
+    or archive:URL.
     """
     held = client.call("DELETE" if withdraw else "POST", "grants", prefix, grant=grants)
     say(f"{prefix} has {', '.join(held) or 'no grants'}.")

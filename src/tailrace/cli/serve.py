@@ -54,7 +54,7 @@ def command(folder: Path | None, **options: Any) -> None:
     Runs the bucket files and scheduled collections in DIR, and the buckets added through the API. Nobody can sign in
     until you make a token, with: tailrace token create NAME --role admin
     """
-    with needs_extra("serve", "tailrace serve"):
+    with needs_extra("cluster", "--cluster") if options["cluster"] else needs_extra("serve", "tailrace serve"):
         from tailrace.service.server import ServeOptions, serve
 
     serve(ServeOptions(folder=folder, **options))

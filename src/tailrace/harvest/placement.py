@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tailrace.config.values import parse_regex
+from tailrace.config.patterns import limited_search, parse_regex, too_slow
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,11 @@ class NodeRule:
     admits: bool
     tests_labels: bool
     pattern: re.Pattern[str]
+    is_regex: bool
 
     def matches(self, hostname: str, labels: Iterable[str]) -> bool:
-        return any(map(self.pattern.search, labels if self.tests_labels else [hostname]))
+        search = limited_search(self.pattern.pattern) if self.is_regex else self.pattern.search
+        return any(map(search, labels if self.tests_labels else [hostname]))
 
 
 def parse_rule(text: str) -> NodeRule:
@@ -29,15 +31,19 @@ def parse_rule(text: str) -> NodeRule:
         compiled = parse_regex(f"(?{regex[2]}){regex[1]}" if regex[2] else regex[1])
     else:
         compiled = re.compile(rf"\A{fnmatch.translate(pattern)}", re.IGNORECASE)
-    return NodeRule(text, not text.startswith("-"), unsigned.startswith("$"), compiled)
+    return NodeRule(text, not text.startswith("-"), unsigned.startswith("$"), compiled, bool(regex))
 
 
 def refusal(rules: Sequence[NodeRule], hostname: str, labels: Sequence[str]) -> str | None:
     """Why the rules keep a bucket off a node. It must match a plus rule, if there is any, and no minus rule."""
+    matching = []
     for rule in rules:
-        if not rule.admits and rule.matches(hostname, labels):
-            return f'the rule "{rule.text}" in node_list_rules excludes {hostname}'
-    admitting = [rule for rule in rules if rule.admits]
-    if admitting and not any(rule.matches(hostname, labels) for rule in admitting):
-        return f"{hostname} matches none of node_list_rules: {', '.join(rule.text for rule in admitting)}"
+        try:
+            matching += [rule] if rule.matches(hostname, labels) else []
+        except TimeoutError:
+            return f"in node_list_rules, {too_slow(rule.text).removesuffix('.')}"
+    if excluding := next((rule for rule in matching if not rule.admits), None):
+        return f'the rule "{excluding.text}" in node_list_rules excludes {hostname}'
+    if not matching and (admitting := [rule.text for rule in rules if rule.admits]):
+        return f"{hostname} matches none of node_list_rules: {', '.join(admitting)}"
     return None

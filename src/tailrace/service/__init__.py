@@ -8,6 +8,7 @@ placement     what runs on this node
 cluster/      several nodes as one service
 folder        noticing what changes in the served folder
 faults        the service's own log, and errors that must not end it
+waiting       sleeping that an event can cut short
 node          all of the above, as one process runs it
 http/         the API, metrics, and serving the web page
 static/       the web page

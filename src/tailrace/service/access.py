@@ -2,22 +2,27 @@
 
 import os
 import re
+from collections.abc import Callable
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
+from tailrace.remote import RemotePath, parse_path
 from tailrace.store.names import parse_bucket_name
+
+T = TypeVar("T")
 
 EVERYTHING = "/"
 HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
 """Stands for a problem in an admin's file, which may quote any value there."""
 
 Switch = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
-Scoped = Literal["path", "write", "env", "prefix"]
+Scoped = Literal["path", "write", "env", "prefix", "archive"]
 
 
 class Forbidden(TailraceError):
@@ -88,7 +93,7 @@ class Grant(NamedTuple):
         return f"{self.kind}:{self.scope}" if self.scope else self.kind
 
     def includes(self, needed: "Grant") -> bool:
-        is_tree = self.kind in ("path", "write", "prefix")
+        is_tree = self.kind in ("path", "write", "prefix", "archive")
         return self.kind == needed.kind and (
             covers(self.scope, needed.scope) if is_tree else self.scope == needed.scope
         )
@@ -102,18 +107,25 @@ def parse_grant(text: str) -> Grant:
         return Grant("env", scope)
     if kind == "prefix":
         return Grant("prefix", parse_prefix(scope))
+    if kind == "archive" and isinstance(place := parse_path(scope), RemotePath):
+        return Grant("archive", str(place).removesuffix("/"))
     if kind in ("path", "write") and scope.startswith("/") and "\0" not in scope:
         folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
         if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
             raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
         return Grant("path" if kind == "path" else "write", os.path.normpath(scope))
-    kinds = [*get_args(Switch), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME"]
+    kinds = [*get_args(Switch), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
     hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
     raise ValueError(f'"{text}" is not a grant.{hint}')
 
 
+@lru_cache(1024)
 def checked_name(text: str) -> str:
+    return checked(parse_bucket_name, text)
+
+
+def checked(parse: Callable[[str], T], text: str) -> T:
     try:
-        return parse_bucket_name(text)
+        return parse(text)
     except ValueError as error:
         raise InvalidInput(str(error)) from None

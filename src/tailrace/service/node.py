@@ -47,7 +47,7 @@ async def running_node(
     """Everything has started on entry, and has stopped on exit. Cancelling the exit kills what is left."""
     async with Pool() as pool, AsyncExitStack() as until_stopped:
         fleet = Fleet(registry, Admission(registry, pool, folder), placement)
-        served = ServedFolder(folder, fleet, placement, registry.changes)
+        served = ServedFolder(folder, fleet, placement, registry)
         node = Node(registry, placement, fleet, served, Intake(max_backlog))
         try:
             await fleet.follow_registry()

@@ -17,7 +17,11 @@ def cluster(tailrace, zookeeper):
     """It has no nodes yet."""
     cluster = Cluster(tailrace, zookeeper)
     yield cluster
-    tailrace.stop_all()
+    for node in cluster.nodes:
+        node.cable.set()
+        node.process.terminate()
+    for node in cluster.nodes:
+        node.process.wait(60)
     for node in cluster.nodes:
         node.relay.close()
         assert "Traceback" not in node.log, node.log

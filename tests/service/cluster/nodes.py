@@ -1,18 +1,18 @@
 """A real ZooKeeper, and nodes that each reach it through a relay which a test can cut. All of it is on loopback."""
 
 import os
-import select
 import signal
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
 import psutil
 from kazoo.client import KazooClient
 
+from tests.remote.relay import Relay
 from tests.service.server import Api, Service
 from tests.support import eventually, json_lines
 
@@ -64,40 +64,14 @@ class ZooKeeperServer:
             client.close()
 
 
-class Relay:
-    """While it is cut, connections stay open and nothing passes, as when a cable is pulled."""
-
-    def __init__(self, port):
-        self.is_cut = False
-        self._target = ("127.0.0.1", port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def close(self):
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._carry, args=[self._listener.accept()[0]], daemon=True).start()
-
-    def _carry(self, near):
-        with suppress(OSError), near, socket.create_connection(self._target) as far:
-            has_lost_bytes = False
-            while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 20):
-                has_lost_bytes |= self.is_cut
-                if not has_lost_bytes:
-                    (far if source is near else near).sendall(data)
-
-
 class Node(Service):
     def __init__(self, cluster, name):
         super().__init__(cluster.tailrace)
         self.cluster, self.name = cluster, name
         self.relay = Relay(cluster.zookeeper.port)
+        self.cable = threading.Event()
+        self.cable.set()
+        self.relay.on_request = self.relay.on_answer = self._hold_while_cut
         self.home = cluster.tailrace.write(f"{name}/config.yaml", f"labels: {name}").parent
         self.log_file = self.home.with_suffix(".log")
         self.env = cluster.env | {"TAILRACE_HOME": str(self.home), "NODE": name}
@@ -122,6 +96,10 @@ class Node(Service):
         finally:
             self.process.send_signal(signal.SIGCONT)
 
+    def _hold_while_cut(self, chunk):
+        """Connections stay open, and what was sent meanwhile arrives late, as when a cable is pulled and put back."""
+        self.cable.wait()
+
     def warden(self):
         [found] = (child for child in psutil.Process(self.process.pid).children() if "warden" in str(child.cmdline()))
         return found
@@ -134,7 +112,7 @@ class Cluster:
         self.address = f"zk://127.0.0.1:{zookeeper.port}{self.path}"
         self.witness = tailrace.write("witness", "")
         self.env = os.environ | {"TAILRACE_CLUSTER_KEY": KEY, "WITNESS": str(self.witness)}
-        self.flags = ["--failover", "10s"]
+        self.flags = ["--failover", "8s"]
         self.nodes = []
 
     def add(self, count):

@@ -30,18 +30,17 @@ def assert_nothing_is_missing(cluster):
 
 
 def test_a_script_moves_with_its_cursor_when_its_node_is_killed_and_when_the_next_is_cut_off(cluster):
-    cluster.flags = []  # the usual failover time
     first = counting(cluster, 3)
     first.kill()
     second = goes_on_elsewhere(cluster, first)
-    second.relay.is_cut = True
+    second.cable.clear()
     third = goes_on_elsewhere(cluster, first, second)
     assert "out of touch" in second.admin("GET", "/api/buckets", status=503)["error"]
 
-    second.relay.is_cut = False
+    second.cable.set()
     first.start()
     assert cluster.runner("/count", second) is third and cluster.runner("/count", first) is third
-    assert [run[0]["node"] for run in cluster.runs()] == [first.name, second.name, third.name]
+    assert [*dict.fromkeys(run[0]["node"] for run in cluster.runs())] == [first.name, second.name, third.name]
     assert_nothing_is_missing(cluster)
 
 

@@ -1,6 +1,7 @@
 import os
+import struct
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
@@ -14,8 +15,10 @@ from tailrace.service.cluster.plan import Member, assign
 from tailrace.service.cluster.progress import Progress, SharingStore, read_progress
 from tailrace.service.cluster.roster import Roster
 from tailrace.service.cluster.shared import Shared
+from tailrace.service.cluster.zookeeper import Unreachable, ZooKeeper
 from tailrace.service.registry import Registry
 from tailrace.store.change import Change
+from tests.remote.relay import Relay
 from tests.service.cluster.nodes import KEY
 from tests.support import eventually
 
@@ -76,6 +79,21 @@ def test_a_node_that_was_evicted_can_neither_beat_nor_overwrite_a_cursor(shared)
         stale.share_progress({"/job": progress})
     assert not stale.beat(member, takes_more=False)
     assert read_progress(shared.zookeeper, ["/job"])["/job"].marks == {"cursor": b"1"}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_the_connection_comes_back_after_an_answer_that_makes_no_sense(cluster, shared):
+    with closing(Relay(cluster.zookeeper.port)) as relay:
+        address = parse_cluster(f"zk://127.0.0.1:{relay.port}{cluster.path}")
+        with closing(ZooKeeper(address, [])) as zookeeper:
+            answers = [struct.pack("!iiqi", 16, 12345, 0, 0)]
+            relay.on_answer = lambda chunk: answers.pop() if answers else None
+
+            def is_answered():
+                with suppress(Unreachable):
+                    return zookeeper.children("")
+
+            assert not is_answered() and eventually(is_answered)
 
 
 def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_path):

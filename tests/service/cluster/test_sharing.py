@@ -1,7 +1,9 @@
 import random
 from collections import Counter
+from functools import partial
 
 from tailrace.config.values import parse_day
+from tests.connectors.test_kafka import Cluster as Kafka
 from tests.service.server import Api, jar
 from tests.support import eventually, needs_program
 
@@ -48,11 +50,11 @@ def test_any_node_changes_a_bucket_and_the_wrong_one_says_where_its_records_are(
     eventually(lambda: there.admin.messages("/b") == ["after nothing"] and there.admin.runs("/b"))
 
     here.admin.put("/b", harvest=f"{script} # changed", node_list_rules="$node0")
-    assert cluster.runner("/b", there) is here or eventually(lambda: cluster.runner("/b", there) is here)
+    eventually(lambda: cluster.runner("/b", there) is here)
     eventually(lambda: here.admin.messages("/b") == ["after 7"])
     there.stop()
     here.admin("DELETE", "/api/records/b")
-    eventually(lambda: there.process.poll() is None or there.start())
+    there.start()
     eventually(lambda: there.admin.request("GET", "/api/records/b").status == 421)
     there.admin("DELETE", "/api/buckets/b")
     eventually(lambda: here.admin("GET", "/api/buckets") == [])
@@ -112,3 +114,29 @@ def test_a_collection_runs_on_one_node_and_its_account_moves_with_it(cluster):
     assert (status(second)["node"], status(second)["days"]) == (first.url, [])
     first.stop()
     eventually(lambda: status(second) == before | {"node": second.url})
+
+
+def test_a_bucket_of_one_nodes_folder_is_listed_everywhere_and_goes_on_from_its_cursor_of_before(cluster):
+    home = {"TAILRACE_HOME": str(cluster.tailrace.folder / "node1")}
+    script = 'echo "after ${TAILRACE_CURSOR:-nothing}"; echo 7 > $TAILRACE_CURSOR_FILE'
+    cluster.tailrace("run", cluster.tailrace.bucket("old", harvest=script), "--once", env=cluster.env | home)
+    first, second = cluster.add(2)
+    first.admin.put("/old", harvest=script)
+    eventually(lambda: second.admin.messages("/old") == ["after nothing", "after 7"])
+
+    second.stop()
+    second.folder = cluster.tailrace.write("own/local.yaml", "description: posted").parent
+    second.start()
+    assert eventually(lambda: first.admin.status("/local"))["file"] == "local.yaml"
+    assert second.url in first.admin("POST", "/api/suspend/local", status=421)["error"]
+    assert "on another node" in first.admin.refusal("/local", description="mine", status=409)
+
+
+def test_kafka_offsets_move_with_their_bucket(cluster):
+    kafka, stored = Kafka(), []
+    for number, node in enumerate(cluster.add(2)):
+        node.admin.put("/b", inputs=kafka.topic(), node_list_rules=f"${node.name}")
+        eventually(lambda: cluster.runner("/b", node) is node)  # noqa: B023
+        kafka.produce([{"n": number}])
+        stored += eventually(partial(node.admin.records, "/b"))
+    assert stored == [{"n": 0}, {"n": 1}]

@@ -72,9 +72,13 @@ class Admission:
     folder: Path | None
     """The served folder, where the relative paths of admins start."""
 
-    async def of_file(self, document: Document, text: str) -> Version:
-        bucket = await asyncio.to_thread(lambda: load_bucket(document, load_node_settings()))
-        [program] = await prepare_scripts([bucket], self.pool)
+    async def of_file(self, document: Document, text: str, script: str | None = None) -> Version:
+        """A `script` stands in for what the stream's script file holds now."""
+        bucket = compiled = await asyncio.to_thread(lambda: load_bucket(document, load_node_settings()))
+        if script is not None and (stream := bucket.settings.stream) and stream.script_file:
+            stream = replace(stream, script=script, script_file=None)
+            compiled = replace(bucket, settings=replace(bucket.settings, stream=stream))
+        [program] = await prepare_scripts([compiled], self.pool)
         return Version(bucket, program, text)
 
     async def of_text(self, name: str, text: str, author: Caller) -> Version:
@@ -102,7 +106,8 @@ class Admission:
         grants = self.registry.grants_for(name)
 
         def require(needs: Iterable[Need], within: Document) -> None:
-            unmet = [need for need in (each.keeping_out_of(self.folder) for each in needs) if not need.is_met(grants)]
+            needs = (need.keeping_out_of(self.folder, tailrace_home().resolve()) for need in needs)
+            unmet = [need for need in needs if not need.is_met(grants)]
             problems = (replace(within.problem(need.location, need.explain(name)), file=name) for need in unmet)
             if unmet:
                 raise Forbidden("\n".join(map(str, problems)))

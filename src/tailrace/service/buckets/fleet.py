@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
 from tailrace.service.faults import explain, log
 from tailrace.service.placement import Placement
 from tailrace.service.registry import AddedBucket, Registry, Suspension
+from tailrace.service.waiting import sleep_unless
 from tailrace.store.writer import Store
 
 _Errors = type[Exception] | tuple[()]
@@ -168,8 +169,7 @@ class Fleet:
             tasks.create_task(keep_watching(self._drop_folders))
             tasks.create_task(self._keep_counting_alerts())
             while True:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._placement.news.wait(), 1 - time.time() % 1)
+                await sleep_unless(self._placement.news, 1 - time.time() % 1)
                 has_news = self._placement.news.is_set()
                 self._placement.news.clear()
                 if (step := int(time.time() / SAMPLE_S)) > self._step:
@@ -256,10 +256,11 @@ class Fleet:
     def _drop_folders(self) -> list[DropFolder]:
         return [hosted.run.drop_folder for hosted in self if hosted.run]
 
-    @staticmethod
-    def _refuse_if_in_file(hosted: Hosted, verb: str) -> None:
+    def _refuse_if_in_file(self, hosted: Hosted, verb: str) -> None:
         if hosted.file:
             raise Conflict(f"{hosted.name} is defined by {hosted.file.name} in the served folder. {verb} that file.")
+        if not hosted.added and (report := self._placement.reports().get(hosted.name)) and report.file:
+            raise Conflict(f"{hosted.name} is defined by {report.file} on another node. {verb} that file.")
 
 
 def _remove_store(name: str) -> None:

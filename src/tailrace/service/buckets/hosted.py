@@ -116,6 +116,8 @@ class Hosted:
         status, is_of_edit = self.own_status(), bool(self.edit_problem)
         if status.state in ("standby", "stopped", "invalid") and (report := self._placement.reports().get(self.name)):
             status, is_of_edit = replace(report, problem=report.problem or status.problem), True
+        elif status.state == "standby":
+            status = replace(status, state="waiting")  # its node has only just taken it
         problem, error = status.problem, status.last_error
         if problem and is_of_edit and not caller.is_admin and (self.author is None or self.author.is_admin):
             problem = HIDDEN_PROBLEM

@@ -15,6 +15,7 @@ from tailrace.service.buckets.hosted import Hosted
 
 MAX_BODY_BYTES = 64 << 20
 _MOST_BYTES_UNDER_WAY = 4 * MAX_BODY_BYTES
+_MOST_RECORD_BYTES = 4 * MAX_BODY_BYTES  # each row of a table repeats the header's names
 _SLOWEST_COMMIT_S = 5.0
 _MOST_REJECTS = 100_000
 _REJECTS_SHOWN = 10
@@ -89,7 +90,9 @@ def _batches(body: bytes, options: ReadOptions) -> list[Batch]:
     reader, batches = Reader(POSTED_SOURCE, options), list[Batch]()
     try:
         for start in range(0, len(body), BATCH_BYTES):
-            batches += map(decode, reader.feed(body[start : start + BATCH_BYTES]))
+            batches += reader.read(body[start : start + BATCH_BYTES])
+            if sum(len(batch.data) for batch in batches) > _MOST_RECORD_BYTES:
+                raise TailraceError(f"as records, the body is over {_MOST_RECORD_BYTES >> 20} MB. Send it in parts.")
             if sum(len(batch.rejects) for batch in batches) > _MOST_REJECTS:
                 raise TailraceError(
                     f"over {_MOST_REJECTS:,} lines cannot be read, so none was stored. Check the format."

@@ -4,16 +4,19 @@ import asyncio
 import time
 from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 
+from tailrace.retry import backoff
 from tailrace.runner.buckets.options import RunOptions
 from tailrace.runner.buckets.supervisor import open_run
 from tailrace.runner.pool import Pool
 from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.stored import is_stored
 from tailrace.service.faults import explain, log
 from tailrace.store.writer import Store
 
-_EVERY_S = 900
-_AFTER_FAILURE_S = 30
+_EVERY = timedelta(minutes=15)
+_FIRST_RETRY = timedelta(seconds=10)
 
 
 class Leftovers:
@@ -21,9 +24,10 @@ class Leftovers:
         self._pool = pool
         self._task: asyncio.Task[None] | None = None
         self._due_at = 0.0
+        self._failures = 0
 
     def tend(self, version: Version, options: RunOptions) -> None:
-        """Start a run without sources, if one is due."""
+        """Start a run, if one is due, whose only sources are the leftovers of other buckets."""
         if self._due_at <= time.monotonic() and not (self._task and not self._task.done()):
             self._stopping = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._run(version, options))
@@ -41,7 +45,7 @@ class Leftovers:
 
     async def _run(self, version: Version, options: RunOptions) -> None:
         settings = version.bucket.settings
-        local_inputs = tuple(entry for entry in settings.inputs if entry.bucket)  # whose leftovers are here too
+        local_inputs = tuple(entry for entry in settings.inputs if entry.bucket and is_stored(entry.bucket.bucket))
         bucket = replace(version.bucket, settings=replace(settings, inputs=local_inputs))
         options = replace(options, once=True, final=True, harvests=False)
         try:
@@ -52,4 +56,7 @@ class Leftovers:
         except Exception as error:
             failures = [explain(error)]
             log.warning("%s: what is left of it here must wait: %s", bucket.name, *failures)
-        self._due_at = time.monotonic() + (_AFTER_FAILURE_S if failures else _EVERY_S)
+        self._failures = self._failures + 1 if failures else 0
+        self._due_at = (
+            time.monotonic() + (backoff(self._failures, _FIRST_RETRY, _EVERY) if failures else _EVERY).total_seconds()
+        )

@@ -19,6 +19,7 @@ _SHOWN_KEYS = {
     *("library_ids_or_names", "library_names_or_ids", "local_script_url", "required_assets", "working_dir", "file"),
     *("bucket", "topic", "body", "batch", "script_file", "window", "size", "slide", "lateness", "cooldown", "resolve"),
     *("silence", "tick", "workers", "max_keys", "ttl", "cpu_limit", "memory_limit", "resource_name_or_id"),
+    "archive",
 }
 _OPENED_SECTIONS = {
     *("harvest", "inputs", "outputs", "on_failure", "dedupe", "stream", "multiline", "kafka", "window", "alerts"),

@@ -46,9 +46,8 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
     if not is_stored(address.bucket):
         return []
     with open_view(address.bucket) as view:
-        return joined(
-            each for each in view.after(address.stream, position, _EXTENTS_AT_ONCE, days) if each.first < stop
-        )
+        extents = view.after(address.stream, position, _EXTENTS_AT_ONCE, days)
+        return [each.before(stop) for each in joined(each for each in extents if each.first < stop)]
 
 
 def last_words(name: str) -> tuple[Counter[str], LastError | None]:

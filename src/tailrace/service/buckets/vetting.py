@@ -7,15 +7,17 @@ set. So `needs_of_document` judges the plain data first, and only a document tha
 import os
 import re
 from collections.abc import Collection, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailrace.bucket.settings import BucketSettings
 from tailrace.config.document import Location
-from tailrace.service.access import Grant, covers
+from tailrace.remote import is_url
+from tailrace.service.access import Grant, covers, parse_grant
 from tailrace.stream.settings import StreamSettings
 
-PATH_KEYS = ("script_file", "local_script_url", "required_assets", "working_dir", "file", "path")
+PATH_KEYS = ("script_file", "local_script_url", "required_assets", "working_dir", "file", "path", "archive")
 CONNECTOR_SECTIONS = ("inputs", "outputs", "on_failure")
 _NETWORK_KEYS = ("webhook", "kafka", "notify")
 _NAMED_ENTRIES = ("tables", "headers", "options")
@@ -39,12 +41,13 @@ class Need(NamedTuple):
     def is_met(self, grants: Collection[Grant]) -> bool:
         return self.grant is not None and any(grant.includes(self.grant) for grant in grants)
 
-    def keeping_out_of(self, served: Path | None) -> "Need":
-        """The served folder holds admins' secrets, and whoever writes there is one."""
-        if served and self.grant and self.grant.kind in ("path", "write"):
+    def keeping_out_of(self, *folders: Path | None) -> "Need":
+        """They hold admins' secrets, and whoever writes there is one. Another node may have given the grant."""
+        if self.grant and self.grant.kind in ("path", "write"):
             places = [Path(self.grant.scope), Path(os.path.realpath(self.grant.scope))]
-            if any(place.is_relative_to(served) or served.is_relative_to(place) for place in places):
-                return Need(self.location, f"{self.what} in or above the served folder", None)
+            for place, folder in product(places, filter(None, folders)):
+                if place.is_relative_to(folder) or folder.is_relative_to(place):
+                    return Need(self.location, f"{self.what} in or above the served folder or the service's own", None)
         return self
 
     def explain(self, bucket: str) -> str:
@@ -104,7 +107,9 @@ def is_linear(pattern: str) -> bool:
 
 def _needs_of_key(key: str, value: Any, location: Location) -> Iterator[Need]:
     texts = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
-    if key in PATH_KEYS:
+    if key == "archive":
+        yield from (_need_of_archive(text, location) for text in texts)
+    elif key in PATH_KEYS:
         yield from (_need_of_path(key, text, location) for text in texts)
     elif key in _NETWORK_KEYS:
         yield Need(location, key, Grant(key))  # type: ignore[arg-type]
@@ -117,13 +122,25 @@ def _needs_of_key(key: str, value: Any, location: Location) -> Iterator[Need]:
             yield from _needs_of_pattern(regex[1], location)
 
 
+def _need_of_archive(text: str, location: Location) -> Need:
+    if not is_url(text):
+        return _need_of_path("archive", text, location)
+    try:
+        return Need(location, "archive", parse_grant(f"archive:{text}"))
+    except ValueError:
+        return Need(location, "archive with any other URL than s3://BUCKET/FOLDER or hdfs:///FOLDER", None)
+
+
 def _need_of_path(key: str, text: str, location: Location) -> Need:
     if text.startswith("/") and ".." not in text.split("/") and not re.search(r"\$\{|\0", text):
         folder = re.sub(r"/[^/]*[*?[].*", "", text, flags=re.DOTALL) or "/"  # of a glob
         return Need(
             location,
             key,
-            Grant("write" if location[0] in ("outputs", "on_failure") else "path", os.path.normpath(folder)),
+            Grant(
+                "write" if location[0] in ("outputs", "on_failure") or key == "archive" else "path",
+                os.path.normpath(folder),
+            ),
         )
     remedy = " Put the script itself under script." if "script" in key else ""
     return Need(location, f'{key} with a relative path, ".." or a variable', None, remedy)

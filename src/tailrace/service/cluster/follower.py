@@ -10,6 +10,7 @@ from tailrace.service.cluster.shared import Shared
 from tailrace.service.cluster.zookeeper import Unreachable
 from tailrace.service.faults import log, surviving
 from tailrace.service.node import Node
+from tailrace.service.waiting import sleep_unless
 
 _RETRY_PURGE_S = 30
 _LOOK_EVERY_S = 2  # watches are lost with the connection
@@ -38,8 +39,7 @@ class Follower:
                         if order.node == self._node_id and order.id not in self._orders_under_way:
                             self._orders_under_way.add(order.id)
                             tasks.create_task(self._carry_out(order))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), _LOOK_EVERY_S)
+                await sleep_unless(self._has_news, _LOOK_EVERY_S)
                 self._has_news.clear()
 
     async def catch_up(self) -> None:

@@ -26,10 +26,11 @@ from tailrace.service.cluster.zookeeper import Unreachable
 from tailrace.service.faults import log, surviving
 from tailrace.service.node import Node
 from tailrace.service.placement import Action, Job, Placement, Tenure
+from tailrace.service.waiting import sleep_unless
 
 T = TypeVar("T")
 
-_ROUND_S = 1.0
+_LONGEST_ROUND_S = 1.0
 _SHORTEST_ROUND_S = 0.1
 _LONGEST_SETTLING_S = 5
 _OUT_OF_TOUCH = "this node is out of touch with ZooKeeper"
@@ -41,6 +42,7 @@ class ClusterPlacement(Placement):
         self.url = url
         self._shared = shared
         self._identity = Member(_node_id(), url, failover_s)
+        self._round_s = min(failover_s / 10, _LONGEST_ROUND_S)
         self._roster = Roster(shared.zookeeper, self._identity.node)
         self._is_due = asyncio.Event()
         self._holdings = Holdings(self._identity, self._is_due.set)
@@ -128,16 +130,15 @@ class ClusterPlacement(Placement):
         while True:
             self._is_due.clear()
             this_round, self._next_round = self._next_round, asyncio.Event()
-            has_succeeded = is_settled = False
-            with surviving(Unreachable):
-                is_settled, has_succeeded = await self._round(), True
-            if not has_succeeded:
-                self._roster.give_everyone_time()
-                self._peers, self._reports = ([], {}) if self.outage() else (self._peers, self._reports)
+            is_settled = True
+            with surviving():
+                try:
+                    is_settled = await self._round()
+                except Unreachable:
+                    self._roster.give_everyone_time()
             this_round.set()
             await asyncio.sleep(_SHORTEST_ROUND_S)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_due.wait(), _ROUND_S - _SHORTEST_ROUND_S if is_settled else 0.15)
+            await sleep_unless(self._is_due, self._round_s - _SHORTEST_ROUND_S if is_settled else _SHORTEST_ROUND_S)
 
     async def _round(self) -> bool:
         """False if the next one should come soon."""
@@ -152,10 +153,8 @@ class ClusterPlacement(Placement):
         holdings.note_stays(self._shared.stays.all())
         own = holdings.review()
         taken = holdings.share_of(own, self._peers)
-        sent = clock()
-        if not await self._ask(
-            partial(self._roster.beat, replace(own, holds=own.holds.union(taken)), takes_more=bool(taken))
-        ):
+        record, sent = replace(own, holds=own.holds.union(taken)), clock()
+        if not await self._ask(partial(self._roster.beat, record, takes_more=bool(taken))):
             return False
         self._beat_sent = sent
         if self._lease:

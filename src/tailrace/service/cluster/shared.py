@@ -43,7 +43,7 @@ _SHELVES: dict[str, type[Stored]] = {
 
 class Shared:
     def __init__(self, address: ClusterAddress, local: Registry) -> None:
-        """The log of changes stays the node's own."""
+        """The log of changes, and the served folder's files, stay the node's own."""
         self.zookeeper = zookeeper = ZooKeeper(address, [*_SHELVES, MEMBERS, PIECES, PROGRESS])
         self._shelves: dict[type, SharedShelf[Any]] = {
             kind: SharedShelf(zookeeper, folder, kind) for folder, kind in _SHELVES.items()
@@ -78,6 +78,8 @@ class Shared:
 
     def leave_orders(self, action: Action, name: str, *, but: Collection[str]) -> None:
         """For the nodes that have records of a bucket, whenever they come back."""
+        stays = [stay for stay in self.stays.all() if stay.name == name and stay.node not in but]
         if action in LASTING:
-            nodes = {stay.node for stay in self.stays.all() if stay.name == name and stay.node not in but}
-            give_orders(self.orders, nodes, action, name)
+            give_orders(self.orders, {stay.node for stay in stays}, action, name)
+        for stay in stays if action == "purge" else ():
+            self.stays.remove(stay.key)

@@ -1,6 +1,7 @@
 """The connection. Every call blocks, for a few seconds at most, and every value is sealed."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from kazoo.exceptions import (
     RolledBackError,
 )
 from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.protocol.states import KeeperState
 from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
 
 from tailrace.errors import InvalidInput, TailraceError
@@ -77,6 +79,8 @@ class ZooKeeper:
             self._client.start(_FIRST_CONTACT_S)
         except KazooTimeoutError:
             raise Unreachable(f"ZooKeeper does not answer at {address}.") from None
+        self._has_died = threading.Semaphore(0)
+        self._client.add_listener(self._note_death)
         try:
             self._enter(folders)
         except BaseException:
@@ -84,6 +88,7 @@ class ZooKeeper:
             raise
 
     def close(self) -> None:
+        self._client.remove_listener(self._note_death)
         self._client.stop()
         self._client.close()
 
@@ -112,6 +117,11 @@ class ZooKeeper:
 
     def fits(self, data: bytes) -> bool:
         return len(data) < MAX_VALUE_BYTES // 2 or len(self._key.seal("", data)) <= MAX_VALUE_BYTES
+
+    def _note_death(self, state: str) -> None:
+        """kazoo's thread ends on an answer that it did not expect, and would never connect again."""
+        if self._client.client_state == KeeperState.CLOSED:
+            self._has_died.release()
 
     def _transaction(self, steps: Sequence[Step]) -> Any:
         transaction = self._client.transaction()
@@ -160,6 +170,8 @@ class ZooKeeper:
     @contextmanager
     def _answering(self) -> Iterator[None]:
         silence = f"ZooKeeper does not answer at {self.address}."
+        if self._has_died.acquire(blocking=False):
+            self._client.start_async()
         if not self._client.connected:
             raise Unreachable(silence)  # kazoo would queue the request, and send it at any later time
         try:

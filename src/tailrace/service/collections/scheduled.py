@@ -1,7 +1,7 @@
 """One collection: waiting, running, and keeping each day's account in a small store of its own."""
 
 import asyncio
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from hashlib import sha256
@@ -24,6 +24,7 @@ from tailrace.service.collections.child import Account, Order, carry_out
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
 from tailrace.service.faults import explain, log
 from tailrace.service.placement import Job, Placement, Tenure
+from tailrace.service.waiting import sleep_unless
 from tailrace.store.journal import Journal
 
 _ACCOUNTS = "account/"
@@ -179,9 +180,7 @@ class ScheduledCollection:
 
     async def _wait_until_due(self) -> None:
         while not self._asked.is_set() and (left := (self._due() - datetime.now(UTC)).total_seconds()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, _LONGEST_SLEEP_S)):
-                    await self._asked.wait()
+            await sleep_unless(self._asked, min(left, _LONGEST_SLEEP_S))
 
     async def _run(self) -> None:
         self._asked.clear()

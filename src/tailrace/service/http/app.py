@@ -1,6 +1,7 @@
 """The routes together, the web page, and errors as responses."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError
@@ -17,6 +19,8 @@ from tailrace.service.http.gate import PAGE_FILES, Gate
 from tailrace.service.node import Node
 
 _STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Elsewhere: 421, Behind: 429}
+_EXPLAINED = (TailraceError, OSError, HTTPException, RequestValidationError, ClientDisconnect)
+_RECORDS = "/api/records/"
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -39,7 +43,7 @@ class _App(FastAPI):
         return schema | {"security": [{"token": []}]}
 
 
-def make_app(node: Node) -> FastAPI:
+def make_app(node: Node) -> ASGIApp:
     app = _App(
         title="Tailrace",
         version=__version__,
@@ -50,15 +54,27 @@ def make_app(node: Node) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node = node
-    app.add_middleware(Gate, node=node)
     for module in (records, buckets, experiments, sharing, metrics):
         app.include_router(module.router)
     app.add_api_route("/healthz", healthz, tags=["health"], openapi_extra={"security": []})
     for path in PAGE_FILES:
         app.add_route(path, _page_file, include_in_schema=False)
-    for kind in (TailraceError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
+    for kind in _EXPLAINED:
         app.add_exception_handler(kind, _explain)
-    return app
+    return Gate(partial(_with_shortcut, app), node)
+
+
+async def _with_shortcut(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
+    """The usual post of records goes straight to its route, as FastAPI's layers cost as much as reading the records."""
+    if scope["method"] != "POST" or scope["query_string"] or not scope["path"].startswith(_RECORDS):
+        return await app(scope, receive, send)
+    scope["app"] = app
+    request = Request(scope, receive)
+    try:
+        response = await records.post_records(request, scope["path"].removeprefix(_RECORDS))
+    except _EXPLAINED as error:
+        response = await _explain(request, error)
+    return await response(scope, receive, send)
 
 
 async def healthz() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reading a request's body, within its limit."""
+"""Reading a request's body within its limit, and writing a response's."""
 
 import asyncio
 import gzip
@@ -8,8 +8,10 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from fastapi import HTTPException, Request
+import msgspec
+from fastapi import HTTPException, Request, Response
 
+from tailrace.config.document import text_of
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import MAX_RECORD_DEPTH
 
@@ -46,10 +48,12 @@ async def read_body(request: Request, limit: int, hold: Callable[[int], None] = 
 
 
 async def read_document(request: Request) -> str:
-    try:
-        return (await read_body(request, MAX_DOCUMENT_BYTES)).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidInput("the body is not UTF-8.") from None
+    return text_of(await read_body(request, MAX_DOCUMENT_BYTES), "the body")
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    """Many times faster than FastAPI's own encoding."""
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
 def _check_size(size: int, limit: int) -> None:

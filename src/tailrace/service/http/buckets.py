@@ -12,7 +12,7 @@ from tailrace.service.access import Role
 from tailrace.service.buckets.masking import masked
 from tailrace.service.buckets.status import MOST_SAMPLES, BucketStatus
 from tailrace.service.buckets.stored import OpenAlert, open_alerts, runs_of
-from tailrace.service.http.bodies import described_body, read_document
+from tailrace.service.http.bodies import as_json, described_body, read_document
 from tailrace.service.http.visits import EditorOfName, Viewer, ViewerOfName, Visit
 
 router = APIRouter(prefix="/api", tags=["buckets"])
@@ -41,7 +41,7 @@ async def list_buckets(visit: Viewer, samples: Samples = 0) -> Response:
     if caller.is_admin:
         unusable = visit.node.folder.unusable().items()
         statuses += (BucketStatus(f"/{path.stem}", "invalid", problem=why, file=path.name) for path, why in unusable)
-    return _as_json(sorted(statuses, key=lambda status: status.name))
+    return as_json(sorted(statuses, key=lambda status: status.name))
 
 
 @router.put(
@@ -68,7 +68,7 @@ async def get_bucket(visit: ViewerOfName, request: Request) -> Response:
     """
     version = visit.version
     if not version.is_open_to(visit.caller):
-        return _as_json(masked(msgspec.json.decode(version.bucket.as_json)))
+        return as_json(masked(msgspec.json.decode(version.bucket.as_json)))
     if "yaml" in request.headers.get("accept", ""):
         return Response(version.text, media_type="application/yaml")
     return Response(version.bucket.as_json, media_type="application/json")
@@ -128,7 +128,3 @@ async def reset_state(visit: EditorOfName) -> BucketStatus:
 
 def _status(visit: Visit) -> BucketStatus:
     return visit.hosted.status(visit.caller)
-
-
-def _as_json(value: object) -> Response:
-    return Response(msgspec.json.encode(value), media_type="application/json")

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import date
 from email.message import Message
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -18,7 +19,7 @@ from tailrace.records.reader import ReadOptions
 from tailrace.service.access import Elsewhere, NotFound, Role
 from tailrace.service.buckets.ingest import MAX_BODY_BYTES, Receipt
 from tailrace.service.buckets.stored import counters_of, extents_after, is_stored
-from tailrace.service.http.bodies import described_body, read_body
+from tailrace.service.http.bodies import as_json, described_body, read_body
 from tailrace.service.http.gate import caller_of
 from tailrace.service.http.visits import EditorOfName, Name, Visit, visit_of
 from tailrace.store.log import decode_entries
@@ -76,8 +77,7 @@ async def post_records(request: Request, name: Name, format: Format | None = Non
     intake.check_room(hosted)
     with intake.holding() as hold:
         receipt = await intake.take(hosted, await read_body(request, MAX_BODY_BYTES, hold), options)
-    status = 422 if receipt.rejected and not receipt.accepted else 200
-    return Response(msgspec.json.encode(receipt), status, media_type="application/json")
+    return as_json(receipt, 422 if receipt.rejected and not receipt.accepted else 200)
 
 
 @router.get("/records/{name:path}", response_class=Response, responses=_GIVES_LINES)
@@ -105,6 +105,7 @@ async def purge(visit: EditorOfName) -> None:
     await visit.note("purge")
 
 
+@lru_cache(256)
 def _read_options(content_type: str, format: Format | None, names: tuple[str, ...]) -> ReadOptions:
     header = Message()
     header["content-type"] = content_type

@@ -1,21 +1,17 @@
 """Libraries, grants, collections and the log of changes."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from tailrace.errors import InvalidInput
-from tailrace.service.access import NotFound, Role, covers, parse_grant, parse_prefix
+from tailrace.service.access import NotFound, Role, checked, covers, parse_grant, parse_prefix
 from tailrace.service.collections.scheduled import CollectionStatus
 from tailrace.service.http.bodies import described_body, read_body
 from tailrace.service.http.visits import Admin, AdminOfName, EditorOfName, Name, Viewer, Visit
 from tailrace.service.registry import Grants
 from tailrace.service.registry.changes import LoggedChange
-
-T = TypeVar("T")
 
 router = APIRouter(prefix="/api")
 
@@ -74,15 +70,15 @@ async def list_grants(visit: Viewer) -> dict[str, list[str]]:
 @router.post("/grants/{name:path}", tags=["access"])
 async def grant(visit: Admin, name: Name, texts: GrantTexts) -> list[str]:
     """Let editors' buckets under a prefix reach further. Returns the prefix's grants."""
-    prefix = _parsed(parse_prefix, f"/{name}")
-    grants = {*_grants_of(visit, prefix).grants, *(_parsed(parse_grant, text) for text in texts)}
+    prefix = checked(parse_prefix, f"/{name}")
+    grants = {*_grants_of(visit, prefix).grants, *(checked(parse_grant, text) for text in texts)}
     return await _set_grants(visit, Grants(prefix, sorted(grants)), "grant", texts)
 
 
 @router.delete("/grants/{name:path}", tags=["access"])
 async def withdraw(visit: Admin, name: Name, texts: GrantTexts) -> list[str]:
     """Take grants back. A bucket that needs one of them stops."""
-    entry = _grants_of(visit, _parsed(parse_prefix, f"/{name}"))
+    entry = _grants_of(visit, checked(parse_prefix, f"/{name}"))
     if missing := set(texts) - set(map(str, entry.grants)):
         raise NotFound(f"{entry.prefix} does not have the grant {min(missing)}.")
     kept = [each for each in entry.grants if str(each) not in texts]
@@ -130,10 +126,3 @@ async def _set_grants(visit: Visit, entry: Grants, action: str, texts: list[str]
     await visit.node.fleet.take_grants(entry.prefix)
     await visit.spread()
     return [*map(str, entry.grants)]
-
-
-def _parsed(parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise InvalidInput(str(error)) from None

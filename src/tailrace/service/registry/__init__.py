@@ -31,6 +31,15 @@ class Suspension(Stored):
     by: str
 
 
+class GoodFile(Stored):
+    """A file of the served folder, as it was when it last had no problem."""
+
+    path: str
+    text: str
+    script: str | None
+    """What its stream script was then."""
+
+
 class Grants(Stored):
     prefix: str
     grants: list[Grant]
@@ -44,6 +53,7 @@ class Registry:
     tokens: Tokens
     libraries: Libraries
     changes: ChangeLog
+    good_files: Shelf[GoodFile]
 
     @classmethod
     def under(cls, home: Path) -> Self:
@@ -56,6 +66,7 @@ class Registry:
             Tokens(FolderShelf(folder / "tokens", Token)),
             Libraries(trusted=home / "library", untrusted=folder / "libraries"),
             ChangeLog(folder / "changes.jsonl"),
+            FolderShelf(folder / "good-files", GoodFile),
         )
 
     def grants_for(self, bucket: str) -> frozenset[Grant]:

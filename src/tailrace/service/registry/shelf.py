@@ -1,5 +1,6 @@
 """Small documents by key. Reads are quick enough for the event loop; writes are not."""
 
+import os
 from hashlib import sha256
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -45,7 +46,7 @@ class FolderShelf(Generic[T]):
         return self._read(self._path(key))
 
     def has(self, key: str) -> bool:
-        return self._path(key).exists()
+        return os.access(f"{self._folder}/{_file_name(key)}", os.F_OK)  # asked at each request, and pathlib is slow
 
     def all(self) -> list[T]:
         return [value for path in self._folder.glob("[!.]*.json") if (value := self._read(path))]
@@ -58,13 +59,17 @@ class FolderShelf(Generic[T]):
         sync_folder(self._folder)
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{sha256(key.encode()).hexdigest()}.json"
+        return self._folder / _file_name(key)
 
     def _read(self, path: Path) -> T | None:
         try:
             return decode_stored(path.read_bytes(), self._kind, str(path))
         except FileNotFoundError:
             return None
+
+
+def _file_name(key: str) -> str:
+    return f"{sha256(key.encode()).hexdigest()}.json"
 
 
 def decode_stored(data: bytes, kind: type[T], place: str) -> T:

@@ -50,7 +50,8 @@ export function bucketView(name, caller) {
     const { status } = details;
     const origin = status.file ? `From ${status.file}` : `Added by ${status.author}`;
     fill(state, pill(status.state));
-    fill(facts, [status.description, origin, status.is_sandboxed && "Sandboxed"].filter(Boolean).join(" · "));
+    const place = status.nodes.length > 0 && `On ${status.nodes.join(", ")}`;
+    fill(facts, [status.description, origin, place, status.is_sandboxed && "Sandboxed"].filter(Boolean).join(" · "));
     const error = status.state === "failing" && status.last_error;
     fill(
       trouble,

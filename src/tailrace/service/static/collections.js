@@ -10,13 +10,14 @@ const COLUMNS = ["Day.tight", "Stream", "Outcome.wide", ...COUNTS.map((name) => 
 export function collectionsView(caller) {
   const [notice, list] = [errorNotice(), el("div.stack")];
 
-  function collectionCard({ name, state, next_run: next, problem, days }) {
+  function collectionCard({ name, state, next_run: next, problem, days, node }) {
     const runNow = action(notice, async () => {
       await request("collections", name, { method: "POST" });
       await refresh();
     });
     const controls = [
-      state === "running" ? pill(state) : el("span.quiet", "Next run ", moment(next), " UTC"),
+      node && el("span.quiet", `On ${node}`),
+      state === "running" ? pill(state) : next && el("span.quiet", "Next run ", moment(next), " UTC"),
       caller.role === "admin" && el("button", { type: "button", onclick: runNow }, "Run now"),
     ];
     const accounts = table(COLUMNS, days.map(accountRow), "No day has been collected yet.");

@@ -18,6 +18,7 @@ const COLUMNS = [
 const TROUBLED_STATES = new Set(["failing", "stopped", "invalid"]);
 
 const needsAttention = (bucket) => TROUBLED_STATES.has(bucket.state) || Boolean(bucket.problem || bucket.open_alerts);
+const hostOf = (url) => url.split("/")[2];
 const keyOf = (bucket) => `${bucket.name} ${bucket.file}`;
 
 export function listView() {
@@ -87,8 +88,9 @@ function arrange(body, nodes) {
   focused.focus({ preventScroll: true });
 }
 
-function tags({ is_sandboxed: isSandboxed, open_alerts: alerts, undelivered }) {
+function tags({ is_sandboxed: isSandboxed, open_alerts: alerts, undelivered, nodes }) {
   return [
+    nodes.length > 0 && el("span.tag.quiet", nodes.length > 1 ? plural(nodes.length, "node") : hostOf(nodes[0])),
     isSandboxed && el("span.tag.quiet", "sandboxed"),
     alerts > 0 && el("span.tag.bad", plural(alerts, "open alert")),
     undelivered > 0 && el("span.tag.warn", `${short(undelivered)} to send`),
