@@ -13,7 +13,8 @@ from tailrace import read_records
 from tailrace.clock import DAY_MS, day_of, now_ms
 from tailrace.records.batch import Batch
 from tailrace.store import sealing
-from tailrace.store.change import Change, pack
+from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack
+from tailrace.store.extents import pack_lines
 from tailrace.store.group import Group
 from tailrace.store.names import Address
 from tailrace.store.reading import open_view, snapshot
@@ -104,6 +105,22 @@ def test_a_disk_with_no_room_for_the_copy_stops_no_commit(next_day, monkeypatch)
     monkeypatch.setattr(sealing, "write_synced", no_room)
     trickle([20])
     assert numbers("/b") == list(range(21))
+
+
+def test_a_replay_leaves_each_of_a_slow_sources_records_in_the_window_of_its_arrival(tailrace):
+    start_ms = (now_ms() // DAY_MS - 2) * DAY_MS
+    frames = [
+        Frame("raw", compress(line(n)), 1, start_ms + 100 * n, day_of(start_ms), "s", pack_lines([n + 1]))
+        for n in range(30)
+    ]
+    with closing(Store("/b")) as store:
+        store.commit(Change(frames, {STREAM_POSITION: b"30"}))
+        store.commit(Change(seals=True))
+    script = "function map() { return {mapKey: 'all'}; }"
+    path = tailrace.bucket(stream={"script": script, "window": {"size": "500ms", "lateness": "0s"}})
+    tailrace("replay", path, "--date", day_of(start_ms))
+    assert numbers("/b") == list(range(30))
+    assert [result["value"] for result in stored("/b:results")] == [5] * 5  # and the last is still open
 
 
 @settings(max_examples=20)

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 import msgspec
 
 from tailrace.files import DamagedFile, zstd
-from tailrace.records.batch import Batch
+from tailrace.records.batch import Batch, concatenated
 from tailrace.store.index import connect, explained, segment_path
 from tailrace.store.names import Stream
 
@@ -89,10 +89,7 @@ class Extent(NamedTuple):
         ]
 
     def as_batch(self) -> Batch:
-        """A part of the raw stream, as it came in."""
-        steps = msgspec.msgpack.decode(self.lines, type=list[int])
-        lines = list(accumulate(steps)) if len(steps) > 1 else range(steps[0], steps[0] + self.records)
-        return Batch(self.source, self.read(), lines)
+        return batch_of(self.parts())
 
     def _unpacked(self) -> bytes:
         with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
@@ -133,10 +130,22 @@ def extents_after(
     return extents
 
 
+def batch_of(parts: Sequence[Extent]) -> Batch:
+    """Raw records of one source, as they came in."""
+    batch = concatenated([Batch(part.source, b"", _unpack_lines(part)) for part in parts])
+    batch.data = b"".join(extent.read() for extent in joined(parts))
+    return batch
+
+
 def pack_lines(lines: Sequence[int]) -> bytes:
     """The lines that raw records had in their source, for a script's rejects: the first, and any uneven steps."""
     is_unbroken = isinstance(lines, range) or list(lines) == list(range(lines[0], lines[0] + len(lines)))
     return msgspec.msgpack.encode([lines[0], *(() if is_unbroken else (b - a for a, b in pairwise(lines)))])
+
+
+def _unpack_lines(part: Extent) -> Sequence[int]:
+    steps = msgspec.msgpack.decode(part.lines, type=list[int])
+    return list(accumulate(steps)) if len(steps) > 1 else range(steps[0], steps[0] + part.records)
 
 
 def pack_parts(extents: Sequence[Extent]) -> bytes:
@@ -162,7 +171,8 @@ def runs_of(extents: Iterable[Extent], enough_bytes: int = _JOINED_BYTES) -> lis
 
 def as_one(run: Sequence[Extent]) -> Extent:
     first, last = run[0], run[-1]
-    return first._replace(size=last.start + last.size - first.start, records=last.end - first.first)
+    skips = first.skips if last.skips is None else first.skips or 0
+    return first._replace(size=last.start + last.size - first.start, records=last.end - first.first, skips=skips)
 
 
 def joined(extents: Iterable[Extent]) -> list[Extent]:
@@ -171,8 +181,8 @@ def joined(extents: Iterable[Extent]) -> list[Extent]:
 
 
 def _follows(extent: Extent, last: Extent) -> bool:
-    expected = (last.path, last.start + last.size, last.end, last.is_muted)
-    return (extent.path, extent.start, extent.first, extent.is_muted) == expected
+    is_next = (extent.path, extent.first, extent.is_muted) == (last.path, last.end, last.is_muted)
+    return is_next and extent.start in (last.start, last.start + last.size)
 
 
 def _after_lines(data: bytes, count: int) -> bytes:

@@ -4,6 +4,7 @@ import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from tailrace.errors import TailraceError
@@ -107,5 +108,6 @@ def explained(folder: Path) -> Iterator[None]:
         raise
 
 
+@lru_cache(256)
 def segment_path(folder: Path, stream: str, day: str, segment: int) -> Path:
     return folder.joinpath(stream, *day.rsplit("-", 2), f"{segment:08}.jsonl.zst")

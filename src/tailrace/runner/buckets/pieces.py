@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from tailrace.records.batch import concatenated
 from tailrace.runner.ports import Arrived
-from tailrace.store.reading import Extent
+from tailrace.store.extents import Extent, batch_of
 
 _EXTENTS_IN_A_PIECE = 3  # a call into V8 has a fixed cost, which 1.5 MB repays better than 512 KB
+_SMALL_EXTENTS_IN_A_PIECE = 256
+_SMALL_BYTES = 4 << 10
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Extents that came from one source in one commit. They are read only when their turn comes."""
+    """Extents that came from one source at one time. They are read only when their turn comes."""
 
     extents: list[Extent]
 
@@ -23,13 +24,18 @@ class Piece:
         return self.extents[-1]
 
     async def read(self) -> Arrived:
-        batch = await asyncio.to_thread(lambda: concatenated([extent.as_batch() for extent in self.extents]))
+        batch = await asyncio.to_thread(batch_of, self.extents)
         return Arrived(batch, self.last.arrival_ms, self.last.end)
 
 
-def pieces_of(extents: Iterable[Extent]) -> Iterator[Piece]:
-    for _, group in groupby(extents, lambda extent: (extent.source, extent.arrival_ms)):
-        together = list(group)
-        yield from (
-            Piece(together[at : at + _EXTENTS_IN_A_PIECE]) for at in range(0, len(together), _EXTENTS_IN_A_PIECE)
-        )
+def pieces_of(extents: Iterable[Extent], grain_ms: int = 1) -> Iterator[Piece]:
+    """Arrivals within one grain count as one time."""
+    for (*_, is_small), group in groupby(
+        extents, lambda each: (each.source, each.arrival_ms // grain_ms, _is_small(each))
+    ):
+        together, most = list(group), _SMALL_EXTENTS_IN_A_PIECE if is_small else _EXTENTS_IN_A_PIECE
+        yield from (Piece(together[at : at + most]) for at in range(0, len(together), most))
+
+
+def _is_small(extent: Extent) -> bool:
+    return extent.records < 100 and (extent.size < _SMALL_BYTES or extent.skips is not None)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import date
 from itertools import groupby
+from math import gcd
 from typing import IO
 
 import msgspec
@@ -23,7 +24,7 @@ from tailrace.runner.buckets.processing import OPEN_WINDOWS_MARK, prepare_script
 from tailrace.runner.buckets.sink import frames_of
 from tailrace.runner.pool import Pool
 from tailrace.runner.ports import Checkpoint, Ended, Event, Finished, Opened, Output, Tick
-from tailrace.runner.pump import Filing, pump
+from tailrace.runner.pump import Filing, Program, pump
 from tailrace.store.change import Change, Frame
 from tailrace.store.journal import STREAM_POSITION
 from tailrace.store.names import Stream
@@ -46,10 +47,10 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         # The rebuilt state takes over when it has seen all that the live one still depends on.
         takes_over = chosen[-1] is processed[-1] and (chosen[0] is processed[0] or bool(window))
 
-        feed = _ReplayFeed(fed, marks)
-        sink = _AsideSink(aside, feed.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
         async with Pool() as pool:
             program = await prepare_script(bucket, pool)
+            feed = _ReplayFeed(fed, marks, _grain_ms(program, window))
+            sink = _AsideSink(aside, feed.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
             summary = await pump(program, feed, sink, pool, filing=Filing(bucket.settings.time_field))
 
         if sink.counts["rejects"] and not sink.counts["records"]:
@@ -65,6 +66,12 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         store.commit(change)
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         return RunReport(bucket.name, counts, summary.open_windows if takes_over else 0, [])
+
+
+def _grain_ms(program: Program, window: Window | None) -> int:
+    """How far a slow source's arrivals can be rounded, to save calls, with no record changing its day or window."""
+    edges = filter(None, (window.size, window.slide) if window else ())
+    return gcd(1000 if program.has_map else 60_000, *(round(edge.total_seconds() * 1000) for edge in edges))
 
 
 def _parts(raw: Iterable[Extent]) -> Iterator[Extent]:
@@ -95,8 +102,9 @@ def _is_undelivered(view: View, old: list[Segment], bucket: Bucket, stream: Stre
 
 
 class _ReplayFeed:
-    def __init__(self, raw: list[Extent], marks: dict[str, bytes]) -> None:
+    def __init__(self, raw: list[Extent], marks: dict[str, bytes], grain_ms: int) -> None:
         self.days = ArrivalDays(None)
+        self._grain_ms = grain_ms
         self._events = self._plan(raw, marks)
 
     async def next(self) -> Event | None:
@@ -115,7 +123,7 @@ class _ReplayFeed:
             end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
             yield from map(Opened, sorted(last_of))
             yield from map(Ended, sorted(open_sources - last_of.keys() - set(end.open_sources)))
-            for piece in pieces_of(extents):
+            for piece in pieces_of(extents, self._grain_ms):
                 yield piece
                 if piece.last is last_of[source := piece.last.source] and source not in end.open_sources:
                     yield Ended(source)
