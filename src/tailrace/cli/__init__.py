@@ -1,5 +1,6 @@
 """The `tailrace` command. Each subcommand is a module with a `command`, loaded only when it is used."""
 
+import gc
 import os
 import signal
 import sys
@@ -82,3 +83,5 @@ def main() -> None:
     except OSError as error:
         print(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error, file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python would go through every object once more as it exits
