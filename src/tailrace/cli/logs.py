@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 @with_client(default=None)
 def command(client: "Client | None", name: str, days: list[date] | None, follow: bool) -> None:
     """Print a bucket's log, with its scripts' stderr. For JSON, use: tailrace cat NAME:log"""
-    from tailrace.store.log import decode_entries
+    from tailrace.store.log import LogEntry, decode_entries
 
     blocks = stored_lines(client, f"{name.removesuffix(':log')}:log", days, follow)
-    texts = ("".join(f"{entry.describe()}\n" for entry in decode_entries(block)).encode() for block in blocks)
+    texts = ("\n".join([*map(LogEntry.describe, decode_entries(block)), ""]).encode() for block in blocks)
     write_blocks(texts, is_endless=follow)

@@ -58,8 +58,9 @@ class Change:
     checkpoints: Sequence[bytes] = ()
     drops_checkpoints: bool = False
     """Forget the earlier checkpoints, as when the first new one is full."""
-    seen: dict[bytes, int] = field(default_factory=dict)
-    """Keys for `dedupe`, with when they arrived."""
+    seen: set[bytes] = field(default_factory=set)
+    """Keys for `dedupe`."""
+    seen_at_ms: int = 0
     forgets_seen_before_ms: int | None = None
     drops_segments: Sequence[int] = ()
     seals: bool = False

@@ -28,16 +28,20 @@ class Dedupe(Settings):
         return now_ms - int(self.for_.total_seconds() * 1000)
 
 
-def without_repeats(batch: Batch, dedupe: Dedupe, view: View, change: Change, arrival_ms: int) -> Batch:
+def without_repeats(batch: Batch, dedupe: Dedupe, view: View, change: Change) -> Batch:
     """Drop the repeats, count them in `change`, and note there the keys to remember."""
     columns = [field_texts(batch, name) for name in dedupe.key]
     keys = [None if None in texts else _digest(texts) for texts in zip(*columns, strict=True)]
-    known = view.seen_since(set(filter(None, keys)), dedupe.forgotten_before_ms(arrival_ms))
+    distinct = set(filter(None, keys))
+    known = view.seen_since(distinct, dedupe.forgotten_before_ms(change.seen_at_ms)) | (distinct & change.seen)
+    change.seen |= distinct
+    if not known and len(distinct) == len(keys):
+        return batch
     keep = []
     for key in keys:
-        keep.append(key not in known and key not in change.seen)
+        keep.append(key not in known)
         if key:
-            change.seen[key] = arrival_ms
+            known.add(key)
     change.counts["duplicates"] += keep.count(False)
     change.counts["unkeyed"] += keys.count(None)
     return batch if all(keep) else only(batch, keep)

@@ -64,12 +64,12 @@ class Group:
         """With `is_direct`, raw input is stored as records too, and counts as processed."""
         arrival_ms = now_ms()
         frames: list[Frame] = []
-        change = Change(frames, dict(self.marks))
+        change = Change(frames, dict(self.marks), seen_at_ms=arrival_ms)
         for run in self._runs:
             batch = concatenated(run.batches)
             if self.dedupe:
                 with store.view() as view:
-                    batch = without_repeats(batch, self.dedupe, view, change, arrival_ms)
+                    batch = without_repeats(batch, self.dedupe, view, change)
             change.counts["repaired"] += batch.repaired
             if batch.rejects:
                 frames.append(pack_rejects(batch.rejects, arrival_ms))

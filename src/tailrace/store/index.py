@@ -2,10 +2,11 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tailrace.errors import TailraceError
 from tailrace.files import write_atomically
@@ -13,6 +14,7 @@ from tailrace.files import write_atomically
 FORMAT_VERSION = 2
 INDEX_FILE = "index.sqlite"
 
+_ROWS_AT_ONCE = 250
 _SCHEMA = """
 BEGIN;
 CREATE TABLE segments (
@@ -56,6 +58,15 @@ _UPGRADES = {
 
 class DiskFull(TailraceError):
     """Nothing was committed, and the same commit can be tried again."""
+
+
+def execute_for_all(index: sqlite3.Connection, sql: str, width: int, values: Sequence[object]) -> list[Any]:
+    """Run SQL in which `{rows}` stands for rows of some width. A call into SQLite costs more than a row does."""
+    found, row, step = [], f"({', '.join('?' * width)})", _ROWS_AT_ONCE * width
+    for start in range(0, len(values), step):
+        some = values[start : start + step]
+        found += index.execute(sql.format(rows=", ".join([row] * (len(some) // width))), some).fetchall()
+    return found
 
 
 def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:

@@ -10,7 +10,7 @@ Level = Literal["INFO", "WARN", "ERROR"]
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
-class LogEntry(msgspec.Struct, frozen=True):
+class LogEntry(msgspec.Struct, frozen=True, gc=False):
     time: str
     level: Level
     subsystem: str
@@ -18,8 +18,12 @@ class LogEntry(msgspec.Struct, frozen=True):
 
     def describe(self, bucket: str = "") -> str:
         """One line. Messages quote records, so what would move a terminal's cursor or fake an entry is escaped."""
-        message = _CONTROL.sub(lambda match: repr(match[0])[1:-1], self.message)
-        return f"{self.time} {self.level:<5} {bucket and f'{bucket} '}{self.subsystem}: {message}"
+        message = self.message if self.message.isprintable() else _CONTROL.sub(_escaped, self.message)
+        return f"{self.time} {self.level.ljust(5)} {bucket and f'{bucket} '}{self.subsystem}: {message}"
+
+
+def _escaped(control: re.Match[str]) -> str:
+    return repr(control[0])[1:-1]
 
 
 decode_entries = msgspec.json.Decoder(LogEntry).decode_lines

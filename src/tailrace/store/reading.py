@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.store.extents import Extent, extents_after, joined
-from tailrace.store.index import INDEX_FILE, connect, explained, segment_path
+from tailrace.store.index import INDEX_FILE, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, Address, Stream, bucket_folder
 
 __all__ = ["Extent", "Segment", "View", "joined", "open_view", "snapshot", "stored_buckets"]
@@ -50,8 +50,8 @@ class View:
         return [data for (data,) in self._index.execute("SELECT data FROM checkpoints ORDER BY id")]
 
     def seen_since(self, keys: Iterable[bytes], moment_ms: int) -> set[bytes]:
-        query = "SELECT 1 FROM seen WHERE key = ? AND arrival_ms >= ?"
-        return {key for key in keys if self._index.execute(query, (key, moment_ms)).fetchone()}
+        query = f"SELECT key FROM (VALUES {{rows}}) CROSS JOIN seen ON key = column1 WHERE arrival_ms >= {moment_ms:d}"
+        return {key for (key,) in execute_for_all(self._index, query, 1, list(keys))}
 
     def segments(self) -> list[Segment]:
         columns = ", ".join(Segment._fields[1:])

@@ -16,13 +16,12 @@ from pathlib import Path
 from tailrace.clock import day_of, now_ms
 from tailrace.files import make_folders, sync_folder
 from tailrace.store.change import Change
-from tailrace.store.index import segment_path
+from tailrace.store.index import execute_for_all, segment_path
 from tailrace.store.names import PRIVATE
 from tailrace.store.reading import View
 
 SEGMENT_BYTES = 32 << 20
 _GATHERED_BYTES = 64 << 20
-_ROWS_AT_ONCE = 1000
 
 _KEY = "stream, day, arrival_day, is_derived, is_shared"
 """What the frames of one segment have in common. Retention and replay remove whole segments."""
@@ -60,10 +59,7 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
             _write(index, segments.values())
             segments, gathered_bytes = {}, 0
     _write(index, segments.values())
-    for start in range(0, len(extents), _ROWS_AT_ONCE):
-        rows = extents[start : start + _ROWS_AT_ONCE]
-        slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(rows))
-        index.execute(f"INSERT INTO extents VALUES {slots}", list(chain.from_iterable(rows)))
+    execute_for_all(index, "INSERT INTO extents VALUES {rows}", 10, list(chain.from_iterable(extents)))
     return added
 
 

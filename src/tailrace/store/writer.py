@@ -15,7 +15,7 @@ from pathlib import Path
 from tailrace.errors import TailraceError
 from tailrace.files import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
-from tailrace.store.index import INDEX_FILE, DiskFull, connect, explained, segment_path
+from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import View
 from tailrace.store.sealing import finished_segments, is_fragmented, seal_in_place, seal_merged_copy
@@ -154,8 +154,8 @@ def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> N
         index.execute("INSERT INTO checkpoints (data) VALUES (?)", [data])
     if change.forgets_seen_before_ms:
         index.execute("DELETE FROM seen WHERE arrival_ms < ?", [change.forgets_seen_before_ms])
-    if change.seen:
-        index.executemany("REPLACE INTO seen VALUES (?, ?)", sorted(change.seen.items()))
+    remember = f"REPLACE INTO seen SELECT column1, {change.seen_at_ms:d} FROM (VALUES {{rows}})"
+    execute_for_all(index, remember, 1, sorted(change.seen))
 
 
 def _remove(segment: Path) -> None:
