@@ -1,6 +1,7 @@
 """The soak itself. It runs in a copy of `pipeline/`, in which the folder `DISK` is a small file system."""
 
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from benchmarks.soak.receiver import OUTAGES, Receiver
 from benchmarks.soak.sources import DAYS, Sources
 from tailrace.store.change import Change
 from tailrace.store.journal import STREAM_POSITION
+from tailrace.store.reading import open_view
 from tailrace.store.writer import Store
 
 DISK = "disk"
@@ -25,6 +27,7 @@ _VICTIMS = ["supervisor", "worker", "script", "supervisor", "worker", "collect",
 _KILLS_A_ROUND = 20
 """Each round has one spell with the disk full, and one with the output down."""
 _PATIENCE_S = 120
+_NO_ROOM_TO_START = re.compile(r".*: the disk is full\.\n")
 
 
 class Broken(Exception):
@@ -56,7 +59,7 @@ class Trial:
         self._outages = cycle(rng.sample(OUTAGES, len(OUTAGES)))
         self._run = Command("run", "orders.yaml", "copy.yaml")
         self._collect = Command("collect", "tables.yaml", "--date", "..".join(DAYS), "--fout", str(_TABLES))
-        self._is_meant_to_run = False
+        self._is_meant_to_run = self._has_lost_a_worker = False
         self.sources.give_more()
         self._until(lambda: self.receiver.taken, "the first result")
         self._collect_s = self._collect_to_end()
@@ -104,13 +107,23 @@ class Trial:
                 self._until(lambda: "Starting" in self._run.last_messages or _FILLER.exists(), "a start")
             self._until(lambda: self._hit(self._run.itself), "the supervisor")
             self._run.wait()
-            self._is_meant_to_run = False
+            self._is_meant_to_run = self._has_lost_a_worker = False
         else:
+            if victim == "worker":
+                self._spare_the_next_worker()
             mark = "tailrace.runner.workers" if victim == "worker" else "fetch.sh"
             if not self._hit(lambda: self._run.descendants(mark)):
                 _FILLER.unlink(missing_ok=True)  # on a full disk there may never be one
                 self._until(lambda: self._hit(lambda: self._run.descendants(mark)), f"a {victim}")
         self.faults[f"{victim} kills"] += 1
+
+    def _spare_the_next_worker(self) -> None:
+        """Workers that die one after another at the same work stop their stream, as they are meant to."""
+        if self._has_lost_a_worker:
+            _FILLER.unlink(missing_ok=True)
+            before = _stream_position()
+            self._until(lambda: self.sources.give_more() or _stream_position() > before, "the stream", 0.3)
+        self._has_lost_a_worker = True
 
     def _hit(self, find: Callable[[], list]) -> bool:
         """Kill one of some processes, soon after they were given work."""
@@ -169,13 +182,22 @@ class Trial:
             time.sleep(pause_s)
 
     def _keep_running(self) -> None:
-        if self._run.is_running:
+        is_running, said = self._run.is_running, self._run.last_messages
+        if self._is_meant_to_run and "The bucket has stopped" in said:
+            raise Broken(f"A bucket stopped by itself:\n{said[-5000:]}")
+        if is_running:
             return
-        said = self._run.last_messages
         if self._is_meant_to_run:
-            raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
+            if not _NO_ROOM_TO_START.fullmatch(said):
+                raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
+            _FILLER.unlink(missing_ok=True)
         self._run.start()
         self._is_meant_to_run = True
+
+
+def _stream_position() -> int:
+    with open_view("/orders") as view:
+        return int(view.mark(STREAM_POSITION) or 0)
 
 
 def _spoil_positions() -> None:

@@ -1,0 +1,33 @@
+"""The short form of `python -m benchmarks.soak`."""
+
+import re
+import subprocess
+import sys
+
+from tests.support import ROOT, needs_program
+
+pytestmark = needs_program("bwrap")
+
+
+def soak(*flags, status):
+    done = subprocess.run([sys.executable, "-m", "benchmarks.soak", *flags], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def faults_by_count(printed):
+    rows = re.findall(r"(?m)^([a-z ]+?) +[1-9][\d,]* +([\d,]+) +([\d,]+)", printed)
+    return {name: (lost != "0", extra != "0") for name, lost, extra in rows}
+
+
+def test_nothing_is_lost_or_doubled_through_kills_a_full_disk_and_an_outage():
+    printed = soak("--seed=1", "--kills=14", status=0)
+    assert "2 collect kills, 1 full disks, 1 outages, 4 script kills, 4 supervisor kills, 4 worker kills" in printed
+    assert list(faults_by_count(printed).values()) == [(False, False)] * 9
+
+
+def test_the_soak_sees_what_is_lost_and_what_is_doubled():
+    faults = faults_by_count(soak("--seed=1", "--kills=0", "--sabotage", status=1))
+    assert (faults["raw"], faults["records"], faults["state"]) == ((False, False), (False, True), (False, True))
+    assert faults["output"][0]
+    assert faults["tables"][0]
