@@ -4,8 +4,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from tailrace.config.document import MAX_BYTES, Document, Location
+from tailrace.config.document import Document, Location
 from tailrace.config.patterns import limited_split, parse_regex, too_slow
+from tailrace.config.tree import MAX_BYTES
 from tailrace.errors import InvalidInput
 
 MAX_SCRIPTS = 100

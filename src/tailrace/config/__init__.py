@@ -1,1 +1,9 @@
-"""Settings files: reading them with their line numbers, and checking them against what is declared."""
+"""Settings files: reading them with their line numbers, and checking them against what is declared.
+
+document, tree          a file's text, and its data with the line of each value
+jars                    a file that lies in a zip or jar
+settings, explaining    declaring settings and checking a document, and the wording of what is wrong
+values, patterns        durations, sizes, days and regular expressions
+keys, schema            the declarations, for the reference page and for editors
+home                    where Tailrace keeps what it stores
+"""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tailrace.config.document import MAX_BYTES
+from tailrace.config.tree import MAX_BYTES
 
 
 class NotInJar(LookupError):

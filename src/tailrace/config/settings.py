@@ -17,26 +17,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from tailrace.config.document import Document, Location
-from tailrace.errors import InvalidInput, Problem, did_you_mean
+from tailrace.config.explaining import Conflicts, explain, is_stray
+from tailrace.errors import InvalidInput
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler, TypeAdapter
-    from pydantic_core import CoreSchema, ErrorDetails
+    from pydantic_core import CoreSchema
 
 T = TypeVar("T")
 
 MAX_VALUE_CHARACTERS = 10_000
-
-_EXPECTED = {
-    "string": "text",
-    "int": "a whole number",
-    "float": "a number",
-    "bool": "true or false",
-    "tuple": "a list",
-    "list": "a list",
-    "dict": "keys with values",
-    "dataclass": "keys with values",
-}
 
 
 def _key_of(field: str) -> str:
@@ -85,17 +75,13 @@ class Settings:
                 value = {key: _as_spelled(item, choices[key]) if key in known else known for key, item in given.items()}
             settings = build(value)
             if conflicts := list(settings.conflicts()):
-                raise _Conflicts(conflicts)
+                raise Conflicts(conflicts)
             return settings
 
         # A class's second use is looked up by its ref, which must therefore name the wrapper.
         schema = dict(handler.resolve_ref_schema(handler(source)))
         ref = schema.pop("ref")
         return core_schema.no_info_wrap_validator_function(check, schema, ref=ref)
-
-
-class _Conflicts(ValueError):
-    pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,9 +151,9 @@ def validate(kind: type[T], document: Document) -> T:
     try:
         settings: T = _adapter(kind).validate_python(document.data, context={"folder": document.folder})  # type: ignore[arg-type]
     except ValidationError as error:
-        problems = [problem for details in error.errors() for problem in _explain(details, document)]
+        problems = [problem for details in error.errors() for problem in explain(details, document)]
         # A section with an unknown key was never built, so what its other keys conflict in is still to be found.
-        unknown = {document.locate(details["loc"]) for details in error.errors() if _is_stray(details)}
+        unknown = {document.locate(details["loc"]) for details in error.errors() if is_stray(details)}
         if (data := _without(unknown, document.data)) != document.data:
             try:
                 validate(kind, dataclasses.replace(document, data=data))
@@ -177,10 +163,6 @@ def validate(kind: type[T], document: Document) -> T:
                 problems += [problem for problem in more.problems if problem.line not in sections]
         raise InvalidInput(*sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)) from None
     return settings
-
-
-def _is_stray(details: "ErrorDetails") -> bool:
-    return details["type"] == "unexpected_keyword_argument"
 
 
 def _without(locations: set[Location], value: Any, at: Location = ()) -> Any:
@@ -198,47 +180,3 @@ def _adapter(kind: type) -> "TypeAdapter[Any]":
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
-
-
-def _explain(details: "ErrorDetails", document: Document) -> Iterator[Problem]:
-    location, kind, given = details["loc"], details["type"], details["input"]
-    cause = details.get("ctx", {}).get("error")
-    if isinstance(cause, _Conflicts):
-        yield from (document.problem((*location, *key), message) for key, message in cause.args[0])
-        return
-    name = _dotted(document.locate(location)) or "the file"
-    section = _dotted(document.locate(location[:-1]))
-    within = f" in {section}" if section else ""
-    if _is_stray(details):
-        hint = did_you_mean(str(location[-1]), given) or f" The keys here are {', '.join(given)}."
-        message = f'unknown key "{location[-1]}"{within}.{hint}'
-    elif kind == "missing":
-        message = f'"{location[-1]}" is missing{within}.'
-    elif kind == "literal_error":
-        choices = details["ctx"]["expected"]
-        message = (
-            f"{name} must be {choices}, not {_shown(given)}.{did_you_mean(str(given), choices.split(chr(39))[1::2])}"
-        )
-    elif expected := _EXPECTED.get(kind.split("_")[0]) if kind.endswith(("_type", "_parsing")) else None:
-        message = f"{name} must be {expected}, not {_shown(given)}."
-    else:
-        message = (
-            f"{name}: {cause or details['msg'].replace('Input should', 'must').replace('String should', 'must') + '.'}"
-        )
-    yield document.problem(location, message)
-
-
-def _dotted(location: Location) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
-
-
-def _shown(value: object) -> str:
-    match value:
-        case None:
-            return "empty"
-        case dict():
-            return "keys with values"
-        case list():
-            return "a list"
-    text = str(value)
-    return f'"{text}"' if len(text) <= 40 else f'"{text[:40]}…"'

@@ -26,8 +26,9 @@ _SECONDS = {
     ]
     for name in names.split()
 }
-_NUMBER = r"\d+(?:\.\d+)?"
-_TERM = re.compile(rf"({_NUMBER})?\s*([a-z]++)\s*")
+_NUMBER = r"\d++(?:\.\d++)?"
+_TERM = re.compile(rf"({_NUMBER})?\s*([a-z]++)\s*+")
+_TERMS = re.compile(rf"(?>{_TERM.pattern})+")
 
 
 def parse_duration(text: str) -> timedelta:
@@ -37,8 +38,8 @@ def parse_duration(text: str) -> timedelta:
     spelled = text.strip().lower()
     if re.fullmatch(_NUMBER, spelled):
         spelled += "s"
-    terms = _TERM.findall(spelled)
-    if not terms or _TERM.sub("", spelled) or any(unit not in _SECONDS for _, unit in terms):
+    terms = _TERM.findall(spelled) if _TERMS.fullmatch(spelled) else []
+    if not terms or any(unit not in _SECONDS for _, unit in terms):
         raise ValueError(f'"{text}" is not a duration. Write it like 30s, 5m, 2 hours or 1h30m.')
     seconds = sum(float(count or 1) * _SECONDS[unit] for count, unit in terms)
     if seconds > MAX_DAYS * 86_400:

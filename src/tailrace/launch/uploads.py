@@ -25,7 +25,7 @@ def base_name(location: str) -> str:
 
 def find_source(source: str, options: Options) -> str:
     """A relative path starts at the working folder or, if it is not there, beside the job definition."""
-    if is_remote(source):
+    if is_remote(source) or "\0" in source:
         return source
     for candidate in (posixpath.expanduser(source), posixpath.join(text(options["jobdef-dir"]), source)):
         if Path(candidate).exists():

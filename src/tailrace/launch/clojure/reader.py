@@ -9,7 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from tailrace.config.document import MAX_DEPTH, MAX_VALUES
+from tailrace.config.tree import MAX_DEPTH, MAX_VALUES
 from tailrace.errors import InvalidInput
 from tailrace.launch.values import Keyword, Place
 
