@@ -11,7 +11,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from tailrace.files import make_folders, sync_folder
+from tailrace.files import make_folders, sync_folder, zstd
 from tailrace.remote import AnyPath, RemotePath, remove, writing
 from tailrace.runner.spark.parcels import Parcel, Report, to_arrow
 from tailrace.runner.spark.stretches import check_shared
@@ -75,9 +75,13 @@ class PartFolder:
 
 
 def delivered(parcels: Iterable[Parcel], parts: PartFolder | None) -> Iterator[Any]:
-    """The end of the last stage: only what the driver must hear of is left."""
+    """The end of the last stage: only what the driver must hear of is left, and it is compressed.
+
+    Spark will copy it half a dozen times, which costs more than that does.
+    """
     left = parts.write_drafts(parcels) if parts else parcels
-    return to_arrow(parcel for parcel in left if Report.unpack(parcel.body) != Report())
+    news = (parcel for parcel in left if Report.unpack(parcel.body) != Report())
+    return to_arrow(parcel._replace(body=zstd.compress(parcel.body, 1)) for parcel in news)
 
 
 def _move(draft: AnyPath, part: AnyPath) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession, functions
 
+from tailrace.files import zstd
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.merging import merge_groups
 from tailrace.runner.spark.parcels import COLUMNS, Report, from_arrow
@@ -17,8 +18,8 @@ from tailrace.spark.target import PART_MEGABYTES
 _MOST_TASK_BYTES = 256 << 20
 _LEAST_TASK_BYTES = 4 << 20
 _ORDER = ("unit", "piece", "page")
-_PARCELS_AT_ONCE = 48
-"""On the driver. Each is about a page."""
+_PARCELS_AT_ONCE, _BYTES_AT_ONCE = 96, 4 << 20
+"""On the driver, whose Java process needs many times the room of what it fetches."""
 
 
 def task_bytes(spark: Spark, total: int) -> int:
@@ -46,12 +47,13 @@ def in_order(parcels: DataFrame) -> Iterator[Report]:
     """Does all the work, keeps its output on the executors' disks, and fetches that a little at a time."""
     parcels.persist(StorageLevel.DISK_ONLY)
     try:
-        if (count := parcels.count()) <= _PARCELS_AT_ONCE:
-            rows: Iterable[Any] = sorted(parcels.collect())
+        [(count, size)] = parcels.agg(functions.count("*"), functions.sum(functions.length("body"))).collect()
+        if (fetches := ceil(max(count / _PARCELS_AT_ONCE, (size or 0) / _BYTES_AT_ONCE))) <= 1:
+            rows: Iterable[Any] = sorted(parcels.collect()) if count else []
         else:
-            ranges = parcels.repartitionByRange(ceil(count / _PARCELS_AT_ONCE), *_ORDER)
+            ranges = parcels.repartitionByRange(fetches, *_ORDER)
             rows = ranges.sortWithinPartitions(*_ORDER).toLocalIterator(prefetchPartitions=True)
         for row in rows:
-            yield Report.unpack(row.body)
+            yield Report.unpack(zstd.decompress(row.body))
     finally:
         parcels.unpersist()
