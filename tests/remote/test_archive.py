@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime
 from itertools import count
 
@@ -79,6 +81,16 @@ def test_a_replay_replaces_what_it_rebuilt_but_expiry_and_a_purge_take_nothing(t
     shutil.rmtree(home / "data")
     tailrace("run", bucket(tailrace, archive, 4), "--once")
     assert archived(archive) == [4, 5, 6, 10, 20, 30]
+
+
+def test_a_slow_source_is_archived_each_hour_while_it_runs(tailrace, tmp_path):
+    hurried = "from tailrace.runner.buckets import archive; archive._LOOK_EVERY_S, archive._HOUR_MS = 0.1, 1500"
+    script = "for n in $(seq 60); do echo '{\"n\": '$n}; sleep 0.05; done; sleep 600"
+    path = tailrace.bucket(harvest=script, archive="archive")
+    command = [sys.executable, "-c", f"{hurried}; from tailrace.cli import main; main()", "run", path]
+    tailrace.started.append(subprocess.Popen(command))
+    eventually(lambda: archived(tmp_path / "archive") == list(range(1, 61)))
+    assert len(find_files(["b/records"], tmp_path / "archive", {})) > 1
 
 
 def test_a_trial_archives_nothing_and_a_wrong_archive_is_reported_with_its_line(tailrace, tmp_path):

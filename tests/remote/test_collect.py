@@ -133,10 +133,7 @@ KILL_POINTS = {
 }
 
 
-def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next_run_mends_it(
-    site, remote, relay, monkeypatch
-):
-    monkeypatch.setattr(lease, "LEASE_S", 3)
+def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next_run_mends_it(site, remote, relay):
     site.declare({"S": NUMBERS})
     fout, was_unmarked = str(remote / "out"), []
     for verb, name, let_through in KILL_POINTS[remote.scheme]:
@@ -164,6 +161,8 @@ def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next
         relay.on_request = lambda chunk: None
         was_unmarked.append("_SUCCESS" not in (files := files_of(day_in(remote))))
         assert was_unmarked[-1] or is_whole(files)
+        [claim] = [name for name in leftovers(remote) if ".turn-" in name]
+        (remote / "out/S/.work" / claim).remove()  # in place of waiting for it to run out
         (site.folder / "in").unlink()
         assert site.run(fout=fout)["S"].status == "failed"
         assert is_whole(files_of(day_in(remote)))

@@ -3,6 +3,7 @@ import os
 import shlex
 from itertools import count
 
+import hdfs_native
 import pytest
 
 from tests.remote.servers import hadoop
@@ -42,6 +43,19 @@ def test_unfinished_files_wait_and_bad_ones_hold_up_no_others(tailrace, managed)
         (managed / "import/ready" / name).write_bytes(content)
     assert "ready/a: the file is damaged" in tailrace("run", tailrace.bucket(), "--once", status=1).stderr
     assert (messages("/b"), names_in(managed / "import/ready")) == (["good"], [".d", "c._COPYING_"])
+
+
+def test_a_file_that_only_its_writer_may_read_is_kept_and_holds_up_no_others(tailrace, hdfs, managed, monkeypatch):
+    owner = hdfs_native.Client()
+    owner.set_permission(f"/{hdfs.key}", 0o777)
+    monkeypatch.setenv("HADOOP_USER_NAME", "tailrace")
+    for name in ("a", "b"):
+        (managed / "import/ready" / name).write_bytes(name.encode())
+    owner.set_permission(f"/{managed.key}/import/ready/a", 0o600)
+    owner.set_owner(f"/{managed.key}/import/ready/a", "another")
+    assert "Permission denied" in tailrace("run", tailrace.bucket(), "--once", status=1).stderr
+    [kept] = (managed / "dropped/failed").entries()
+    assert (messages("/b"), names_in(kept.path)) == (["b"], ["a"])
 
 
 @on_hdfs

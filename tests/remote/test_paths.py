@@ -14,7 +14,7 @@ from tailrace.errors import TailraceError
 from tailrace.remote import lease, parse_path, writing
 from tailrace.remote.patterns import matching
 from tests.remote.relay import Relay, http_error
-from tests.remote.servers import hadoop, write_hadoop_settings
+from tests.remote.servers import hadoop, moto_port, write_hadoop_settings
 from tests.support import eventually
 
 DATA = random.Random(1).randbytes(9_000_000)
@@ -60,6 +60,19 @@ def test_any_part_of_a_file_can_be_read(remote):
     assert path.read_bytes() == b""
 
 
+def test_a_file_too_large_for_one_request_goes_in_parts_also_after_a_failure(s3, monkeypatch):
+    monkeypatch.setattr("tailrace.remote.s3._ONE_REQUEST_BYTES", 5 << 20)
+    relay, completions = Relay(moto_port()), count()
+    relay.on_request = lambda chunk: http_error(500) if b"<CompleteMulti" in chunk and next(completions) < 2 else None
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.port}")
+    with writing(s3 / "a") as file:
+        file.write(DATA)
+    (s3 / "a").copy(s3 / "b")
+    assert (s3 / "b").read_bytes() == DATA
+    assert [entry.version[-3:] for entry in s3.entries()] == ['-2"', '-2"']
+    relay.close()
+
+
 def test_a_write_that_fails_leaves_the_old_file(remote):
     (remote / "a").write_bytes(b"old")
     with pytest.raises(ZeroDivisionError), writing(remote / "a") as file:
@@ -81,6 +94,15 @@ def test_a_missing_file_is_named(remote):
     with pytest.raises(FileNotFoundError) as caught:
         (remote / "no").read_bytes()
     assert caught.value.filename == str(remote / "no")
+
+
+@pytest.mark.parametrize("remote", ["s3"], indirect=True)
+def test_a_file_that_may_not_be_read_does_not_pass_for_a_missing_one(remote, relay):
+    (remote / "a").write_bytes(b"x")
+    relay.on_request = lambda chunk: http_error(403, b"") if chunk.startswith(b"HEAD") else None
+    assert not (remote / "b").exists()
+    with pytest.raises(TailraceError, match=r"S3 refused: .*403"):
+        (remote / "a").exists()
 
 
 def test_a_folder_of_more_than_one_page_is_listed_and_removed_whole(remote):

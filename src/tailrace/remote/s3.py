@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, BinaryIO
@@ -13,6 +14,7 @@ from tailrace.remote.server import Range, Server, Unavailable
 
 with needs_extra("aws", "An s3:// path"):
     import boto3
+    from boto3.s3.transfer import TransferConfig
     from botocore import exceptions as failures
     from botocore.config import Config
     from urllib3.exceptions import HTTPError
@@ -52,9 +54,16 @@ class S3(Server):
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
             if status in (400, 403):  # such an answer has no body, but a listing's says what is wrong
                 self._client.list_objects_v2(Bucket=path.host, Prefix=_prefix(path), MaxKeys=1)
-            if status not in (403, 404):
+            if status != 404 and (status != 403 or self._is_listed(path)):
                 raise
             return None
+
+    def _is_listed(self, path: RemotePath) -> bool:
+        """To those who may list only some folders, a missing file is as forbidden as one that they may not read."""
+        with suppress(failures.ClientError):
+            page = self._client.list_objects_v2(Bucket=path.host, Prefix=path.key, MaxKeys=1)
+            return path.key in (item["Key"] for item in page.get("Contents", []))
+        return False
 
     def entries(self, folder: RemotePath) -> list[Entry]:
         found: list[Entry] = []
@@ -119,9 +128,8 @@ class S3(Server):
         """A folder on S3 is only the start that some names share."""
 
     def copy(self, path: RemotePath, target: RemotePath) -> None:
-        from boto3.s3.transfer import TransferConfig
-
-        source, config = {"Bucket": path.host, "Key": path.key}, TransferConfig(_ONE_REQUEST_BYTES, use_threads=False)
+        source = {"Bucket": path.host, "Key": path.key}
+        config = TransferConfig(_ONE_REQUEST_BYTES, multipart_chunksize=_ONE_REQUEST_BYTES, use_threads=False)
         self._call(path, partial(self._client.copy, source, target.host, target.key, Config=config))
 
     def _explain(self, error: Exception, path: RemotePath) -> Exception:
