@@ -15,7 +15,7 @@ from tailrace.records.builder import TOO_LARGE, BatchBuilder
 from tailrace.records.table import SAMPLE_BYTES, Layout, sniff_table
 
 MAX_HEAD_CHARACTERS = 4 * SAMPLE_BYTES
-MAX_NAME_CHARACTERS = 1000  # each record repeats the names
+MAX_NAME_BYTES = 300  # each record repeats the names, so a small table with long ones could fill the memory
 
 _PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 _encode = msgspec.json.Encoder().encode
@@ -101,10 +101,8 @@ def _is_settled(layout: Layout, lines: list[str], size: int) -> bool:
 
 def _checked(layout: Layout, source: str) -> Layout:
     for name, count in Counter(filter(None, layout.header)).items():
-        if len(name) > MAX_NAME_CHARACTERS:
-            raise TailraceError(
-                f"{source}:{layout.skip_lines}: a name in the header has over {MAX_NAME_CHARACTERS:,} characters."
-            )
+        if len(_encode(name)) > MAX_NAME_BYTES + 2:
+            raise TailraceError(f"{source}:{layout.skip_lines}: a name in the header has over {MAX_NAME_BYTES} bytes.")
         if count > 1:
             raise TailraceError(f'{source}:{layout.skip_lines}: the header has "{name}" {count} times. Rename one.')
     return layout
