@@ -1,26 +1,24 @@
 """Collect: the CMS day beside scripts for Polars, DuckDB and Spark, and its memory at ten times the size."""
 
 import hashlib
-import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import polars as pl
-import psutil
 
-from benchmarks.harness import TAILRACE, WORK, Bench, Contender, generated, peer_python, timed
+from benchmarks.collect.on_spark import cost_on_spark
+from benchmarks.harness import TAILRACE, WORK, Bench, Contender, generated, timed, timed_with_peak
 
 HERE = Path(__file__).parent
 SCRATCH = WORK / "collect"
 OUT = SCRATCH / "out"
 ENV = {"TAILRACE_HOME": str(SCRATCH / "home"), "SPARK_LOCAL_IP": "127.0.0.1"}
+MASTER = "local[2]"  # the Spark peer's too
 STREAMS = ("AAA", "CMSSW", "EOS", "CRAB")
 
 
@@ -28,12 +26,12 @@ def run(bench: Bench) -> None:
     usual, records = day(bench.scale, bench.scale), f"4 x {int(300_000 * bench.scale):,} records"
     title = f"collect: {records}, a catalogue of {int(2e6 * bench.scale):,} rows, nothing cached"
     bench.compare(title, tailrace(usual, is_cached=False), peer("Polars", usual, 1.5), peer("DuckDB", usual, 2))
-    if shutil.which("java"):
-        python = sys.executable if find_spec("pyspark") else peer_python("spark", "pyspark[sql]", "polars")
-        spark = peer("Spark", usual, 15, python)
-        replace(bench, repeats=1).compare(f"{title}, one run", tailrace(usual, is_cached=False), spark)
+    if has_spark := shutil.which("java") and find_spec("pyspark"):
+        once, spark = replace(bench, repeats=1), peer("Spark", usual, 15)
+        once.compare(f"{title}, one run", tailrace(usual, is_cached=False), spark)
+        once.compare(f"{title}, both on {MASTER}, one run", tailrace_on_spark(usual), replace(spark, target=2))
     else:
-        bench.report(title, {"Spark": "not run: it needs Java"})
+        bench.report(title, {"Spark": "not run: it needs Java and the spark extra"})
 
     large = day(bench.scale, 10 * bench.scale)
     timed(tailrace(large, is_cached=False))
@@ -43,6 +41,8 @@ def run(bench: Bench) -> None:
     sizes = {"usual": usual, "10x catalogue": large, "10x day and catalogue": day(10 * bench.scale, 10 * bench.scale)}
     costs = {name: cost(tailrace(root, is_cached=False)) for name, root in sizes.items()}
     bench.report("collect: time and peak memory over all processes, nothing cached", costs)
+    if has_spark:
+        bench.report(f"collect on Spark, {MASTER}: cost over all processes", costs_on_spark(bench.scale))
     shutil.rmtree(SCRATCH)
 
 
@@ -65,9 +65,14 @@ def tailrace(root: Path, *, is_cached: bool) -> Contender:
     return Contender("Tailrace", [TAILRACE, "collect", *flags(root)], written_rows, prepare, env=ENV)
 
 
-def peer(name: str, root: Path, target: float, python: str | Path = sys.executable) -> Contender:
-    command = [python, HERE / f"peer_{name.lower()}.py", *flags(root)]
-    env = ENV | {"PYSPARK_PYTHON": str(python)}
+def tailrace_on_spark(root: Path) -> Contender:
+    embedded = tailrace(root, is_cached=False)
+    return replace(embedded, name="Tailrace on Spark", command=[*embedded.command, "--master", MASTER])
+
+
+def peer(name: str, root: Path, target: float) -> Contender:
+    command = [sys.executable, HERE / f"peer_{name.lower()}.py", *flags(root)]
+    env = ENV | {"PYSPARK_PYTHON": sys.executable}
     return Contender(name, command, written_rows, lambda: shutil.rmtree(OUT, ignore_errors=True), target, env)
 
 
@@ -82,14 +87,18 @@ def written_rows() -> list[str]:
 
 
 def cost(contender: Contender) -> str:
-    if contender.prepare:
-        contender.prepare()
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(contender.command, env=os.environ | ENV, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(member.memory_info().rss for member in [process, *process.children()]))
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{contender.name} exited with {process.returncode}")
-    return f"{time.perf_counter() - start:.1f} s, {peak / 2**30:.2f} GB"
+    seconds, peak = timed_with_peak(contender)
+    return f"{seconds:.1f} s, {peak / 2**30:.2f} GB"
+
+
+def costs_on_spark(scale: float) -> dict[str, str]:
+    days = [day(0.001, 0.001), day(scale, scale), day(scale, 10 * scale), day(10 * scale, 10 * scale)]
+    start, usual, large, largest = (cost_on_spark(tailrace_on_spark(root)) for root in days)
+    return {
+        "a tiny day": str(start),
+        "usual": str(usual),
+        "10x catalogue": str(large),
+        "10x day and catalogue": str(largest),
+        "a million records more": largest.beyond(large, 9 * 1.2 * scale),
+        "a million entries more": large.beyond(usual, 9 * 2 * scale),
+    }

@@ -3,18 +3,21 @@
 import os
 import platform
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
+from typing import TypeVar
 
-from pyspark import SparkContext
+from pyspark import RDD, SparkContext
 
 from tailrace import __version__
 from tailrace.errors import TailraceError
 from tailrace.spark.failures import SPARK_ERRORS
 from tailrace.spark.target import SHIP, START_SECONDS, Target
+
+T = TypeVar("T")
 
 _DEFAULT_START_SECONDS = 600
 
@@ -65,8 +68,7 @@ def check_executors(context: SparkContext, target: Target, *, is_shipped: bool) 
         return f"{platform.system()} {platform.machine()}", tailrace.__version__
 
     seconds = int(target.conf.get(START_SECONDS, _DEFAULT_START_SECONDS))
-    with _cancelled_after(context, seconds):
-        [(system, version)] = context.parallelize([0], 1).map(describe).collect()
+    [(system, version)] = _collected_within(context.parallelize([0], 1).map(describe), seconds)
     if is_shipped and system != (ours := describe(0)[0]):
         raise TailraceError(
             f"the executors run on {system}, where this machine's libraries ({ours}) do not. "
@@ -78,26 +80,26 @@ def check_executors(context: SparkContext, target: Target, *, is_shipped: bool) 
         raise TailraceError(f"the executors have {theirs}, and this is {__version__}. {advice}.")
 
 
-@contextmanager
-def _cancelled_after(context: SparkContext, seconds: int) -> Iterator[None]:
-    tag, is_late = f"tailrace-{token_hex(4)}", threading.Event()
+def _collected_within(results: "RDD[T]", seconds: int) -> list[T]:
+    group = f"tailrace-{token_hex(4)}"
 
-    def cancel() -> None:
-        is_late.set()
-        context.cancelJobsWithTag(tag)
+    def collect() -> list[T]:
+        results.context.setJobGroup(group, "check an executor")
+        return results.collect()
 
-    timer = threading.Timer(seconds, cancel)
-    context.addJobTag(tag)
-    timer.start()
-    try:
-        yield
-    except SPARK_ERRORS:
-        if not is_late.is_set():
-            raise
-        raise TailraceError(
-            f"Spark gave no executor within {seconds} s. See that a worker is free and has spark.executor.memory "
-            f"and spark.executor.cores to give, or wait longer with --conf {START_SECONDS}=N."
-        ) from None
-    finally:
-        timer.cancel()
-    context.removeJobTag(tag)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(collect).result(seconds)
+        except TimeoutError:
+            raise TailraceError(
+                f"Spark gave no executor within {seconds} s. See that a worker is free and has spark.executor.memory "
+                f"and spark.executor.cores to give, or wait longer with --conf {START_SECONDS}=N."
+            ) from None
+        finally:
+            cancel_jobs(results.context, group)
+
+
+def cancel_jobs(context: SparkContext, group: str) -> None:
+    """Also those of the group that another thread has yet to submit."""
+    with suppress(*SPARK_ERRORS):
+        context._jsc.sc().cancelJobGroupAndFutureJobs(group)

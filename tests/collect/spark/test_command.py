@@ -78,7 +78,7 @@ def test_no_process_outlives_an_interrupt_or_a_kill_during_a_job(site, local_spa
         site.write(f"in/{number}.json", lines({"net": "a"}))
     site.declare({"S": web(path="in")})
     flags = ["--date", DAY, "--fout", "out", "--master", "local[1]", "--conf", "spark.tailrace.partMegabytes=0.01"]
-    command = site.tailrace.start("collect", site.spec, *flags, stderr=subprocess.PIPE)
+    command = site.tailrace.start("collect", site.spec, *flags, stderr=subprocess.PIPE, preexec_fn=heed_interrupts)
 
     def with_a_python_worker():
         children = psutil.Process(command.pid).children(recursive=True)
@@ -89,6 +89,11 @@ def test_no_process_outlives_an_interrupt_or_a_kill_during_a_job(site, local_spa
     assert command.communicate()[1].strip() in ("", "Aborted!")
     eventually(lambda: not any(map(is_alive, processes)))
     assert not site.day("S").exists()
+
+
+def heed_interrupts():
+    """A shell's background job, which the tests may be, passes on that it ignores them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def is_python_worker(process):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import partial
 from secrets import token_hex
 from typing import TypeVar
@@ -12,7 +11,8 @@ from pyspark import SparkContext
 from tailrace.collect.engine import OnShare, attempt
 from tailrace.collect.plan import Table
 from tailrace.errors import TailraceError
-from tailrace.spark.failures import SPARK_ERRORS, plain_errors
+from tailrace.spark.executors import cancel_jobs
+from tailrace.spark.failures import plain_errors
 
 T = TypeVar("T")
 
@@ -39,9 +39,8 @@ def together(
                 on_share(sum(shares) / len(shares))
         except BaseException:
             threads.shutdown(wait=False, cancel_futures=True)
-            with suppress(*SPARK_ERRORS):
-                for group in groups.values():
-                    context._jsc.sc().cancelJobGroupAndFutureJobs(group)
+            for group in groups.values():
+                cancel_jobs(context, group)
             raise
     return {table: future.result() for table, future in futures.items()}
 

@@ -23,7 +23,7 @@ from tailrace.errors import TailraceError
 from tailrace.records.batch import Reject, encode_rejects
 from tailrace.remote import AnyPath
 
-_REJECTS_AT_ONCE = 4 << 20
+_REJECTS_AT_ONCE = 1 << 20
 
 
 @dataclass

@@ -5,7 +5,6 @@ long after the driver has read the notes, and rows would then go missing unseen.
 """
 
 import gc
-import io
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,17 +20,17 @@ import polars as pl
 from pyspark import RDD
 
 from tailrace.collect.engine import explained
-from tailrace.collect.spark.deals import Deal, Everywhere, InPlace, hands
+from tailrace.collect.spark.deals import Deal, InPlace
+from tailrace.collect.spark.parcels import Parcel, blank_of, pack, unpack
 from tailrace.collect.spark.shuffles import Shuffle, items_at, shuffle
 from tailrace.collect.steps import hash_version
-from tailrace.collect.tasks.spool import SHEET_BYTES, Sheet, Spool, read_spool, shares_of, sliced
+from tailrace.collect.tasks.spool import Spool
 from tailrace.errors import TailraceError
 from tailrace.spark.failures import plain_errors
 
 N = TypeVar("N")
 T = TypeVar("T")
 
-_DEALT_BYTES = 4 * SHEET_BYTES
 _NOTES, _ASIDES, _ROWS = range(3)  # the places of a shuffle; rows have all from the third on
 
 
@@ -54,14 +53,6 @@ class Rows:
     deal: Deal
     size: int
     blank: bytes
-    """A sheet without rows, which tells an empty place their columns."""
-
-
-class _Parcel(NamedTuple):
-    name: str
-    order: tuple[int, int]
-    rows: int
-    data: bytes
 
 
 class _Receipt(NamedTuple):
@@ -109,7 +100,7 @@ def _collected(notes: "RDD[N]") -> list[N]:
         return notes.collect()
 
 
-def _parcels(inputs: Sequence[Rows]) -> "RDD[_Parcel]":
+def _parcels(inputs: Sequence[Rows]) -> "RDD[Parcel]":
     return items_at([rows.shuffle for rows in inputs], range(_ROWS, _ROWS + inputs[0].deal.count))
 
 
@@ -132,40 +123,17 @@ def _send(
         if _own_hashes() != hashes:
             raise TailraceError(f"an executor's Polars ({pl.__version__}) hashes keys unlike the driver's.")
         made, size = work(items, folder), 0
-        for number, (places, rows, data) in enumerate(_dealt(made.rows, deal, task)):
-            size += len(data)
-            yield from ((_ROWS + place, _Parcel(name, (task, number), rows, data)) for place in places)
+        for places, parcel in pack(made.rows, deal, name, task):
+            size += len(parcel.data)
+            yield from ((_ROWS + place, parcel) for place in places)
         yield from ((_ASIDES, aside) for aside in made.asides)
-        blank = b"" if task else _as_bytes(read_spool(made.rows[:1]).clear())
-        yield _NOTES, _Receipt(task, made.note, size, blank)
-
-
-def _dealt(spool: Spool, deal: Deal, task: int) -> Iterator[tuple[Sequence[int], int, bytes]]:
-    """Sheets, each with its places and its number of rows."""
-    if isinstance(deal, InPlace | Everywhere) or deal.count == 1:
-        places = [task] if isinstance(deal, InPlace) else range(deal.count)
-        yield from ((places, sheet.rows, sheet.path.read_bytes()) for sheet in spool if sheet.rows)
-        return
-    for share in shares_of(spool, _DEALT_BYTES):
-        for place, hand in hands(read_spool(share), deal):
-            yield from (([place], some.height, _as_bytes(some)) for some in sliced(hand))
-
-
-def _as_bytes(rows: pl.DataFrame) -> bytes:
-    rows.write_ipc(data := io.BytesIO())
-    return data.getvalue()
+        yield _NOTES, _Receipt(task, made.note, size, b"" if task else blank_of(made.rows))
 
 
 def _on_spools(
-    work: Callable[[list[Spool], Path], N], blanks: dict[str, bytes], parcels: Iterable[_Parcel], folder: Path
+    work: Callable[[list[Spool], Path], N], blanks: dict[str, bytes], parcels: Iterable[Parcel], folder: Path
 ) -> N:
-    def spooled(rows: int, data: bytes) -> Sheet:
-        (path := folder / f"{token_hex(8)}.arrow").write_bytes(data)
-        return Sheet(path, rows, len(data))
-
-    sheets = sorted((parcel.order, parcel.name, spooled(parcel.rows, parcel.data)) for parcel in parcels)
-    spools = [[sheet for _, of, sheet in sheets if of == name] or [spooled(0, blank)] for name, blank in blanks.items()]
-    return work(spools, folder)
+    return work(unpack(parcels, blanks, folder), folder)
 
 
 def _noted(work: Callable[[Iterable[T], Path], N], items: Iterable[T]) -> list[N]:
