@@ -34,6 +34,7 @@ SUBSYSTEM = "DropFolder"
 _MARKS = "drop/"
 _LOOK_EVERY_S = 1.0
 FILES_AT_ONCE = 256
+_SMALL_BYTES = 64 << 10
 
 
 class _Progress(msgspec.Struct):
@@ -95,6 +96,10 @@ class DropFolder:
     def nudge(self) -> None:
         self._nudged.set()
 
+    def look(self) -> None:
+        if not self._nudged.is_set() and self.waiting():  # a backlog is not listed again each second
+            self.nudge()
+
     def finish(self) -> None:
         """Let `run` return, once it has read what is there."""
         self._is_finishing = True
@@ -147,10 +152,11 @@ class DropFolder:
             prefix = f"{_MARKS}{folder.name}/"
             saved = await self._journal.read(methodcaller("marks", prefix))
             marks = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
+            small = await asyncio.to_thread(_small_files, list(marks))
             for path, mark in marks.items():
                 progress = msgspec.msgpack.decode(saved[mark], type=_Progress) if mark in saved else _Progress()
                 if not progress.is_done:
-                    await self._read(path, mark, progress)
+                    await self._read(path, mark, progress, None if progress.offset else small.get(path))
                 self._journal.sources[_source(path.name)] = None
                 if progress.is_damaged:
                     await self._journal.sync()
@@ -161,21 +167,13 @@ class DropFolder:
             sync_folder(self._claimed)  # before the marks go, or a power cut could bring the files back unmarked
             await self._journal.add([], dict.fromkeys(marks.values()))
 
-    async def _read(self, path: Path, mark: str, progress: _Progress) -> None:
+    async def _read(self, path: Path, mark: str, progress: _Progress, content: bytes | None) -> None:
         source, field = _source(path.name), self._settings.source_field
         reader = Reader(source, self._options, progress.reader)
         try:
-            if not stat.S_ISREG(path.lstat().st_mode):
-                raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
-            if not progress.offset and is_compressed(path):
-                await asyncio.to_thread(_read_through, path)
-            with open_input(path) as file:
-                await asyncio.to_thread(file.seek, progress.offset)
-                while data := await asyncio.to_thread(file.read, BATCH_BYTES):
-                    pieces = reader.read(data)
-                    progress.offset, progress.reader = progress.offset + len(data), reader.save()
-                    await self._journal.add(pieces, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
-            last = reader.finish()
+            if content is None:
+                await self._read_in_steps(path, mark, progress, reader)
+            last = [*(reader.read(content) if content else ()), *reader.finish()]
         except (TailraceError, OSError) as error:
             stored = "What came before the fault is stored" if progress.offset else "Nothing of it is stored"
             cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {self._failed}."
@@ -184,6 +182,19 @@ class DropFolder:
             self._report_failure(cause)
         progress.is_done, progress.reader = True, None
         await self._journal.add(last, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+
+    async def _read_in_steps(self, path: Path, mark: str, progress: _Progress, reader: Reader) -> None:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
+        if not progress.offset and is_compressed(path):
+            await asyncio.to_thread(_read_through, path)
+        with open_input(path) as file:
+            await asyncio.to_thread(file.seek, progress.offset)
+            while data := await asyncio.to_thread(file.read, BATCH_BYTES):
+                batches = reader.read(data)
+                progress.offset, progress.reader = progress.offset + len(data), reader.save()
+                marks = {mark: msgspec.msgpack.encode(progress)}
+                await self._journal.add(batches, marks, source_field=self._settings.source_field)
 
 
 def claim_name() -> str:
@@ -196,8 +207,7 @@ async def keep_watching(folders: Callable[[], Iterable[DropFolder]]) -> None:
     while True:
         await asyncio.sleep(_LOOK_EVERY_S)
         for folder in folders():
-            if folder.waiting():
-                folder.nudge()
+            folder.look()
 
 
 def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
@@ -214,6 +224,18 @@ def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+def _small_files(paths: list[Path]) -> dict[Path, bytes]:
+    """For these, a trip to a thread would cost more than the reading. Any trouble is left for `_read` to meet."""
+    contents = {}
+    for path in paths:
+        with suppress(TailraceError, OSError):
+            if stat.S_ISREG((status := path.lstat()).st_mode) and status.st_size < _SMALL_BYTES:
+                with open_input(path) as file:
+                    if len(content := file.read(_SMALL_BYTES)) < _SMALL_BYTES and not file.read(1):
+                        contents[path] = content
+    return contents
 
 
 def _read_through(path: Path) -> None:
