@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kazoo.exceptions import NoAuthError
 
-from tailrace.service.cluster import warden
+from tailrace.service.access import Caller, Conflict, Role
+from tailrace.service.cluster import libraries, warden
 from tailrace.service.cluster.address import parse_cluster
 from tailrace.service.cluster.key import ClusterKey
 from tailrace.service.cluster.plan import Member, assign
@@ -20,6 +21,7 @@ from tailrace.service.registry import Registry
 from tailrace.store.change import Change
 from tests.remote.relay import Relay
 from tests.service.cluster.nodes import KEY
+from tests.service.server import jar
 from tests.support import eventually
 
 
@@ -94,6 +96,16 @@ def test_the_connection_comes_back_after_an_answer_that_makes_no_sense(cluster, 
                     return zookeeper.children("")
 
             assert not is_answered() and eventually(is_answered)
+
+
+def test_libraries_have_a_limit_in_all_and_a_replaced_one_frees_its_room(shared, monkeypatch):
+    content, author = jar(padding=bytes(700_000)), Caller("ops", Role.ADMIN)
+    monkeypatch.setattr(libraries, "MAX_TOTAL_BYTES", len(content))
+    for _ in range(2):
+        shared.libraries.add("/a.jar", content, author)
+    with pytest.raises(Conflict):
+        shared.libraries.add("/b.jar", content, author)
+    assert len(shared.zookeeper.children(libraries.PIECES)) == 2
 
 
 def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_path):

@@ -7,6 +7,7 @@ hosted       one bucket: starting, stopping, replacing and feeding it
 leftovers    what a node still has of a bucket that has moved to another
 fleet        all of them, and the changes that callers and files make
 status       what is shown of a bucket, with its recent history
+showing      that status as a caller gets it
 stored       reading a bucket's data for a response
 ingest       a request's body as records
 playground   a script on a bucket's recent input

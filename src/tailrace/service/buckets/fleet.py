@@ -15,6 +15,7 @@ from tailrace.runner.buckets.supervisor import allow_files_for, check_no_cycle
 from tailrace.service.access import Caller, Conflict, Elsewhere, NotFound, covers
 from tailrace.service.buckets.admission import Admission, Version
 from tailrace.service.buckets.hosted import Hosted, Misfit
+from tailrace.service.buckets.showing import shown_report, shown_status
 from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
 from tailrace.service.faults import explain, log
 from tailrace.service.placement import Placement
@@ -53,13 +54,12 @@ class Fleet:
         return hosted
 
     def status_of(self, hosted: Hosted, caller: Caller, samples: int = 0) -> BucketStatus:
-        status, samples = hosted.status(caller), min(samples, self._step - self._first_step)
+        status, samples = shown_status(hosted, caller, self._placement), min(samples, self._step - self._first_step)
         return replace(status, history=hosted.history.series(self._step, samples)) if samples else status
 
     def foreign_statuses(self, caller: Caller) -> list[BucketStatus]:
-        """Of the buckets that only other nodes' files define. Without the document, its secrets cannot be masked."""
-        reports = (each for name, each in self._placement.reports().items() if caller.sees(name) and not self.get(name))
-        return [each if caller.is_admin else replace(each, problem=None, last_error=None) for each in reports]
+        reports = self._placement.reports().values()
+        return [shown_report(each, caller) for each in reports if caller.sees(each.name) and not self.get(each.name)]
 
     async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> bool:
         """Add a bucket or replace it. True if it is new."""

@@ -16,7 +16,7 @@ from tailrace.runner.buckets.bucket import BucketRun
 from tailrace.runner.buckets.options import RunOptions
 from tailrace.runner.buckets.supervisor import drop_state, open_run
 from tailrace.runner.pool import Pool
-from tailrace.service.access import HIDDEN_PROBLEM, Behind, Caller, Conflict, Elsewhere
+from tailrace.service.access import Behind, Caller, Conflict, Elsewhere
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.leftovers import Leftovers
 from tailrace.service.buckets.masking import without_foreign_details
@@ -109,23 +109,6 @@ class Hosted:
             self.author.name if self.author else None,
             bool(version and version.is_sandboxed),
             (url,) if url and self.run else (),
-        )
-
-    def status(self, caller: Caller) -> BucketStatus:
-        """How it stands where it runs."""
-        status, is_of_edit = self.own_status(), bool(self.edit_problem)
-        if status.state in ("standby", "stopped", "invalid") and (report := self._placement.reports().get(self.name)):
-            status, is_of_edit = replace(report, problem=report.problem or status.problem), True
-        elif status.state == "standby":
-            status = replace(status, state="waiting")  # its node has only just taken it
-        problem, error = status.problem, status.last_error
-        if problem and is_of_edit and not caller.is_admin and (self.author is None or self.author.is_admin):
-            problem = HIDDEN_PROBLEM
-        return replace(
-            status,
-            problem=problem and self.hide_from(caller, problem),
-            last_error=error and replace(error, message=self.hide_from(caller, error.message)),
-            nodes=tuple(dict.fromkeys([*status.nodes, *self._placement.runners(self.name)])),
         )
 
     def require_version(self) -> Version:

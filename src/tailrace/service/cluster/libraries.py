@@ -6,7 +6,7 @@ import time
 from hashlib import file_digest, sha256
 
 from tailrace.errors import TailraceError
-from tailrace.service.access import Caller
+from tailrace.service.access import Caller, Conflict
 from tailrace.service.cluster.shelf import SharedShelf
 from tailrace.service.cluster.zookeeper import Create, Delete, ZooKeeper
 from tailrace.service.faults import log
@@ -14,6 +14,7 @@ from tailrace.service.registry.libraries import Libraries, check_library
 from tailrace.service.registry.shelf import Stored
 
 PIECES = "/pieces"
+MAX_TOTAL_BYTES = 512 << 20  # ZooKeeper keeps them in memory, and every node depends on it
 _PIECE_BYTES = 512 << 10
 _LONGEST_UPLOAD_S = 3600
 
@@ -21,6 +22,7 @@ _LONGEST_UPLOAD_S = 3600
 class SharedLibrary(Stored):
     name: str
     author: Caller
+    size: int
     digest: str
     pieces: list[str]
 
@@ -40,11 +42,16 @@ class SharedLibraries(Libraries):
     def add(self, name: str, content: bytes, author: Caller) -> None:
         """The entry is written last, so no node ever sees a part of a library."""
         check_library(name, content)
+        others = sum(each.size for each in self._shelf.all() if each.key != _key(name, is_trusted=author.is_admin))
+        if others + len(content) > MAX_TOTAL_BYTES:
+            raise Conflict(
+                f"a cluster's libraries may have {MAX_TOTAL_BYTES >> 20} MB in all. Replace one with a smaller one."
+            )
         upload = f"{PIECES}/{int(time.time())}-{secrets.token_hex(8)}"
         pieces = {f"{upload}-{at}": content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)}
         for path, piece in pieces.items():
             self._zookeeper.write(Create(path, piece))  # one at a time, which lets heartbeats pass between them
-        library = SharedLibrary(name, author, sha256(content).hexdigest(), list(pieces))
+        library = SharedLibrary(name, author, len(content), sha256(content).hexdigest(), list(pieces))
         with self._turn:
             before = self._pieces_in_use()
             self._copied.pop(library.key, None)  # so that the cluster's comes back if this fails halfway

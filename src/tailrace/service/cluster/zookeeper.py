@@ -180,7 +180,7 @@ class ZooKeeper:
             raise Forged(f"ZooKeeper denies this node access to {self._root}.") from None
         except NoNodeError:
             raise Unreachable(f"{self._root} has been removed from ZooKeeper. Restart the service.") from None
-        except (KazooException, KazooTimeoutError):
+        except (KazooException, KazooTimeoutError, RuntimeError):  # the last for an answer that makes no sense
             raise Unreachable(silence) from None
 
 

@@ -127,4 +127,4 @@ async def reset_state(visit: EditorOfName) -> BucketStatus:
 
 
 def _status(visit: Visit) -> BucketStatus:
-    return visit.hosted.status(visit.caller)
+    return visit.node.fleet.status_of(visit.hosted, visit.caller)
