@@ -105,6 +105,18 @@ def test_a_log_that_is_rotated_and_compressed_is_read_on_from_where_it_was(tailr
     assert read("app.log", packed.rename(packed.with_name(f"app.log.2.{suffix}"))) == ""
 
 
+def test_a_log_that_is_still_being_compressed_is_not_taken_for_a_new_one(tailrace, read):
+    log = tailrace.write("log", numbered(0, 200_000))
+    read("log")
+    packed = gzip.compress(log.read_bytes(), 1)
+    tailrace.write("log.gz", packed[: len(packed) // 2])
+    done = tailrace("stream", "same.js", "log", "log.gz", "--state", "s", status=1)
+    assert (done.stdout, "log.gz: the file is damaged or cut short" in done.stderr) == ("", True)
+    tailrace.write("log.gz", packed)
+    log.unlink()
+    assert read("log.gz") == ""
+
+
 def test_a_log_is_known_through_renames_and_copies_however_many_runs_lie_between(tailrace, read):
     log = tailrace.write("log", "a\n")
     assert read("log") == "a\n"

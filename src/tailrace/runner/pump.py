@@ -24,6 +24,7 @@ from tailrace.stream.script import Filing
 __all__ = ["Filing", "Program", "Summary", "prepare", "pump"]
 
 COMMIT_SECONDS = 1.0
+_PATIENCE_WITHOUT_STATE = 5
 _MOST_UNCOMMITTED_BYTES = 64 << 20
 _CHECKPOINT_BYTES_PER_SECOND = 4 << 20
 _LEAST_CHECKPOINT_COST = 4 << 10
@@ -37,17 +38,23 @@ class Summary:
     """The earliest wall time at which a tick could give anything; `None` if only new records can."""
 
 
-async def pump(program: Program, feed: Feed, sink: Sink, pool: Pool, *, filing: Filing | None) -> Summary:
-    """Go on from the sink's last commit until the feed gives `None`."""
+async def pump(
+    program: Program, feed: Feed, sink: Sink, pool: Pool, *, filing: Filing | None, is_durable: bool = True
+) -> Summary:
+    """Go on from the sink's last commit until the feed gives `None`.
+
+    If the sink is not durable, checkpoints serve only to replace a lost worker, and few are taken.
+    """
     crew = Crew(program.script, filing, pool)
     try:
-        return await _Pump(program, sink, crew).run(feed)
+        return await _Pump(program, sink, crew, is_durable=is_durable).run(feed)
     finally:
         crew.release()
 
 
 class _Pump:
-    def __init__(self, program: Program, sink: Sink, crew: Crew) -> None:
+    def __init__(self, program: Program, sink: Sink, crew: Crew, *, is_durable: bool) -> None:
+        self._is_durable = is_durable
         self._program, self._sink, self._crew = program, sink, crew
         self._keeps_state = program.script.traits.keeps_state
         self._jobs: deque[Job] = deque()
@@ -104,7 +111,8 @@ class _Pump:
             return
         self._submit(event)
         self._uncommitted_since = self._uncommitted_since or time.monotonic()
-        is_overdue = time.monotonic() - self._uncommitted_since >= _commit_seconds(self._checkpoints)
+        patience = _commit_seconds(self._checkpoints) * (1 if self._is_durable else _PATIENCE_WITHOUT_STATE)
+        is_overdue = time.monotonic() - self._uncommitted_since >= patience
         if is_overdue or (self._keeps_state and self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES):
             self._start_commit()
 
@@ -119,7 +127,7 @@ class _Pump:
         self._uncommitted_since, self._uncommitted_bytes = None, 0
 
     async def _commit(self) -> None:
-        if self._uncommitted_since:
+        if self._uncommitted_since and self._is_durable:
             self._start_commit()
         while self._jobs:
             await self._deliver()

@@ -2,6 +2,7 @@
 
     settings     the `stream:` section of a bucket file
     script       a script with all that it needs, ready to be sent to a worker
+    outcome      what comes of a call to the kernel
     analysis     what is known of a script before it sees a record
     syntax       questions about a script's syntax tree
     sharing      whether several workers may run a script

@@ -193,10 +193,8 @@ class Kernel:
         if answer.failure:
             raise TailraceError(answer.failure)
         results_end = reply.index(b"\0", stream.tell())
-        mapped_end = reply.index(b"\0", results_end + 1)
-        return _Reply(
-            answer, reply[stream.tell() : results_end], reply[results_end + 1 : mapped_end], reply[mapped_end + 1 :]
-        )
+        records, _, mapped = reply[results_end + 2 :].partition(b"\0")
+        return _Reply(answer, reply[stream.tell() : results_end], mapped, records)
 
 
 def _day_name(day: int) -> str:

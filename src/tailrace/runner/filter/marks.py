@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from tailrace.files import DamagedFile, is_compressed, open_input
+from tailrace.files import is_compressed, open_input
 
 SAMPLE_BYTES = 4 << 10
 
@@ -77,10 +77,10 @@ def is_spent(path: Path, mark: FileMark) -> bool:
 
 
 def _sample(name: str, end: int) -> bytes:
-    """The content just before a place."""
+    """The content just before a place. A damaged file raises: it may be a known log that is still being compressed."""
     try:
         with open_content(Path(name)) as file:
             file.seek(max(end - SAMPLE_BYTES, 0))
             return file.read(min(end, SAMPLE_BYTES))
-    except (FileNotFoundError, DamagedFile):
+    except FileNotFoundError:
         return b""

@@ -39,10 +39,10 @@ class NamedFile:
         self._status = self.path.stat()
         self.is_small = self._status.st_size < SMALL_FILE_BYTES
         """A small file gives its records themselves, and never spans."""
-        self._start = self.tracker.start_of(self.path) if self.has_state else None
-        self._offset = self._start.offset if self._start else 0
 
     async def events(self) -> AsyncGenerator[Arrived]:
+        self._start = self.tracker.start_of(self.path) if self.has_state else None
+        self._offset = self._start.offset if self._start else 0
         if self._start and is_spent(self.path, self._start):
             return
         spans = None if self.is_small or (self._start and self._start.reader) else self._spans()

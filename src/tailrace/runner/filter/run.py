@@ -62,7 +62,7 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
             is_rerun = bool(tracker.progress.files or tracker.progress.rotated)
             feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun, bool(state))
             try:
-                summary = await pump(program, feed, sink, pool, filing=None)
+                summary = await pump(program, feed, sink, pool, filing=None, is_durable=bool(state))
                 await sink.finish()
                 for note in program.notes:
                     job.log(note)

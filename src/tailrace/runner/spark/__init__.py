@@ -13,6 +13,7 @@ On the driver:
     stages      the steps that a batch and a stream share
     batch       named files, as one Spark job
     following   a folder or a topic, on Structured Streaming
+    plan        the query that does so
     folder      which files of a followed folder are new
     kafka       Spark's Kafka source
     saved       what `--state` holds beside Spark's checkpoint

@@ -9,12 +9,12 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from tailrace.clock import now_ms
-from tailrace.runner.spark.folding import GroupState, fold_group
+from tailrace.runner.spark.folding import Group, fold_group
 from tailrace.runner.spark.job import NamedFile
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.mapping import map_pieces, pieces_of
 from tailrace.runner.spark.outputs import Outputs
-from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, from_arrow, to_arrow
+from tailrace.runner.spark.parcels import COLUMNS, from_arrow, to_arrow
 from tailrace.runner.spark.parts import delivered
 from tailrace.runner.spark.stages import in_order, merged, task_bytes
 from tailrace.runner.spark.stretches import stretches_of
@@ -44,7 +44,6 @@ def run_batch(spark: Spark, work: Work, files: list[NamedFile], outputs: Outputs
 def _folded(shares: DataFrame, work: Work, now_ms: int) -> DataFrame:
     def fold_task(batches: Iterable[Any]) -> Iterator[Any]:
         for slot, own in groupby(from_arrow(batches), attrgetter("slot")):  # there is one
-            beat = Parcel(LAST, now_ms, 0, slot, "", b"")
-            yield from to_arrow(fold_group(work, "files", "finish", chain(own, [beat]), GroupState()))
+            yield from to_arrow(fold_group(work, Group(slot), own, "files", "finish", now_ms))
 
     return shares.repartition(len(work.slots), "slot").mapInArrow(fold_task, COLUMNS)

@@ -8,8 +8,9 @@ from typing import Literal
 import msgspec
 
 from tailrace.errors import TailraceError
+from tailrace.files import zstd
 from tailrace.runner.spark.keeper import Keeper, Request, Work
-from tailrace.runner.spark.parcels import FIRST, PAGE_BYTES, Parcel, Report, Spool, stopping_parcel
+from tailrace.runner.spark.parcels import FIRST, LAST, PAGE_BYTES, Parcel, Report, Spool, stopping_parcel
 
 Kind = Literal["files", "folder", "topic"]
 Ending = Literal["tick", "finish"] | None
@@ -20,25 +21,34 @@ _FOLDER = "the folder"
 _Tag = tuple[Parcel, Report]
 
 
-class GroupState(msgspec.Struct):
+class Group(msgspec.Struct):
     """What a key group keeps in Spark's checkpoint. `saved.FORMAT` is its version."""
 
+    slot: int
     checkpoints: list[bytes] = []
     sources: list[str] = []
     """Those that never end."""
 
+    @staticmethod
+    def unpack(data: bytes) -> "Group":
+        return msgspec.msgpack.decode(zstd.decompress(data), type=Group)
+
+    def pack(self) -> bytes:
+        """Spark keeps two versions in its heap, and a hundred on disk."""
+        return zstd.compress(msgspec.msgpack.encode(self), 1)
+
 
 def fold_group(
-    work: Work, kind: Kind, ending: Ending, parcels: Iterable[Parcel], state: GroupState
+    work: Work, group: Group, parcels: Iterable[Parcel], kind: Kind, ending: Ending, now_ms: int
 ) -> Iterator[Parcel]:
-    """Moves `state` on. One parcel is the group's beat: its unit is `LAST`, and its piece is the wall time."""
+    """Moves the group's state on."""
     with closing(Spool(parcels)) as spool:
-        *labels, beat = spool.labels
+        labels = spool.labels
         if labels and labels[0].unit == FIRST:
             yield labels[0]._replace(body=spool.report(labels[0]).pack())
             return
-        sources = _sources(labels, kind, state)
-        keeper = Keeper(work.program, _requests(spool, sources, beat, ending, state), state.checkpoints)
+        sources = _sources(labels, kind, group)
+        keeper = Keeper(work.program, _requests(spool, sources, group, ending, now_ms), group.checkpoints)
         numbers = count()
         try:
             for (label, report), outcome in keeper:
@@ -47,42 +57,46 @@ def fold_group(
                 for page in pages if report == Report() else [*pages, report]:
                     yield label._replace(page=next(numbers), body=page.pack())
         except TailraceError as error:
-            yield stopping_parcel(error, beat.slot)
+            yield stopping_parcel(error, group.slot)
             return
-        state.checkpoints = keeper.checkpoints
+        group.checkpoints = keeper.checkpoints
         if keeper.open_windows:
-            yield beat._replace(page=next(numbers), body=Report(open_windows=keeper.open_windows).pack())
+            yield _last(group)._replace(page=next(numbers), body=Report(open_windows=keeper.open_windows).pack())
 
 
-def _sources(labels: list[Parcel], kind: Kind, state: GroupState) -> list[tuple[str, list[Parcel]]]:
+def _sources(labels: list[Parcel], kind: Kind, group: Group) -> list[tuple[str, list[Parcel]]]:
     """Each source's parcels. A folder's last file stands for the folder, whose time goes on when no file comes."""
     sources = [(name, list(own)) for name, own in groupby(labels, lambda label: label.source)]
     if kind == "folder":
         sources[-1:] = [(_FOLDER, own) for _, own in sources[-1:]]
-        state.sources = [_FOLDER]
+        group.sources = [_FOLDER]
     elif kind == "topic":
-        state.sources = sorted({*state.sources, *dict(sources)})
+        group.sources = sorted({*group.sources, *dict(sources)})
     return sources
 
 
 def _requests(
-    spool: Spool, sources: list[tuple[str, list[Parcel]]], beat: Parcel, ending: Ending, state: GroupState
+    spool: Spool, sources: list[tuple[str, list[Parcel]]], group: Group, ending: Ending, now_ms: int
 ) -> Iterator[Request[_Tag]]:
-    now_ms = beat.piece
     for name, _ in sources:
-        yield Request((beat, Report()), "opened", (name,))
+        yield Request((_last(group), Report()), "opened", (name,))
     for name, labels in sources:
         for label in labels:
             report = spool.report(label)
             mapped, report.mapped = report.mapped, b""
             yield Request((label, report), "fold", (mapped, name, now_ms), len(mapped))
-        if name not in state.sources:
+        if name not in group.sources:
             yield Request((labels[-1]._replace(piece=_AFTER_ITS_PIECES), Report()), "ended", (name,))
     if ending == "tick":
-        quiet = {name: now_ms for name in state.sources if name not in dict(sources)}
-        yield Request((beat, Report()), "tick", (now_ms, quiet))
+        quiet = {name: now_ms for name in group.sources if name not in dict(sources)}
+        yield Request((_last(group), Report()), "tick", (now_ms, quiet))
     elif ending == "finish":
-        yield Request((beat, Report()), "finish", (now_ms, True))
+        yield Request((_last(group), Report()), "finish", (now_ms, True))
+
+
+def _last(group: Group) -> Parcel:
+    """The label of what no piece has caused."""
+    return Parcel(LAST, 0, 0, group.slot, "", b"")
 
 
 def _pages(lines: bytes) -> Iterator[bytes]:

@@ -1,34 +1,31 @@
-"""A folder or a topic on Structured Streaming, with each key group's state in Spark's checkpoint."""
+"""Following a folder or a topic on Structured Streaming: starting the query, writing each batch, and stopping."""
 
-import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-import msgspec
-from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from tailrace.errors import TailraceError
 from tailrace.runner.spark.folder import FolderWatch
-from tailrace.runner.spark.folding import Ending, GroupState, Kind, fold_group
+from tailrace.runner.spark.folding import Ending
 from tailrace.runner.spark.job import Folder
 from tailrace.runner.spark.kafka import Topic
 from tailrace.runner.spark.keeper import Work
-from tailrace.runner.spark.mapping import listed_pieces, map_pieces
 from tailrace.runner.spark.outputs import Outputs
-from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, in_bundles, to_arrow
-from tailrace.runner.spark.parts import delivered
+from tailrace.runner.spark.plan import folded, mapped
 from tailrace.runner.spark.saved import Saved
 from tailrace.runner.spark.stages import in_order, merged, task_bytes
 from tailrace.spark.session import Spark
 
 _POLL_SECONDS = 0.1
 _EXPECTED_BYTES_PER_CORE = 64 << 20
+"""In a micro-batch, for cutting files before its size is known."""
 
 
 @dataclass
@@ -61,7 +58,10 @@ class Follower:
         self, ending: Ending, stop: threading.Event, meanwhile: Callable[[], None] = lambda: None, **trigger: Any
     ) -> None:
         session, is_over = self.spark.session, threading.Event()
-        parcels = self._folded(ending) if self.work.slots else self._mapped()
+        topic = self.source if isinstance(self.source, Topic) else None
+        parcels = mapped(self.spark, self.work, topic, self.saved, self.outputs.parts)
+        if self.work.slots:
+            parcels = folded(self.spark, self.work, parcels, "topic" if topic else "folder", ending)
         writer = parcels.writeStream.option("checkpointLocation", self.saved.url("checkpoint")).trigger(**trigger)
         with _shuffling_into(session, max(len(self.work.slots), 1)):
             query = writer.foreachBatch(lambda frame, batch: self._write(frame, batch, is_over)).start()
@@ -90,7 +90,7 @@ class Follower:
         if self.work.slots:
             parcels = merged(parcels, self.work, self.outputs.parts, len(self.work.slots))
         reports = in_order(parcels)
-        first = list(islice(reports, 1))
+        first = list(islice(reports, 1))  # which does the work
         with self._writing:
             if is_over.is_set():
                 raise InterruptedError
@@ -100,61 +100,6 @@ class Follower:
                 self._error = error
                 raise
             self._written = batch
-
-    def _mapped(self) -> DataFrame:
-        work, parts = self.work, self.outputs.parts
-        if topic := self.source if isinstance(self.source, Topic) else None:
-            rows = read_topic(self.spark, topic).select("partition", "offset", "value", _batch_time())
-        else:
-            lists = self.spark.session.readStream.option("cleanSource", "delete").text(
-                _literally(self.saved.url("lists"))
-            )
-            tasks = max(self.spark.context.defaultParallelism, len(work.slots))
-            rows = lists.repartition(tasks).select("value", _batch_time())
-
-        def map_task(batches: Iterable[Any]) -> Iterator[Any]:
-            pieces = topic.pieces(batches, work.options) if topic else listed_pieces(work, batches)
-            parcels = map_pieces(work, pieces)
-            return to_arrow(parcels) if work.slots else delivered(parcels, parts)
-
-        return rows.mapInArrow(map_task, COLUMNS)
-
-    def _folded(self, ending: Ending) -> DataFrame:
-        work = self.work
-        kind: Kind = "topic" if isinstance(self.source, Topic) else "folder"
-
-        def fold_task(_slot: object, frames: Iterable[Any], kept: Any) -> Iterator[Any]:
-            import pandas
-
-            state = msgspec.msgpack.decode(kept.get[0], type=GroupState) if kept.exists else GroupState()
-            parcels = (Parcel(*row) for frame in frames for row in frame[list(Parcel._fields)].itertuples(index=False))
-            for some in in_bundles(fold_group(work, kind, ending, parcels, state)):
-                yield pandas.DataFrame(some)
-            kept.update((msgspec.msgpack.encode(state),))
-
-        groups = self._mapped().union(self._beats()).groupBy("slot")
-        return groups.applyInPandasWithState(fold_task, COLUMNS, "state binary", "append", "NoTimeout")
-
-    def _beats(self) -> DataFrame:
-        """A parcel for each key group in each micro-batch. Spark's timeouts would wait for data after a restart."""
-        reader = self.spark.session.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1)
-        slots = functions.explode(functions.array(*(functions.lit(slot).cast("long") for slot in self.work.slots)))
-        lit = functions.lit
-        return reader.load().select(lit(LAST), _batch_time(), lit(0).cast("long"), slots, lit(""), lit(b""))
-
-
-def read_topic(spark: Spark, topic: Topic) -> DataFrame:
-    options = topic.source_options({**dict(spark.context.getConf().getAll()), **spark.target.conf})
-    return spark.session.readStream.format("kafka").options(**options).load()
-
-
-def _batch_time() -> Any:
-    """Spark logs it with the batch, so a batch that is done again has the same."""
-    return functions.unix_millis(functions.current_timestamp())
-
-
-def _literally(url: str) -> str:
-    return re.sub(r"[][{}*?\\]", r"\\\g<0>", url)
 
 
 def _every(seconds: float, watch: FolderWatch | None) -> Callable[[], None]:

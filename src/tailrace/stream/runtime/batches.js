@@ -4,7 +4,7 @@ import { recordText } from "./json.js";
 import { Original } from "./original.js";
 
 /** The reader neither skips such a line as blank nor takes it for JSON. */
-const PLAIN_START = /^[^\s[{]/;
+const startsPlainly = (line) => line[0] > " " && line[0] !== "{" && line[0] !== "[";
 
 /** The general path: JSON lines that the reader has checked. */
 export class JsonBatch {
@@ -36,7 +36,7 @@ export class TextBatch extends JsonBatch {
   /** Null unless each line is plainly a message. */
   static of(text) {
     const batch = new TextBatch(text);
-    return !text.includes("\r") && batch.lines.every((line, i) => i === batch.count || PLAIN_START.test(line))
+    return !text.includes("\r") && batch.lines.every((line, i) => i === batch.count || startsPlainly(line))
       ? batch
       : null;
   }

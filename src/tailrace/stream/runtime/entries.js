@@ -26,7 +26,13 @@ export class Entries {
   }
 
   truncate(length) {
-    for (const column of [this.records, this.keys, this.values, this.times]) column.length = length;
+    // For the few that a record gives, popping is many times faster than setting `length`.
+    while (this.length > length) {
+      this.records.pop();
+      this.keys.pop();
+      this.values.pop();
+      this.times.pop();
+    }
   }
 
   /** Most scripts give one entry for each record, with no value or no time, so such columns are not spelled out. */

@@ -100,7 +100,7 @@ export class Folder {
           state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
           if (state === undefined) throw new Refusal("merge returned nothing; it must return the merged state");
         }
-        Object.assign(whole.cell(key), { state, isFresh: true });
+        whole.cell(key).state = state;
       } catch (error) {
         onError(key, error);
       }
@@ -114,7 +114,9 @@ export class Folder {
     const { checkEmit } = this;
     if (cell.history) this.transaction.settle(cell);
     const { pane, key, state: before } = cell;
-    Object.assign(this, { pane, key, window });
+    this.pane = pane;
+    this.key = key;
+    this.window = window;
     steps.enterCheck();
     if (!checkEmit) {
       if (window || cell.isFresh) this.emit(recordText({ key, value: before, ...window }, "update"));

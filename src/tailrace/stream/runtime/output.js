@@ -24,13 +24,9 @@ class Lines {
     if (run?.[0] === day) run[1]++;
     else this.days.push([day, 1]);
   }
-
-  toString() {
-    return joined(this.texts);
-  }
 }
 
-const joined = (texts) => (texts.length === 0 ? "" : withoutLoneSurrogates(texts.concat("").join("\n")));
+const joined = (texts) => withoutLoneSurrogates(texts.concat("").join("\n"));
 
 function* pagesOf(texts) {
   for (let start = 0; start < texts.length; start += LINES_PER_PAGE) {
@@ -100,8 +96,9 @@ class Output {
   }
 
   /**
-   * A line of JSON, then sections parted by NUL, which JSON never holds: one string is the cheapest thing to take out
-   * of V8. It is copied several times on the way, so what may be as large as the state is left for `nextPage`.
+   * A line of JSON, the results, a line of NUL, which JSON never holds, and the records; then NUL and what was mapped,
+   * if anything. One string is the cheapest thing to take out of V8. It is copied several times on the way, so what may
+   * be as large as the state is left for `nextPage`.
    */
   reply(outcome) {
     const { faults, keyFaults, log, counts, records, results, mapped } = this;
@@ -118,7 +115,8 @@ class Output {
     };
     if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
-    return `${withoutLoneSurrogates(nativeStringify(header))}\n${isPaged ? "" : results}\0${mapped}\0${records}`;
+    const lines = [nativeStringify(header)].concat(isPaged ? [] : results.texts, "\0", records.texts);
+    return joined(lines) + (mapped && `\0${mapped}`);
   }
 
   /** Empty after the last one. */

@@ -39,6 +39,8 @@ const USUAL_FORMATS = [
   "%F",
   "%Y/%m/%d %T",
   "%b %d %Y %T",
+  "%d %b %Y %T",
+  "%b %d, %Y %I:%M:%S %p",
   "%a %b %d %T %Y",
   "%a, %d %b %Y %T %z",
 ];

@@ -184,7 +184,9 @@ export class Stream {
       const before = cell.state;
       this.#check(cell, undefined, time, (key, error) => output.rejectKey(key, undefined, error));
       this.isTickDue ||= !Object.is(cell.state, before);
-      if (cell.isFresh && cell.state !== ABSENT) cell.pane.changed(Object.assign(cell, { isFresh: false }));
+      if (!cell.isFresh || cell.state === ABSENT) continue;
+      cell.isFresh = false;
+      cell.pane.changed(cell);
     }
   }
 
