@@ -10,6 +10,7 @@ from tailrace.config.settings import MAX_VALUE_CHARACTERS
 MAX_MATCH_SECONDS = 2
 MAX_REPEATS = 100_000
 
+_WITHOUT_CHOICES = re.compile(r"\^[^*+?|,(]*")
 _COUNTED_REPEAT = re.compile(r"(\)?)\{(\d{1,20})[,}]")
 
 
@@ -38,6 +39,8 @@ def _check_repeats(text: str) -> None:
 
 def limited_search(pattern: str) -> Callable[[str], object]:
     """A function that is true for text with the pattern in it. It raises `TimeoutError` rather than hang."""
+    if _WITHOUT_CHOICES.fullmatch(pattern):
+        return re.compile(pattern).match  # it cannot backtrack, and watching the clock costs more than matching
     import regex
 
     return partial(regex.compile(pattern).search, concurrent=False, timeout=MAX_MATCH_SECONDS)

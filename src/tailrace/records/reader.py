@@ -92,7 +92,7 @@ class Reader:
 
     def finish(self, *, cut_off: bool = False) -> list[Batch | Chunk]:
         """The source has ended. If it was `cut_off`, a last line without its newline is a reject."""
-        data = self._prepared(b"", final=True)
+        data = b"".join(self._prepared(b"", final=True))
         if not cut_off:
             return [*self._parse(data if data.endswith(b"\n") or not data else data + b"\n", final=True)]
         end = data.rfind(b"\n") + 1
@@ -104,18 +104,18 @@ class Reader:
 
     def _cut(self, data: bytes) -> tuple[Chunk | None, bytes]:
         """The whole lines that can be checked on their own, and the rest."""
-        data, parser = self._prepared(data, final=False), self._state.parser
-        if isinstance(parser, LineParser) and not parser.document:
-            end = data.rfind(b"\n") + 1
-            if end and ends_between_records(lines := data[:end], parser.format):
+        (held, data), parser = self._prepared(data, final=False), self._state.parser
+        if isinstance(parser, LineParser) and not parser.document and (end := data.rfind(b"\n") + 1):
+            lines = b"".join([held, memoryview(data)[:end]])  # one copy, where adding and slicing would make two
+            if ends_between_records(lines, parser.format):
                 return Chunk(self.source, lines, parser.line, parser.format), data[end:]
-        return None, data
+        return None, held + data
 
     def _counted(self, chunk: Chunk) -> Chunk:
         self._state.parser.line += len(chunk.data) - len(chunk.data.replace(b"\n", b""))  # twice as fast as count
         return chunk
 
-    def _prepared(self, data: bytes, *, final: bool) -> bytes:
+    def _prepared(self, data: bytes, *, final: bool) -> tuple[bytes, bytes]:
         """The held bytes and the new ones, as plain text."""
         state = self._state
         with self._naming_bad_text():
@@ -123,8 +123,8 @@ class Reader:
         if state.in_oversize_line:
             _, newline, data = data.partition(b"\n")
             state.in_oversize_line = not newline
-        data, state.held = state.held + data, b""
-        return data
+        held, state.held = state.held, b""
+        return held, data
 
     @contextmanager
     def _naming_bad_text(self) -> Iterator[None]:
