@@ -3,7 +3,7 @@
 A map of the package; imports point down this list only:
 
     cli         one module for each command: parse, call, print
-    service     the HTTP API, roles and the web page
+    service     the HTTP API, roles, the web page and the cluster
     api         what `import tailrace` offers
     runner      the loops that move records: source, kernel, commit
     bucket      the bucket file, and Aleph2's documents
@@ -11,6 +11,8 @@ A map of the package; imports point down this list only:
                 the jobs themselves, each unaware of the others
     store       a bucket's stored data and its commits
     records     bytes to batches of records
+    spark       Spark sessions, and sending Tailrace to executors
+    remote      paths on S3 and HDFS
     clock, config, files, processes, retry, workers
     errors
 
