@@ -66,12 +66,13 @@ class Cluster:
         from pyspark.sql import SparkSession
 
         from tailrace.spark.driver import running_driver
+        from tailrace.spark.failures import quiet_pyspark
 
         settings = {"spark.master": self.url, "spark.app.name": "tests", "spark.ui.showConsoleProgress": "false"}
         with pytest.MonkeyPatch.context() as patch:
             for name, value in (ENVIRONMENT | {"PYSPARK_PYTHON": self.conf["spark.pyspark.python"]}).items():
                 patch.setenv(name, value)
-            with running_driver(settings | self.conf | conf, {}, verbose=False):
+            with quiet_pyspark(), running_driver(settings | self.conf | conf, {}, verbose=False):
                 yield SparkSession.builder.getOrCreate()
 
     def share_archives(self, home):

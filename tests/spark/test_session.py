@@ -51,6 +51,13 @@ def test_another_version_of_python_is_named(spark_cluster, spark_session, monkey
         pass
 
 
+def test_executors_of_another_platform_are_refused(spark_cluster, spark_session, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "vax")
+    expected = r"^the executors run on .*, where this machine's libraries \(\w+ vax\) do not"
+    with pytest.raises(TailraceError, match=expected), open_spark(choose_target(spark_session), "test", ["msgspec"]):
+        pass
+
+
 def test_an_archive_is_packed_once(home):
     first = {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]}
     assert {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]} == first

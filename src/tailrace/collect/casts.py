@@ -27,11 +27,11 @@ _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["f
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
-_DAY_THEN_CLOCK = re.compile(r"[\dW-]{7,10}(?:[Tt _]|$)")  # Python would take even a zone's sign as the separator
+_DAY_THEN_CLOCK = re.compile(r"[\dW-]{7,10}(?:[T _]|$)")  # Python would take even a zone's sign as the separator
 _COMPACT_MINUTE = r"^\s*(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d\s*$"
 _EXACT = Context(traps=[Inexact])
 _DAYS_IN_WORDS = ("%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %z")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 
 
 def cast(text: pl.Series, column: Column) -> pl.Series:
@@ -122,7 +122,7 @@ def _time_in_words(text: pl.Series) -> pl.Series:
 
 
 def _iso_time(text: str) -> datetime | None:
-    text = _YEAR_FIRST.sub(_as_iso_day, text.removesuffix(" UTC"))
+    text = _YEAR_FIRST.sub(_as_iso_day, text.upper().removesuffix(" UTC"))
     with suppress(ValueError, OverflowError):
         if _DAY_THEN_CLOCK.match(text):
             time = datetime.fromisoformat(text)

@@ -72,8 +72,9 @@ def test_a_local_master_is_quiet_ships_nothing_and_takes_the_drivers_settings(si
     assert not (home / "spark").exists()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_outlives_an_interrupt_or_a_kill_during_a_job(site, local_spark, stop):
+@pytest.fixture
+def mid_job(site, local_spark):
+    """A command whose tasks have begun, with the processes below it, Java first."""
     for number in range(400):
         site.write(f"in/{number}.json", lines({"net": "a"}))
     site.declare({"S": web(path="in")})
@@ -84,11 +85,24 @@ def test_no_process_outlives_an_interrupt_or_a_kill_during_a_job(site, local_spa
         children = psutil.Process(command.pid).children(recursive=True)
         return children if len(children) >= 3 and any(map(is_python_worker, children)) else None
 
-    processes = eventually(with_a_python_worker, 200)
+    return command, eventually(with_a_python_worker, 200)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_an_interrupt_or_a_kill(site, mid_job, stop):
+    command, processes = mid_job
     command.send_signal(stop)
     assert command.communicate()[1].strip() in ("", "Aborted!")
     eventually(lambda: not any(map(is_alive, processes)))
     assert not site.day("S").exists()
+
+
+def test_the_death_of_sparks_driver_is_one_line(mid_job):
+    command, (java, *_) = mid_job
+    java.kill()
+    [complaint] = command.communicate()[1].splitlines()
+    assert "Spark's driver process ended" in complaint
+    assert command.returncode == 1
 
 
 def heed_interrupts():

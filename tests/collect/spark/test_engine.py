@@ -1,5 +1,6 @@
 """Every test here runs both engines, and `Twins` compares rows, text, rejects, manifests, warnings and errors."""
 
+import bz2
 import csv
 import gzip
 import json
@@ -7,11 +8,13 @@ import random
 import subprocess
 import sys
 import threading
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 
 from tailrace.api.collect import CMS_COLLECTION
+from tailrace.files import zstd
 from tests.collect import test_steps
 from tests.collect.site import DAY, Site, lines
 from tests.collect.spark.twins import files_in, whatever_the_parts
@@ -40,6 +43,17 @@ def test_awkward_text_reads_back(twins):
     twins.run({"S": web()})
     with twins.parts("S")[0].open(newline="") as file:
         assert list(csv.reader(file))[1:] == [[text, "4300000000"] for text in texts]
+
+
+def test_executors_have_the_libraries_for_every_kind_of_input(twins):
+    record = {"net": "é", "at": datetime(2017, 4, 12, 10, tzinfo=UTC), "inner": {"n": 1}}
+    twins.write("in/json.zst", zstd.compress(lines(record | {"at": "2017-04-12 10:00"}).encode()))
+    twins.write("in/table.csv.bz2", bz2.compress("Net;At;inner.n\né;12 Apr 2017 10:00;1\n".encode()))
+    pl.DataFrame([record]).write_parquet(twins.folder / "in/nested.parquet")
+    pl.DataFrame([record | {"at": 1491991200}]).write_avro(twins.folder / "in/nested.avro", compression="snappy")
+    columns = {"net": "net", "at": {"type": "time"}, "n": {"from": "inner.n", "type": "int"}}
+    twins.run({"S": {"path": "in", "columns": columns, "group_by": ["at", "net"], "totals": {"n": {"sum": "n"}}}})
+    assert twins.text("S") == "at,net,n\n2017-04-12T10:00:00Z,é,4\n"
 
 
 def write_random_day(site, files=4, records=1500):
