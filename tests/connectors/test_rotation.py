@@ -355,6 +355,20 @@ def test_a_file_that_is_compressed_before_any_of_it_was_read_is_not_also_read_as
     assert bucket.messages() == ["a", "b"]
 
 
+def test_a_file_that_seemed_deleted_and_is_back_is_not_read_again(make_bucket, tailrace, tmp_path):
+    bucket, log = make_bucket(inputs=[{"file": "a/*"}]), tailrace.write("a/app.log", "a\n")
+    (other_name := tmp_path / "kept").hardlink_to(log)
+    bucket.start()
+    bucket.wait_for("a")
+    log.unlink()
+    append(other_name, "b\n")
+    bucket.wait_for("b")
+    log.hardlink_to(other_name)
+    tailrace.write("a/z.log", "c\n")
+    bucket.wait_for("c")
+    assert bucket.messages() == ["a", "b", "c"]
+
+
 def test_a_deleted_file_is_let_go_once_it_is_quiet(make_bucket, log, monkeypatch):
     def is_held():
         return f"{log} (deleted)" in map(os.path.realpath, Path("/dev/fd").iterdir())

@@ -120,11 +120,8 @@ class Follower:
         now, being_written = time.monotonic(), cache(files_being_written)
         for cursor in [cursor for cursor, due in self.due.items() if at_end or due <= now]:
             del self.due[cursor]
-            if (
-                cursor in self.failures
-                or not (found := Found.at(self._handles.way_to(cursor)))
-                or not cursor.is_up_to(found)
-            ):
+            found = Found.at(self._handles.way_to(cursor))
+            if cursor in self.failures or not found or not cursor.is_up_to(found):
                 self.needs_survey = True
                 self.due[cursor] = now + LAST_LINE_WAIT_S
                 continue

@@ -5,7 +5,7 @@ stopped. The steps run from the surest evidence to the weakest:
 
 1. A file that is where it was keeps its cursor.
 2. The other cursors search for their file under a new name, and then for a copy of it.
-3. A file that was lost may have come back.
+3. A file that was lost, or seemed deleted, may have come back.
 4. Each file that is left gets a new cursor, unless another has read it or it is only a copy.
 """
 
@@ -64,7 +64,7 @@ class Survey:
             if self.gone:
                 elsewhere = handles.named_files() + share.files_of_others()
                 self.gone = search(self.claims, self.gone, self.listing.files.values(), elsewhere)
-        self._claim_returned([cursor for cursor in share.cursors if cursor.lost_ms])
+        self._claim_returned([cursor for cursor in share.cursors if cursor.lost_ms or cursor in handles.deleted])
         self._claim_newcomers(latest_by_origin(present))
         self.gone = [cursor for cursor in self.gone if cursor not in self.claims.files]
 
