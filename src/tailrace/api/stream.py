@@ -149,8 +149,11 @@ def _paths(paths: FilePath | Iterable[FilePath] | None, records: Records | None)
 
 
 def _settings(options: dict[str, Any]) -> StreamSettings:
-    params = options.pop("params", {})
-    written = {**_as_written(options), "params": msgspec.to_builtins(params)}
+    params = msgspec.to_builtins(options.pop("params", {}))
+    if len(options) == 1 and isinstance(params, dict):  # nothing to check that is worth pydantic's start
+        script_file = Path(options["script_file"]).expanduser() if "script_file" in options else None
+        return StreamSettings(script=options.get("script"), script_file=script_file, params=params)
+    written = {**_as_written(options), "params": params}
     try:
         return validate(StreamSettings, Document(Path("options"), written, dict.fromkeys(_locations(written), 1)))
     except InvalidInput as error:

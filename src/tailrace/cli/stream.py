@@ -21,7 +21,7 @@ from tailrace.cli._spark_flags import spark_flags
 from tailrace.cli._stream_flags import parse_param, parse_table, parse_topology, settings_from
 from tailrace.config.values import parse_regex
 from tailrace.errors import TailraceError
-from tailrace.runner.workers.process import start_early
+from tailrace.runner.workers.process import start_early, workers_for
 
 if TYPE_CHECKING:
     from tailrace.runner.filter.run import Filter, Tally
@@ -93,7 +93,7 @@ def command(
     On Spark, an INPUT may also be on s3:// or hdfs://, and a folder or kafka://HOST:PORT/TOPIC is followed.
     """
     gc.disable()  # collecting among the imports would take a tenth of the start
-    start_early()
+    start_early(1 if master else workers_for(inputs, flags["workers"]))
     from tailrace.records.reader import ReadOptions
     from tailrace.runner.filter.feed import STDIN
     from tailrace.runner.filter.run import Filter

@@ -16,13 +16,13 @@ from tailrace.records.batch import Reject
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import prepare
-from tailrace.runner.spark.folding import GroupState, fold_group
+from tailrace.runner.spark.folding import Group, fold_group
 from tailrace.runner.spark.job import Places
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.mapping import map_pieces, pieces_of
 from tailrace.runner.spark.merging import merge_groups
 from tailrace.runner.spark.outputs import Outputs
-from tailrace.runner.spark.parcels import LAST, Parcel, Report
+from tailrace.runner.spark.parcels import Report
 from tailrace.runner.spark.spread import one_group_because
 from tailrace.runner.spark.stretches import stretches_of
 from tailrace.stream.script import Script, Traits
@@ -42,8 +42,7 @@ def in_groups(script, paths, groups, **options):
     shares = list(map_pieces(work, chain.from_iterable(pieces_of(work, each, now) for each in reversed(stretches))))
     folded = []
     for slot in work.slots:
-        own = [Parcel(LAST, now, 0, slot, "", b""), *(share for share in shares if share.slot == slot)]
-        folded += fold_group(work, "files", "finish", own, GroupState())
+        folded += fold_group(work, Group(slot), (each for each in shares if each.slot == slot), "files", "finish", now)
     output, rejects = io.BytesIO(), io.BytesIO()
     outputs = Outputs(ExitStack(), Places([], output, rejects, None), print)
     outputs.write((Report.unpack(parcel.body) for parcel in sorted(merge_groups(work, folded))), 0)

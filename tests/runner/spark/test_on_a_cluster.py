@@ -15,8 +15,9 @@ import pyarrow.parquet
 import pytest
 
 import tailrace
-from tailrace.runner.spark import following, stages
+from tailrace.runner.spark import plan, stages
 from tailrace.spark.target import PART_MEGABYTES
+from tests.remote.servers import hadoop
 from tests.runner.spark.cases import (
     BY_KEY,
     CASES,
@@ -217,6 +218,31 @@ def test_a_folder_goes_on_from_its_state_and_a_batch_that_was_not_committed_is_w
     assert [bad["text"] for bad in lines_in(tmp_path / "rejects")] == [bad.text for bad in embedded.rejects]
 
 
+def test_a_folders_enriched_records_are_in_its_parts_once(on_spark, tmp_path):
+    lines = list(records(9, 3000))
+    follow = partial(on_spark, ENRICH, "in", output="out/", state="state", once=True)
+    write_lines(tmp_path / "in/a", lines[:2000])
+    follow()
+    for commit in (tmp_path / "state/spark/checkpoint/commits").iterdir():
+        commit.unlink()
+    write_lines(tmp_path / "in/b", lines[2000:])
+    follow()
+
+    assert parts_in(tmp_path / "out") == tailrace.run_stream(ENRICH, records=lines).records
+    with pytest.raises(tailrace.InvalidInput, match="that of a script without map"):
+        on_spark(BY_KEY, "in", state="state")
+
+
+def test_a_folder_on_s3_is_followed_with_its_state_on_hdfs(on_spark, s3, hdfs):
+    state = f"hdfs://127.0.0.1:{hadoop().port}/{hdfs.key}/state"
+    for name, count in ("a", 1), ("b", 2):
+        (s3 / "in" / name).write_bytes(b'{"k": 228930314431312345, "t": 0}')
+
+        result = on_spark(BY_KEY, f"{s3}in", state=state, once=True)
+
+        assert result.records == [{"key": 228930314431312345, "value": count}]
+
+
 def test_a_followed_folder_survives_a_killed_executor_and_reports_when_it_is_quiet(
     in_background, spark_cluster, spark_session, tmp_path
 ):
@@ -243,7 +269,7 @@ def test_a_followed_folder_survives_a_killed_executor_and_reports_when_it_is_qui
 def test_each_partition_of_a_topic_has_its_own_time(on_spark, spark_session, tmp_path, monkeypatch):
     """Parquet files with the columns of Spark's Kafka source stand in for it."""
     columns = "key binary, value binary, topic string, partition int, offset long"
-    monkeypatch.setattr(following, "read_topic", lambda *_: spark_session.readStream.schema(columns).parquet(topic))
+    monkeypatch.setattr(plan, "read_topic", lambda *_: spark_session.readStream.schema(columns).parquet(topic))
     topic = str(tmp_path / "topic")
     (tmp_path / "topic").mkdir()
 
