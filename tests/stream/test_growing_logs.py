@@ -26,7 +26,7 @@ def read(tailrace):
     tailrace.write("same.js", "function enrich() {}")
 
     def run(*words):
-        records = tailrace.records("stream", "same.js", *words, "--state", "s")
+        records = tailrace.records("stream", "same.js", *words, "--state", "s", "--once")
         return "".join(record["message"] + "\n" for record in records)
 
     return run
@@ -57,18 +57,26 @@ def test_a_log_read_as_it_grows_gives_the_windows_of_the_whole_log(tailrace):
     runs = []
     for count in (2, 13, 30):
         tailrace.write("log", lines(records[:count]))
-        runs.append(tailrace(*command, "--state", "s"))
+        runs.append(tailrace(*command, "--state", "s", "--once"))
     assert [len(json_lines(run.stdout)) for run in runs] == [0, 3, 4]
     assert "2 windows are still open" in runs[-1].stderr
     runs += [tailrace(*command, "--state", "s", "--final") for _ in range(2)]
     assert "".join(run.stdout for run in runs) == tailrace(*command).stdout
 
 
+def test_without_once_a_state_changes_nothing_in_the_output(tailrace):
+    tailrace.write("count.js", "const map = (json) => ({mapKey: 'k', time: Number(JSON.parse(json).message)})")
+    command = "stream", "count.js", tailrace.write("log", "1700000000\n1700000001"), "--window", "1m"
+    assert [result["value"] for result in tailrace.records(*command, "--state", "s")] == [2]
+    assert "--once needs --state" in tailrace(*command, "--once", status=2).stderr
+
+
 @pytest.mark.parametrize("start", ["", numbered(0, 20_000)], ids=["small", "large"])
 def test_a_half_written_line_waits_for_its_end_or_for_final(tailrace, read, start):
     tailrace.write("log", start + "one\ntw")
     assert read("log") == start + "one\n"
-    assert "log: the last record may be unfinished" in tailrace("stream", "same.js", "log", "--state", "s").stderr
+    said = tailrace("stream", "same.js", "log", "--state", "s", "--once").stderr
+    assert "log: the last record may be unfinished" in said
     tailrace.write("log", start + 'one\ntwo\n{"message":"three"}')
     assert read("log") == "two\nthree\n"
     tailrace.write("log", start + 'one\ntwo\n{"message":"three"}\nfour [4]')
@@ -90,7 +98,7 @@ def test_a_log_cut_anywhere_gives_the_records_of_the_whole_log(tailrace, name, c
     data, command, output = content.encode(), ("stream", "same.js", name, *flags), ""
     for cut in sorted(random.Random(1).sample(range(1, len(data)), 7)):
         tailrace.write(name, data[:cut])
-        output += tailrace(*command, "--state", "s").stdout
+        output += tailrace(*command, "--state", "s", "--once").stdout
     tailrace.write(name, data)
     assert output + tailrace(*command, "--state", "s", "--final").stdout == tailrace(*command).stdout
 

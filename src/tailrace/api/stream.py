@@ -89,6 +89,8 @@ def run_stream(
     `script` is a path, or the JavaScript itself. What it prints goes to the logger `tailrace.stream`. A record that
     it fails on is among the result's rejects; a wrong script, option or path raises `InvalidInput`.
 
+    `once` is for inputs that will grow: their last windows stay open in `state`.
+
     `master` is the URL of a Spark master, with its settings in `conf`, or your own `SparkSession`. There, a folder or
     a Kafka topic is followed until `stop` is set, or with `once` to its present end.
     """
@@ -101,8 +103,9 @@ def run_stream(
         "log": logging.getLogger("tailrace.stream").info,
         "reset_state": reset_state,
         "final": final,
+        "once": once,
     }
-    if not (target := spark_target(master, conf, [*paths, output, rejects, state], once=once)):
+    if not (target := spark_target(master, conf, [*paths, output, rejects, state])):
         job = Filter(
             inputs=[*map(Path, paths), *([] if records is None else [records])],
             output=Path(output) if output else kept_output,
@@ -123,7 +126,6 @@ def run_stream(
             output=os.fspath(output) if output else kept_output,
             rejects=os.fspath(rejects) if rejects else kept_rejects,
             state=os.fspath(state) if state else None,
-            once=once,
             **shared,
         )
         tally = run_on_spark(on_spark, stop or threading.Event())

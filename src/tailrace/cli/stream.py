@@ -54,8 +54,8 @@ _COUNTED = {
 @click.option("--resolve/--no-resolve", default=None, help="Whether to say when an alert is over. [default: yes]")
 @click.option("--state", type=_PLACE, metavar="DIR", help="Keep state here, and go on from it.")
 @click.option("--reset-state", is_flag=True, help="Start afresh, whatever the state folder holds.")
-@click.option("--final", is_flag=True, help="Report the open windows at the end, even with --state or after a signal.")
-@click.option("--once", is_flag=True, help="On Spark, read a folder or a topic to its present end, and exit.")
+@click.option("--final", is_flag=True, help="Report the open windows at the end, even with --once or after a signal.")
+@click.option("--once", is_flag=True, help="Read inputs that will grow to their present end; --state keeps the rest.")
 @click.option("--format", type=choice("auto", "json", "text", "csv"), default="auto", help="How to read the input.")
 @click.option("--encoding", type=ENCODING, default="utf-8", help="The input's encoding. [default: utf-8]")
 @click.option("--multiline", type=Value("regex", parse_regex), help="Join lines to the last one that matches this.")
@@ -110,9 +110,10 @@ def command(
         "log": _say,
         "reset_state": reset_state,
         "final": final,
+        "once": once,
     }
     output = None if output == "-" else output
-    if target := spark_target(master, conf, [*inputs, output, rejects, state], once=once, verbose=verbose):
+    if target := spark_target(master, conf, [*inputs, output, rejects, state], verbose=verbose):
         from tailrace.runner.spark.job import SparkStream
 
         tally = _run_on_spark(
@@ -122,7 +123,6 @@ def command(
                 output=output or sys.stdout.buffer,
                 rejects=rejects or sys.stderr.buffer,
                 state=state,
-                once=once,
                 **shared,
             )
         )

@@ -46,7 +46,9 @@ class FilterFeed:
     program: Program
     stop: asyncio.Event
     final: bool
-    """Whether no later run will go on from this one, even after a stop or with a state."""
+    """Whether no later run will go on from this one, even after a stop."""
+    may_grow: bool
+    """Whether the end of an input is only its end for now."""
     is_rerun: bool
     has_state: bool
     failures: list[str] = field(default_factory=list)
@@ -76,7 +78,7 @@ class FilterFeed:
             self.failures.append("Stopped before the end of the input.")
             owes_last_tick = self.final  # else it is left to the rerun
         if owes_last_tick or (self.final and has_windows):
-            closes_windows = self.final or not (self.stop.is_set() or self.has_state)
+            closes_windows = self.final or not (self.stop.is_set() or self.may_grow)
             now = self.tracker.arrival_ms if is_timeless else now_ms()
             yield Finished(now, closes_windows, self.tracker.position_of_end())
 
@@ -110,8 +112,7 @@ class FilterFeed:
     def _named_file(self, source: Input) -> NamedFile | None:
         if not (isinstance(source, Path) and is_named_file(source)):
             return None
-        may_grow = self.has_state and not self.final
-        return NamedFile(source, self.options, self.program, self.tracker, self.has_state, may_grow)
+        return NamedFile(source, self.options, self.program, self.tracker, self.has_state, self.may_grow)
 
     def _from_live(self, source: Input) -> AsyncGenerator[Event]:
         return self._from_pipe(source) if isinstance(source, Path) else self._from_python(source)

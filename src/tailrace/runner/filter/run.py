@@ -35,6 +35,7 @@ class Filter:
     state: Path | None = None
     reset_state: bool = False
     final: bool = False
+    once: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ async def run_filter(job: Filter, stop: asyncio.Event) -> Tally:
             sink = FilterSink(stack, (job.output, job.rejects), job.log, tracker, state)
             options = replace(job.options, names=program.names)
             is_rerun = bool(tracker.progress.files or tracker.progress.rotated)
-            feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, is_rerun, bool(state))
+            may_grow = job.once and not job.final
+            feed = FilterFeed(job.inputs, options, tracker, program, stop, job.final, may_grow, is_rerun, bool(state))
             try:
                 summary = await pump(program, feed, sink, pool, filing=None, is_durable=bool(state))
                 await sink.finish()
@@ -76,6 +78,8 @@ def check_files(job: Filter) -> Problems:
     problems = Problems()
     paths = [source for source in job.inputs if isinstance(source, Path) and source != STDIN]
     problems += (Problem(missing_file(path), str(path)) for path in paths if path.is_dir() or not path.exists())
+    if job.once and not job.state:
+        problems.append(Problem("--once needs --state DIR, which keeps what is left for the next run."))
     if job.state and job.state.is_file():
         problems.append(Problem("is a file, and --state takes a folder.", str(job.state)))
     repeated = (path for path, count in Counter(path.resolve() for path in paths).items() if count > 1)

@@ -12,7 +12,7 @@ _SCHEMES = ("s3://", "s3a://", "hdfs://", "kafka://")
 
 
 def spark_target(
-    master: "Master | None", conf: "Conf", places: Iterable[object], *, once: bool, verbose: bool = False
+    master: "Master | None", conf: "Conf", places: Iterable[object], *, verbose: bool = False
 ) -> "Target | None":
     """Without a master, this refuses what only Spark can do."""
     if master is not None or conf:
@@ -23,7 +23,5 @@ def spark_target(
     problems = Problems(
         Problem("needs Spark. Add --master URL; local[*] runs it on this machine.", url) for url in urls
     )
-    if once:
-        problems.append(Problem("--once is for a folder or a topic on Spark. Without Spark, an input ends by itself."))
     problems.raise_any()
     return None
