@@ -49,14 +49,14 @@ def run(bench: Bench) -> None:
 
 
 def race(embedded: Contender, ways: dict[str, dict], repeats: int) -> dict[str, float]:
-    """The median seconds of each. A first turn warms Spark up and checks its output."""
+    """The median seconds of each. The first turn is not counted: it warms Spark up and checks its output."""
     timed(embedded)
     expected = digest()
     for way, options in ways.items():
         timed_on_spark(options)
         if digest() != expected:
             sys.exit(f"the output of Spark ({way}) differs from the embedded engine's")
-    turns = [[timed(embedded), *map(timed_on_spark, ways.values())] for _ in range(repeats)]
+    turns = [[timed(embedded), *map(timed_on_spark, ways.values())] for _ in range(max(repeats - 1, 1))]
     return dict(zip(["embedded", *ways], map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import os
+import posixpath
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -153,7 +154,7 @@ def _paths(paths: FilePath | Iterable[FilePath] | None, records: Records | None)
 def _settings(options: dict[str, Any]) -> StreamSettings:
     params = msgspec.to_builtins(options.pop("params", {}))
     if len(options) == 1 and isinstance(params, dict):  # nothing to check that is worth pydantic's start
-        script_file = Path(options["script_file"]).expanduser() if "script_file" in options else None
+        script_file = Path(posixpath.expanduser(options["script_file"])) if "script_file" in options else None
         return StreamSettings(script=options.get("script"), script_file=script_file, params=params)
     written = {**_as_written(options), "params": params}
     try:
