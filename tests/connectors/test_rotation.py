@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.connectors.inputs import make_input
-from tailrace.connectors.inputs.files import follower
+from tailrace.connectors.inputs.files import follower, survey
+from tailrace.connectors.inputs.files.listing import Share
 from tests.connectors.support import Bucket, append, soon
 from tests.support import Tailrace
 
@@ -350,6 +351,32 @@ def test_a_file_that_is_compressed_before_any_of_it_was_read_is_not_also_read_as
             await followed.run(once=True)
 
     bucket = make_bucket(inputs=[{"file": glob}])
+    log.write_text("a\n")
+    asyncio.run(main())
+    assert bucket.messages() == ["a", "b"]
+
+
+def test_a_compressed_copy_that_is_renamed_while_it_is_compared_is_not_taken_for_new(make_bucket, log, monkeypatch):
+    def listing_then_rotation(share, listing=Share.listing):
+        found = listing(share)
+        if next(surveys) < 3:
+            rotate(log)
+        return found
+
+    async def main():
+        async with bucket.opened() as (bucket_settings, context):
+            followed = make_input(bucket_settings.inputs[0], context)
+            await followed.open()
+            rotate(log, packed=True)
+            monkeypatch.setattr(Share, "listing", listing_then_rotation)
+            monkeypatch.setattr(survey, "_MOST_TRIES", 1)
+            running = asyncio.create_task(followed.run(once=False))
+            await soon(lambda: log.with_name("app.log.4.gz").exists() and log.exists())
+            append(log, "b\n")
+            await soon(lambda: "b" in bucket.messages())
+            running.cancel()
+
+    bucket, surveys = make_bucket(inputs=[{"file": "app.log*"}]), count()
     log.write_text("a\n")
     asyncio.run(main())
     assert bucket.messages() == ["a", "b"]

@@ -44,6 +44,10 @@ class Found(NamedTuple):
     def identity(self) -> tuple[int, int]:
         return self.device, self.inode
 
+    def has_moved(self) -> bool:
+        now = Found.at(self.path)
+        return now is None or now.identity != self.identity
+
 
 class Trace(msgspec.Struct, frozen=True):
     """How many bytes have been read, after decompression, and the first and the last of them."""

@@ -55,7 +55,7 @@ class Survey:
         self.listing = share.listing()
         self.new: list[Cursor] = []
         self.has_copies = False
-        """Whether a file was left for later, because it is so far only a copy of another."""
+        """Whether a file was left for later: it is so far only a copy of another, or it moved while being compared."""
         self._share, self._handles = share, handles
 
         present = [cursor for cursor in share.cursors if not cursor.lost_ms and cursor not in handles.deleted]
@@ -96,7 +96,7 @@ class Survey:
                 claims.add(orphan, found, name=name, source=self._source(name), origin=origin)
             elif original := next((each for each in deleted.originals_of(found) if each not in claims.files), None):
                 claims.add(original, found)
-            elif is_being_copied(found, followed, self.listing):
+            elif is_being_copied(found, followed, self.listing) or found.has_moved():
                 self.has_copies = True
             else:
                 self.new.append(cursor := self._new_cursor(newcomer, latest.get(origin)))
