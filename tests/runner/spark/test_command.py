@@ -54,6 +54,16 @@ def test_the_state_of_the_embedded_engine_is_not_taken_for_an_empty_one(tailrace
     assert "a run without Spark" in tailrace("stream", "s.js", "in", "--state", "state", *LOCAL, status=2).stderr
 
 
+def test_a_reset_spares_the_users_own_files_and_a_state_without_its_ledger_is_refused(tailrace, submitted):
+    own = tailrace.write("state/spark/checkpoint/mine", "")
+    tailrace.write("state/tailrace-spark/checkpoint/metadata", "")
+    words = ["stream", "s.js", "in", "--state", "state", *LOCAL]
+
+    assert "ledger.json is missing" in tailrace(*words, status=2).stderr
+    tailrace(*words, "--reset-state", status=1)
+    assert own.exists() and submitted.exists()
+
+
 def test_a_topic_is_submitted_with_sparks_kafka_package_beside_the_users(tailrace, submitted):
     from pyspark import __version__
 

@@ -19,10 +19,9 @@ def look(tmp_path):
 
     def look(path=tmp_path / "in"):
         with open_saved(tmp_path / "state", reset=False) as saved:
-            before, failures = set(tmp_path.glob("state/spark/lists/*")), []
-            saved.write("ledger.json", {})
+            before, failures = set(tmp_path.glob("state/tailrace-spark/lists/*")), []
             folder.FolderWatch(Folder("in", path), saved, ReadOptions(), 1 << 20, failures.append).look()
-        lists = sorted(set(tmp_path.glob("state/spark/lists/*")) - before)
+        lists = sorted(set(tmp_path.glob("state/tailrace-spark/lists/*")) - before)
         return [stretch["source"] for path in lists for stretch in json_lines(path.read_text())] + failures
 
     return look
@@ -60,7 +59,7 @@ def test_a_file_that_grows_after_it_was_taken_is_reported_once(look, tmp_path):
 def test_a_list_that_a_kill_left_unwritten_is_written_at_the_next_start(look, tmp_path):
     write_lines(tmp_path / "in/a", ["one"])
     look(tmp_path / "nothing")
-    (in_the_way := tmp_path / "state/spark/lists/000000000001.jsonl").mkdir()
+    (in_the_way := tmp_path / "state/tailrace-spark/lists/000000000001.jsonl").mkdir()
     with pytest.raises(IsADirectoryError):
         look()
     in_the_way.rmdir()

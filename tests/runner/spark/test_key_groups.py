@@ -12,14 +12,14 @@ import pytest
 import tailrace
 from tailrace.api.stream import _settings
 from tailrace.clock import now_ms
-from tailrace.records.batch import Reject
+from tailrace.records.batch import Chunk, Reject
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import prepare
 from tailrace.runner.spark.folding import Group, fold_group
 from tailrace.runner.spark.job import Places
 from tailrace.runner.spark.keeper import Work
-from tailrace.runner.spark.mapping import map_pieces, pieces_of
+from tailrace.runner.spark.mapping import Piece, map_pieces, pieces_of
 from tailrace.runner.spark.merging import merge_groups
 from tailrace.runner.spark.outputs import Outputs
 from tailrace.runner.spark.parcels import Report
@@ -27,17 +27,21 @@ from tailrace.runner.spark.spread import one_group_because
 from tailrace.runner.spark.stretches import stretches_of
 from tailrace.stream.script import Script, Traits
 from tailrace.stream.settings import StreamSettings
-from tests.runner.spark.cases import CASES, MINUTE, START, in_any_order_of_keys, records, write_lines
+from tests.runner.spark.cases import BY_KEY, CASES, MINUTE, START, in_any_order_of_keys, records, write_lines
 
 
-def in_groups(script, paths, groups, **options):
+def work_for(script, groups, **options):
     async def prepared():
         async with Pool(1) as pool:
             return await prepare(_settings({"script": script, **options}), pool, name="script")
 
-    program, now = asyncio.run(prepared()), now_ms()
+    program = asyncio.run(prepared())
     program = replace(program, script=msgspec.structs.replace(program.script, key_groups=groups))
-    work = Work(program, ReadOptions(), range(groups))
+    return Work(program, ReadOptions(), range(groups))
+
+
+def in_groups(script, paths, groups, **options):
+    work, now = work_for(script, groups, **options), now_ms()
     stretches = stretches_of([(str(path), path, path.stat().st_size) for path in paths], work.options, 20_000)
     shares = list(map_pieces(work, chain.from_iterable(pieces_of(work, each, now) for each in reversed(stretches))))
     folded = []
@@ -65,6 +69,16 @@ def test_key_groups_give_the_bytes_and_the_rejects_of_one_kernel(tmp_path, seed,
     assert output.decode().split("\n") == (tmp_path / "out").read_text().split("\n")
     assert in_any_order_of_keys(rejects) == in_any_order_of_keys(embedded.rejects)
     assert (tally.written, tally.rejected, tally.counts) == (embedded.written, embedded.rejected, embedded.counts)
+
+
+def test_a_key_stays_in_the_group_that_saved_states_have_it_in():
+    keys = ["10.0.0", "b", "é", 7, 228930314431312345]
+    records = Chunk("in", b"".join(b'{"k": %s, "t": 0}\n' % msgspec.json.encode(key) for key in keys), 1, "json")
+
+    shares = map_pieces(work_for(BY_KEY, 5), iter([Piece("0", 0, records, now_ms(), Report())]))
+
+    entries = [msgspec.json.decode(Report.unpack(share.body).mapped.split(b"\n")[1]) for share in shares]
+    assert [own["length"] for own in entries] == [0, 0, 2, 2, 1]
 
 
 @pytest.mark.parametrize(

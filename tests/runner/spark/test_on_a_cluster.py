@@ -204,7 +204,7 @@ def test_a_folder_goes_on_from_its_state_and_a_batch_that_was_not_committed_is_w
     (tmp_path / "in [1]/a.jsonl").rename(tmp_path / "in [1]/a.jsonl.1")
     write_lines(tmp_path / "in [1]/day/b.jsonl", lines[1000:2000])
     follow(**options)
-    for commit in (tmp_path / "state [1]/spark/checkpoint/commits").glob("*1*"):
+    for commit in (tmp_path / "state [1]/tailrace-spark/checkpoint/commits").glob("*1*"):
         commit.unlink()  # as if the driver had died between the writing and the commit
     write_lines(tmp_path / "in [1]/c.jsonl", lines[2000:])
     with pytest.raises(tailrace.InvalidInput, match="the window settings differ"):
@@ -223,7 +223,7 @@ def test_a_folders_enriched_records_are_in_its_parts_once(on_spark, tmp_path):
     follow = partial(on_spark, ENRICH, "in", output="out/", state="state", once=True)
     write_lines(tmp_path / "in/a", lines[:2000])
     follow()
-    for commit in (tmp_path / "state/spark/checkpoint/commits").iterdir():
+    for commit in (tmp_path / "state/tailrace-spark/checkpoint/commits").iterdir():
         commit.unlink()
     write_lines(tmp_path / "in/b", lines[2000:])
     follow()

@@ -19,7 +19,7 @@ from tailrace.runner.filter.sink import Target
 from tailrace.runner.spark.job import Folder, Places
 from tailrace.runner.spark.parcels import Report
 from tailrace.runner.spark.parts import PartFolder
-from tailrace.runner.spark.saved import Ledger, Saved
+from tailrace.runner.spark.saved import LEDGER, Ledger, Saved
 
 
 class Outputs:
@@ -108,7 +108,7 @@ class Outputs:
             starts[name] = 0
         ledger.batch, ledger.starts = batch, starts
         if self._saved:
-            self._saved.write("ledger.json", ledger)
+            self._saved.write(LEDGER, ledger)
 
     def _open(self, target: Target, stack: ExitStack) -> BinaryIO:
         if not isinstance(target, Path):

@@ -19,7 +19,7 @@ from tailrace.runner.spark.job import Places, SparkStream, find_places
 from tailrace.runner.spark.kafka import Topic, with_kafka_source
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.outputs import Outputs
-from tailrace.runner.spark.saved import AFRESH, Ledger, open_saved
+from tailrace.runner.spark.saved import AFRESH, LEDGER, Ledger, open_saved
 from tailrace.runner.spark.spread import one_group_because
 from tailrace.runner.spark.stages import slots_for
 from tailrace.spark.session import Spark, open_spark
@@ -43,7 +43,7 @@ def run_on_spark(job: SparkStream, stop: threading.Event) -> Tally:
     source, one_group = places.source, one_group_because(program.script) if program.has_map else None
     with ExitStack() as stack:
         saved = stack.enter_context(open_saved(places.state, reset=job.reset_state)) if places.state else None
-        ledger = saved.read("ledger.json", Ledger) if saved else None
+        ledger = saved.read(LEDGER, Ledger) if saved else None
         if ledger:
             _check_ledger(job, ledger, places, program, one_group)
         outputs = Outputs(stack, places, job.log)

@@ -1,4 +1,4 @@
-"""The folder that `--state` names. All of it is below `spark/`:
+"""The folder that `--state` names. All of it is below `tailrace-spark/`:
 
 checkpoint/   Spark's: what has been read, and each key group's state
 ledger.json   what is followed, the key groups, and where the latest micro-batch's output starts
@@ -20,6 +20,7 @@ from tailrace.remote import AnyPath, RemotePath, remove, writing
 from tailrace.runner.filter.state import StateFolder
 
 FORMAT = 1
+LEDGER = "ledger.json"
 AFRESH = "or start afresh with --reset-state."
 
 T = TypeVar("T")
@@ -68,16 +69,17 @@ class Saved:
 
 @contextmanager
 def open_saved(state: AnyPath, *, reset: bool) -> Iterator[Saved]:
+    saved = Saved(state / "tailrace-spark")
     with ExitStack() as stack:
         if isinstance(state, Path):
             embedded = StateFolder(state, reset=reset)  # which holds the folder's lock
             stack.callback(embedded.close)
-            if embedded.manifest.generation and not (state / "spark").exists():
+            if embedded.manifest.generation and not saved.folder.exists():
                 raise InvalidInput(f"{state} holds the state of a run without Spark. Name another folder, {AFRESH}")
         if reset:
-            remove(state / "spark/ledger.json")
-        if not (state / "spark/ledger.json").exists():
-            remove(state / "spark")  # also what a reset that was killed has left
-        saved = Saved(state / "spark")
+            remove(saved.folder / LEDGER)  # first, so that a reset that is killed leaves nothing to go on from
+            remove(saved.folder)
+        elif (saved.folder / "checkpoint").exists() and not (saved.folder / LEDGER).exists():
+            raise InvalidInput(f"{saved.folder / LEDGER} is missing. Restore the folder, {AFRESH}")
         saved.make_folder("lists")
         yield saved
