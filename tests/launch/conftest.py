@@ -1,14 +1,13 @@
 import json
-import logging
 import os
 import sys
 import urllib.request
 
 import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from tests.launch.emr_server import EmrServer
+from tests.remote.servers import moto_port, use_moto
 
 HADOOP = """#!{python} -IS
 import json, os, sys
@@ -18,20 +17,10 @@ sys.exit(int(os.environ.get("FAKE_EXIT", 0)))
 """
 
 
-@pytest.fixture(scope="session")
-def moto_port():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield server.get_host_and_port()[1]
-    server.stop()
-
-
 @pytest.fixture(autouse=True)
-def moto_url(no_real_aws, moto_port, monkeypatch):
+def moto_url(no_real_aws, monkeypatch):
     """Also for the tests that should contact nothing, so that a slip in one stays on this machine."""
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{moto_port}")
-    return f"http://127.0.0.1:{moto_port}"
+    return use_moto(monkeypatch)
 
 
 @pytest.fixture
@@ -43,8 +32,8 @@ def s3(moto_url):
 
 
 @pytest.fixture
-def emr(s3, moto_port, moto_url, monkeypatch):
-    server = EmrServer(moto_port)
+def emr(s3, moto_url, monkeypatch):
+    server = EmrServer(moto_port())
     server.moto = boto3.client("emr", endpoint_url=moto_url)
     monkeypatch.setenv("AWS_ENDPOINT_URL_EMR", f"http://127.0.0.1:{server.server_port}")
     yield server

@@ -6,7 +6,6 @@ The fixtures `hdfs` and `s3` give a fresh folder as a `RemotePath`, and set the 
 
 import atexit
 import logging
-import os
 import shutil
 import socket
 import subprocess
@@ -119,6 +118,12 @@ def moto_port():
     return server.get_host_and_port()[1]
 
 
+def use_moto(monkeypatch):
+    """From here on, whatever the test and its commands ask of AWS goes to the URL that this gives."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url := f"http://127.0.0.1:{moto_port()}")
+    return url
+
+
 @pytest.fixture
 def hdfs(monkeypatch):
     monkeypatch.setenv("HADOOP_CONF_DIR", str(hadoop().settings_folder))
@@ -128,21 +133,10 @@ def hdfs(monkeypatch):
 
 
 @pytest.fixture
-def s3(monkeypatch):
+def s3(no_real_aws, monkeypatch):
     import boto3
 
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "ENDPOINT_URL": f"http://127.0.0.1:{moto_port()}",
-        "ACCESS_KEY_ID": "testing",
-        "SECRET_ACCESS_KEY": "testing",
-        "DEFAULT_REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": os.devnull,
-        "SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
+    use_moto(monkeypatch)
     bucket = f"test-{token_hex(4)}"
     boto3.Session().client("s3").create_bucket(Bucket=bucket)
     return parse_path(f"s3://{bucket}")
