@@ -9,6 +9,8 @@ import sys
 import zlib
 
 import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tailrace.collect.columns import apply_columns
@@ -113,6 +115,31 @@ def test_a_row_over_the_limit_is_one_reject_and_no_piece_of_it_is_a_row(site, na
     site.write(name, gzip.compress(data, 1) if name.endswith("gz") else data)
     site.run({"S": {"path": name, "columns": {"a": "a", "b": "b"}}})
     assert (site.values("S", "a"), [reject["line"] for reject in site.rejects("S")]) == (["1", "3"], [3, 5])
+
+
+def repeated(value):
+    """Many rows of one value, behind many of none."""
+    return pa.DictionaryArray.from_arrays(pa.array([None] * 2000 + [0] * 400, pa.int32()), [value])
+
+
+REPEATS = {
+    "text": (repeated, False),
+    "category": (repeated, True),
+    "nested": (lambda value: pa.StructArray.from_arrays([repeated(value)], ["a"]), False),
+    "list": (lambda value: pa.ListArray.from_arrays([2000] * 2000 + list(range(2000, 2401)), repeated(value)), False),
+}
+
+
+@pytest.mark.parametrize("kind", REPEATS)
+def test_a_long_value_that_parquet_stores_once_is_unpacked_for_a_few_rows_at_a_time(site, kind):
+    make, keeps_types = REPEATS[kind]
+    rows = pa.table({"s": make("x" * (1 << 20))})
+    pq.write_table(rows, site.folder / "a.parquet", store_schema=keeps_types, dictionary_pagesize_limit=2 << 20)
+    site.declare({"S": {"path": "a.parquet", "columns": {"s": "s"}}})
+    table = plan_collection(load_document(site.spec)).streams["S"]
+    counts = [records.count for records in read_pieces([site.folder / "a.parquet"], table)]
+    assert sum(counts) == rows.num_rows
+    assert max(counts) < 256
 
 
 def avro_of(codec, count, bodies):

@@ -3,8 +3,9 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -18,6 +19,7 @@ from tailrace.remote import AnyPath, RemotePath
 MAGIC = b"PAR1"
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 32 << 20
+_PROBE_ROWS = 1024
 _PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|date|dictionary<values=(large_)?string")
 
 
@@ -29,7 +31,7 @@ class RowGroups(NamedTuple):
 
 
 def cut_row_groups(path: AnyPath, size: int) -> Iterator[RowGroups]:
-    with _opened(path) as file:
+    with _opened(path) as (file, _):
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     start, first, weight = 0, 1, 0
     for stop, group in enumerate(groups, 1):
@@ -43,27 +45,60 @@ def read_row_groups(piece: RowGroups, table: Table) -> Iterator[Frame | Run]:
     names = {field.from_ for field in table.fields}
     wanted = {path[0] for name in names for path in spellings(name)}
     first = piece.first_record
-    with _opened(piece.path) as file:
+    with _opened(piece.path) as (file, reopen):
         present = file.schema_arrow.names
         columns = [name for name in present if name in wanted] or present[:1]
-        for batch in file.iter_batches(_rows_at_once(file, piece), piece.groups, columns, use_threads=False):
-            yield _records(batch, names, str(piece.path), first)
+        groups = piece.groups or range(file.num_row_groups)
+        stored = max((_stored_row_bytes(file.metadata.row_group(group)) for group in groups), default=0)
+        repeated = max((_repeated_row_bytes(file, reopen, group, columns, stored) for group in groups), default=0)
+        for batch in file.iter_batches(_rows_at_once(stored + repeated), piece.groups, columns, use_threads=False):
+            yield _records(batch, names, str(piece.path), first, max(batch.nbytes, batch.num_rows * repeated))
             first += batch.num_rows
 
 
-def _rows_at_once(file: Any, piece: RowGroups) -> int:
-    groups = map(file.metadata.row_group, piece.groups or range(file.num_row_groups))
-    row_bytes: int = max((group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0)
+def _rows_at_once(row_bytes: int) -> int:
     return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
 
 
-def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Run:
+def _stored_row_bytes(group: Any) -> int:
+    return int(group.total_byte_size // max(group.num_rows, 1))
+
+
+def _repeated_row_bytes(file: Any, reopen: Callable[..., Any], group: int, columns: list[str], stored: int) -> int:
+    """What dictionaries may add to a row. They store a value once, however long it is and however often used."""
+    about, total = file.metadata.row_group(group), 0
+    for index, (top, *_) in enumerate(file.reader.column_paths):
+        if top not in columns or not (chunk := about.column(index)).has_dictionary_page:
+            continue
+        longest = file.schema.column(index).length
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size * chunk.num_values > _BATCH_BYTES:
+            probe, rows = reopen(read_dictionary=[index]).reader, min(_rows_at_once(stored), _PROBE_ROWS)
+            longest = _longest_in_dictionary(probe.iter_batches(rows, [group], [index], use_threads=False))
+        total += longest * chunk.num_values
+    return int(total // max(about.num_rows, 1))
+
+
+def _longest_in_dictionary(batches: Iterator[Any]) -> int:
+    """Of one column, perhaps a nested one. Arrow gives its whole dictionary with the first batch that has a value."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    for batch in batches:
+        values = batch.column(0)
+        while values.type.num_fields:
+            values = values.field(0) if pa.types.is_struct(values.type) else values.values
+        if not pa.types.is_dictionary(values.type):
+            break
+        if len(values.dictionary):
+            return int(pc.max(pc.binary_length(values.dictionary)).as_py())
+    return 0
+
+
+def _records(batch: Any, names: set[str], source: str, first: int, size: int) -> Frame | Run:
     import pyarrow as pa
 
     def as_run() -> Run:
-        return Run(
-            source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=batch.nbytes
-        )
+        return Run(source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=size)
 
     flat = pa.Table.from_batches([batch])
     while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
@@ -72,19 +107,21 @@ def _records(batch: Any, names: set[str], source: str, first: int) -> Frame | Ru
     if not is_plain or len(set(flat.column_names)) < flat.num_columns:
         return as_run()
     batch.validate(full=True)
-    return Frame(pl.DataFrame(flat), as_run, size=batch.nbytes)
+    return Frame(pl.DataFrame(flat), as_run, size=size)
 
 
 @contextmanager
-def _opened(path: AnyPath) -> Iterator[Any]:
+def _opened(path: AnyPath) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """The file, and a way to open it again with other options."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
     try:
         with ExitStack() as stack:
-            source = _seekable(path, stack)
-            parquet = ParquetFile(source, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
-            yield stack.enter_context(parquet)
+            options = {"page_checksum_verification": True, "buffer_size": 1 << 20, "pre_buffer": False}
+            open_file = partial(ParquetFile, _seekable(path, stack), **options)
+            file = stack.enter_context(open_file())
+            yield file, partial(open_file, metadata=file.metadata)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise
