@@ -83,6 +83,29 @@ def test_a_replay_replaces_what_it_rebuilt_but_expiry_and_a_purge_take_nothing(t
     assert archived(archive) == [4, 5, 6, 10, 20, 30]
 
 
+def test_an_archive_that_is_moved_or_spelled_otherwise_has_each_record_once(tailrace, tmp_path):
+    tailrace("run", bucket(tailrace, "old"), "--once")
+    (tmp_path / "old").rename(tmp_path / "moved")
+    tailrace("run", bucket(tailrace, "moved", 3), "--once")
+    assert archived(tmp_path / "moved") == list(range(6))
+    script = "function enrich(record) { record.n += 10; return record; }"
+    path = tailrace.bucket(archive="moved/../moved", stream={"script": script}, time_field="at")
+    tailrace("replay", path, "--date", f"2020-01-01..{datetime.now(UTC).date()}")
+    tailrace("run", path, "--once")
+    tailrace("run", tailrace.bucket(archive="empty"), "--once")
+    assert archived(tmp_path / "moved") == archived(tmp_path / "empty") == list(range(10, 16))
+
+
+def test_a_segment_that_was_deleted_by_hand_is_reported_and_holds_up_no_others(tailrace, tmp_path, home):
+    tailrace("run", tailrace.bucket(harvest="echo early"), "--once")
+    tailrace("run", tailrace.bucket(archive="first"), "--once")
+    for segment in list(home.rglob("*.jsonl.zst")):
+        if "log" not in segment.parts:
+            segment.unlink()
+    assert "the segment is gone" in tailrace("run", bucket(tailrace, "archive"), "--once", status=1).stderr
+    assert archived(tmp_path / "archive") == [0, 1, 2]
+
+
 def test_a_slow_source_is_archived_each_hour_while_it_runs(tailrace, tmp_path):
     hurried = "from tailrace.runner.buckets import archive; archive._LOOK_EVERY_S, archive._HOUR_MS = 0.1, 1500"
     script = "for n in $(seq 60); do echo '{\"n\": '$n}; sleep 0.05; done; sleep 600"

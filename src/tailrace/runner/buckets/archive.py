@@ -2,10 +2,10 @@
 
 A copy's name is committed before it is made, so one that is made again after a crash is the same file. A segment's mark
 goes with the segment when that expires. A mark that is left alone is therefore a replay's doing, and its copy goes too.
+A segment keeps its name when `archive` changes, since the new one may be the old place, spelled otherwise or moved.
 """
 
 import asyncio
-import os
 import shutil
 import socket
 from collections.abc import Callable
@@ -42,16 +42,21 @@ class Archive:
         self._folder = root / bucket.removeprefix("/")
         self._journal = context.journal
         self._trouble = Trouble(context, SUBSYSTEM, "The archive")
+        self._report_failure = context.report_failure
         self._lane = Lane()
+        self._damage: dict[int, str] = {}
+        """Why some segments cannot be copied. They hold up no others, and retention keeps them."""
 
     async def run(self) -> None:
         """Open segments are sealed on the hour. An idle bucket's store is left to rest."""
-        hour, counters_at_seal = None, None
+        last_hour, counters_at_seal = None, None
         while True:
-            is_new_hour, hour = hour != now_ms() // _HOUR_MS, now_ms() // _HOUR_MS
-            if counters_at_seal != self._journal.counters:
-                counters_at_seal = self._journal.counters.copy() if is_new_hour else None
+            hour = now_ms() // _HOUR_MS
+            if self._journal.counters != counters_at_seal:
+                if is_new_hour := hour != last_hour:
+                    counters_at_seal = self._journal.counters.copy()
                 await self._insist(seal=is_new_hour)
+            last_hour = hour
             await asyncio.sleep(_LOOK_EVERY_S)
 
     async def drain(self) -> None:
@@ -61,6 +66,8 @@ class Archive:
             await self._catch_up()
         except Unavailable as error:
             raise TailraceError(f"The archive: {str(error).rstrip('.')}. The next run goes on from here.") from error
+        if self._damage:
+            raise TailraceError(next(iter(self._damage.values())))
 
     async def _insist(self, *, seal: bool) -> None:
         await self._journal.commit(Change(seals=seal))
@@ -73,24 +80,37 @@ class Archive:
 
     async def _catch_up(self) -> None:
         segments, copies = await self._journal.read(lambda view: (view.segments(), _copies_in(view, self._root)))
-        for replaced in copies.keys() - {segment.id for segment in segments}:
-            await self._attempt(partial(remove, self._folder / copies[replaced].name))
-            await self._note(replaced, None)
+        replaced = copies.keys() - {segment.id for segment in segments}
+        for gone in replaced:
+            await self._attempt(partial(remove, self._folder / copies[gone].name))
+        if replaced:
+            marks = await self._journal.read(partial(marks_of, segments=replaced))
+            await self._journal.commit(Change(marks=dict.fromkeys(marks)))
         for segment in segments:
-            if segment.is_sealed and is_for_archive(segment):
-                if not (copy := copies.get(segment.id)):
-                    await self._note(segment.id, copy := _Copy(_file_name(segment)))
-                if not copy.is_done:
-                    await self._attempt(partial(_copy, segment, self._folder / copy.name))
-                    await self._note(segment.id, _Copy(copy.name, is_done=True))
+            if segment.is_sealed and is_for_archive(segment) and segment.id not in self._damage:
+                await self._send(segment, copies.get(segment.id))
 
-    async def _note(self, segment: int, copy: _Copy | None) -> None:
-        value = msgspec.json.encode(copy) if copy else None
-        await self._journal.commit(Change(marks={f"{_MARKS}{segment}/{self._root}": value}))
+    async def _send(self, segment: Segment, copy: _Copy | None) -> None:
+        if not copy:
+            await self._note(segment.id, copy := _Copy(_file_name(segment)))
+        if not copy.is_done:
+            try:
+                await self._attempt(partial(_copy, segment, self._folder / copy.name))
+            except DamagedFile as error:
+                self._damage[segment.id] = cause = f"The archive lacks {error}."
+                self._journal.log("ERROR", SUBSYSTEM, cause)
+                self._report_failure(cause)
+            else:
+                await self._note(segment.id, _Copy(copy.name, is_done=True))
+
+    async def _note(self, segment: int, copy: _Copy) -> None:
+        await self._journal.commit(Change(marks={f"{_MARKS}{segment}/{self._root}": msgspec.json.encode(copy)}))
 
     async def _attempt(self, work: Callable[[], None]) -> None:
         try:
             await self._lane.call(work)
+        except DamagedFile:
+            raise
         except TailraceError as error:
             raise Unavailable(str(error)) from error
         except OSError as error:
@@ -111,8 +131,16 @@ def marks_of(view: View, segments: set[int]) -> list[str]:
 
 
 def _copies_in(view: View, root: AnyPath) -> dict[int, _Copy]:
-    marks = ((mark.split("/", 2), value) for mark, value in view.marks(_MARKS).items())
-    return {int(id): msgspec.json.decode(value, type=_Copy) for (_, id, to), value in marks if to == str(root)}
+    """A copy that was made to another archive is still to be made here."""
+    copies: dict[int, _Copy] = {}
+    for mark, value in view.marks(_MARKS).items():
+        _, segment, to = mark.split("/", 2)
+        copy = msgspec.json.decode(value, type=_Copy)
+        if to == str(root):
+            copies[int(segment)] = copy
+        else:
+            copies.setdefault(int(segment), _Copy(copy.name))
+    return copies
 
 
 def _file_name(segment: Segment) -> str:
@@ -122,13 +150,12 @@ def _file_name(segment: Segment) -> str:
 
 
 def _copy(segment: Segment, target: AnyPath) -> None:
+    if not segment.path.exists() or segment.path.stat().st_size != segment.size:
+        raise DamagedFile(f"{segment.path}: the segment is gone, or does not have the size that was committed")
     with segment.path.open("rb") as source:
-        if source.seek(0, os.SEEK_END) != segment.size:
-            raise DamagedFile(f"{segment.path}: the segment does not have the size that was committed")
         if isinstance(target, RemotePath):
             target.upload(source)
         else:
             make_folders(target.parent)
             with writing(target) as file:
-                source.seek(0)
                 shutil.copyfileobj(source, file)
