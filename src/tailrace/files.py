@@ -113,7 +113,7 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace a file so that a crash leaves the old content or the new, never a mix."""
-    aside = path.with_name(f".{path.name}.{os.getpid()}")
+    aside = path.with_name(f".{path.name[:48]}.{os.urandom(4).hex()}")  # the name may be as long as any can be
     try:
         with aside.open("wb") as file:
             yield file

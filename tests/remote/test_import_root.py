@@ -45,6 +45,12 @@ def test_unfinished_files_wait_and_bad_ones_hold_up_no_others(tailrace, managed)
     assert (messages("/b"), names_in(managed / "import/ready")) == (["good"], [".d", "c._COPYING_"])
 
 
+def test_a_name_may_be_as_long_as_hdfs_allows(tailrace, managed):
+    (managed / "import/ready" / ("n" * 255)).write_bytes(b"long")
+    tailrace("run", tailrace.bucket(), "--once")
+    assert messages("/b") == ["long"]
+
+
 def test_a_file_that_only_its_writer_may_read_is_kept_and_holds_up_no_others(tailrace, hdfs, managed, monkeypatch):
     owner = hdfs_native.Client()
     owner.set_permission(f"/{hdfs.key}", 0o777)
