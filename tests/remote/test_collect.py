@@ -1,13 +1,19 @@
 import gzip
 import json
+import pickle
 import random
 import time
 from itertools import count
 
+import boto3
 import fastavro
 import polars as pl
 import pytest
 
+from tailrace.collect.plan import plan_collection
+from tailrace.collect.reading import pieces
+from tailrace.config.document import load_document
+from tailrace.errors import TailraceError
 from tailrace.remote import lease, writing
 from tests.collect.site import DAY, lines
 from tests.remote.relay import Relay, http_error
@@ -76,6 +82,56 @@ def test_a_large_file_is_shared_out_and_a_reject_has_its_line(site, hdfs, name):
     site.run({"S": NUMBERS | {"path": str(hdfs / name)}}, workers=2)
     assert site.account("S") == {"read": 36_000, "written": 35_999, "rejected": 1}
     assert site.rejects("S")[0]["line"] == 30_001
+
+
+def table_of(site):
+    site.declare({"S": NUMBERS})
+    return plan_collection(load_document(site.spec)).streams["S"]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.parquet"])
+def test_a_file_that_is_replaced_after_it_was_shared_out_is_an_error_and_not_a_mix(site, remote, monkeypatch, name):
+    def write(start):
+        frame = pl.DataFrame({"n": range(start, start + 3000)})
+        with writing(remote / name) as file:
+            frame.write_ndjson(file) if name.endswith("json") else frame.write_parquet(file, row_group_size=1000)
+
+    monkeypatch.setattr(pieces, "SPAN_BYTES", 4000)
+    table = table_of(site)
+    write(1000)
+    first, second, *_ = pickle.loads(pickle.dumps(list(pieces.cut_in_place(remote / name, 0, table))))
+    assert list(pieces.read_pieces([first], table))
+    write(5000)
+    with pytest.raises(TailraceError, match="changed while"):
+        list(pieces.read_pieces([second], table))
+
+
+def test_each_object_counts_once_whatever_its_key(site, s3):
+    keys = ["/top", "in/a", "in//a", "in///b/c/d", "in/x/c/d", "in/é +%2F?#[*]\t", "in/../a", "in/./a", "in/sub/a"]
+    client = boto3.client("s3")
+    for number, key in enumerate(keys):
+        client.put_object(Bucket=s3.host, Key=key, Body=numbers(number, number + 1))
+    for marker in ("in", "in/", "in/sub", "in/sub_$folder$"):
+        client.put_object(Bucket=s3.host, Key=marker, Body=b"")
+    paths = {"All": str(s3), "In": "in", "Glob": "in/*/c/d", "Deep": "in/**/d"}
+    site.run({name: NUMBERS | {"path": path} for name, path in paths.items()}, root=str(s3))
+    found = {name: sorted(map(int, site.values(name, "n"))) for name in paths}
+    assert found == {"All": [0, 1, 2, 3, 4, 5, 8], "In": [1, 2, 3, 4, 5, 8], "Glob": [3, 4], "Deep": [3, 4]}
+    assert len(site.manifest("In")["inputs"]) == 6
+
+
+def test_a_large_object_with_two_slashes_in_its_key_is_not_taken_for_another(site, s3):
+    s3.with_key("in//a").write_bytes(lines(*({"n": n, "s": "x" * 1000} for n in range(17_000))).encode())
+    (s3 / "in/a").write_bytes(numbers(-1, 0).encode())
+    site.run({"S": NUMBERS}, root=str(s3))
+    assert sorted(map(int, site.values("S", "n"))) == list(range(-1, 17_000))
+
+
+def test_the_name_of_the_root_is_no_pattern(site, s3):
+    for number, root in enumerate(["logs[1]", "logs1"]):
+        (s3 / root / "a.json").write_bytes(numbers(number, number + 1).encode())
+    site.run({"S": NUMBERS | {"path": "*.json"}}, root=str(s3 / "logs[1]"))
+    assert site.values("S", "n") == ["0"]
 
 
 def test_changed_and_the_cache_notice_a_file_of_the_same_size(site, remote):
@@ -179,6 +235,22 @@ def test_a_swap_that_s3_refuses_halfway_is_completed_by_the_next_run(site, s3, m
         assert site.run({"S": NUMBERS}, fout=str(s3 / "out"))["S"].status == "failed"
     assert site.run(fout=str(s3 / "out"), changed=True)["S"].status == "unchanged"
     assert (files_of(day_in(s3))["part-00000.csv"], leftovers(s3)) == (b"n\n5\n", [])
+
+
+@pytest.mark.parametrize("remote", ["s3"], indirect=True)
+def test_a_run_that_was_cut_off_in_its_turn_does_not_go_on_with_it_later(site, remote, relay, monkeypatch):
+    def refuse_until_the_turn_is_lost(chunk):
+        if chunk.startswith(b"DELETE") and b"12/_SUCCESS" in chunk and lease.LEASE_S:
+            monkeypatch.setattr(lease, "LEASE_S", 0)
+            return http_error(503)
+        return None
+
+    site.write("in", numbers(0, 1))
+    site.run({"S": NUMBERS}, fout=str(remote / "out"))
+    whole = files_of(day_in(remote))
+    relay.on_request = refuse_until_the_turn_is_lost
+    assert "lost its turn" in site.run(fout=str(remote / "out"))["S"].error
+    assert files_of(day_in(remote)) == whole
 
 
 def test_what_a_run_left_aside_days_ago_is_removed(site, remote):

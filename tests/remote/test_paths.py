@@ -11,7 +11,7 @@ from itertools import count
 import pytest
 
 from tailrace.errors import TailraceError
-from tailrace.remote import lease, parse_path, writing
+from tailrace.remote import lease, parse_path, server, writing
 from tailrace.remote.patterns import matching
 from tests.remote.relay import Relay, http_error
 from tests.remote.servers import hadoop, moto_port, write_hadoop_settings
@@ -27,7 +27,9 @@ DATA = random.Random(1).randbytes(9_000_000)
         ("S3://bucket", "s3://bucket/"),
         ("hdfs:///a/./b/../c d#?%20", "hdfs:///a/c d#?%20"),
         ("hdfs://node:8020/../a", "hdfs://node:8020/a"),
+        ("hdfs:/a/b", "hdfs:///a/b"),
         ("file:///var/log", "/var/log"),
+        ("file:/var/log", "/var/log"),
         ("/var/log", "/var/log"),
         ("a/b", "s3://root/logs/a/b"),
     ],
@@ -42,6 +44,21 @@ def test_a_key_in_a_path_is_refused_and_not_shown():
     with pytest.raises(ValueError, match="environment") as caught:
         parse_path("s3a://ID:se/cret@bucket/logs")
     assert "cret" not in str(caught.value)
+
+
+def test_a_url_that_lost_a_slash_does_not_pass_for_a_local_folder():
+    with pytest.raises(ValueError, match="Write s3://BUCKET/FOLDER"):
+        parse_path("s3:/bucket/logs")
+
+
+def test_a_login_in_the_endpoint_is_not_shown(s3, monkeypatch):
+    monkeypatch.setattr(server, "FIRST_PATIENCE_S", 0)
+    relay = Relay(moto_port())
+    relay.on_request = lambda chunk: b""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://ID:secret@127.0.0.1:{relay.port}")
+    with pytest.raises(TailraceError, match=f"S3 at http://127.0.0.1:{relay.port} does not answer"):
+        s3.entries()
+    relay.close()
 
 
 def test_any_part_of_a_file_can_be_read(remote):

@@ -80,16 +80,14 @@ def placeholders(day: date, instance: str) -> dict[str, str]:
 
 
 def find_files(templates: Sequence[str], root: AnyPath, values: Mapping[str, str]) -> tuple[File, ...]:
-    """The files of the first path that exists."""
+    """The files of the first path that exists. A * or [ in the root's own name is no pattern."""
     texts = [_PLACEHOLDER.sub(lambda name: values[name[1]], text) for text in templates]
     for text in texts:
         path = parse_path(text, root)
         if isinstance(path, RemotePath):
-            found = _find_remote(path)
-        elif isinstance(root, Path) and not is_url(text):
-            found = _find_local(
-                path if text.startswith("~") else Path(text), root
-            )  # a * or [ in the root's own name is no pattern
+            found = _find_remote(path, root)
+        elif isinstance(root, Path) and not is_url(text) and not text.startswith("~"):
+            found = _find_local(Path(text), root)
         else:
             found = _find_local(path, Path())
         if found is not None:
@@ -105,8 +103,9 @@ def _find_local(pattern: Path, root: Path) -> tuple[File, ...] | None:
     return _once_each(path for name in wanted for path in _paths_in(root / name)) if found else None
 
 
-def _find_remote(pattern: RemotePath) -> tuple[File, ...] | None:
-    found = [entry] if (entry := pattern.entry()) else list(matching(pattern))
+def _find_remote(pattern: RemotePath, root: AnyPath) -> tuple[File, ...] | None:
+    start = root.key if isinstance(root, RemotePath) else ""
+    found = [entry] if (entry := pattern.entry()) else list(matching(pattern, start))
     wanted = (entry for entry in sorted(found) if _is_wanted(entry.path.key, pattern.key))
     return tuple(dict.fromkeys(file for entry in wanted for file in _files_in(entry))) if found else None
 

@@ -112,7 +112,7 @@ class _RemoteSwap:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        with Lease(self._work / f"{self._day}.turn").held() as self._lease:
+        with Lease(self._work / f"{self._day}.turn").held() as self._lease, self._lease.guarding():
             self._make_whole()
             yield
 
@@ -133,8 +133,7 @@ class _HdfsSwap(_RemoteSwap):
     def _make_whole(self) -> None:
         if self._displaced.exists():
             if not self._folder.exists():
-                self._rename(self._displaced, self._folder)
-            self._lease.check()
+                self._displaced.rename(self._folder)
             self._displaced.remove()
 
     def swap_in(self, names: Names) -> None:
@@ -148,15 +147,11 @@ class _HdfsSwap(_RemoteSwap):
         folder.parent.make_folders()
         try:
             if old:
-                self._rename(folder, self._displaced)
-            self._rename(aside, folder)
+                folder.rename(self._displaced)
+            aside.rename(folder)
         finally:
             with suppress(TailraceError):  # then the next run does it
                 self._make_whole()
-
-    def _rename(self, path: RemotePath, target: RemotePath) -> None:
-        self._lease.check()
-        path.rename(target)
 
 
 class _Copies(msgspec.Struct):
@@ -182,23 +177,19 @@ class _S3Swap(_RemoteSwap):
             aside.remove()
 
     def swap_in(self, names: Names) -> None:
-        self._lease.check()
         (self._aside / KEEP).write_bytes(msgspec.json.encode(_Copies(dict(names))))
         self._copy_in(self._aside, names)
 
     def _copy_in(self, aside: RemotePath, names: Names) -> None:
         def copy(name: str) -> None:
-            self._lease.check()
-            (aside / names[name]).copy(self._folder / name)
+            with self._lease.guarding():  # in its own thread
+                (aside / names[name]).copy(self._folder / name)
 
-        self._lease.check()
         (self._folder / SUCCESS).remove()
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
             list(threads.map(copy, names.keys() - {SUCCESS}))
-        for entry in self._folder.entries():
-            if entry.path.name not in names:
-                self._lease.check()
-                entry.path.remove()
+        for old in {entry.path for entry in self._folder.entries()} - {self._folder / name for name in names}:
+            old.remove()
         copy(SUCCESS)
         (aside / KEEP).remove()
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FILES_AHEAD = 12
+_MAGIC_BYTES = 16  # enough for a peek that tells the format
 _HEAD_BYTES = 1 << 20
 _FIRST_BYTES = 128 << 10
 _MOST_BYTES = 8 << 20
@@ -66,8 +67,8 @@ class Download(io.RawIOBase):
 
 
 @dataclass(frozen=True, slots=True)
-class _Begun(RemotePath):
-    """A file whose start is at hand, however often it is opened."""
+class _Pinned(RemotePath):
+    """One version of a file, however often it is opened. Its start may be at hand."""
 
     head: Range = field(repr=False)
 
@@ -75,22 +76,23 @@ class _Begun(RemotePath):
         return io.BufferedReader(Download(self, self.head))
 
 
+def pinned(path: RemotePath, head_bytes: int = _MAGIC_BYTES) -> RemotePath:
+    """The file as it is now. Once it has been replaced, reading it is an error, in any process."""
+    return _Pinned(path.scheme, path.host, path.key, path.server.read(path, 0, head_bytes))
+
+
 def fetching_ahead(items: Iterable[T | RemotePath]) -> Iterator[T | RemotePath]:
     """The same items, with the start of each remote file fetched while earlier ones are being read.
 
     Otherwise a folder of small files would take a round trip or two for each.
     """
-
-    def begin(path: RemotePath) -> RemotePath:
-        return _Begun(path.scheme, path.host, path.key, path.server.read(path, 0, _HEAD_BYTES))
-
     ahead: deque[Future[RemotePath]] = deque()
     with ThreadPoolExecutor(_FILES_AHEAD) as threads:
         for item in items:
             while len(ahead) > (_FILES_AHEAD if isinstance(item, RemotePath) else 0):
                 yield ahead.popleft().result()
             if isinstance(item, RemotePath):
-                ahead.append(threads.submit(begin, item))
+                ahead.append(threads.submit(pinned, item, _HEAD_BYTES))
             else:
                 yield item
         while ahead:

@@ -58,9 +58,9 @@ class Hdfs(Server):
     def read(self, path: RemotePath, start: int, length: int) -> Range:
         def request(client: Any) -> Range:
             file = client.read(f"/{path.key}")
+            version = _entry(path, client.get_file_info(f"/{path.key}")).version  # now, since reading takes a while
             wanted = min(length, file.size - start)
-            data = file.read_range(start, wanted) if wanted > 0 else b""
-            return Range(data, file.size, _entry(path, client.get_file_info(f"/{path.key}")).version)
+            return Range(file.read_range(start, wanted) if wanted > 0 else b"", file.size, version)
 
         return self._ask(path, request)
 

@@ -8,11 +8,12 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from secrets import token_hex
 
 from tailrace.errors import TailraceError
 from tailrace.remote.path import RemotePath
+from tailrace.remote.server import guarded
 
 LEASE_S = 30.0
 
@@ -43,8 +44,12 @@ class Lease:
             with suppress(TailraceError):  # then it runs out
                 self._claim.remove()
 
+    def guarding(self) -> AbstractContextManager[None]:
+        """Make each change within this. Retries outlast a lease, so one look before the first try is not enough."""
+        return guarded(self.check)
+
     def check(self) -> None:
-        """Call this before each change. The last third of the lease is the time that the change has to arrive."""
+        """The last third of the lease is the time that a request has to arrive."""
         if time.time() >= self._renewed + LEASE_S * 2 / 3:  # the monotonic clock stops while a machine sleeps
             raise TailraceError(f"this run stalled, and lost its turn at {self._subject}.")
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 Scheme = Literal["s3", "hdfs"]
 
-_URL = re.compile(r"([a-z][a-z0-9+]+)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
+# Hadoop also writes hdfs:/a for hdfs:///a, and pathlib makes s3:/a of s3://a. Neither means a local folder.
+_URL = re.compile(r"([a-z][a-z0-9+]+)(?:://([^/]*)|:(?=/))(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEMES: dict[str, Scheme] = {"s3": "s3", "s3a": "s3", "s3n": "s3", "hdfs": "hdfs"}
 _CONNECTING = threading.Lock()
 
@@ -33,13 +34,17 @@ class RemotePath:
     host: str
     """The bucket or the NameNode. Without one, the user's Hadoop settings name it."""
     key: str
-    """The path below the top, with no slash at either end."""
+    """The path below the top. One that S3 has listed is kept as it is, even with `//` or `..` in it."""
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host}/{self.key}"
 
     def __truediv__(self, relative: str) -> "RemotePath":
         return self.with_key(posixpath.normpath(f"/{self.key}/{relative}").lstrip("/"))
+
+    def child(self, name: str) -> "RemotePath":
+        """Unlike `/`, this tidies nothing: to S3, `a//b` is another file than `a/b`."""
+        return self.with_key(f"{self.key}/{name}" if self.key else name)
 
     def with_key(self, key: str) -> "RemotePath":
         return RemotePath(self.scheme, self.host, key)
@@ -149,15 +154,15 @@ def parse_path(text: str, start: AnyPath = Path()) -> AnyPath:
         if isinstance(start, Path):
             return (start / os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises on ~nobody)
         return parse_path(text) if text.startswith(("/", "~")) else start / text
-    scheme, host, path = url[1].lower(), url[2], url[3]
+    scheme, host, path = url[1].lower(), url[2] or "", url[3]
     if scheme == "file":
         return parse_path(host + path, start)
     if scheme not in _SCHEMES:
         raise ValueError(f"{url[1]}:// paths are not supported. Use a local path, s3:// or hdfs://.")
     if "@" in host or (scheme != "hdfs" and ":" in host):
-        raise ValueError(f"a {scheme}:// path takes no user or key before an @. They come from the environment.")
+        raise ValueError(f"{scheme}:// paths take no user or key before an @. They come from the environment.")
     if not host and scheme != "hdfs":
-        raise ValueError(f"{text} names no bucket. Write s3://BUCKET/FOLDER.")
+        raise ValueError(f"the {scheme} path names no bucket. Write s3://BUCKET/FOLDER.")
     return RemotePath(_SCHEMES[scheme], host, "") / path
 
 

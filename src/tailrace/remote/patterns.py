@@ -9,10 +9,11 @@ from tailrace.remote.path import Entry, RemotePath
 _WILD = re.compile(r"[*?[]")
 
 
-def matching(pattern: RemotePath) -> Iterator[Entry]:
-    """With `**`, an entry may come more than once."""
-    if _WILD.search(pattern.key):
-        yield from _below(pattern.with_key(""), pattern.key.split("/"))
+def matching(pattern: RemotePath, root_key: str = "") -> Iterator[Entry]:
+    """With `**`, an entry may come more than once. The name of the root, if the pattern lies in it, is no pattern."""
+    start = root_key if pattern.key.startswith(f"{root_key}/") else ""
+    if _WILD.search(below := pattern.key.removeprefix(f"{start}/")):
+        yield from _below(pattern.with_key(start), below.split("/"))
 
 
 def _below(folder: RemotePath, parts: list[str]) -> Iterator[Entry]:
@@ -28,8 +29,8 @@ def _below(folder: RemotePath, parts: list[str]) -> Iterator[Entry]:
                 elif entry.is_folder:
                     yield from _below(entry.path, rest)
     elif rest:
-        yield from _below(folder / part, rest)
-    elif found := (folder / part).entry():
+        yield from _below(folder.child(part), rest)
+    elif found := folder.child(part).entry():
         yield found
 
 

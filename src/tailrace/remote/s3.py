@@ -3,6 +3,8 @@
 import errno
 import io
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -10,7 +12,7 @@ from typing import Any, BinaryIO
 
 from tailrace.errors import InvalidInput, TailraceError, needs_extra
 from tailrace.remote.path import Entry, RemotePath
-from tailrace.remote.server import Range, Server, Unavailable
+from tailrace.remote.server import Range, Server, Unavailable, check_guard
 
 with needs_extra("aws", "An s3:// path"):
     import boto3
@@ -40,12 +42,18 @@ class S3(Server):
             session = boto3.Session()
             self._client = session.client("s3", session.region_name or "us-east-1", config=_CONFIG)
         except (failures.BotoCoreError, ValueError) as error:
-            raise InvalidInput(f"the AWS settings are wrong: {error}") from error
+            raise InvalidInput(_without_logins(f"the AWS settings are wrong: {error}")) from None
+        self._client.meta.events.register("before-send", lambda **_: check_guard())  # also before its own retry
 
     def entry(self, path: RemotePath) -> Entry | None:
-        if path.key and (found := self._call(path, partial(self._head, path))):
-            return _file(path, found["ContentLength"], found["LastModified"], found["ETag"])
-        return Entry(path, True) if self._page(path, MaxKeys=1).get("Contents") or not path.key else None
+        if not path.key:
+            self._page(path, "", MaxKeys=1)  # which fails if there is no such bucket
+            return Entry(path, True)
+        found = self._call(path, partial(self._head, path))
+        file = _file(path, found["ContentLength"], found["LastModified"], found["ETag"]) if found else None
+        if not (file and file.size) and self._page(path, _prefix(path), MaxKeys=1).get("Contents"):
+            return Entry(path, True)  # some tools mark a folder with an empty file of its name
+        return file
 
     def _head(self, path: RemotePath) -> Any:
         try:
@@ -66,25 +74,29 @@ class S3(Server):
         return False
 
     def entries(self, folder: RemotePath) -> list[Entry]:
-        found: list[Entry] = []
-        for page in self._pages(folder, Delimiter="/"):
-            found += (Entry(folder.with_key(item["Prefix"][:-1]), True) for item in page.get("CommonPrefixes", []))
-            found += (
-                _file(folder.with_key(item["Key"]), item["Size"], item["LastModified"], item["ETag"])
-                for item in page.get("Contents", [])
-                if not item["Key"].endswith(("/", "_$folder$"))  # how the console and EMR mark a folder
-            )
-        return found
+        found = list(self._entries_under(folder, _prefix(folder)))
+        folders = {entry.path for entry in found if entry.is_folder}
+        return [entry for entry in found if entry.is_folder or entry.size or entry.path not in folders]
 
-    def _pages(self, folder: RemotePath, **options: Any) -> list[Any]:
-        pages = [self._page(folder, **options)]
+    def _entries_under(self, folder: RemotePath, prefix: str) -> Iterator[Entry]:
+        for page in self._pages(folder, prefix, Delimiter="/"):
+            for below in (item["Prefix"] for item in page.get("CommonPrefixes", [])):
+                if below == f"{prefix}/":  # a folder has a name, so a//b is in a
+                    yield from self._entries_under(folder, below)
+                else:
+                    yield Entry(folder.with_key(below[:-1]), True)
+            for item in page.get("Contents", []):
+                if not item["Key"].endswith(("/", "_$folder$")):  # how the console and EMR mark a folder
+                    yield _file(folder.with_key(item["Key"]), item["Size"], item["LastModified"], item["ETag"])
+
+    def _pages(self, folder: RemotePath, prefix: str, **options: Any) -> list[Any]:
+        pages = [self._page(folder, prefix, **options)]
         while pages[-1]["IsTruncated"]:
-            pages.append(self._page(folder, ContinuationToken=pages[-1]["NextContinuationToken"], **options))
+            pages.append(self._page(folder, prefix, ContinuationToken=pages[-1]["NextContinuationToken"], **options))
         return pages
 
-    def _page(self, folder: RemotePath, **options: Any) -> Any:
-        request = partial(self._client.list_objects_v2, Bucket=folder.host, Prefix=_prefix(folder), **options)
-        return self._call(folder, request)
+    def _page(self, folder: RemotePath, prefix: str, **options: Any) -> Any:
+        return self._call(folder, partial(self._client.list_objects_v2, Bucket=folder.host, Prefix=prefix, **options))
 
     def read(self, path: RemotePath, start: int, length: int) -> Range:
         def request() -> Range:
@@ -114,7 +126,7 @@ class S3(Server):
         self._call(path, request)
 
     def remove(self, path: RemotePath) -> None:
-        keys = [item["Key"] for page in self._pages(path) for item in page.get("Contents", [])]
+        keys = [item["Key"] for page in self._pages(path, _prefix(path)) for item in page.get("Contents", [])]
         for start in range(0, len(keys), _DELETED_AT_ONCE):
             self._call(path, partial(self._delete, path.host, keys[start : start + _DELETED_AT_ONCE]))
         self._call(path, partial(self._client.delete_object, Bucket=path.host, Key=path.key))
@@ -136,11 +148,13 @@ class S3(Server):
         if isinstance(error, _CUT_OFF):
             endpoint = self._client.meta.endpoint_url
             cause = f" ({error})" if isinstance(error, failures.SSLError) else ""
-            return Unavailable(f"{path}: S3 at {endpoint} does not answer, or cuts the connection{cause}.")
+            return Unavailable(
+                _without_logins(f"{path}: S3 at {endpoint} does not answer, or cuts the connection{cause}.")
+            )
         if isinstance(error, failures.NoCredentialsError):
             return InvalidInput(f"{path}: there are no AWS credentials. {_KEY_HINT}")
         if isinstance(error, failures.BotoCoreError):
-            return TailraceError(f"{path}: {' '.join(str(error).split())}")
+            return TailraceError(_without_logins(f"{path}: {' '.join(str(error).split())}"))
         if not isinstance(error, failures.ClientError):
             return error
         code, message = (error.response["Error"].get(field, "") for field in ("Code", "Message"))
@@ -163,6 +177,11 @@ class _KeptOpen(io.BufferedReader):
 
     def close(self) -> None:
         pass
+
+
+def _without_logins(message: str) -> str:
+    """An endpoint or a proxy may be written as `https://KEY:SECRET@host`, and a secret may have a slash in it."""
+    return re.sub(r"(https?://)\S*@", r"\1", message)
 
 
 def _prefix(folder: RemotePath) -> str:

@@ -2,7 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from itertools import count
 from typing import BinaryIO, NamedTuple, TypeVar
@@ -19,6 +21,7 @@ FIRST_PATIENCE_S = 3.0
 """One that has never answered is more likely a mistake in a setting."""
 _FIRST_DELAY = timedelta(seconds=0.1)
 _LONGEST_DELAY = timedelta(seconds=4)
+_guard: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
 
 
 class Unavailable(TailraceError):
@@ -29,6 +32,20 @@ class Range(NamedTuple):
     data: bytes
     file_size: int
     version: str
+
+
+@contextmanager
+def guarded(check: Callable[[], None]) -> Iterator[None]:
+    """Within this, the thread calls `check` before each try of each request, and gives up if that raises."""
+    token = _guard.set(check)
+    try:
+        yield
+    finally:
+        _guard.reset(token)
+
+
+def check_guard() -> None:
+    _guard.get()()
 
 
 class Server(ABC):
@@ -69,6 +86,7 @@ class Server(ABC):
         """A request may have taken effect although it failed, so each must be safe to repeat."""
         deadline = None
         for failures in count(1):
+            check_guard()
             try:
                 answer = request()
                 break

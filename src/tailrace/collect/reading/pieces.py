@@ -18,7 +18,7 @@ from tailrace.records.inputs import split_file
 from tailrace.records.reader import ReadOptions
 from tailrace.records.table import Layout
 from tailrace.remote import AnyPath, RemotePath, parse_path
-from tailrace.remote.download import fetching_ahead
+from tailrace.remote.download import fetching_ahead, pinned
 from tailrace.store.reading import Extent
 
 SPAN_BYTES = 16 << 20
@@ -33,6 +33,7 @@ _SUFFIXES: dict[str, _Format] = {".csv": "csv", ".tsv": "csv", ".avro": "avro", 
 class Stretch(NamedTuple):
     """A part of a plain file. Its lines are numbered from 1, since nobody has counted those above it."""
 
+    path: AnyPath
     span: Span
     format: _Format
     layout: Layout | None = None
@@ -48,6 +49,10 @@ Piece = AnyPath | Stretch | Stored | Batch | Chunk | tables.Block | avro.Blocks 
 
 def cut_in_place(path: AnyPath, size: int, table: Table) -> Iterator[Piece] | None:
     """Pieces that workers can read from the file by themselves, or `None` if it can only be read from its start."""
+    if isinstance(path, RemotePath):
+        if parse_path(str(path)) != path:
+            return None  # a reject's line is counted in the file that its text names, and a//b would lead to a/b
+        path = pinned(path)
     format = _format_of(path, table)
     if format == "avro" or is_compressed(path) or table.settings.encoding != "utf-8":
         return None
@@ -60,10 +65,10 @@ def cut_in_place(path: AnyPath, size: int, table: Table) -> Iterator[Piece] | No
             if _marked_encoding(file):
                 return None
             layout, start, _ = tables.read_layout(file, str(path), table)
-        return (Stretch(span, format, layout) for span in tables.cut_spans(path, layout, start, size))
+        return (Stretch(path, span, format, layout) for span in tables.cut_spans(path, layout, start, size))
     spans = split_file(path, ReadOptions(format), SPAN_BYTES) or []
     is_even = spans and all(span.stop - span.start <= 2 * SPAN_BYTES for span in spans)
-    return (Stretch(span, format) for span in spans) if is_even else None
+    return (Stretch(path, span, format) for span in spans) if is_even else None
 
 
 def cut_by_reading(path: AnyPath, table: Table) -> Iterator[Piece]:
@@ -128,8 +133,8 @@ def _read(piece: Piece, table: Table, shape: Shape) -> Iterator[Frame | Run | Re
         case Path() | RemotePath():
             for part in cut_by_reading(piece, table):
                 yield from _read(part, table, shape)
-        case Stretch(span, kind, layout):
-            with parse_path(span.path).open("rb") as file:
+        case Stretch(path, span, kind, layout):
+            with path.open("rb") as file:
                 file.seek(span.start)
                 data = file.read(span.stop - span.start)
             if layout:
