@@ -163,6 +163,7 @@ def test_a_damaged_file_is_named_and_the_others_are_read(on_spark, tmp_path):
         on_spark(ENRICH, ["cut.gz", "whole"], output="out")
 
     assert lines_in(tmp_path / "out") == [{"v": 2, "twice": 4}]
+    assert list(tmp_path.glob(".*")) == []
 
 
 def test_files_on_s3_and_hdfs_are_read_and_written_by_executors(on_spark, s3, hdfs):

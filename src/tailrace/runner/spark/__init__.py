@@ -1,6 +1,6 @@
 """`tailrace stream` on Spark: the embedded engine's reader and kernel, with Spark to move blobs between them.
 
-    input ─▶ mapping ─▶ folding ─▶ merging ─▶ parts ─▶ outputs
+    input ─▶ mapping ─▶ folding ─▶ merging ─▶ drafts ─▶ outputs
              any task   a task for  back into  (files)  on the driver
                         each key group  one order
 
@@ -18,11 +18,12 @@ On the driver:
     kafka       Spark's Kafka source
     saved       what `--state` holds beside Spark's checkpoint
     outputs     the output and the rejects, each written once
+    parts       an output that is a folder
 
 On the executors:
 
     parcels     what passes from one stage to the next
     stretches   the part of a file that one task reads
     keeper      a kernel in its sandbox, under the pump's limits
-    mapping, folding, merging, parts
+    mapping, folding, merging, drafts
 """

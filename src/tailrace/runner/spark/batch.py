@@ -9,13 +9,13 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from tailrace.clock import now_ms
+from tailrace.runner.spark.drafts import delivered
 from tailrace.runner.spark.folding import Group, fold_group
 from tailrace.runner.spark.job import NamedFile
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.mapping import map_pieces, pieces_of
 from tailrace.runner.spark.outputs import Outputs
 from tailrace.runner.spark.parcels import COLUMNS, from_arrow, to_arrow
-from tailrace.runner.spark.parts import delivered
 from tailrace.runner.spark.stages import in_order, merged, task_bytes
 from tailrace.runner.spark.stretches import stretches_of
 from tailrace.spark.session import Spark
@@ -26,19 +26,19 @@ def run_batch(spark: Spark, work: Work, files: list[NamedFile], outputs: Outputs
     size = task_bytes(spark, total)
     stretches = stretches_of(files, work.options, size)
     tasks = max(min(len(stretches), max(cores, ceil(total / size))), 1)
-    arrival_ms, parts = now_ms(), outputs.parts
+    arrival_ms, drafts = now_ms(), outputs.drafts
 
     def map_task(batches: Iterable[Any]) -> Iterator[Any]:
         own = (stretch for batch in batches for task in batch["id"].to_pylist() for stretch in stretches[task::tasks])
         parcels = map_pieces(work, chain.from_iterable(pieces_of(work, stretch, arrival_ms) for stretch in own))
-        return to_arrow(parcels) if work.slots else delivered(parcels, parts)
+        return to_arrow(parcels) if work.slots else delivered(parcels, drafts)
 
     parcels = spark.session.range(0, tasks, 1, tasks).mapInArrow(map_task, COLUMNS)
     if work.slots:
-        parcels = merged(_folded(parcels, work, arrival_ms), work, parts, min(tasks, 4 * cores))
+        parcels = merged(_folded(parcels, work, arrival_ms), work, drafts, min(tasks, 4 * cores))
     outputs.write(in_order(parcels), batch=0)
-    if parts and not outputs.failures:
-        parts.mark_whole()
+    if outputs.parts and not outputs.failures:
+        outputs.parts.mark_whole()
 
 
 def _folded(shares: DataFrame, work: Work, now_ms: int) -> DataFrame:

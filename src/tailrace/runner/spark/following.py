@@ -59,7 +59,7 @@ class Follower:
     ) -> None:
         session, is_over = self.spark.session, threading.Event()
         topic = self.source if isinstance(self.source, Topic) else None
-        parcels = mapped(self.spark, self.work, topic, self.saved, self.outputs.parts)
+        parcels = mapped(self.spark, self.work, topic, self.saved, self.outputs.drafts)
         if self.work.slots:
             parcels = folded(self.spark, self.work, parcels, "topic" if topic else "folder", ending)
         writer = parcels.writeStream.option("checkpointLocation", self.saved.url("checkpoint")).trigger(**trigger)
@@ -88,7 +88,7 @@ class Follower:
     def _write(self, parcels: DataFrame, batch: int, is_over: threading.Event) -> None:
         """Runs on a thread of Spark's, which commits the batch if this returns."""
         if self.work.slots:
-            parcels = merged(parcels, self.work, self.outputs.parts, len(self.work.slots))
+            parcels = merged(parcels, self.work, self.outputs.drafts, len(self.work.slots))
         reports = in_order(parcels)
         first = list(islice(reports, 1))  # which does the work
         with self._writing:

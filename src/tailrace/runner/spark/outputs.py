@@ -1,23 +1,26 @@
 """The driver's end: each batch's output and rejects are written once, however often Spark does the batch."""
 
 import os
+import shutil
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
+from secrets import token_hex
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from tailrace.errors import InvalidInput, Problem
 from tailrace.records.batch import encode_rejects
-from tailrace.remote import real_path
+from tailrace.remote import real_path, remove
 from tailrace.runner.filter.run import Tally
 from tailrace.runner.filter.sink import Target
+from tailrace.runner.spark.drafts import Drafts
 from tailrace.runner.spark.job import Folder, Places
-from tailrace.runner.spark.parcels import Report
+from tailrace.runner.spark.parcels import PAGE_BYTES, Report
 from tailrace.runner.spark.parts import PartFolder
 from tailrace.runner.spark.saved import LEDGER, Ledger, Saved
 
@@ -29,9 +32,13 @@ class Outputs:
         self.parts = PartFolder(places.output.path) if isinstance(places.output, Folder) else None
         self._output = None if isinstance(places.output, Folder) else self._open(places.output, stack)
         self._rejects = self._open(places.rejects, stack)
+        self.drafts: Drafts | None = None
         if self.parts:
             self.parts.open()
             stack.callback(self.parts.close)
+            self.drafts = Drafts(self.parts.drafts)
+        elif isinstance(places.output, Path) and places.output.is_file():
+            self.drafts = _drafts_beside(places.output.resolve(), stack)
         self._ledger = Ledger("", [])
         self._saved: Saved | None = None
         self._written = self._rejected = self._open_windows = 0
@@ -54,7 +61,7 @@ class Outputs:
         for report in chain(first, reports):
             self._take(report, lines_before)
             lines_before = 0 if report.ends_file else lines_before + report.line_shift
-            drafts += filter(None, [report.draft])
+            drafts += [report.draft] if report.draft and self.parts else []
         for file in self._files.values() if self._saved else ():
             os.fsync(file.fileno())
         if self.parts:
@@ -74,7 +81,11 @@ class Outputs:
             self._log(message)
         for message in report.failures:
             self.fail(message)
-        if self._output and report.output:
+        if self._output:
+            if self.drafts and report.draft:
+                with (draft := self.drafts.folder / report.draft).open("rb") as file:
+                    shutil.copyfileobj(file, self._output, PAGE_BYTES)
+                remove(draft)
             self._output.write(report.output)
             self._output.flush()
         if report.rejects:
@@ -120,3 +131,16 @@ class Outputs:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             self._files[str(target.resolve())] = file
         return file
+
+
+def _drafts_beside(output: Path, stack: ExitStack) -> Drafts | None:
+    """Executors that share the file's disk need not send their output through Spark, which is much slower."""
+    scratch = output.with_name(f".{output.name}.tailrace-drafts")
+    try:
+        remove(scratch)  # what a kill has left
+        scratch.mkdir(0o700)
+        stack.callback(remove, scratch)
+        (folder := scratch / token_hex(8)).mkdir()  # which no other machine has by chance
+    except OSError:
+        return None
+    return Drafts(folder, is_shortcut=True)

@@ -1,20 +1,14 @@
-"""Output as a folder of files. Each attempt at a unit writes a draft of its own, and the driver picks the winners."""
+"""Output as a folder of files, which executors write as drafts and the driver names."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from secrets import token_hex
-from typing import Any
 
-from tailrace.files import make_folders, sync_folder, zstd
-from tailrace.remote import AnyPath, RemotePath, remove, writing
-from tailrace.runner.spark.parcels import Parcel, Report, to_arrow
-from tailrace.runner.spark.stretches import check_shared
+from tailrace.files import make_folders, sync_folder
+from tailrace.remote import AnyPath, RemotePath, remove
 
 _OURS = re.compile(r"part-(\d{10})-\d{6}\.jsonl|_SUCCESS")
 _AT_ONCE = 16
@@ -25,26 +19,8 @@ class PartFolder:
     path: AnyPath
 
     @property
-    def _drafts(self) -> AnyPath:
+    def drafts(self) -> AnyPath:
         return self.path / "_drafts"
-
-    def write_drafts(self, parcels: Iterable[Parcel]) -> Iterator[Parcel]:
-        """On an executor: take the output out of the parcels."""
-        for _, same_unit in groupby(parcels, attrgetter("unit")):
-            draft, file = Report(), None
-            with ExitStack() as stack:
-                for parcel in same_unit:
-                    report = Report.unpack(parcel.body)
-                    if report.output and not file:
-                        check_shared(self._drafts)
-                        draft.draft = token_hex(16)
-                        file = stack.enter_context(writing(self._drafts / draft.draft))
-                    if file:
-                        file.write(report.output)
-                    draft.written += report.written
-                    report.output, report.written = b"", 0
-                    yield parcel._replace(body=report.pack())
-            yield parcel._replace(page=-1, body=draft.pack())
 
     def open(self) -> None:
         if isinstance(self.path, Path):
@@ -59,29 +35,19 @@ class PartFolder:
             if (ours := _OURS.fullmatch(name)) and (batch is None or ours[1] == f"{batch:010}"):
                 remove(self.path / name)
 
-    def publish(self, drafts: Sequence[str], batch: int) -> None:
+    def publish(self, names: Sequence[str], batch: int) -> None:
         """The names sort in the order of the output."""
-        parts = [self.path / f"part-{batch:010}-{number:06}.jsonl" for number in range(len(drafts))]
+        parts = [self.path / f"part-{batch:010}-{number:06}.jsonl" for number in range(len(names))]
         with ThreadPoolExecutor(_AT_ONCE) as threads:
-            list(threads.map(_move, [self._drafts / name for name in drafts], parts))
-        if isinstance(self.path, Path) and drafts:
+            list(threads.map(_move, [self.drafts / name for name in names], parts))
+        if isinstance(self.path, Path) and names:
             sync_folder(self.path)
 
     def mark_whole(self) -> None:
         (self.path / "_SUCCESS").write_bytes(b"")
 
     def close(self) -> None:
-        remove(self._drafts)
-
-
-def delivered(parcels: Iterable[Parcel], parts: PartFolder | None) -> Iterator[Any]:
-    """The end of the last stage: only what the driver must hear of is left, and it is compressed.
-
-    Spark will copy it half a dozen times, which costs more than that does.
-    """
-    left = parts.write_drafts(parcels) if parts else parcels
-    news = (parcel for parcel in left if Report.unpack(parcel.body) != Report())
-    return to_arrow(parcel._replace(body=zstd.compress(parcel.body, 1)) for parcel in news)
+        remove(self.drafts)
 
 
 def _move(draft: AnyPath, part: AnyPath) -> None:

@@ -7,17 +7,17 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.streaming.state import GroupState
 
+from tailrace.runner.spark.drafts import Drafts, delivered
 from tailrace.runner.spark.folding import Ending, Group, Kind, fold_group
 from tailrace.runner.spark.kafka import Topic
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.mapping import listed_pieces, map_pieces
 from tailrace.runner.spark.parcels import COLUMNS, LAST, Parcel, in_bundles, to_arrow
-from tailrace.runner.spark.parts import PartFolder, delivered
 from tailrace.runner.spark.saved import Saved
 from tailrace.spark.session import Spark
 
 
-def mapped(spark: Spark, work: Work, topic: Topic | None, saved: Saved, parts: PartFolder | None) -> DataFrame:
+def mapped(spark: Spark, work: Work, topic: Topic | None, saved: Saved, drafts: Drafts | None) -> DataFrame:
     """Without a topic, the source is the lists of a folder's files."""
     if topic:
         rows = read_topic(spark, topic).select("partition", "offset", "value", _batch_time())
@@ -27,7 +27,7 @@ def mapped(spark: Spark, work: Work, topic: Topic | None, saved: Saved, parts: P
 
     def map_task(batches: Iterable[Any]) -> Iterator[Any]:
         parcels = map_pieces(work, topic.pieces(batches, work.options) if topic else listed_pieces(work, batches))
-        return to_arrow(parcels) if work.slots else delivered(parcels, parts)
+        return to_arrow(parcels) if work.slots else delivered(parcels, drafts)
 
     return rows.mapInArrow(map_task, COLUMNS)
 

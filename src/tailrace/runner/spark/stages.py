@@ -8,10 +8,10 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from tailrace.files import zstd
+from tailrace.runner.spark.drafts import Drafts, delivered
 from tailrace.runner.spark.keeper import Work
 from tailrace.runner.spark.merging import merge_groups
 from tailrace.runner.spark.parcels import COLUMNS, Report, from_arrow
-from tailrace.runner.spark.parts import PartFolder, delivered
 from tailrace.spark.session import Spark
 from tailrace.spark.target import PART_MEGABYTES
 
@@ -38,9 +38,9 @@ def slots_for(session: SparkSession, groups: int) -> list[int]:
     return sorted(dict(reversed(rows)).values())
 
 
-def merged(folded: DataFrame, work: Work, parts: PartFolder | None, tasks: int) -> DataFrame:
+def merged(folded: DataFrame, work: Work, drafts: Drafts | None, tasks: int) -> DataFrame:
     by_unit = folded.repartition(tasks, "unit")
-    return by_unit.mapInArrow(lambda batches: delivered(merge_groups(work, from_arrow(batches)), parts), COLUMNS)
+    return by_unit.mapInArrow(lambda batches: delivered(merge_groups(work, from_arrow(batches)), drafts), COLUMNS)
 
 
 def in_order(parcels: DataFrame) -> Iterator[Report]:
