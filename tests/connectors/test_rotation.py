@@ -440,3 +440,18 @@ def test_a_file_that_is_moved_from_one_inputs_glob_into_anothers_is_read_once(fo
     append(tmp_path / "old/other.log", "last\n")
     read_up_to("b")
     assert sorted(read_up_to("last")) == ["a", "b", "first", "last"]
+
+
+def test_a_file_that_rsync_replaces_while_it_waits_for_its_turn_is_read_once(make_bucket, log):
+    async def main():
+        async with bucket.opened() as (bucket_settings, context):
+            followed = make_input(bucket_settings.inputs[0], context)
+            await followed.open()
+            log.with_name(".incoming").write_text("a\nb\n")
+            log.with_name(".incoming").replace(log)
+            await followed.run(once=True)
+
+    bucket = make_bucket(inputs=[{"file": "app.log"}])
+    log.write_text("a\n")
+    asyncio.run(main())
+    assert bucket.messages() == ["a", "b"]

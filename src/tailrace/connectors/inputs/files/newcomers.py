@@ -45,7 +45,7 @@ def is_being_copied(found: Found, followed: Mapping[Path, Cursor], listing: List
 
 
 class Deleted:
-    """Files that have no name but are still open. One that was compressed first must not be read both ways."""
+    """Files that have no name but are still open. One that lives on in a copy must not be read both ways."""
 
     def __init__(self, files: Mapping[Cursor, Found | None]) -> None:
         self._by_log: defaultdict[str, list[tuple[Cursor, Found]]] = defaultdict(list)
@@ -56,7 +56,9 @@ class Deleted:
     def originals_of(self, found: Found) -> Iterator[Cursor]:
         name = found.path.name
         for cursor, original in self._by_log[unrotated(name)]:
-            if name != cursor.origin.name and may_come_from(name, cursor.origin.name) and has_all_of(original, found):
+            is_rotation = name != cursor.origin.name and may_come_from(name, cursor.origin.name)
+            is_replaced_unread = found.path == cursor.path and not cursor.trace.offset
+            if (is_rotation or is_replaced_unread) and has_all_of(original, found):
                 yield cursor
 
 
