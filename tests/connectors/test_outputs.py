@@ -168,3 +168,18 @@ def test_a_notification_that_is_refused_for_good_is_set_aside_and_holds_up_no_ot
     assert notifications(server) == [("/logs", "n: 0"), ("/logs", "n: 2")]
     [reject] = bucket.stored("rejects")
     assert (reject["text"], "error=400" in reject["cause"]) == ('{"n": 1}', True)
+
+
+def test_a_notification_is_kept_while_one_of_its_targets_is_down_though_another_refuses(
+    make_bucket, server, quick_retries
+):
+    def answer(request):
+        if b"down" in request.body:
+            raise ConnectionResetError
+        return 400
+
+    server.answer = answer
+    bucket = make_bucket(outputs=[{"notify": f"ntfy://{server.address}/down/strict?mode=private&image=no"}])
+    with pytest.raises(TailraceError, match="The next run goes on from here"):
+        drain(bucket, numbered(1))
+    assert bucket.stored("rejects") == []

@@ -54,12 +54,17 @@ class NotifySender:
         )
         if not result:
             causes = " ".join(entry.message for entry in result.logs())
-            statuses = set(map(int, _STATUS.findall(causes)))
-            failure = Refused if statuses and statuses <= REFUSING_STATUSES else Unavailable
+            failure = Refused if _is_refusal(causes) else Unavailable
             raise failure(hide(causes, [self._url]).rstrip(".") or "the notification was not sent")
 
     def close(self) -> None:
         self._service = None
+
+
+def _is_refusal(causes: str) -> bool:
+    """One URL may have several targets, and one that could not be reached is still owed the notification."""
+    statuses = set(map(int, _STATUS.findall(causes)))
+    return bool(statuses) and statuses <= REFUSING_STATUSES and "connection error" not in causes.lower()
 
 
 def _label(url: Expanded) -> str:
