@@ -2,9 +2,11 @@
 
 import errno
 import shutil
+import subprocess
 import time
 from contextlib import closing
 
+import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,7 +21,7 @@ from tailrace.store.group import Group
 from tailrace.store.names import Address
 from tailrace.store.reading import open_view, snapshot
 from tailrace.store.writer import Store
-from tests.support import json_lines, messages, stored
+from tests.support import json_lines, messages, needs_program, stored
 
 
 def line(number):
@@ -161,3 +163,35 @@ def test_a_store_that_was_copied_without_its_links_goes_on(home, tmp_path, monke
     monkeypatch.setenv("TAILRACE_HOME", str(shutil.copytree(home, tmp_path / "copy")))
     trickle([2])
     assert numbers("/b") == numbers("/b:raw") == [0, 1, 2]
+
+
+def test_records_that_compress_very_well_are_not_merged_into_one_huge_read():
+    with closing(Store("/b")) as store:
+        store.commit(Change([pack("records", line(0) * 5000, 5000, now_ms())] * 50))
+        store.commit(Change(seals=True))
+    sizes = [len(extent.read()) for extent in snapshot(Address("/b"))]
+    assert sum(sizes) == len(line(0)) * 5000 * 50
+    assert max(sizes) < 4 << 20
+
+
+def test_a_backup_whose_index_is_from_before_a_sealing_is_refused_and_not_emptied(home, next_day, tailrace):
+    index = home / "data/b/managed_bucket/index.sqlite"
+    trickle(range(20))
+    backed_up = index.read_bytes()
+    next_day()
+    trickle([20])
+    index.write_bytes(backed_up)
+    segments = set(home.rglob("*.zst"))
+    assert "copied while the bucket ran" in tailrace("run", tailrace.bucket(harvest="true"), status=1).stderr
+    assert set(home.rglob("*.zst")) == segments
+
+
+@needs_program("zstdcat")
+def test_other_tools_read_a_merged_day_with_no_help(home, next_day):
+    trickle(range(20))
+    next_day()
+    trickle([20])
+    for stream in ("raw", "records"):
+        segments = sorted(map(str, home.glob(f"data/b/*/{stream}/*/*/*/*")))
+        assert subprocess.check_output(["zstdcat", *segments]) == b"".join(map(line, range(21)))
+        assert duckdb.read_json(segments).count("*").fetchall() == [(21,)]

@@ -17,6 +17,7 @@ from tailrace.store.index import connect, explained, segment_path
 from tailrace.store.names import Stream
 
 _JOINED_BYTES = 64 << 10
+_JOINED_RECORDS = 10_000  # as a few bytes of zstd can hold very many
 _ZSTD_START = b"\x28\xb5\x2f\xfd"
 _AFTER = """
     SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted
@@ -160,9 +161,13 @@ def pack_parts(extents: Sequence[Extent]) -> bytes:
 
 def runs_of(extents: Iterable[Extent], enough_bytes: int = _JOINED_BYTES) -> list[list[Extent]]:
     """Small extents that follow each other, both in their stream and in their file."""
+
+    def has_room(first: Extent, extent: Extent) -> bool:
+        return extent.start - first.start < enough_bytes and extent.first - first.first < _JOINED_RECORDS
+
     runs: list[list[Extent]] = []
     for extent in extents:
-        if runs and _follows(extent, runs[-1][-1]) and extent.start - runs[-1][0].start < enough_bytes:
+        if runs and _follows(extent, runs[-1][-1]) and has_room(runs[-1][0], extent):
             runs[-1].append(extent)
         else:
             runs.append([extent])

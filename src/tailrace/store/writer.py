@@ -17,7 +17,7 @@ from tailrace.files import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
 from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
-from tailrace.store.reading import View
+from tailrace.store.reading import Segment, View
 from tailrace.store.sealing import finished_segments, is_fragmented, seal_in_place, seal_merged_copy
 from tailrace.store.segments import append_frames
 
@@ -130,12 +130,25 @@ class Store:
             # Without this, every segment would pass for uncommitted and be removed.
             raise TailraceError(f"{self.folder}: {INDEX_FILE} is missing. Restore it, or move the folder away.")
         with self.view() as view:
-            sizes = {segment.path: segment.size for segment in view.segments()}
+            segments = view.segments()
+        _check_none_has_moved(segments, set(found))
+        sizes = {segment.path: segment.size for segment in segments}
         for path in found:
             if path not in sizes:
                 _remove(path)
             elif path.stat().st_size > sizes[path]:
                 os.truncate(path, sizes[path])
+
+
+def _check_none_has_moved(segments: list[Segment], found: set[Path]) -> None:
+    """An index from before a segment was merged would take the only copy of its records for uncommitted."""
+    unlisted = {path.parent: path for path in found - {segment.path for segment in segments}}
+    for segment in segments:
+        if not segment.is_sealed and segment.path not in found and (copy := unlisted.get(segment.path.parent)):
+            raise TailraceError(
+                f"{segment.path} is missing, and {copy.name} may have its records, as in a store that was copied "
+                f"while the bucket ran. Restore another backup, or move {copy.name} away to go on without them."
+            )
 
 
 def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> None:
