@@ -7,8 +7,7 @@ BIOME := npx --yes @biomejs/biome@2.6.12
 demo: .venv/.base
 	$(BIN)/tailrace demo
 
-test: .venv/.dev
-	$(BIN)/python tests/remote/hadoop_jars.py
+test: .venv/hadoop-jars
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/.dev
@@ -23,7 +22,7 @@ format: .venv/.dev
 	$(BIN)/ruff format
 	$(BIOME) format --write
 
-bench: .venv/.dev
+bench: .venv/hadoop-jars
 	$(BIN)/python -m benchmarks $(SUITE)
 
 soak: .venv/.dev
@@ -36,4 +35,8 @@ soak: .venv/.dev
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/hadoop-jars: .venv/.dev
+	$(BIN)/python tests/remote/hadoop_jars.py
 	touch $@

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED, Tailrace
+from tests.support import DUMMY_AWS, SHARED, Tailrace
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -26,14 +26,7 @@ def no_real_aws(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path_factory.getbasetemp() / "no-hadoop"))
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": "testing",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
+    for name, value in DUMMY_AWS.items():
         monkeypatch.setenv(name, value)
 
 

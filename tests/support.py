@@ -17,6 +17,14 @@ SHARED = ROOT.parent / "shared"
 COMMAND = str(Path(sys.executable).with_name("tailrace"))
 PATH = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
 """For shells, in which `tailrace` and `python` are then those under test."""
+DUMMY_AWS = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 
 class Tailrace:

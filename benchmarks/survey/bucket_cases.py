@@ -2,12 +2,14 @@
 
 import shutil
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from benchmarks.harness import HERE
 from benchmarks.survey.site import Case, Job, Site, lines_out, number_out, python, tailrace, total_out
 from benchmarks.survey.stream_cases import ENRICH, SHAPES
 from tailrace import read_lines
@@ -15,8 +17,8 @@ from tailrace import read_lines
 COUNT_SQL = 'SELECT count(*) AS n, max(bytes) FROM "/b"'
 
 
-def stored() -> int:
-    return sum(lines.count(b"\n") for lines in read_lines("/b"))
+def stored(name: str = "/b") -> int:
+    return sum(lines.count(b"\n") for lines in read_lines(name))
 
 
 def run(site: Site, records: int, **settings: object) -> Job:
@@ -46,6 +48,14 @@ def drop_folder(form: str) -> Case:
 
 def bucket_input(site: Site) -> Job:
     return run(site, site.store(name="source"), inputs={"bucket": "/source"})
+
+
+def posts(site: Site) -> Job:
+    (port, token), log = site.serve(), site.log()
+    flags = ["--server", f"http://127.0.0.1:{port}", "--token", token]
+    subprocess.run(tailrace("bucket", "add", site.bucket("events"), *flags), check=True, stderr=subprocess.DEVNULL)
+    command = [sys.executable, HERE / "service/post.py", log.files[0], port, token, "8", "1"]
+    return Job(command, lambda: stored("/events"), log.records)
 
 
 def run_buckets(site: Site) -> Job:
@@ -127,6 +137,8 @@ FAMILIES = {
         "drop folder": drop_folder("JSON lines"),
         "drop folder: files of 100 records": drop_folder("files of 100 records"),
         "bucket input": bucket_input,
+        "HTTP posts, 8 at a time": posts,
+        "archive": harvest(archive="archive"),
         "file output": file_output,
         "webhook output": posted("webhook", "http", b"\n"),
         "replay": on_stored(tailrace("replay", "b.json", "--date", "today"), stored, stream={"script": ENRICH}),

@@ -1,10 +1,17 @@
 """`tailrace collect` and `run_collection`."""
 
 import json
+import os
+from collections.abc import Callable
 from pathlib import Path
+
+import boto3
 
 from benchmarks.survey.site import Case, Job, Site, python, tailrace
 from benchmarks.survey.stream_cases import SHAPES
+from tailrace.remote import parse_path
+from tests.remote.servers import hadoop, moto_port
+from tests.support import DUMMY_AWS
 
 COLUMNS = {"ts": {"type": "time"}, "ip": "ip", "path": "path", "bytes": {"type": "int"}, "user": "user", "ua": "ua"}
 COMMAND = ["collect", "collection.json", "--fout", "tables"]
@@ -40,6 +47,26 @@ def from_a_bucket(site: Site) -> Job:
     return Job(tailrace(*COMMAND, "--date", "today"), written, site.store())
 
 
+def from_remote(folder_on: Callable[[], str]) -> Case:
+    def case(site: Site) -> Job:
+        log, path = site.log(), parse_path(f"{folder_on()}/{site.worth}.jsonl")
+        path.write_bytes(log.files[0].read_bytes())
+        declare(site, {"path": path})
+        return Job(tailrace(*COMMAND), written, log.records)
+
+    return case
+
+
+def hdfs() -> str:
+    return f"hdfs://127.0.0.1:{hadoop().port}"
+
+
+def moto() -> str:
+    os.environ.update(DUMMY_AWS, AWS_ENDPOINT_URL=f"http://127.0.0.1:{moto_port()}")
+    boto3.Session().client("s3").create_bucket(Bucket="survey")
+    return "s3://survey"
+
+
 def backfill(site: Site) -> Job:
     log = site.log("a year of files")
     declare(site, {"path": log.files[0].with_name("{yyyy}-{mm}-{dd}.jsonl")})
@@ -55,6 +82,8 @@ FAMILIES = {
     "collect": {
         **{form: collect(form) for form in [*SHAPES, "gzip", "CSV", "Avro", "Parquet", "one JSON array"]},
         "text": collect("text", format="text", columns={"ip": {"from": "message", "extract": r"^\S+"}}),
+        "from HDFS": from_remote(hdfs),
+        "from S3, on moto": from_remote(moto),
         "a bucket": from_a_bucket,
         "a year of days": backfill,
         "--format json": collect("JSON lines", "--format", "json"),

@@ -3,10 +3,8 @@
 import sys
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks.harness import TAILRACE, Bench, Contender, timed
-from benchmarks.service.suite import listening
 from benchmarks.survey.site import Site, python, tailrace
 from benchmarks.survey.stream_cases import ENRICH
 
@@ -24,7 +22,7 @@ def time_commands(site: Site) -> Iterator[tuple[str, float]]:
     zipfile.ZipFile("empty.jar", "w").close()
     for words in [
         *["demo demo", "check b.json", "test b.json", "launch dry-run job.yaml", "launch local job.yaml"],
-        *["schema bucket", "completion bash", "token list"],
+        *["schema bucket", "completion bash", "token create ops --role viewer", "token list"],
     ]:
         yield words, timed(Contender(words, tailrace(*words.split())))
     for call in [
@@ -35,9 +33,7 @@ def time_commands(site: Site) -> Iterator[tuple[str, float]]:
     ]:
         yield call, timed(Contender(call, python(f"tailrace.{call}")))
 
-    yield "token create", timed(Contender("token", tailrace("token", "create", "ops", "--role", "admin")))
-    token = Path("out").read_text().strip()
-    with listening(["env", f"TAILRACE_HOME={site.folder}/home", TAILRACE, "serve", "--listen"], ":") as (port, _):
-        env = {"TAILRACE_TOKEN": token, "TAILRACE_SERVER": f"http://127.0.0.1:{port}"}
-        for words in ["bucket add b.json", "bucket list", "bucket suspend /b", "library add empty.jar"]:
-            yield words, timed(Contender(words, tailrace(*words.split()), env=env))
+    port, token = site.serve()
+    env = {"TAILRACE_TOKEN": token, "TAILRACE_SERVER": f"http://127.0.0.1:{port}"}
+    for words in ["bucket add b.json", "bucket list", "bucket suspend /b", "library add empty.jar"]:
+        yield words, timed(Contender(words, tailrace(*words.split()), env=env))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import TAILRACE
+from benchmarks.service.suite import listening
 from benchmarks.survey.logs import Log, log
 
 
@@ -38,6 +39,13 @@ class Site:
 
     def bucket(self, name: str = "b", **settings: object) -> Path:
         return self.write(f"{name}.json", settings)
+
+    def serve(self) -> tuple[str, str]:
+        """Start the service. Returns its port and an admin's token."""
+        token = subprocess.check_output([TAILRACE, "token", "create", "survey", "--role", "admin"], text=True)
+        command = ["env", f"TAILRACE_HOME={self.folder}/home", TAILRACE, "serve", "--listen"]
+        port, _ = self.servers.enter_context(listening(command, ":"))
+        return str(port), token.strip()
 
     def store(self, form: str = "JSON lines", name: str = "b", **settings: object) -> int:
         """Fill a bucket before the timing starts."""

@@ -60,5 +60,6 @@ def new_site(worth: int) -> Iterator[Site]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     places = {"TAILRACE_HOME": str(folder / "home"), "XDG_CACHE_HOME": str(folder / "cache")}
-    with chdir(folder), patch.dict(os.environ, places), ExitStack() as servers:
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "HADOOP_"))}
+    with chdir(folder), patch.dict(os.environ, own | places, clear=True), ExitStack() as servers:
         yield Site(folder, worth, servers)
