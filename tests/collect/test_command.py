@@ -152,8 +152,8 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
             worker.kill()
 
     site.run({"S": DAILY | {"path": "in.json"}}, date="2017-04-11..2017-04-13", on_result=kill_worker_once)
-    assert [result.status for result in results] == ["published", "failed", "published"]
-    assert "a worker died" in results[1].error
+    (failed,) = (result for result in results if result.status != "published")
+    assert (len(results), "a worker died" in failed.error) == (3, True)
 
 
 @pytest.mark.parametrize(

@@ -98,8 +98,8 @@ def run_collection(
         # The workers load their libraries while this process loads its own.
         runs_on = target or stack.enter_context(Pool(memory_bytes, worker_count))
         from tailrace.collect import request
+        from tailrace.collect.backfill import run_days
         from tailrace.collect.plan import plan_collection
-        from tailrace.collect.run import DayRun
 
         try:
             document = spec if isinstance(spec, Document) else load_document(Path(spec or CMS_COLLECTION))
@@ -127,10 +127,9 @@ def run_collection(
         problems.raise_any()
         results = []
         with _engine(runs_on, asked, memory_bytes, cache_bytes) as engine:
-            for day in dict.fromkeys(days):
-                for result in DayRun(asked, day, engine).run():
-                    results.append(result)
-                    on_result(result)
+            for result in run_days(asked, dict.fromkeys(days), engine):
+                results.append(result)
+                on_result(result)
     if any(result.status == "failed" for result in results):
         raise CollectionFailed(results)
     return results

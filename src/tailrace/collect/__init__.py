@@ -10,4 +10,5 @@ tasks/              that work in pieces that fit in memory
 engine              what spreads the pieces out: embedded/ on one machine, spark/ on a cluster
 run, manifest, publishing
                     a day from start to end: when it fails, its account and its swap
+backfill            days through an engine, the small ones several at a time
 """

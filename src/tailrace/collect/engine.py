@@ -106,7 +106,10 @@ class Outcome:
 
 
 class Engine(Protocol):
-    """Each day calls the methods in this order. A table's failure is its result, and spares the others."""
+    """Each day calls the methods in this order. A table's failure is its result, and spares the others.
+
+    Small days that have the same catalogues may come as one, each with its own copies of the streams.
+    """
 
     def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> Mapping[Table, Reading | TailraceError]:
         """A catalogue whose inputs are those of the day before is not read again."""

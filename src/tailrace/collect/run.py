@@ -1,9 +1,12 @@
-"""One day from start to end: find its inputs, have an engine do the work, judge it and publish it."""
+"""One day from start to end: find its inputs, judge what an engine made of them, and publish it."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -19,55 +22,102 @@ from tailrace.collect.results import Progress, Stage, Status, StreamResult
 from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Reject
-from tailrace.remote import AnyPath, real_path
+from tailrace.remote import AnyPath, parse_path, real_path
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
 
 
 class DayRun:
-    def __init__(self, request: Request, day: date, engine: Engine) -> None:
+    """It starts by finding its inputs. Then come `judge`, `set_aside` and `publish`, while streams are `pending`."""
+
+    def __init__(self, request: Request, day: date) -> None:
         self._request = request
         self._day = day
-        self._engine = engine
-        self._folders = {stream: DayFolder(request.fout, stream.name, day) for stream in request.streams}
+        self._streams = [replace(stream) for stream in request.streams]  # an engine may hold several days of each
+        self._folders = {stream: DayFolder(request.fout, stream.name, day) for stream in self._streams}
         self._inputs: dict[Table, Inputs] = {}
         self._readings: dict[Table, Reading] = {}
+        self._destinations: dict[Table, Destination] = {}
         self._results: dict[Table, StreamResult] = {}
         self._stage_start = time.monotonic()
-
-    def run(self) -> list[StreamResult]:
-        self._each([*catalogues_of(self._pending), *self._pending], self._locate)
-        self._each(self._pending, self._check_apart)
-        self._each(self._pending, self._skip_if_unchanged)
-        if self._pending:
-            self._read()
-        if self._pending:
-            self._engine.look_up(self._pending)
-            self._report("look up", 1, f"{len(catalogues_of(self._pending))} catalogues")
-            self._write_and_publish()
-        return [self._results[stream] for stream in self._request.streams]
+        self._each([*catalogues_of(self.pending), *self.pending], self._locate)
+        self._each(self.pending, self._check_apart)
+        self._each(self.pending, self._skip_if_unchanged)
 
     @property
-    def _pending(self) -> list[Table]:
-        return [stream for stream in self._request.streams if stream not in self._results]
+    def pending(self) -> list[Table]:
+        return [stream for stream in self._streams if stream not in self._results]
+
+    @property
+    def results(self) -> list[StreamResult]:
+        return [self._results[stream] for stream in self._streams]
+
+    @property
+    def to_read(self) -> dict[Table, Inputs]:
+        tables = [*catalogues_of(self.pending), *self.pending]
+        return {table: self._inputs[table] for table in tables if table in self._inputs}
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(item.size for stream in self.pending for item in self._inputs[stream])
+
+    def may_go_with(self, earlier: "DayRun") -> bool:
+        """An engine holds one version of each catalogue, and a day that is built on others must wait for them."""
+        catalogues = catalogues_of(self._streams)
+        is_alike = all(self._inputs.get(table) == earlier._inputs.get(table) for table in catalogues)
+        return is_alike and not self._may_read_output([*catalogues, *self._streams])
+
+    def judge(self, readings: Mapping[Table, Reading | TailraceError]) -> None:
+        def check(table: Table) -> None:
+            if isinstance(reading := readings[table], TailraceError):
+                raise reading
+            self._readings[table] = reading
+            check_reading(table, reading, self._request.reject_limit)
+
+        self._each(list(self.to_read), check)
+        counts = (
+            f"{table.name} {reading.tally.read:,}{' (cached)' * reading.is_cached}"
+            for table, reading in self._readings.items()
+        )
+        self.report("read", 1, ", ".join(counts))
+
+    def set_aside(self, stack: ExitStack) -> dict[Table, Destination]:
+        """Where the streams are written. These folders go when `stack` closes."""
+
+        def make_folder(stream: Table) -> None:
+            folder = stack.enter_context(self._folders[stream].aside())
+            self._destinations[stream] = Destination(folder, self._request.format, self._request.output)
+
+        self.report("look up", 1, f"{len(catalogues_of(self.pending))} catalogues")
+        self._each(self.pending, make_folder)
+        return self._destinations
+
+    def publish(self, outcomes: Mapping[Table, Outcome | TailraceError], engine: Engine) -> None:
+        written = [outcome for stream in self.pending if isinstance(outcome := outcomes[stream], Outcome)]
+        parts = [part for outcome in written for part in outcome.parts]
+        rows, size = sum(part.rows for part in parts), sum(part.bytes for part in parts)
+        self.report("write", 1, f"{rows:,} rows, {size / 1e6:,.1f} MB, {len(parts):,} parts")
+        self._each(self.pending, lambda stream: self._publish(stream, outcomes[stream], engine))
+        published = sum(result.status == "published" for result in self._results.values())
+        self.report("publish", 1, f"{published} of {len(self._results)} streams")
+
+    def report(self, stage: Stage, share: float, summary: str | None = None) -> None:
+        now = time.monotonic()
+        self._request.on_progress(Progress(self._day, stage, share, now - self._stage_start, summary))
+        if summary is not None:
+            self._stage_start = now
 
     def _each(self, tables: list[Table], step: Callable[[Table], None]) -> None:
         """A table that fails takes with it the streams that need it, and no others."""
         for table in tables:
             if error := attempt(partial(step, table)):
                 cause = f"the catalogue {table.name}: {error}" if table.is_catalogue else str(error)
-                for stream in self._pending:
+                for stream in self.pending:
                     if table is stream or table in catalogues_of([stream]):
                         self._settle(stream, "failed", error=cause)
 
     def _settle(self, stream: Table, status: Status, **details: Any) -> None:
         self._results[stream] = StreamResult(stream.name, self._day, self._folders[stream].path, status, **details)
-
-    def _report(self, stage: Stage, share: float, summary: str | None = None) -> None:
-        now = time.monotonic()
-        self._request.on_progress(Progress(self._day, stage, share, now - self._stage_start, summary))
-        if summary is not None:
-            self._stage_start = now
 
     def _locate(self, table: Table) -> None:
         settings, request = table.settings, self._request
@@ -95,6 +145,18 @@ class DayRun:
                         "where this stream's days are replaced. Choose another --fout, or a narrower path."
                     )
 
+    def _may_read_output(self, tables: list[Table]) -> bool:
+        """Also where a path would match only days that are still to be published."""
+        outputs = tuple(real_path(folder.stream_path) + "/" for folder in self._folders.values())
+        values = placeholders(self._day, self._request.instance)
+        texts = (
+            re.sub(r"\{(\w+)\}", lambda name: values[name[1]], text) for table in tables for text in table.settings.path
+        )
+        patterns = [real_path(parse_path(text, self._request.root)) for text in texts]
+        files = (item for inputs in self._inputs.values() for item in inputs if isinstance(item, File))
+        is_linked = any(file.target.startswith(outputs) for file in files)
+        return is_linked or any(_may_meet(pattern, output) for pattern in patterns for output in outputs)
+
     def _fingerprint(self, stream: Table) -> str:
         inputs = [self._inputs.get(table) for table in [stream, *catalogues_of([stream])]]
         return digest(__version__, stream.digest, self._request.format, self._request.output, inputs)
@@ -107,58 +169,31 @@ class DayRun:
         if not any(self._request.reject_limit.is_passed(rejected, read) for rejected, read in counts):
             self._settle(stream, "unchanged", manifest=old)
 
-    def _read(self) -> None:
-        tables = [table for table in [*catalogues_of(self._pending), *self._pending] if table in self._inputs]
-        readings = self._engine.read({table: self._inputs[table] for table in tables}, partial(self._report, "read"))
-
-        def judge(table: Table) -> None:
-            if isinstance(reading := readings[table], TailraceError):
-                raise reading
-            self._readings[table] = reading
-            check_reading(table, reading, self._request.reject_limit)
-
-        self._each(tables, judge)
-        counts = (
-            f"{table.name} {reading.tally.read:,}{' (cached)' * reading.is_cached}"
-            for table, reading in self._readings.items()
-        )
-        self._report("read", 1, ", ".join(counts))
-
-    def _write_and_publish(self) -> None:
-        destinations: dict[Table, Destination] = {}
-        with ExitStack() as stack:
-
-            def set_aside(stream: Table) -> None:
-                folder = stack.enter_context(self._folders[stream].aside())
-                destinations[stream] = Destination(folder, self._request.format, self._request.output)
-
-            self._each(self._pending, set_aside)
-            outcomes = self._engine.write(destinations, partial(self._report, "write"))
-            parts = [part for outcome in outcomes.values() if isinstance(outcome, Outcome) for part in outcome.parts]
-            rows, size = sum(part.rows for part in parts), sum(part.bytes for part in parts)
-            self._report("write", 1, f"{rows:,} rows, {size / 1e6:,.1f} MB, {len(parts):,} parts")
-            self._each(self._pending, lambda stream: self._publish(stream, destinations[stream].folder, outcomes))
-        published = sum(result.status == "published" for result in self._results.values())
-        self._report("publish", 1, f"{published} of {len(self._results)} streams")
-
-    def _publish(self, stream: Table, aside: AnyPath, outcomes: Mapping[Table, Outcome | TailraceError]) -> None:
-        if isinstance(outcome := outcomes[stream], TailraceError):
+    def _publish(self, stream: Table, outcome: Outcome | TailraceError, engine: Engine) -> None:
+        if isinstance(outcome, TailraceError):
             raise outcome
-        folder, request = self._folders[stream], self._request
+        folder, aside, request = self._folders[stream], self._destinations[stream].folder, self._request
         manifest = draw_up(
             stream, self._day, request.format, self._fingerprint(stream), self._inputs, self._readings, outcome
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        folder.publish(aside, manifest, outcome.parts, self._rejects(stream, aside), allow_empty=request.allow_empty)
+        rejects = self._rejects(stream, aside, engine)
+        folder.publish(aside, manifest, outcome.parts, rejects, allow_empty=request.allow_empty)
         warnings = tuple(warnings_of(stream, self._readings, manifest))
         self._settle(stream, "published", manifest=manifest, warnings=warnings)
 
-    def _rejects(self, stream: Table, aside: AnyPath) -> dict[str, Iterable[Reject] | str]:
+    def _rejects(self, stream: Table, aside: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
         files = {}
         for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
             if flawed := [
                 table for table in tables if table in self._readings and self._readings[table].tally.rejected
             ]:
-                files[name] = self._engine.rejects(flawed, aside)
+                files[name] = engine.rejects(flawed, aside)
         return files
+
+
+def _may_meet(pattern: str, folder: str) -> bool:
+    """Whether a pattern may match a folder, something in it or something around it."""
+    steps = zip(pattern.partition("/**")[0].rstrip("/").split("/"), folder.rstrip("/").split("/"), strict=False)
+    return all(name == wanted or fnmatchcase(name, wanted) for wanted, name in steps)
