@@ -33,6 +33,23 @@ def test_files_are_picked_up_and_only_the_changed_bucket_restarts(stopped):
     assert admin.status("/removed") is None and admin.messages("/removed") == [removed]
 
 
+def test_each_job_of_an_aleph2_file_runs_as_a_bucket_until_it_leaves_the_file(stopped):
+    def write(*names):
+        jobs = [{"name": name, "config": {"userScript": f"const enrich = () => ({{by: '{name}'}})"}} for name in names]
+        stopped.write("a.json", {"full_name": "/a", "analytic_thread": {"jobs": jobs}})
+
+    write("x", "y")
+    admin = stopped.start().admin
+    admin.post("/a", {})
+    eventually(lambda: [admin.records(f"/a/{name}") for name in "xy"] == [[{"by": "x"}], [{"by": "y"}]])
+    write("x", "z")
+    eventually(lambda: [each["name"] for each in admin("GET", "/api/buckets")] == ["/a", "/a/x", "/a/z"])
+    assert admin("POST", "/api/reset/a/z")["state"] == "running"
+    assert "defined by a.json" in admin.refusal("/a/x", description="mine", status=409)
+    (stopped.folder / "a.json").unlink()
+    eventually(lambda: not admin("GET", "/api/buckets"))
+
+
 def test_a_broken_edit_is_reported_while_the_last_good_version_runs_on(stopped):
     stopped.write("a.yaml", f"harvest: {FOREVER}")
     admin, viewer = stopped.start().admin, stopped.caller("vic", "viewer")

@@ -52,10 +52,11 @@ def list_tokens(cluster: ClusterAddress | None) -> None:
 @_cluster
 def revoke(name: str, cluster: ClusterAddress | None) -> None:
     """Revoke a token. The buckets that it added run on."""
+    cluster = cluster or last_cluster()
     with _registry(cluster, is_changed=True) as registry:
         registry.tokens.revoke(name)
         registry.changes.add(_owner(), "revoke token", name)
-    say(f"Revoked {name}.")
+    say(f"Revoked {name} in the cluster at {cluster}." if cluster else f"Revoked {name} on this machine.")
 
 
 @contextmanager

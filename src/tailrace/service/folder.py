@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -12,6 +13,7 @@ from tailrace.config.document import Document, parse_document, read_text
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError, did_you_mean
 from tailrace.retry import backoff
+from tailrace.service.access import Conflict
 from tailrace.service.buckets.fleet import Fleet
 from tailrace.service.collections.scheduled import Definition, ScheduledCollection
 from tailrace.service.faults import explain, log, surviving
@@ -93,10 +95,13 @@ class ServedFolder:
                 if settled:
                     tasks.create_task(self._take_all(settled))  # a bucket that is slow to stop delays no later edit
 
-    async def reset(self, path: Path) -> None:
-        """Take a bucket file as it is now, without the saved state of its stream script."""
+    async def reset(self, path: Path, name: str) -> None:
+        """Take one of a file's buckets as it is now, without the saved state of its stream script."""
         text, document = await asyncio.to_thread(_read, path)
-        await self._fleet.put_file(path, await self._fleet.admission.of_file(document, text), reset_state=True)
+        versions = {each.bucket.name: each for each in await self._fleet.admission.of_file(document, text)}
+        if name not in versions:
+            raise Conflict(f"{path.name} now defines {', '.join(versions)}, and not {name}.")
+        await self._fleet.put_file(path, versions[name], reset_state=True)
 
     async def close(self) -> None:
         await asyncio.gather(*(collection.close() for collection in self.collections.values()))
@@ -160,12 +165,14 @@ class ServedFolder:
         if keys & _NOT_BUCKETS and not is_bucket and not any(hosted.file == path for hosted in self._fleet):
             log.info("%s is passed over: it is a job, or a collection with no schedule.", path.name)
             return None
-        version = await self._fleet.admission.of_file(document, text, script)
-        if version.dependencies != file.dependencies and file.loaded:
-            file.dependencies, file.loaded = version.dependencies, file.loaded[:1] + _stamp(*version.dependencies)
-        await self._fleet.put_file(path, version)
-        await self._withdraw(path, but=version.bucket.name)
-        return version.bucket.name
+        versions = await self._fleet.admission.of_file(document, text, script)
+        dependencies = [each for version in versions for each in version.dependencies]
+        if dependencies != file.dependencies and file.loaded:
+            file.dependencies, file.loaded = dependencies, file.loaded[:1] + _stamp(*dependencies)
+        for version in versions:
+            await self._fleet.put_file(path, version)
+        await self._withdraw(path, but=[version.bucket.name for version in versions])
+        return versions[0].bucket.name
 
     async def _drop(self, path: Path) -> None:
         names = [hosted.name for hosted in self._fleet if hosted.file == path]
@@ -176,7 +183,7 @@ class ServedFolder:
         for name in names:
             await self._note("delete", name, path)
 
-    async def _withdraw(self, path: Path, *, but: str | None = None) -> None:
+    async def _withdraw(self, path: Path, *, but: Container[str] = ()) -> None:
         await self._fleet.remove_file(path, but=but)
         if collection := self.collections.pop(path, None):
             await collection.close()

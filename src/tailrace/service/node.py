@@ -37,7 +37,7 @@ class Node:
     async def reset(self, name: str) -> None:
         """Start a bucket's stream script with no state, from its file as that is now if it has one."""
         file = hosted.file if (hosted := self.fleet.get(name)) else None
-        await (self.folder.reset(file) if file else self.fleet.reset(name))
+        await (self.folder.reset(file, name) if file else self.fleet.reset(name))
 
 
 @asynccontextmanager

@@ -85,6 +85,10 @@ class Placement:
         """The other nodes that have records of a bucket."""
         return []
 
+    def foreign_file(self, name: str) -> str | None:
+        """The file that defines a bucket on another node."""
+        return None
+
     def reports(self) -> dict[str, BucketStatus]:
         """What other nodes say of the buckets that they run, with no secret taken out."""
         return {}

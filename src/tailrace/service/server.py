@@ -93,7 +93,7 @@ def _listening(options: ServeOptions) -> socket.socket:
             )
         listener = socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
-        raise TailraceError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+        raise TailraceError(f"cannot listen on {host}:{port}: {error.strerror}. Change --listen.") from None
     # asyncio turns Nagle's delay off only on sockets that name their protocol, and connections inherit it from here.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -18,6 +18,8 @@ from tests.support import eventually, json_lines
 
 JAR = Path("/usr/share/java/zookeeper.jar")
 KEY = "a key for tests, long enough to be taken"
+# Only a node that is meant to fail is quick to, so that a loaded machine is not mistaken for a failure.
+PATIENT, QUICK = "5m", "8s"
 
 # Each line goes to a witness file that all nodes share, as it is printed. The child leaves the script's session.
 COUNTER = """
@@ -65,9 +67,9 @@ class ZooKeeperServer:
 
 
 class Node(Service):
-    def __init__(self, cluster, name):
+    def __init__(self, cluster, name, failover):
         super().__init__(cluster.tailrace)
-        self.cluster, self.name = cluster, name
+        self.cluster, self.name, self.failover = cluster, name, failover
         self.relay = Relay(cluster.zookeeper.port)
         self.cable = threading.Event()
         self.cable.set()
@@ -82,7 +84,7 @@ class Node(Service):
 
     def launch(self):
         address = f"zk://127.0.0.1:{self.relay.port}{self.cluster.path}"
-        return super().launch("--cluster", address, *self.cluster.flags, env=self.env)
+        return super().launch("--cluster", address, "--failover", self.failover, env=self.env)
 
     def stored(self, name):
         """Read from its disk, so it need not be running."""
@@ -112,13 +114,12 @@ class Cluster:
         self.address = f"zk://127.0.0.1:{zookeeper.port}{self.path}"
         self.witness = tailrace.write("witness", "")
         self.env = os.environ | {"TAILRACE_CLUSTER_KEY": KEY, "WITNESS": str(self.witness)}
-        self.flags = ["--failover", "8s"]
         self.nodes = []
 
-    def add(self, count):
+    def add(self, count, failover=PATIENT):
         """Returns the new nodes, once they are running."""
         self.token = getattr(self, "token", None) or self.make_token("root", "admin")
-        nodes = [Node(self, f"node{len(self.nodes) + number}") for number in range(count)]
+        nodes = [Node(self, f"node{len(self.nodes) + number}", failover) for number in range(count)]
         self.nodes += nodes
         return [node.listening() for node in [node.launch() for node in nodes]]
 

@@ -1,22 +1,24 @@
 import time
 from itertools import pairwise
 
-from tests.service.cluster.nodes import COUNTER
+from tests.service.cluster.nodes import COUNTER, PATIENT, QUICK
 from tests.support import eventually, json_lines
 
+WELL_UNDER_WAY = 40  # lines, which take long enough for a cursor to be shared
 
-def counting(cluster, nodes, **settings):
+
+def counting(cluster, nodes, failover=QUICK):
     """Returns the node that runs /count, once its script is well under way."""
-    first, *_ = cluster.add(nodes)
-    first.admin.put("/count", harvest=COUNTER, **settings)
-    eventually(lambda: len([line for line in cluster.seen() if "n" in line]) > 40)
+    first, *_ = cluster.add(nodes, failover)
+    first.admin.put("/count", harvest=COUNTER)
+    eventually(lambda: len([line for line in cluster.seen() if "n" in line]) > WELL_UNDER_WAY)
     return cluster.runner("/count", first)
 
 
 def goes_on_elsewhere(cluster, *gone):
     """Returns the node that has taken /count over, once it has shared a cursor of its own."""
-    before = {node: len(cluster.seen(node)) for node in cluster.others(*gone)}
-    return eventually(lambda: next((node for node in before if len(cluster.seen(node)) > before[node] + 40), None))
+    goals = {node: len(cluster.seen(node)) + WELL_UNDER_WAY for node in cluster.others(*gone)}
+    return eventually(lambda: next((node for node in goals if len(cluster.seen(node)) > goals[node]), None))
 
 
 def assert_nothing_is_missing(cluster):
@@ -25,7 +27,7 @@ def assert_nothing_is_missing(cluster):
     assert stored == set(range(1, max(stored) + 1))
     runs = cluster.runs()
     for before, after in pairwise(runs):
-        if len(before) > 40:
+        if len(before) > WELL_UNDER_WAY:
             assert before[0]["n"] < after[0]["n"] <= before[-1]["n"] + 1
 
 
@@ -57,7 +59,7 @@ def test_a_frozen_node_loses_its_script_and_comes_back_to_the_newer_cursor(clust
 
 
 def test_scripts_die_with_their_node_and_also_when_only_the_warden_is_killed(cluster):
-    node = counting(cluster, 1)
+    node = counting(cluster, 1, PATIENT)
     node.warden().kill()
     eventually(lambda: len(cluster.runs()) > 1)
     warden = node.warden()
@@ -84,11 +86,10 @@ def test_an_outage_of_zookeeper_moves_nothing_loses_nothing_and_ends_alone(clust
 
 
 def test_the_poll_schedule_and_an_end_for_good_move_too_and_a_restart_moves_nothing(cluster):
-    [first] = cluster.add(1)
+    [first] = cluster.add(1, QUICK)
     first.admin.put("/once", harvest='echo "{}" >> "$WITNESS"')
     first.admin.put("/daily", harvest='echo "{}" >> "$WITNESS"', poll_frequency="1 day")
     eventually(lambda: first.admin.runs("/once") and first.admin.runs("/daily"))
-    cluster.flags = ["--failover", "10m"]
     [second] = cluster.add(1)
     first.stop()
     for name, words in [("/once", b"has ended for good"), ("/daily", b"is next due")]:
@@ -101,7 +102,7 @@ def test_the_poll_schedule_and_an_end_for_good_move_too_and_a_restart_moves_noth
 
 def test_a_node_that_has_lost_a_bucket_still_delivers_what_it_harvested(cluster):
     out = cluster.tailrace.write("blocked", "a file where the output's folder should be") / "out.jsonl"
-    first, second = cluster.add(2)
+    [first], [second] = cluster.add(1, QUICK), cluster.add(1)
     settings = {"outputs": {"file": str(out)}}
     first.admin.put("/orders", node_list_rules=f"${first.name}", **settings)
     assert cluster.runner("/orders", second) is first

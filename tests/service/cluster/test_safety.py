@@ -6,8 +6,10 @@ from contextlib import closing, suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
 
+from tailrace.errors import InvalidInput
 from tailrace.service.access import Caller, Conflict, Role
 from tailrace.service.cluster import libraries, warden
 from tailrace.service.cluster.address import parse_cluster
@@ -16,7 +18,7 @@ from tailrace.service.cluster.plan import Member, assign
 from tailrace.service.cluster.progress import Progress, SharingStore, read_progress
 from tailrace.service.cluster.roster import Roster
 from tailrace.service.cluster.shared import Shared
-from tailrace.service.cluster.zookeeper import Unreachable, ZooKeeper
+from tailrace.service.cluster.zookeeper import Create, Unreachable, ZooKeeper
 from tailrace.service.registry import Registry
 from tailrace.store.change import Change
 from tests.remote.relay import Relay
@@ -34,7 +36,8 @@ def shared(cluster, home):
 
 def test_the_first_node_makes_a_private_key_and_none_joins_without_it(cluster, tailrace, home, tmp_path):
     listing = ["token", "list", "--cluster", cluster.address]
-    tailrace("token", "create", "ops", "--role", "admin", "--cluster", cluster.address)
+    founding = tailrace("token", "create", "ops", "--role", "admin", "--cluster", cluster.address)
+    assert f"other nodes need the key in {home / 'cluster.key'}" in founding.stderr
     assert (home / "cluster.key").stat().st_mode & 0o077 == 0
     other = os.environ | {"TAILRACE_HOME": str(tmp_path / "other")}
     assert "needs its key. Copy cluster.key" in tailrace(*listing, env=other, status=2).stderr
@@ -42,6 +45,24 @@ def test_the_first_node_makes_a_private_key_and_none_joins_without_it(cluster, t
         assert refusal in tailrace(*listing, env=other | {"TAILRACE_CLUSTER_KEY": key}, status=2).stderr
     tailrace.write("other/cluster.key", (home / "cluster.key").read_text().replace("\n", "\r\n"))
     assert "ops" in tailrace(*listing, env=other).stdout
+
+
+def test_of_nodes_that_start_together_only_the_founder_is_left_with_a_key(shared, home, monkeypatch):
+    (home / "cluster.key").unlink()
+    monkeypatch.setattr(KazooClient, "exists", lambda *_: None)  # as it was a moment before the other founded it
+    with pytest.raises(InvalidInput, match="needs its key"):
+        ZooKeeper(shared.zookeeper.address, [])
+    assert not (home / "cluster.key").exists()
+
+
+def test_a_token_is_revoked_even_on_a_node_that_cannot_take_in_other_changes(cluster, shared):
+    [node] = cluster.add(1)
+    node.admin("GET", "/api/me")
+    shared.refresh()
+    shared.zookeeper.write(Create("/buckets/x~", b'{"version": 99}'))
+    eventually(lambda: "Upgrade Tailrace" in node.log)
+    shared.registry.tokens.revoke("root")
+    eventually(lambda: node.admin.request("GET", "/api/me").status == 401)
 
 
 def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucket(cluster):
@@ -55,7 +76,7 @@ def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucke
         for attempt in (client.get_children, lambda path: client.create(f"{path}/x")):
             with pytest.raises(NoAuthError):
                 attempt(buckets)
-        client.add_auth("digest", f"tailrace:{ClusterKey(KEY.encode()).password}")  # what the network gets to see
+        client.add_auth("digest", f"tailrace:{ClusterKey(KEY.encode(), '').password}")  # what the network gets to see
         client.create(f"{buckets}/x~", b'{"name": "/made-up", "text": "harvest: id"}', sequence=True)
     eventually(lambda: "was not written by a node of this cluster" in node.log)
     assert [status["name"] for status in node.admin("GET", "/api/buckets")] == ["/b"]
@@ -106,6 +127,20 @@ def test_libraries_have_a_limit_in_all_and_a_replaced_one_frees_its_room(shared,
     with pytest.raises(Conflict):
         shared.libraries.add("/b.jar", content, author)
     assert len(shared.zookeeper.children(libraries.PIECES)) == 2
+
+
+def test_a_value_is_judged_by_its_size_once_compressed(shared):
+    assert shared.zookeeper.write(Create("/plain", bytes(2_000_000)))
+    with pytest.raises(InvalidInput, match="over the 1 MB"):
+        shared.zookeeper.write(Create("/random", os.urandom(1_000_000)))
+
+
+def test_a_library_that_is_refused_takes_no_room_in_zookeeper(shared):
+    author = Caller("eve", Role.EDITOR, "/team")
+    shared.libraries.add("/team/a.jar", jar(run="true"), author)
+    with pytest.raises(Conflict, match="both a library and the folder"):
+        shared.libraries.add("/team/a.jar/b.jar", jar(run="true"), author)
+    assert len(shared.zookeeper.children(libraries.PIECES)) == 1
 
 
 def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_path):

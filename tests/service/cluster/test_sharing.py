@@ -4,6 +4,7 @@ from functools import partial
 
 from tailrace.config.values import parse_day
 from tests.connectors.test_kafka import Cluster as Kafka
+from tests.service.cluster.nodes import QUICK
 from tests.service.server import Api, jar
 from tests.support import eventually, needs_program
 
@@ -29,6 +30,7 @@ def test_buckets_spread_over_the_nodes_that_their_rules_and_assets_allow(cluster
     eventually(lambda: set(second.admin.status("/all")["nodes"]) == {first.url, third.url})
     eventually(lambda: [node.admin.messages("/all") for node in (first, third)] == [["node0"], ["node2"]])
     assert f"The rest is on {third.url}" in first.admin.command("cat", "/all").stderr
+    assert "needs multi_node_enabled too" in first.admin.put("/of-all", inputs={"bucket": "/all"})["problem"]
 
 
 def test_any_node_changes_a_bucket_and_the_wrong_one_says_where_its_records_are(cluster):
@@ -102,16 +104,14 @@ def test_a_collection_runs_on_one_node_and_its_account_moves_with_it(cluster):
     write(f"served/logs/{parse_day('yesterday')}.ndjson", '{"n": 1}\n')
     streams = "streams: {Hits: {path: 'logs/{yyyy}-{mm}-{dd}.ndjson', columns: {n: {type: int}}}}"
     write("served/hits.yaml", f"schedule: 300 days\nfout: out\n{streams}")
-    nodes = cluster.add(2)
+    [first] = cluster.add(1, QUICK)
 
     def status(node):
         return node.admin("GET", "/api/collections")[0]
 
-    first = eventually(
-        lambda: next((node for node in nodes if status(node)["days"] and status(node)["next_run"]), None)
-    )
-    [second], before = cluster.others(first), status(first)
-    assert (status(second)["node"], status(second)["days"]) == (first.url, [])
+    before = eventually(lambda: (found := status(first))["days"] and found["next_run"] and found)
+    [second] = cluster.add(1)
+    eventually(lambda: (status(second)["node"], status(second)["days"]) == (first.url, []))
     first.stop()
     eventually(lambda: status(second) == before | {"node": second.url})
 
@@ -130,6 +130,9 @@ def test_a_bucket_of_one_nodes_folder_is_listed_everywhere_and_goes_on_from_its_
     assert eventually(lambda: first.admin.status("/local"))["file"] == "local.yaml"
     assert second.url in first.admin("POST", "/api/suspend/local", status=421)["error"]
     assert "on another node" in first.admin.refusal("/local", description="mine", status=409)
+    second.admin("POST", "/api/suspend/local")
+    eventually(lambda: not first.admin.status("/local"))
+    assert "local.yaml on another node" in first.admin.refusal("/local", description="mine", status=409)
 
 
 def test_kafka_offsets_move_with_their_bucket(cluster):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from tailrace.bucket.load import Bucket, load_bucket, load_node_settings
+from tailrace.bucket.load import Bucket, load_bucket, load_buckets, load_node_settings
 from tailrace.bucket.scripting import unwrap, with_scripts
 from tailrace.config.document import Document, parse_document
 from tailrace.config.home import tailrace_home
@@ -72,14 +72,15 @@ class Admission:
     folder: Path | None
     """The served folder, where the relative paths of admins start."""
 
-    async def of_file(self, document: Document, text: str, script: str | None = None) -> Version:
-        """A `script` stands in for what the stream's script file holds now."""
-        bucket = compiled = await asyncio.to_thread(lambda: load_bucket(document, load_node_settings()))
+    async def of_file(self, document: Document, text: str, script: str | None = None) -> list[Version]:
+        """Its bucket, and then the jobs of an Aleph2 document. A `script` stands in for the bucket's script file."""
+        bucket, *jobs = await asyncio.to_thread(lambda: load_buckets(document, load_node_settings()))
+        compiled = bucket
         if script is not None and (stream := bucket.settings.stream) and stream.script_file:
             stream = replace(stream, script=script, script_file=None)
             compiled = replace(bucket, settings=replace(bucket.settings, stream=stream))
-        [program] = await prepare_scripts([compiled], self.pool)
-        return Version(bucket, program, text)
+        programs = await prepare_scripts([compiled, *jobs], self.pool)
+        return [Version(each, program, text) for each, program in zip([bucket, *jobs], programs, strict=True)]
 
     async def of_text(self, name: str, text: str, author: Caller) -> Version:
         """Problems name the bucket where those of a file would name the file."""

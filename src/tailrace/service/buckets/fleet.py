@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
@@ -93,8 +93,8 @@ class Fleet:
             hosted.file = path  # even if this version is refused, so that its state can be reset
             await self._switch(hosted, version, reset_state=reset_state)
 
-    async def remove_file(self, path: Path, *, but: str | None = None) -> None:
-        for name in [hosted.name for hosted in self if hosted.file == path and hosted.name != but]:
+    async def remove_file(self, path: Path, *, but: Container[str] = ()) -> None:
+        for name in [hosted.name for hosted in self if hosted.file == path and hosted.name not in but]:
             async with self._turn_of(name) as hosted:
                 if hosted.file == path:
                     await hosted.forget()
@@ -259,8 +259,8 @@ class Fleet:
     def _refuse_if_in_file(self, hosted: Hosted, verb: str) -> None:
         if hosted.file:
             raise Conflict(f"{hosted.name} is defined by {hosted.file.name} in the served folder. {verb} that file.")
-        if not hosted.added and (report := self._placement.reports().get(hosted.name)) and report.file:
-            raise Conflict(f"{hosted.name} is defined by {report.file} on another node. {verb} that file.")
+        if not hosted.added and (file := self._placement.foreign_file(hosted.name)):
+            raise Conflict(f"{hosted.name} is defined by {file} on another node. {verb} that file.")
 
 
 def _remove_store(name: str) -> None:

@@ -27,7 +27,7 @@ class Leftovers:
         self._failures = 0
 
     def tend(self, version: Version, options: RunOptions) -> None:
-        """Start a run, if one is due, whose only sources are the leftovers of other buckets."""
+        """Start a run, if one is due, on only the files dropped here and the leftovers of other buckets."""
         if self._due_at <= time.monotonic() and not (self._task and not self._task.done()):
             self._stopping = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._run(version, options))
@@ -46,7 +46,8 @@ class Leftovers:
     async def _run(self, version: Version, options: RunOptions) -> None:
         settings = version.bucket.settings
         local_inputs = tuple(entry for entry in settings.inputs if entry.bucket and is_stored(entry.bucket.bucket))
-        bucket = replace(version.bucket, settings=replace(settings, inputs=local_inputs))
+        node = replace(version.bucket.node, import_root=None)  # a shared folder is for the node that runs the bucket
+        bucket = replace(version.bucket, settings=replace(settings, inputs=local_inputs), node=node)
         options = replace(options, once=True, final=True, harvests=False)
         try:
             with closing(await asyncio.to_thread(Store, bucket.name)) as store:

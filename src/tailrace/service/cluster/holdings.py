@@ -62,12 +62,16 @@ class Holdings:
         self._own_stays = {stay.name: stay for stay in stays if stay.node == self._identity.node}
 
     def refusal(self, job: Job) -> str | None:
-        for name in job.upstream if not job.is_everywhere else ():
-            stay = self._last_stays.get(name)
-            is_here = name in self.tenures or (stay.node == self._identity.node if stay else name not in self._jobs)
+        if job.refusal or job.is_everywhere:
+            return job.refusal
+        for name in job.upstream:
+            source, stay = self._jobs.get(name), self._last_stays.get(name)
+            if source and source.is_everywhere:
+                return f"it reads {name}, which has records on several nodes, so it needs multi_node_enabled too"
+            is_here = name in self.tenures or (stay.node == self._identity.node if stay else not source)
             if not is_here:
-                return job.refusal or f"it reads {name}, which runs on {stay.url if stay else 'no node yet'}"
-        return job.refusal
+                return f"it reads {name}, which runs on {stay.url if stay else 'no node yet'}"
+        return None
 
     def begin(self, job: Job) -> Tenure:
         def end() -> None:

@@ -26,7 +26,8 @@ class Forged(TailraceError):
 
 
 class ClusterKey:
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, secret: bytes, source: str) -> None:
+        self.source = source
         self.password = hmac.digest(secret, b"password", "sha256").hex()
         self._cipher = AESGCM(hmac.digest(secret, b"seal", "sha256"))
 
@@ -57,10 +58,10 @@ def make_key() -> ClusterKey:
     with open(key_file(), "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(secret + b"\n")
         os.fsync(file.fileno())
-    return ClusterKey(secret)
+    return ClusterKey(secret, str(key_file()))
 
 
 def _checked(secret: bytes, source: str) -> ClusterKey:
     if len(secret.strip()) < _SHORTEST:
         raise InvalidInput(f"{source}: a key has at least {_SHORTEST} characters. Make one with: openssl rand -hex 32")
-    return ClusterKey(secret.strip())
+    return ClusterKey(secret.strip(), source)

@@ -42,22 +42,18 @@ class SharedLibraries(Libraries):
     def add(self, name: str, content: bytes, author: Caller) -> None:
         """The entry is written last, so no node ever sees a part of a library."""
         check_library(name, content)
-        others = sum(each.size for each in self._shelf.all() if each.key != _key(name, is_trusted=author.is_admin))
-        if others + len(content) > MAX_TOTAL_BYTES:
-            raise Conflict(
-                f"a cluster's libraries may have {MAX_TOTAL_BYTES >> 20} MB in all. Replace one with a smaller one."
-            )
-        upload = f"{PIECES}/{int(time.time())}-{secrets.token_hex(8)}"
-        pieces = {f"{upload}-{at}": content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)}
-        for path, piece in pieces.items():
-            self._zookeeper.write(Create(path, piece))  # one at a time, which lets heartbeats pass between them
-        library = SharedLibrary(name, author, len(content), sha256(content).hexdigest(), list(pieces))
+        key = _key(name, is_trusted=author.is_admin)
         with self._turn:
+            if len(content) + sum(each.size for each in self._shelf.all() if each.key != key) > MAX_TOTAL_BYTES:
+                raise Conflict(
+                    f"a cluster's libraries may have {MAX_TOTAL_BYTES >> 20} MB in all. Replace one with a smaller one."
+                )
             before = self._pieces_in_use()
-            self._copied.pop(library.key, None)  # so that the cluster's comes back if this fails halfway
-            super().add(name, content, author)
-            self._shelf.put(library.key, library)
-            self._copied[library.key] = library
+            self._copied.pop(key, None)  # so that the cluster's comes back if this fails halfway
+            super().add(name, content, author)  # first, so that one which is refused takes no room in ZooKeeper
+            library = SharedLibrary(name, author, len(content), sha256(content).hexdigest(), self._upload(content))
+            self._shelf.put(key, library)
+            self._copied[key] = library
             if author.is_admin:
                 self._shelf.remove(_key(name, is_trusted=False))
             self._remove_unused_pieces(before)
@@ -78,6 +74,13 @@ class SharedLibraries(Libraries):
                     fetched.append(library)
                 self._copied[library.key] = library
         return fetched
+
+    def _upload(self, content: bytes) -> list[str]:
+        upload = f"{PIECES}/{int(time.time())}-{secrets.token_hex(8)}"
+        pieces = {f"{upload}-{at}": content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)}
+        for path, piece in pieces.items():
+            self._zookeeper.write(Create(path, piece))  # one at a time, which lets heartbeats pass between them
+        return list(pieces)
 
     def _has(self, library: SharedLibrary) -> bool:
         if not (path := self.path_of(library.name, library.author)).is_file():

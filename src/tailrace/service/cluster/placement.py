@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tailrace.config.home import tailrace_home
 from tailrace.files import write_atomically
+from tailrace.service.buckets.hosted import Hosted
 from tailrace.service.buckets.status import BucketStatus
 from tailrace.service.cluster.follower import Follower
 from tailrace.service.cluster.holdings import Holdings
@@ -52,10 +53,12 @@ class ClusterPlacement(Placement):
         self._lease: Lease | None = None
         self._beat_sent = float("-inf")
         self._next_round = asyncio.Event()
+        self._fleet: Iterable[Hosted] = ()
 
     @asynccontextmanager
     async def serving(self, node: Node) -> AsyncIterator[None]:
         await asyncio.to_thread(end_earlier_leases)
+        self._fleet = node.fleet
         follower = Follower(self._shared, node, self._identity.node, self._after_a_round)
         jobs = (self._keep_beating(), self._keep_leasing(follower), self._keep_stays(), follower.keep_following())
         tasks = [asyncio.create_task(job) for job in jobs]
@@ -115,6 +118,12 @@ class ClusterPlacement(Placement):
     def reports(self) -> dict[str, BucketStatus]:
         return self._reports
 
+    def foreign_file(self, name: str) -> str | None:
+        return next((file for peer in self._peers for bucket, file in peer.member.files if bucket == name), None)
+
+    def _files(self) -> frozenset[tuple[str, str]]:
+        return frozenset((hosted.name, hosted.file.name) for hosted in self._fleet if hosted.file)
+
     async def _after_a_round(self) -> None:
         """Wait for a round that starts after this call, whether it succeeds or not."""
         self._is_due.set()
@@ -143,8 +152,8 @@ class ClusterPlacement(Placement):
     async def _round(self) -> bool:
         """False if the next one should come soon."""
         holdings = self._holdings
-        if self.outage():
-            await self._ask(self._shared.refresh)  # no request is answered from what was known before
+        # A heartbeat lets this node answer requests, so none is sent on the strength of what was known before.
+        await self._ask(self._shared.refresh if self.outage() else self._shared.refresh_tokens)
         if not await self._ask(self._roster.look):
             holdings.revoke(holdings.held)
             holdings.held.clear()
@@ -153,7 +162,7 @@ class ClusterPlacement(Placement):
         holdings.note_stays(self._shared.stays.all())
         own = holdings.review()
         taken = holdings.share_of(own, self._peers)
-        record, sent = replace(own, holds=own.holds.union(taken)), clock()
+        record, sent = replace(own, holds=own.holds.union(taken), files=self._files()), clock()
         if not await self._ask(partial(self._roster.beat, record, takes_more=bool(taken))):
             return False
         self._beat_sent = sent
@@ -199,7 +208,7 @@ class ClusterPlacement(Placement):
 
     async def _leave(self) -> None:
         """Hand on the last cursors, and say that the scripts have stopped."""
-        last_word = replace(self._identity, holds=frozenset(self._holdings.held), has_left=True)
+        last_word = replace(self._identity, holds=frozenset(self._holdings.held), files=self._files(), has_left=True)
         with surviving(Unreachable):
             if await self._ask(self._roster.look):
                 await self._ask(partial(self._roster.share_progress, self._holdings.held))

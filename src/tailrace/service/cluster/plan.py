@@ -18,6 +18,8 @@ class Member(Stored):
     declines: frozenset[str] = frozenset()
     holds: frozenset[str] = frozenset()
     reports: tuple[BucketStatus, ...] = ()
+    files: frozenset[tuple[str, str]] = frozenset()
+    """The buckets of its served folder, whether they run or not, each with the name of its file."""
     has_left: bool = False
     """Its scripts have stopped. It keeps what it holds until it is evicted, in case it is only restarting."""
 

@@ -68,6 +68,9 @@ class Shared:
         for shelf in self._shelves.values():
             shelf.refresh(on_change)
 
+    def refresh_tokens(self) -> None:
+        self._shelves[Token].refresh()
+
     def spread(self, action: Action = "follow", name: str = "", answering: Collection[str] | None = None) -> None:
         """Have the nodes that answer take in what has changed and act on it, and wait for that."""
         if answering is None:

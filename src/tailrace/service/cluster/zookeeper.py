@@ -145,21 +145,28 @@ class ZooKeeper:
 
     def _enter(self, folders: Sequence[str]) -> None:
         """Found the cluster, or prove to belong to it."""
-        remedy = f"Copy cluster.key from one of its nodes to {key_file()}, or set ${VARIABLE}."
         key = find_key()
+        keyless = InvalidInput(
+            f"the cluster at {self.address} {'has another key' if key else 'needs its key'}. Copy cluster.key from the "
+            f"$TAILRACE_HOME of the node that founded it to {key_file()}, or set ${VARIABLE}."
+        )
+        with self._answering():
+            if not key and self._client.exists(self._root):
+                raise keyless
         try:
             with self._answering():
-                if not key and self._client.exists(self._root):
-                    raise Forged
                 self._sign_in(key or make_key())
                 if self.address.path:
                     self._client.ensure_path(self.address.path, OPEN_ACL_UNSAFE)  # others may share these
             if not self.read([""]) and self.write(Create("")):
-                log.warning("Founded a cluster at %s. Its other nodes need this one's cluster key.", self.address)
+                log.warning(
+                    "Founded a cluster at %s. Its other nodes need the key in %s", self.address, self._key.source
+                )
             self.read([""])
         except Forged:
-            problem = "has another key" if key else "needs its key"
-            raise InvalidInput(f"the cluster at {self.address} {problem}. {remedy}") from None
+            if not key:
+                key_file().unlink(missing_ok=True)  # another node was quicker, and this must not be taken for its key
+            raise keyless from None
         self.write_each([[Create(folder)] for folder in folders])
 
     def _sign_in(self, key: ClusterKey) -> None:
