@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -92,6 +93,24 @@ def test_a_bad_first_clock_makes_nothing_late_even_after_a_long_quiet_and_a_rest
     assert counts(store) == [(12 * 3600, 1)]
     rig(BY_KEY, [arrived(at(0), at(1), at(2), at(7 * MINUTE), arrival=NOW + HOUR), END], store, window="5m")
     assert (counts(store)[1:], store.causes) == ([(0, 3), (300, 1)], [])
+
+
+@pytest.mark.parametrize("script", [BY_KEY, BY_KEY + "const update = (key, n) => n + 1"], ids=["sliced", "whole"])
+def test_a_window_reported_on_a_bad_first_clock_is_not_reported_again(rig, script):
+    window = {"size": "2m", "slide": "1m"}
+    store = rig(script, [arrived(at(2 * HOUR)), quiet(HOUR)], window=window)
+    rig(script, [arrived(at(0), at(1), at(HOUR), arrival=NOW + HOUR), quiet(HOUR + 1)], store, window=window)
+    rig(script, [arrived(at(2 * HOUR), at(2 * HOUR + MINUTE), arrival=NOW + HOUR), END], store, window=window)
+    assert counts(store) == [(7140, 1), (7200, 1), (-60, 2), (0, 2), (3540, 1), (3600, 1), (7260, 1)]
+    assert store.causes == ["late", "late"]
+
+
+def test_a_bad_first_clock_does_not_reopen_the_reported_windows_of_another_source(rig):
+    other = arrived(at(0), at(1), at(10 * MINUTE), source="other")
+    store = rig(BY_KEY, [arrived(at(12 * HOUR)), other, quiet(SECOND)], window=PROMPT)
+    assert counts(store) == [(0, 2)]
+    rig(BY_KEY, [arrived(at(2), at(5 * MINUTE)), END], store, window=PROMPT)
+    assert (counts(store), store.causes) == ([(0, 2), (300, 1), (600, 1), (12 * 3600, 1)], ["late"])
 
 
 def test_a_bad_clock_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):

@@ -37,6 +37,13 @@ export class Clock {
     return this.sources.values().reduce((time, source) => Math.max(time, source.greatest ?? time), -Infinity);
   }
 
+  /** Whether `now` rests on a first time alone, with no other source to bear it out. */
+  get isInDoubt() {
+    const sources = [...this.sources.values()];
+    const isBorneOut = sources.some((source) => source.isTrusted && source.reached >= this.now);
+    return !isBorneOut && sources.some((source) => !source.isTrusted && source.unmoved);
+  }
+
   open(name) {
     if (!this.sources.has(name)) this.sources.set(name, newSource());
   }

@@ -141,6 +141,7 @@ export class Stream {
   #close = (window) => {
     turn.to(STAGES.closing, window.end);
     this.#checkWindow(window, window.end);
+    this.windows.noteClosed(window, this.clock.isInDoubt);
     turn.to(STAGES.closing, window.end, 1);
     // When a finite input ends, a window may be empty only because the input stops short of it.
     if (window.end - this.windows.slide <= this.clock.latest) this.alerts?.endRound(window.end, window.end, window);

@@ -10,10 +10,11 @@ export class Windows {
 
   /**
    * With `isSliced`, a pane holds one slide's worth of time, and a window is several of them merged. Else a pane is a
-   * window. Every window that ends at or before `closedUntil` is closed.
+   * window. Every window that ends at or before `closedUntil` is closed. That may go back, but never past `sureUntil`,
+   * and the windows in `reported` stay closed if it does.
    */
-  constructor({ size, slide, lateness, isSliced, closedUntil = -Infinity }) {
-    Object.assign(this, { size, slide, lateness, isSliced, closedUntil });
+  constructor({ size, slide, lateness, isSliced, closedUntil = -Infinity, sureUntil = -Infinity, reported = [] }) {
+    Object.assign(this, { size, slide, lateness, isSliced, closedUntil, sureUntil, reported: new Set(reported) });
     for (const name of panes.keys()) if (typeof name === "number") this.#expectWindowsOf(name);
   }
 
@@ -28,7 +29,11 @@ export class Windows {
   }
 
   isLate(time) {
-    return this.endAfter(time) <= this.closedUntil;
+    const first = this.endAfter(time);
+    if (first <= this.closedUntil) return true;
+    if (this.reported.size === 0) return false;
+    for (let end = first; end <= time + this.size; end += this.slide) if (this.reported.has(end)) return true;
+    return false;
   }
 
   /** Calls `visit(pane, start)` for each pane in which a time still counts. */
@@ -37,6 +42,7 @@ export class Windows {
     const first = this.isSliced ? last : this.endAfter(time) - this.size;
     for (let start = first; start <= last; start += this.slide) {
       if (start + this.size <= this.closedUntil) continue;
+      if (this.reported.size > 0 && !this.isSliced && this.reported.has(start + this.size)) continue;
       if (!panes.has(start)) this.#expectWindowsOf(start);
       visit(paneNamed(start), start);
     }
@@ -59,6 +65,7 @@ export class Windows {
   }
 
   panesOf({ start, end }) {
+    if (this.reported.has(end)) return [];
     const found = [];
     for (let slice = start; slice < (this.isSliced ? end : start + 1); slice += this.slide) {
       if (panes.has(slice)) found.push(panes.get(slice));
@@ -84,13 +91,23 @@ export class Windows {
     this.closedUntil = Math.max(this.closedUntil, time);
   }
 
-  /** Take back the closing of the windows that end after a time. */
+  /** See to it that a window is not reported again, even if the time that closed it is taken back. */
+  noteClosed(window, isInDoubt) {
+    if (!isInDoubt) {
+      this.sureUntil = window.end;
+      for (const end of this.reported) if (end <= window.end) this.reported.delete(end);
+    } else if (this.panesOf(window).length > 0) {
+      this.reported.add(window.end);
+    }
+  }
+
+  /** Take back the closing of the windows that end after a time, as far as nothing has been reported of them. */
   reopenAfter(time) {
-    this.closedUntil = Math.min(this.closedUntil, time);
+    this.closedUntil = Math.min(this.closedUntil, Math.max(time, this.sureUntil));
   }
 
   save() {
-    const { size, slide, lateness, isSliced, closedUntil } = this;
-    return { size, slide, lateness, isSliced, closedUntil };
+    const { size, slide, lateness, isSliced, closedUntil, sureUntil, reported } = this;
+    return { size, slide, lateness, isSliced, closedUntil, sureUntil, reported };
   }
 }
