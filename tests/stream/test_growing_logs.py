@@ -84,6 +84,21 @@ def test_a_half_written_line_waits_for_its_end_or_for_final(tailrace, read, star
     assert read("log", "--final") == "four [4]\n"
 
 
+@pytest.mark.parametrize("start", ["", numbered(0, 20_000)], ids=["small", "large"])
+def test_a_half_written_array_waits_even_if_it_stops_after_a_member(tailrace, read, start):
+    tailrace.write("log", start + '[{"message":"a"},{"message":"b"}')
+    first = read("log")
+    tailrace.write("log", start + '[{"message":"a"},{"message":"b"},{"message":"c"}]\n')
+    assert first + read("log") == start + "a\nb\nc\n"
+
+
+def test_a_record_taken_before_its_newline_does_not_shift_the_line_numbers(tailrace, read):
+    tailrace.write("log", '{"message":"a"}')
+    assert read("log") == "a\n"
+    tailrace.write("log", '{"message":"a"}\n{"broken\n')
+    assert '"line":2,' in tailrace("stream", "same.js", "log", "--state", "s", "--once", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("name", "content", "flags"),
     [
@@ -135,6 +150,15 @@ def test_a_log_is_known_through_renames_and_copies_however_many_runs_lie_between
     log.write_text("c\n")
     assert read("log") == "c\n"
     assert read("log", "log-0102", "old") == ""
+
+
+def test_any_number_of_logs_may_be_rotated_at_once(tailrace, read):
+    logs = [tailrace.write(f"app{n}.log", f"old {n}\n") for n in range(1100)]
+    read(*logs)
+    rotated = [log.rename(f"{log}.1") for log in logs]
+    for log in logs:
+        log.touch()
+    assert [read(*logs, *rotated) for _ in range(2)] == ["", ""]
 
 
 def test_another_file_is_read_whole_even_if_it_starts_as_a_known_one_did(tailrace, read):

@@ -93,9 +93,12 @@ class Reader:
     def finish(self, *, cut_off: bool = False) -> list[Batch | Chunk]:
         """The source has ended. If it was `cut_off`, a last line without its newline is a reject."""
         data = b"".join(self._prepared(b"", final=True))
-        if not cut_off:
-            return [*self._parse(data if data.endswith(b"\n") or not data else data + b"\n", final=True)]
         end = data.rfind(b"\n") + 1
+        if end < len(data) and not cut_off:
+            batches = self._parse(data + b"\n", final=True)
+            if isinstance(self._state.parser, LineParser):
+                self._state.parser.line -= 1  # if the source grows after all, it brings that newline itself
+            return [*batches]
         batches = self._parse(data[:end], final=True)
         out = BatchBuilder(self.source)
         if data[end:].strip():

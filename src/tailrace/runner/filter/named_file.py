@@ -61,7 +61,7 @@ class NamedFile:
         is_past_record = newline and ends_between_records(lines + newline, cast(LineFormat, self.options.format))
         if not is_past_record:
             return None  # only a reader can tell where the last whole record ends
-        if rest and not (self._is_json(rest) and decode(Chunk("", rest + b"\n", 1, "json")).count):
+        if rest and not (self._is_json(rest) and not decode(Chunk("", rest + b"\n", 1, "json")).rejects):
             self._note_unfinished()
             spans[-1] = replace(spans[-1], stop=spans[-1].stop - len(rest))
         return spans

@@ -13,7 +13,7 @@ _MOST_ROTATED = 1000
 class Progress(msgspec.Struct):
     files: dict[str, FileMark] = {}
     rotated: list[tuple[str, FileMark]] = []
-    """The marks of files whose names others have taken. They may be named later, wherever they are now."""
+    """The marks of files whose names others have taken. A later run may name them, wherever they are now."""
     arrival_ms: int | None = None
     """Set from a run's first record until its last tick, so that a rerun after a kill finishes the same run."""
     rejects: int = 0
@@ -41,6 +41,8 @@ class Tracker:
         found = self._known.mark_of(name)
         if name in progress.files and progress.files[name] != found:
             progress.rotated = [*progress.rotated[-_MOST_ROTATED:], (name, progress.files.pop(name))]
+        if found:
+            progress.files[name] = found  # it may have nothing new, and so get no other mark
         return found
 
     def position_in(self, path: Path, mark: FileMark) -> int:
