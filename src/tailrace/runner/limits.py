@@ -11,13 +11,21 @@ from tailrace.stream.settings import StreamSettings
 
 MOST_UNEXPLAINED_DEATHS = 3
 
+_MEMORY_ADVICE = " Raise memory_limit, as with --memory-limit 4GB, or keep less state with ttl or max_keys."
+
 
 def cause_of(loss: WorkerLost, settings: StreamSettings) -> str:
     if loss.verdict == Verdict.TOO_SLOW:
         return f"it ran for over {format_duration(settings.cpu_limit)} of processor time (cpu_limit)"
-    if loss.verdict == Verdict.NONE and loss.step == BETWEEN_STEPS:
-        return "its worker was killed or could not start"
-    return f"it needed over {settings.memory_limit >> 20} MB of memory (memory_limit)"
+    if _ran_out_of_memory(loss):
+        return f"it needed over {settings.memory_limit >> 20} MB of memory (memory_limit)"
+    return "its worker was killed or could not start"
+
+
+def _ran_out_of_memory(loss: WorkerLost) -> bool:
+    """V8 aborts, which leaves no verdict, when an allocation fails."""
+    has_aborted = loss.verdict == Verdict.NONE and loss.step != BETWEEN_STEPS
+    return has_aborted or loss.verdict in (Verdict.FULL, Verdict.TOO_GREEDY)
 
 
 @dataclass
@@ -43,5 +51,5 @@ class Blame:
             return
         self._unexplained.append(loss.step)
         if len(self._unexplained) >= MOST_UNEXPLAINED_DEATHS:
-            advice = " Raise that, or keep less state with ttl or max_keys." if loss.verdict == Verdict.FULL else ""
+            advice = _MEMORY_ADVICE if _ran_out_of_memory(loss) else ""
             raise TailraceError(f"{script.name}: the stream cannot go on: {cause}.{advice} What was committed is safe.")
