@@ -1,5 +1,9 @@
+import gzip
+import json
+
 import pytest
 
+from tests.collect.test_reading import RECORDS, as_parquet
 from tests.limits import bombs
 from tests.support import messages, stored
 
@@ -66,6 +70,26 @@ def test_a_header_past_a_limit_fails_the_run(tailrace, table, message):
     assert message in harvest(tailrace, table, status=1, format="csv")
 
 
+@pytest.mark.parametrize(("titles", "status"), [(19, 0), (20, 1)])
+def test_a_header_is_looked_for_in_the_first_twenty_rows(tailrace, titles, status):
+    tailrace.write("t.csv", "title\n" * titles + "a,b\n" + "1,2\n" * 30)
+    script = tailrace.write("a.js", "function enrich(record) {}")
+    assert ({"a": "1", "b": "2"} in tailrace.records("stream", script, "t.csv", status=status)) == (status == 0)
+
+
+def test_a_long_line_on_stderr_becomes_several_entries_and_loses_nothing(tailrace):
+    tailrace("run", "--once", tailrace.bucket(harvest="head -c 3000000 /dev/zero | tr '\\0' '~' >&2"))
+    counts = [line.count("~") for line in tailrace("logs", "/b").stdout.splitlines() if "script stderr" in line]
+    assert (sum(counts), len(counts) > 1, min(counts[:-1]) >= 16 << 10) == (3_000_000, True, True)
+
+
+def test_query_changes_a_columns_type_only_past_its_limits(tailrace):
+    record = {f"keys{count}": {f"k{n}": n for n in range(count)} for count in (200, 201)}
+    harvest(tailrace, json.dumps(record | {f"digits{count}": int("9" * count) for count in (38, 39)}))
+    [types] = tailrace.records("query", 'SELECT typeof(COLUMNS(*)) AS "\\0" FROM "/b"')
+    assert [kind.partition("(")[0] for kind in types.values()] == ["STRUCT", "JSON", "HUGEINT", "DOUBLE"]
+
+
 def test_a_cursor_over_the_limit_fails_the_run(tailrace):
     bucket = tailrace.bucket(harvest='head -c 2000000 /dev/zero > "$TAILRACE_CURSOR_FILE"')
     assert "over the limit of 1 MB" in tailrace("run", "--once", bucket, status=1).stderr
@@ -77,10 +101,23 @@ def test_a_lookup_table_is_not_unpacked_past_the_limit(tailrace):
     assert "over the limit of 128 MB" in tailrace("stream", script, "--table", "t=t.csv.gz:k", status=2).stderr
 
 
-def collect(tailrace, name, data, status):
+def collect(tailrace, name, data, status, column="a"):
     tailrace.write(name, data)
-    spec = tailrace.write("c.yaml", f"streams: {{s: {{path: {name}, columns: {{a: a}}}}}}")
+    spec = tailrace.write("c.yaml", f"streams: {{s: {{path: {name}, columns: {{a: {column}}}}}}}")
     return tailrace("collect", spec, "--date", "2026-03-14", "--fout", "out", "--workers", 1, status=status).stderr
+
+
+def test_collect_reads_a_parquet_file_that_is_itself_compressed(tailrace):
+    collect(tailrace, "a.parquet.gz", gzip.compress(as_parquet(RECORDS)), status=0, column="n")
+    [part] = tailrace.folder.glob("out/s/2026/03/14/part*")
+    assert part.read_text().split()[1:] == [str(record["n"]) for record in RECORDS]
+
+
+def test_a_collections_pattern_cannot_backtrack(tailrace):
+    data = json.dumps({"a": "a" * 100_000}) + '\n{"a":"ab"}'
+    collect(tailrace, "a.json", data, status=0, column="{from: a, extract: '^((?:a|aa)+[^a])'}")
+    [part] = tailrace.folder.glob("out/s/2026/03/14/part*")
+    assert part.read_text().endswith("\nab\n")
 
 
 def test_collect_makes_one_reject_of_a_packed_line_of_a_gigabyte(tailrace):

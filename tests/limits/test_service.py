@@ -1,7 +1,10 @@
 import gzip
 
+import pytest
+
+from tailrace.service.buckets.ingest import Behind, Intake
 from tests.limits import bombs
-from tests.service.server import Service
+from tests.service.server import Service, jar
 
 GZIP = {"Content-Encoding": "gzip"}
 TABLE = b"x" * 300 + b"\n" + b"1\n" * (4 << 20)
@@ -17,8 +20,29 @@ def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
         ("POST", "/api/records/b?format=csv", TABLE, None, 400, "256 MB"),
         ("PUT", "/api/buckets/c", gzip.compress(b"#" * (2 << 20)), GZIP, 413, "limit of 1 MB"),
         ("PUT", "/api/libraries/x.jar", bomb, GZIP, 413, "limit of 64 MB"),
+        ("PUT", f"/api/libraries/{'x' * 197}.jar", jar(run="true"), None, 400, "at most 200 bytes"),
     ]:
         answer = admin.request(method, path, body, headers)
         assert (answer.status, message in answer.data.decode()) == (status, True), (path, answer.data, service.log)
     assert admin.request("POST", "/api/records/b", b"fine").json()["accepted"] == 1
     service.stop()
+
+
+def test_the_playground_cuts_off_what_it_shows_and_stops_a_slow_script(tailrace):
+    admin = Service(tailrace).start().admin
+    admin.put("/a", description="Takes what is posted.")
+    admin.post("/a", *[{}] * 201)
+    outcome = admin("POST", "/api/playground/a", "const enrich = () => ({text: 'x'.repeat(20000)})")
+    assert (outcome["gave"], [*map(len, outcome["outputs"])]) == (201, [10_000] * 200)
+    slow = "function enrich() { for (const end = Date.now() + 1000; Date.now() < end; ); }"
+    assert "stopped after 20 s" in admin("POST", "/api/playground/a", slow, status=400)["error"]
+
+
+def test_posts_under_way_share_one_limit_and_free_it_as_they_end():
+    intake = Intake(max_backlog=1)
+    with intake.holding() as first, intake.holding() as second:
+        first(256 << 20)
+        with pytest.raises(Behind):
+            second(1)
+    with intake.holding() as third:
+        third(256 << 20)

@@ -11,6 +11,10 @@ def job(cluster=None, steps=(STEP,)):
     return json.dumps({"cluster": cluster or {}, "steps": list(steps)})
 
 
+def clojure_job(argument):
+    return f'(defcluster c) (defstep s :command ["true"] :args.a {argument}) (fire! c s)'
+
+
 def scripting(block, script="$$SCRIPT_0$$"):
     return json.dumps({"harvest": script, "scripting": block})
 
@@ -36,6 +40,8 @@ CASES = {
     "long duration": ("b.yaml", "retention: 99999 weeks", "over a hundred years"),
     "long count": ("b.yaml", "stream: {script: a, max_keys: %s}" % ("9" * 5000), "over 18 digits"),
     "long name": ("b.yaml", "full_name: /" + "x" * 256, "too long"),
+    "long name in parts": ("b.yaml", "full_name: " + "/abcdef" * 101, "too long"),
+    "small memory": ("b.yaml", "stream: {script: a, memory_limit: 255MB}", "The least is 256MB"),
     "overlap": ("b.yaml", "stream: {script: a, window: {size: 1d, slide: 1s}}", "over 10,000 windows"),
     "repeats": ("b.yaml", "harvest: {script: a, multiline: {start: '((a{999}){999}){999}'}}", "over 100,000 repeats"),
     "groups": ("b.yaml", "harvest: {script: a, multiline: {start: '%s'}}" % ("(" * 4000 + ")" * 4000), "many groups"),
@@ -56,6 +62,8 @@ CASES = {
         "more than 16,777,216 characters",
     ),
     "steps": ("job.json", job(steps=[STEP] * 1001), "the limit is 1,000"),
+    "functions": ("job.clj", clojure_job("((fn again [] (fn [_] (again))))"), "the limit is 120 levels"),
+    "items": ("job.clj", clojure_job("(range)"), "more than 100,000 items"),
     "forms": ("job.clj", "1 " * (4 << 20), "more than 50,000 forms"),
     "Clojure's depth": ("job.clj", "(" * 100_000, "nested more than 64 levels"),
 }
@@ -68,6 +76,29 @@ def test_a_file_past_a_limit_is_refused_with_the_limit(tailrace, name, text, mes
 
 def test_a_file_that_never_ends_is_refused(tailrace):
     assert "over the limit of 8 MB" in tailrace("check", "/dev/zero", status=2).stderr
+
+
+def test_a_local_steps_argument_may_be_as_long_as_linux_takes(tailrace):
+    def launch(size, status):
+        path = tailrace.write("job.json", job(steps=[{"command": ["true", "x" * size]}]))
+        return tailrace("launch", "local", path, "--base-uri", f"out{size}", status=status).stderr
+
+    launch(131_071, status=0)
+    assert "more than 131,071 bytes" in launch(131_072, status=2)
+
+
+def test_a_name_over_the_limit_is_no_reference(tailrace):
+    longest, longer = "k" * 256, "k" * 257
+    step = STEP | {"args.positional": [f"${{{longest}}}", f"${{{longer}}}"]}
+    path = tailrace.write("job.json", job({longest: "filled", longer: "filled"}, [step]))
+    [step] = json.loads(tailrace("launch", "dry-run", "--json", ":local", path).stdout)["steps"]
+    assert json.dumps(["filled", f"${{{longer}}}"])[1:] in json.dumps(step)
+
+
+def test_a_range_of_days_over_the_limit_is_refused(tailrace):
+    path = tailrace.write("c.yaml", "streams: {s: {path: a, columns: {a: a}}}")
+    said = tailrace("collect", path, "--date", "1900-01-01..2026-01-01", "--fout", "out", status=2).stderr
+    assert "over a hundred years" in said
 
 
 def test_a_job_at_the_limits_is_planned(tailrace):

@@ -48,6 +48,10 @@ def test_memory_and_processes_are_limited_whatever_the_arguments_say(editor):
     assert seen.split()[-2:] == ["1048576", "128"]
 
 
+def test_temporary_space_is_limited(editor):
+    assert editor.output_of("/team/a", "df -m --output=size /tmp /dev/shm").split()[-2:] == ["256", "256"]
+
+
 def test_arguments_do_not_reach_bubblewrap_itself(service, editor):
     editor.put("/team/a", harvest={"script": "echo up; sleep 600", "args": {"LD_LIBRARY_PATH": "/mine"}})
     eventually(lambda: editor.messages("/team/a"))

@@ -37,6 +37,7 @@ def test_enrich_may_change_replace_multiply_or_drop_a_record(rig, body, expected
         ("r.x = new Date('soon')", '"x" is Invalid Date'),
         ("r.x = r", "circular"),
         ("let x = 1; for (let i = 0; i < 201; i++) x = [x]; r.x = x", "200 levels"),
+        ("r.x = 'x'.repeat(16 << 20)", "over the limit of 16 MB"),
         ("throw 'plain'", "test.js: plain"),
         ("throw {code: 7}", '{"code":7}'),
         ("\n\nr.no.such", "test.js:3: TypeError"),
@@ -148,6 +149,16 @@ def test_printing_goes_to_the_log_and_is_rate_limited(rig):
     assert store.log[:2] == ["loaded", 'saw {"a":1}']
     assert len(store.log) - 1 + store.counts["unlogged"] == 5000
     assert store.counts["unlogged"] > 0
+
+
+def test_a_long_printed_line_is_cut_off(rig):
+    assert rig("function enrich() { print('x'.repeat(5000)); }", [arrived({})]).log == ["x" * 4000]
+
+
+def test_a_state_nested_past_the_limit_is_a_reject(rig):
+    script = BY_KEY + "function update(key, state, depth) { while (depth--) state = [state]; return state; }"
+    store = rig(script, [arrived(at(0, "a", 200), at(0, "b", 202))])
+    assert [(reject.line, "200 levels" in reject.cause) for reject in store.rejects] == [(2, True)]
 
 
 @pytest.mark.parametrize(
