@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.bucket.load import load_buckets, load_node_settings
 from tailrace.bucket.scripting import with_scripts
-from tailrace.config.document import parse_document
+from tailrace.config.document import load_document, parse_document
 from tailrace.errors import InvalidInput
 from tailrace.harvest.schedule import parse_schedule
 from tailrace.store.names import parse_bucket_name, signature
@@ -126,6 +127,13 @@ def test_each_of_several_jobs_runs_as_a_bucket_below_the_first(tailrace):
     tailrace("run", "--once", path)
     assert stored("/b/by_ip:results") == [{"key": "a", "value": 2}, {"key": "b", "value": 1}]
     assert stored("/b/keys:results") == [{"key": "keys", "value": 2}]
+
+
+def test_jobs_run_on_every_node_if_their_bucket_does(tailrace):
+    jobs = [{"name": name, "config": {"userScript": COUNT}} for name in "xy"]
+    path = tailrace.bucket(multi_node_enabled=True, analytic_thread={"jobs": jobs})
+    buckets = load_buckets(load_document(path), load_node_settings())
+    assert [bucket.settings.multi_node_enabled for bucket in buckets] == [True] * 3
 
 
 def test_jobs_need_names_of_their_own_and_inputs_that_exist(tailrace):

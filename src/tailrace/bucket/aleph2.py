@@ -68,7 +68,6 @@ def _job_as_bucket(placed: PlacedJob, jobs: list[PlacedJob], parent: BucketSetti
         inputs=(),
         dedupe=None,
         outputs=(),
-        multi_node_enabled=False,
     )
     sources = [addresses.get(source, Address(source)) for source in placed.job.sources or [""]]
     return Translation(_with_job(settings, placed.job, sources), script_place=placed.script_place)
