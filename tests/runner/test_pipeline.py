@@ -1,5 +1,6 @@
 """A bucket from its script to its stored records and results."""
 
+import asyncio
 import csv
 import json
 import re
@@ -10,6 +11,10 @@ from collections import Counter
 import pytest
 
 import tailrace as package
+from tailrace.bucket.load import load_bucket, load_node_settings
+from tailrace.config.document import load_document
+from tailrace.runner.buckets.options import RunOptions
+from tailrace.runner.buckets.supervisor import supervise
 from tests.support import eventually, messages, stored
 
 COUNT_BY_MINUTE = {
@@ -186,3 +191,10 @@ def test_on_failure_hears_of_a_failed_run_and_of_rising_rejects(tailrace):
     alarms = [json.loads(line) for line in (tailrace.folder / "alarms").read_text().splitlines()]
     assert sorted((alarm["bucket"], alarm["kind"]) for alarm in alarms) == [("/b", "rejects"), ("/b", "run")]
     assert any("denied" in alarm["message"] for alarm in alarms)
+
+
+def test_a_run_that_starts_no_script_still_reads_the_files_that_one_had_dropped(tailrace, home):
+    tailrace.write(home / "data/b/managed_bucket/import/ready/a.log", "dropped\n")
+    bucket = load_bucket(load_document(tailrace.bucket(harvest="echo harvested")), load_node_settings())
+    asyncio.run(supervise([bucket], RunOptions(once=True, harvests=False)))
+    assert messages("/b") == ["dropped"]

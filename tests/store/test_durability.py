@@ -7,9 +7,10 @@ import stat
 import subprocess
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 
 import duckdb
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,8 +19,9 @@ from tailrace.errors import TailraceError
 from tailrace.store.change import Change, pack
 from tailrace.store.reading import open_view
 from tailrace.store.writer import Store
-from tests.support import COMMAND, json_lines, messages, needs_program, stored
+from tests.support import COMMAND, eventually, json_lines, messages, needs_program, stored
 
+FILL_DISK = "head -c 100M /dev/zero > $TAILRACE_HOME/filler"
 FOLD = """
     function enrich(r) { r.day = 86400 * (r.n % 3) + 1700000000; }
     function map(json) { const r = JSON.parse(json); return {mapKey: "k" + r.n % 7, mapValue: r.n}; }
@@ -77,18 +79,53 @@ def test_a_dropped_file_counts_once_across_kills(tailrace, home):
     assert assert_each_counted_once() == list(range(32_000))
 
 
-@needs_program("bwrap")
-def test_a_full_disk_pauses_input_and_loses_nothing(tailrace):
-    harvest = "head -c 100M /dev/zero > $TAILRACE_HOME/filler; seq 300000"
-    tailrace.bucket(harvest=harvest, stream={"script": "function enrich(r) {}"})
+def run_until_the_disk_is_full_and_make_room(tailrace, first=""):
+    """Gives the numbers that /b has in the end."""
     steps = f"""
+        {first}
         {COMMAND} run b.json 2> log & until grep -q 'disk is full' log; do kill -0 $! || exit; sleep 0.1; done
         rm $TAILRACE_HOME/filler; wait $! && {COMMAND} cat /b
     """
     small_disk = 'bwrap --dev-bind / / --die-with-parent --size 20000000 --tmpfs "$TAILRACE_HOME" bash -c "$0"'
     done = subprocess.run(["bash", "-c", small_disk, steps], cwd=tailrace.folder, capture_output=True, timeout=200)
     assert done.returncode == 0, (tailrace.folder / "log").read_text()
-    assert [int(record["message"]) for record in json_lines(done.stdout)] == list(range(1, 300_001))
+    return [int(record["message"]) for record in json_lines(done.stdout)]
+
+
+@needs_program("bwrap")
+def test_a_full_disk_pauses_input_and_loses_nothing(tailrace):
+    tailrace.bucket(harvest=f"{FILL_DISK}; seq 300000", stream={"script": "function enrich(r) {}"})
+    assert run_until_the_disk_is_full_and_make_room(tailrace) == list(range(1, 300_001))
+
+
+@needs_program("bwrap")
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_a_bucket_that_starts_on_a_full_disk_waits_for_room(tailrace, earlier_runs):
+    tailrace.bucket(harvest="seq 2", stream={"script": "function enrich(r) {}"})
+    first = f"{COMMAND} run b.json; " * earlier_runs + FILL_DISK
+    assert run_until_the_disk_is_full_and_make_room(tailrace, first) == [1, 2] * (earlier_runs + 1)
+
+
+def test_a_stream_whose_workers_keep_dying_goes_on_when_they_no_longer_do(tailrace):
+    def kill_workers():
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children():
+                if "tailrace.runner.workers" in " ".join(child.cmdline()):
+                    child.kill()
+
+    log, given = tailrace.write("in.log", '{"n":0}\n'), 1
+    process = tailrace.start("run", tailrace.bucket(inputs=[{"file": "in.log"}], stream={"script": FOLD}))
+    eventually(lambda: stored("/b:results"))
+    deadline = time.monotonic() + 60
+    while "Trying again in" not in str(messages("/b:log")):
+        assert process.poll() is None and time.monotonic() < deadline
+        kill_workers()
+        with log.open("a") as file:
+            file.write(f'{{"n":{given}}}\n')
+        given += 1
+        time.sleep(0.005)
+    eventually(lambda: len(stored("/b:results")) >= given)
+    assert assert_each_counted_once() == list(range(given))
 
 
 def test_what_was_never_committed_is_invisible_and_is_cut_off(tailrace, home):

@@ -22,15 +22,15 @@ from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import View
 from tailrace.store.writer import Store
 
-__all__ = ["STREAM_POSITION", "Journal"]
+__all__ = ["FULL_DISK_RETRY_S", "STREAM_POSITION", "Journal"]
 
 T = TypeVar("T")
 
+FULL_DISK_RETRY_S = 1.0
 _POSITION_MARKS = (STREAM_POSITION, "output/")
 _MOST_PENDING_BYTES = 16 << 20
 _COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
 _REST_AFTER_S = 1.0
-_FULL_DISK_RETRY_S = 1.0
 
 
 class Journal:
@@ -164,7 +164,7 @@ class Journal:
                 if not has_warned:
                     self.log("WARN", "Store", f"{error} Input is paused until there is room.")
                 has_warned = True
-                await asyncio.sleep(_FULL_DISK_RETRY_S)
+                await asyncio.sleep(FULL_DISK_RETRY_S)
             finally:
                 self._rest_later()
 

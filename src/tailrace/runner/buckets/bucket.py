@@ -12,8 +12,9 @@ from tailrace.bucket.load import Bucket
 from tailrace.connectors.context import Context
 from tailrace.connectors.inputs import Input, make_input
 from tailrace.connectors.inputs.readers import declare_sources
-from tailrace.connectors.outputs import Output, make_output
+from tailrace.connectors.outputs import Output, make_output, output_mark
 from tailrace.connectors.settings import OutputSettings
+from tailrace.connectors.trouble import Trouble
 from tailrace.errors import TailraceError
 from tailrace.harvest.environment import bucket_variables
 from tailrace.harvest.run import ScriptRunner, stop_strays
@@ -59,6 +60,7 @@ class BucketRun:
         report = partial(self._report, "connector")
         context = Context(journal, bucket.node.kafka, names, report)
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
+        self._stream_trouble = Trouble(self._noting_stuck(context, STREAM_POSITION), SUBSYSTEM, "The stream")
         self._inputs = [make_input(entry, context) for entry in settings.inputs]
         self._outputs = [] if options.trial else [self._make_output(entry, context) for entry in settings.outputs]
         self._senders: list[Output | Archive] = [*self._outputs]
@@ -105,7 +107,7 @@ class BucketRun:
 
     @property
     def is_failing(self) -> bool:
-        """Whether a script's last run failed, an input has given up, or an output is stuck."""
+        """Whether a script's last run failed, an input has given up, or the stream or an output is stuck."""
         return bool(self._failing) or any(self.journal.positions[mark] == at for mark, at in self._stuck_at.items())
 
     @property
@@ -148,12 +150,16 @@ class BucketRun:
             self._posts.discard(post)
 
     def _make_output(self, settings: OutputSettings, context: Context) -> Output:
+        return make_output(settings, self.delivered, self._noting_stuck(context, output_mark(settings, self.delivered)))
+
+    def _noting_stuck(self, context: Context, mark: str) -> Context:
+        """For the stream or an output, which is failing from its report until the position under `mark` moves."""
+
         def report_stuck(message: str) -> None:
-            self._stuck_at[output.mark] = self.journal.positions[output.mark]
+            self._stuck_at[mark] = self.journal.positions[mark]
             context.report_failure(message)
 
-        output = make_output(settings, self.delivered, replace(context, report_failure=report_stuck))
-        return output
+        return replace(context, report_failure=report_stuck)
 
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
@@ -163,7 +169,8 @@ class BucketRun:
             await self.journal.patiently(partial(declare_sources, self.bucket.name, upstream))
         for entry in self._inputs:
             await entry.open()
-        processing = tasks.create_task(self.processor.run()) if self.processor else None
+        trouble = None if once else self._stream_trouble
+        processing = tasks.create_task(self.processor.run(trouble)) if self.processor else None
         upkeep = [self._retention.keep_expiring(), *([] if once else [sender.run() for sender in self._senders])]
         if self.bucket.settings.on_failure:
             upkeep.append(self._reporter.watch_rejects())
@@ -188,15 +195,11 @@ class BucketRun:
         await self._reporter.finish()
 
     async def _read_sources(self, tasks: asyncio.TaskGroup) -> None:
-        if not self._options.harvests:
-            for entry in self._inputs:
-                await self._unless_stopped(self._read(entry))
-            return
-        once = self._options.once
+        once, scripts = self._options.once, self._scripts if self._options.harvests else []
         await self._unless_stopped(self.drop_folder.open())
         dropping = tasks.create_task(self._unless_stopped(self.drop_folder.run()))
         sources: list[Coroutine[Any, Any, object]] = [
-            *(script.run_once() if once else script.keep_running() for script in self._scripts),
+            *(script.run_once() if once else script.keep_running() for script in scripts),
             *(self._unless_stopped(self._read(entry)) for entry in self._inputs),
         ]
         if not once and (self._options.is_served or not sources):

@@ -18,7 +18,7 @@ class RunOptions:
     is_served: bool = False
     """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
     harvests: bool = True
-    """With `False`, no script runs and no dropped file is taken, as when the bucket has moved to another node."""
+    """With `False`, no script runs, as when the bucket has moved to another node."""
     gate: StartGate = field(default_factory=StartGate)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
     redact: Callable[[str], str] = str

@@ -2,16 +2,19 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import msgspec
 
 from tailrace.bucket.load import Bucket
 from tailrace.clock import now_ms
+from tailrace.connectors.trouble import Trouble, Unavailable
+from tailrace.errors import TailraceError
 from tailrace.runner.buckets.feed import SOURCES_MARK, Ending, RawFeed
 from tailrace.runner.buckets.sink import StoreSink
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Filing, Program, prepare, pump
-from tailrace.store.journal import Journal
+from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.stream.settings import StreamSettings
 
 OPEN_WINDOWS_MARK = "stream/open_windows"
@@ -32,7 +35,7 @@ class Processor:
         self._program = program
         self._journal = journal
         self._filing = Filing(bucket.settings.time_field)
-        tick_s = (bucket.settings.stream or StreamSettings()).tick.total_seconds()
+        tick_s = (bucket.settings.stream or StreamSettings()).tick.total_seconds() if ticks else None
         self._ticks = ticks
         self._wake_at_ms: int | None = None
         # A script's globals live only as long as its worker, so such a script has one that it never gives up.
@@ -42,7 +45,8 @@ class Processor:
         self._has_state = SOURCES_MARK in marks
         self.saved_sources = msgspec.msgpack.decode(marks[SOURCES_MARK], type=list[str]) if self._has_state else []
         self.open_windows = int(marks.get(OPEN_WINDOWS_MARK, 0))
-        self._feed = RawFeed(journal, self._pool, tick_s if ticks else None, stays=program.keeps_globals)
+        self._feed_from_last_commit = partial(RawFeed, journal, self._pool, tick_s, stays=program.keeps_globals)
+        self._feed = self._feed_from_last_commit()
 
     async def check_state(self, pool: Pool) -> None:
         """Restore the saved state, to learn its next deadline. Raises `InvalidInput` if the settings do not fit it."""
@@ -53,17 +57,38 @@ class Processor:
         self._feed.ending = ending
         self._journal.notify()
 
-    async def run(self) -> None:
-        feed = self._feed
+    async def run(self, trouble: Trouble | None) -> None:
+        """Given a `trouble`, it waits out any failure, such as workers that keep dying, while raw input gathers."""
         async with AsyncExitStack() as own_workers:
             if self._program.keeps_globals:
                 await own_workers.enter_async_context(self._pool)
-            while not feed.is_over:
-                is_due = await self._wait_for_work()
-                if feed.ending and not feed.has_backlog and not (feed.ending.is_finite and self._has_pending_results):
-                    return
-                feed.resume(is_due=is_due)
-                await self._pump(feed, self._pool)
+            while True:
+                started_at = self._journal.positions[STREAM_POSITION]
+                try:
+                    return await self._follow_feed(trouble)
+                except TailraceError as error:
+                    if not trouble:
+                        raise
+                    if self._journal.positions[STREAM_POSITION] > started_at:
+                        trouble.is_over()  # it has got further, so this failure is a new one
+                    await trouble.wait_out(Unavailable(str(error)), may_give_up=False)
+                await self._go_back_to_last_commit()
+
+    async def _follow_feed(self, trouble: Trouble | None) -> None:
+        feed = self._feed
+        while not feed.is_over:
+            is_due = await self._wait_for_work()
+            if feed.ending and not feed.has_backlog and not (feed.ending.is_finite and self._has_pending_results):
+                return
+            feed.resume(is_due=is_due)
+            await self._pump(feed, self._pool)
+            if trouble:
+                trouble.is_over()
+
+    async def _go_back_to_last_commit(self) -> None:
+        feed = await self._journal.patiently(self._feed_from_last_commit)
+        feed.ending, self._feed = self._feed.ending, feed
+        self._wake_at_ms = now_ms()  # the pump that failed did not say when its next deadline is
 
     @property
     def _has_pending_results(self) -> bool:

@@ -5,11 +5,12 @@ import resource
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from tailrace.bucket.load import Bucket
+from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError
 from tailrace.harvest.drop_folder import keep_watching
 from tailrace.runner.buckets.bucket import BucketRun
@@ -19,7 +20,10 @@ from tailrace.runner.buckets.processing import OPEN_WINDOWS_MARK, needs_workers,
 from tailrace.runner.pool import Pool
 from tailrace.runner.pump import Program
 from tailrace.store.change import Change
-from tailrace.store.journal import STREAM_POSITION
+from tailrace.store.index import DiskFull, explained
+from tailrace.store.journal import FULL_DISK_RETRY_S, STREAM_POSITION
+from tailrace.store.log import LogEntry
+from tailrace.store.names import bucket_folder
 from tailrace.store.writer import Store
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -43,16 +47,35 @@ async def opened(
             programs = await prepare_scripts(buckets, pool)
             runs = []
             for bucket, program in zip(buckets, programs, strict=True):
-                store = stores.enter_context(closing(Store(bucket.name, home)))
-                if options.reset_state:
-                    drop_state(store)
-                runs.append(await open_run(bucket, program, store, pool, options))
+                runs.append(run := await _open_when_there_is_room(bucket, program, home, pool, options))
+                stores.callback(run.journal.store.close)
             yield runs
+
+
+async def _open_when_there_is_room(
+    bucket: Bucket, program: Program | None, home: Path | None, pool: Pool, options: RunOptions
+) -> BucketRun:
+    """With `once` it does not wait: no lock is held yet, so the runs that cron starts would pile up."""
+    has_warned = False
+    while True:
+        try:
+            with explained(bucket_folder(bucket.name, home)):
+                return await open_run(bucket, program, Store(bucket.name, home), pool, options)
+        except DiskFull as error:
+            if options.once:
+                raise
+            if not has_warned:
+                warning = f"{error} The bucket starts when there is room."
+                options.echo(bucket.name, LogEntry(iso_time(now_ms()), "WARN", "Store", warning))
+            has_warned = True
+            await asyncio.sleep(FULL_DISK_RETRY_S)
 
 
 async def open_run(bucket: Bucket, program: Program | None, store: Store, pool: Pool, options: RunOptions) -> BucketRun:
     """Raises `InvalidInput` if the saved state does not fit the bucket. On any failure the store is closed."""
     try:
+        if options.reset_state:
+            drop_state(store)
         leftover = program is None and _has_backlog(store)  # from when the bucket had a script
         run = BucketRun(bucket, await prepare_script(bucket, pool) if leftover else program, store, pool, options)
         if run.processor:
