@@ -23,10 +23,11 @@ _SYSTEM_SETTINGS = (
 )
 _NETWORK_SETTINGS = ("hosts", "nsswitch.conf", "resolv.conf")
 # The script's variables come from a file, and only now: as LD_PRELOAD or BASH_ENV, they could take over bubblewrap
-# or skip the limits, and on a command line other users could read them.
+# or skip the limits, and on a command line other users could read them. In a cluster, descriptor 9 is a file that
+# all of the node's scripts depend on.
 _ENTER = (
     f"ulimit -c 0 -d {MAX_MEMORY_BYTES >> 10} -u {MAX_PROCESSES} && "
-    'mapfile -d "" -t variables < "$0" && exec env -i -- "${variables[@]}" "$@"'
+    'mapfile -d "" -t variables < "$0" && exec env -i -- "${variables[@]}" "$@" 9>&-'
 )
 
 
