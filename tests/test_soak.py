@@ -23,11 +23,12 @@ def faults_by_count(printed):
 def test_nothing_is_lost_or_doubled_through_kills_a_full_disk_and_an_outage():
     printed = soak("--seed=1", "--kills=14", status=0)
     assert "2 collect kills, 1 full disks, 1 outages, 4 script kills, 4 supervisor kills, 4 worker kills" in printed
-    assert list(faults_by_count(printed).values()) == [(False, False)] * 9
+    assert list(faults_by_count(printed).values()) == [(False, False)] * 10
 
 
 def test_the_soak_sees_what_is_lost_and_what_is_doubled():
     faults = faults_by_count(soak("--seed=1", "--kills=0", "--sabotage", status=1))
-    assert (faults["raw"], faults["records"], faults["state"]) == ((False, False), (False, True), (False, True))
+    assert faults["raw"] == (True, True)
+    assert [any(sides) for sides in faults.values()] == [True] * 10
     assert faults["output"][0]
     assert faults["tables"][0]

@@ -18,7 +18,9 @@ _DISK_BYTES = 96 << 20
 parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="a new one by default")
 parser.add_argument("--kills", type=int, default=200)
-parser.add_argument("--sabotage", action="store_true", help="spoil positions and a table, to see the counts fail")
+parser.add_argument(
+    "--sabotage", action="store_true", help="spoil input, positions and a table, to see the counts fail"
+)
 parser.add_argument("--is-confined", action="store_true", help=argparse.SUPPRESS)
 options = parser.parse_args()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.soak.sources import DAYS, Sources
 from tailrace import read_records
+from tailrace.files import zstd
 
 _WINDOW_S = 6 * 3600
 
@@ -38,6 +39,7 @@ def report(sources: Sources, taken: list[tuple[int, dict]], tables: Path) -> int
             (result for result in results if "orders" in result),
         ),
         "second bucket": (checked, read_records("/copy")),
+        "archive": (checked, _archived("records")),
         "output": (list(enumerate(enumerate(results))), enumerate(_without_repeats(taken))),
         "tables": (
             [(_day(order), {key: order[key] for key in ("id", "user", "cents")}) for order in good],
@@ -75,6 +77,11 @@ def _compare(name: str, expected: Iterable[object], found: Iterable[object]) -> 
 def _without_repeats(taken: list[tuple[int, dict]]) -> list[tuple[int, dict]]:
     """In the order of first arrival. One id with two contents is no repeat."""
     return list({(position, str(record)): (position, record) for position, record in taken}.values())
+
+
+def _archived(stream: str) -> list[dict]:
+    segments = Path("archive/orders", stream).glob("*/*/*/*.jsonl.zst")
+    return [json.loads(line) for path in segments for line in zstd.decompress(path.read_bytes()).splitlines()]
 
 
 def _rejected(reject: dict) -> object:

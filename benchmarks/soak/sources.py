@@ -43,6 +43,9 @@ class Sources:
             Path(f"{rotated}.gz").write_bytes(gzip.compress(rotated.read_bytes(), 1))
             rotated.unlink()
 
+    def spoil_last_page(self) -> None:
+        Path(f"pages/{self._pages - 1}").write_text("")
+
     def end(self) -> None:
         Path("pages/no-more").touch()
 

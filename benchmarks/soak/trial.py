@@ -1,7 +1,6 @@
 """The soak itself. It runs in a copy of `pipeline/`, in which the folder `DISK` is a small file system."""
 
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -27,7 +26,6 @@ _VICTIMS = ["supervisor", "worker", "script", "supervisor", "worker", "collect",
 _KILLS_A_ROUND = 20
 """Each round has one spell with the disk full, and one with the output down."""
 _PATIENCE_S = 120
-_NO_ROOM_TO_START = re.compile(r".*: the disk is full\.\n")
 
 
 class Broken(Exception):
@@ -87,6 +85,7 @@ class Trial:
         self.sources.give_more()
         self.sources.end()
         if sabotage:
+            self.sources.spoil_last_page()
             _spoil_positions()
         self._run.start("--once", "--final")
         if self._run.wait():
@@ -118,12 +117,15 @@ class Trial:
         self.faults[f"{victim} kills"] += 1
 
     def _spare_the_next_worker(self) -> None:
-        """Workers that die one after another at the same work stop their stream, as they are meant to."""
+        """A record at which two workers die is taken for the cause and rejected, which the ledger cannot foresee."""
         if self._has_lost_a_worker:
-            _FILLER.unlink(missing_ok=True)
-            before = _stream_position()
-            self._until(lambda: self.sources.give_more() or _stream_position() > before, "the stream", 0.3)
+            self._until_the_stream_moves()
         self._has_lost_a_worker = True
+
+    def _until_the_stream_moves(self) -> None:
+        _FILLER.unlink(missing_ok=True)
+        before = _stream_position()
+        self._until(lambda: self.sources.give_more() or _stream_position() > before, "the stream", 0.3)
 
     def _hit(self, find: Callable[[], list]) -> bool:
         """Kill one of some processes, soon after they were given work."""
@@ -160,6 +162,7 @@ class Trial:
 
     def _fill_disk(self) -> None:
         """A little room is left, so that the disk runs out in the middle of some write."""
+        self._until_the_stream_moves()  # or it might still be waiting out the last spell, and not speak of this one
         with _FILLER.open("wb", buffering=0) as filler:
             with suppress(OSError):
                 while True:
@@ -188,9 +191,7 @@ class Trial:
         if is_running:
             return
         if self._is_meant_to_run:
-            if not _NO_ROOM_TO_START.fullmatch(said):
-                raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
-            _FILLER.unlink(missing_ok=True)
+            raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
         self._run.start()
         self._is_meant_to_run = True
 
@@ -201,7 +202,7 @@ def _stream_position() -> int:
 
 
 def _spoil_positions() -> None:
-    """What a faulty commit would do: the script takes some records twice, and the output passes some over."""
+    """What a faulty commit would do: the log and the raw records are taken twice, and the output passes some over."""
     with closing(Store("/orders")) as store, store.view() as view:
         marks = dict.fromkeys(view.marks("output/"), b"%d" % (view.counters()["results"] + 10))
-        store.commit(Change(marks=marks | {STREAM_POSITION: b"0"}))
+        store.commit(Change(marks=marks | dict.fromkeys(view.marks("input/file")) | {STREAM_POSITION: b"0"}))

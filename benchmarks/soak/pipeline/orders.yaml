@@ -3,6 +3,7 @@ harvest: {name: api, script: bash fetch.sh, working_dir: .}
 inputs:
   - file: logs/orders.log
 time_field: ts
+archive: archive          # which seals, and so merges, the open segments at each start
 dedupe: {key: api_id}     # only the script's records have one, so nothing hides a repeat from the other sources
 stream:
   script_file: count.js
