@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import time
 
+import polars as pl
 import psutil
 
 from tailrace.collect import swaps
+from tailrace.collect.collection import Output
+from tailrace.collect.writer import Destination, write_part
 from tests.collect.site import DAY, lines
 from tests.support import eventually
 
@@ -51,6 +54,18 @@ def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
         assert site.snapshot(name) == old[name]
         assert any(line.startswith(f"{name} {DAY} failed") and cause in line for line in errors)
     assert [len(site.rows(name)) for name in fine] == [5, 1980]
+
+
+def test_a_task_that_writes_again_while_the_day_is_swapped_in_doubles_no_row(site, monkeypatch):
+    def write_late(aside):
+        if aside.name.startswith("."):
+            write_part(pl.DataFrame({"n": [0]}), Destination(aside, "csv", Output()), 0)
+
+    monkeypatch.setattr(swaps, "sync_folder", write_late)
+    site.write("in.json", numbers(1))
+    site.run({"S": stream()})
+    assert site.values("S", "n") == ["0"]
+    assert len(list(site.day("S").glob(".*"))) == 1
 
 
 def test_max_rejects_is_an_exact_count_or_share(site):

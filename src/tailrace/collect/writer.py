@@ -29,7 +29,10 @@ class Part(NamedTuple):
     escaped: int
     """How many cells gained a ' so that they are no formulas."""
     draft: str
-    """Its name until it is published. Each attempt has its own, so a task may run twice, even at the same time."""
+    """Its name until it is published. Each attempt has its own, so a task may run twice, even at the same time.
+
+    It is hidden, since an attempt that was given up may still write one while the day is swapped in.
+    """
 
 
 def part_name(index: int, format: TableFormat) -> str:
@@ -39,7 +42,7 @@ def part_name(index: int, format: TableFormat) -> str:
 def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part:
     """The part is stored when this returns."""
     name = part_name(index, destination.format)
-    draft, escaped = f"{name}.{token_hex(4)}", 0
+    draft, escaped = f".{name}.{token_hex(4)}", 0
     with new_file(destination.folder / draft) as file:
         if destination.format == "parquet":
             rows.with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC")).write_parquet(file)

@@ -146,7 +146,7 @@ def test_executors_that_are_killed_change_no_count_and_double_no_part(twins, spa
         killed[-1].kill()
 
     def kill_one_while_parts_are_written():
-        eventually(lambda: list((twins.folder / "out").glob("S/*/*/.*/part-*")), 200)
+        eventually(lambda: list((twins.folder / "out").glob("S/*/*/.*/.part-*")), 200)
         kill_one()
 
     killer = threading.Thread(target=kill_one_while_parts_are_written)
@@ -173,6 +173,22 @@ def test_an_input_that_changes_before_a_task_reads_it_fails_its_stream(twins):
 
     result = site.run({"S": web()}, master=twins.session, workers=None, on_progress=append)["S"]
     assert result.error.startswith(f"{site.folder}/in.json changed during the run")
+
+
+@pytest.mark.parametrize(
+    ("stage", "hidden", "advice"), [("read", "in.json", "An input must be"), ("write", "out", "--fout must be")]
+)
+def test_a_path_that_the_executors_lack_is_named(twins, stage, hidden, advice):
+    site = Site(twins.tailrace)
+    site.write("in.json", lines({"net": "a"}))
+
+    def hide(progress):
+        if progress.stage == stage and progress.share == 0 and (site.folder / hidden).exists():
+            (site.folder / hidden).rename(site.folder / "elsewhere")
+
+    result = site.run({"S": web()}, master=twins.session, workers=None, on_progress=hide)["S"]
+    assert result.error.startswith(f"the executors cannot see {site.folder / hidden}")
+    assert advice in result.error
 
 
 @pytest.mark.parametrize("storage", ["hdfs", "s3"])

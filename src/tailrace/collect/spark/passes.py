@@ -41,8 +41,9 @@ class SparkPasses:
     def pick(self, catalogue: Table, entries: Rows, askers: Sequence[tuple[Rows, str]]) -> Rows:
         if not (catalogue.links or catalogue.is_grouped):
             return entries  # they are where the join needs them
-        keys = [key for _, key in askers] if is_worth_filtering(entries.size) else []
-        asked = [_dealt(rows, ByKey(entries.deal.count, key), fingerprint_of(key)) for (rows, key) in askers if keys]
+        askers = askers if is_worth_filtering(entries.size) else []
+        keys = [key for _, key in askers]
+        asked = [_dealt(rows, ByKey(entries.deal.count, key), fingerprint_of(key)) for rows, key in askers]
         return transform([entries, *asked], partial(self._pick_here, catalogue, keys))[0]
 
     def run_pass(

@@ -33,12 +33,13 @@ class Held:
     name: str
     rows: Rows
     tally: Tally
-    first_rejects: list[Reject]
+    _first_reject: Reject | None
     is_cached: bool = False
 
     @property
     def first_reject(self) -> Reject:
-        return self.first_rejects[0]
+        assert self._first_reject, "asked only of a table that has rejects"
+        return self._first_reject
 
 
 class _Portion(NamedTuple):
@@ -51,7 +52,9 @@ class _Portion(NamedTuple):
 
 class _Note(NamedTuple):
     tally: Tally
-    first_rejects: list[tuple[Reject, int]]
+    first_reject: Reject | None = None
+    """Without its text, which may be long."""
+    counted_from: int = 0
 
 
 class _Rejects(NamedTuple):
@@ -69,10 +72,7 @@ def read_table(context: SparkContext, bundles: list[Bundle], task_bytes: int, de
     tally = Tally()
     for note in notes:
         tally.add(note.tally)
-    first = [found for note in notes for found in note.first_rejects][:1]
-    if any(start for _, start in first):
-        return Held(name, rows, tally, on_executors(context.parallelize(first, 1), _with_true_line))
-    return Held(name, rows, tally, [reject for reject, _ in first])
+    return Held(name, rows, tally, _first_reject(context, notes))
 
 
 def write_rejects(tables: Sequence[Held], folder: AnyPath) -> str:
@@ -89,6 +89,15 @@ def _portions(context: SparkContext, bundles: list[Bundle], task_bytes: int) -> 
             yield from (_Portion(bundle.inputs, [piece], bundle.weight // len(pieces)) for piece in pieces)
         else:
             yield _Portion(bundle.inputs, bundle.whole_pieces(), bundle.weight)
+
+
+def _first_reject(context: SparkContext, notes: list[_Note]) -> Reject | None:
+    for _, reject, counted_from in notes:
+        if reject and counted_from:  # the lines above it have yet to be counted
+            return on_executors(context.parallelize([(reject, counted_from)], 1), _with_true_line)[0]
+        if reject:
+            return reject
+    return None
 
 
 def _is_one_file(bundle: Bundle) -> bool:
@@ -110,8 +119,10 @@ def _read(table: Table, name: str, tasks: Iterable[tuple[int, list[_Portion]]], 
     _check_visible(inputs)
     intake = combined([read_task(portion.pieces, table, folder) for portion in portions])
     _check_unchanged(inputs)
-    first = [next(intake.rejects_as_read())] if intake.reject_files else []
-    note = _Note(intake.tally, [(msgspec.structs.replace(reject, text=""), start) for reject, start in first])
+    note = _Note(intake.tally)
+    if intake.reject_files:
+        reject, counted_from = next(intake.rejects_as_read())
+        note = _Note(intake.tally, msgspec.structs.replace(reject, text=""), counted_from)
     return Made(intake.rows, note, _rejects_of(intake, name, number))
 
 
@@ -153,7 +164,7 @@ def _write(names: list[str], aside: AnyPath, asides: Iterable[_Rejects], folder:
         return RejectFile(path, rejects.counted_from)
 
     files = sorted((rejects.order, rejects.table, spooled(rejects)) for rejects in asides)
-    with new_file(aside / (draft := f"_rejects.{token_hex(4)}")) as output:
+    with new_file(aside / (draft := f".rejects.{token_hex(4)}")) as output:
         for name in names:
             intake = Intake(reject_files=[file for _, table, file in files if table == name])
             output.writelines(encode_rejects([reject]) for reject in intake.rejects())
