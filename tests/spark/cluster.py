@@ -34,7 +34,6 @@ class Cluster:
             "spark.executor.cores": "1",
             "spark.executor.memory": "600m",
             "spark.driver.host": "127.0.0.1",
-            "spark.ui.enabled": "false",
         }
         self._daemons = []
         atexit.register(self.stop)
@@ -63,11 +62,12 @@ class Cluster:
         from tailrace.spark.driver import running_driver
         from tailrace.spark.failures import quiet_pyspark
 
-        settings = {"spark.master": self.url, "spark.app.name": "tests", "spark.ui.showConsoleProgress": "false"}
+        settings = {"spark.master": self.url, "spark.app.name": "tests"}
+        settings |= {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
         with pytest.MonkeyPatch.context() as patch:
             for name, value in (ENVIRONMENT | {"PYSPARK_PYTHON": self.conf["spark.pyspark.python"]}).items():
                 patch.setenv(name, value)
-            with quiet_pyspark(), running_driver(settings | self.conf | conf, {}, verbose=False):
+            with quiet_pyspark(), running_driver(settings | self.conf | conf, verbose=False):
                 yield SparkSession.builder.getOrCreate()
 
     def share_archives(self, home):

@@ -1,11 +1,15 @@
-"""Each reason why Spark cannot start is one line."""
+"""What Spark is started with. Each reason why it cannot start is one line."""
 
+import os
 import socket
 import sys
 
+import psutil
 import pytest
 
 import tailrace as api
+from tailrace.spark.session import open_spark
+from tailrace.spark.target import choose_target
 from tests.support import ROOT
 
 SPEC = ROOT / "examples/collect-web/web.yaml"
@@ -72,3 +76,23 @@ def test_a_cluster_with_no_room_is_not_waited_for_without_end(tailrace, spark_cl
     conf = {"spark.executor.memory": "99g", "spark.tailrace.startSeconds": 1, "spark.tailrace.ship": "false"}
     [problem] = complaint(tailrace, *spark_cluster.flags(**conf), status=1)
     assert problem.startswith("Spark gave no executor within 1 s.")
+
+
+def test_secret_settings_reach_spark_but_not_its_command_line(local_spark):
+    conf = {"spark.hadoop.fs.s3a.secret.key": "hush-1", "spark.tailrace.kafka.sasl.jaas.config": "hush-2"}
+    with open_spark(choose_target("local", conf), "test", []) as spark:
+        assert {key: spark.context.getConf().get(key) for key in conf} == conf
+        command_line = " ".join(psutil.Process(spark.context._gateway.proc.pid).cmdline())
+    assert "spark.app.name=test" in command_line
+    assert "hush" not in command_line
+
+
+def test_a_cluster_on_this_machine_is_told_to_listen_on_loopback(tailrace, local_spark, monkeypatch):
+    tailrace.write("site/bin/spark-submit", '#!/bin/sh\necho "listens on $SPARK_LOCAL_IP"; exit 1\n').chmod(0o755)
+    monkeypatch.setenv("SPARK_HOME", str(tailrace.folder / "site"))
+    monkeypatch.delenv("SPARK_LOCAL_IP")
+    with pytest.raises(api.TailraceError, match=r"listens on 127\.0\.0\.1$"):
+        api.run_collection(
+            SPEC, fout=tailrace.folder, master="local-cluster[1,1,512]", conf={"spark.tailrace.ship": False}
+        )
+    assert "SPARK_LOCAL_IP" not in os.environ

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from pyspark import SparkContext
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from tailrace.spark.archives import archives_for
@@ -13,13 +13,15 @@ from tailrace.spark.executors import add_archives, archive_uris, check_executors
 from tailrace.spark.failures import plain_errors, quiet_pyspark
 from tailrace.spark.target import SHIP, Target, check_reachable
 
-_NO_BAR = {"spark.ui.showConsoleProgress": "false"}
+_WHATEVER_THE_SITE = {"spark.submit.deployMode": "client", "spark.ui.showConsoleProgress": "false"}
+_NO_WEB_PAGE = {"spark.ui.enabled": "false"}  # it has no password, can kill jobs, and listens on every address
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
-    "spark.ui.enabled": "false",  # it has no password, and listens on every address
+    "spark.authenticate": "true",  # against the machine's other users; Spark makes up the secret
 }
 _YARN_ARCHIVES = "spark.yarn.dist.archives"
+_JAVA_OVERHEAD_MEGABYTES = 384
 
 
 @dataclass(frozen=True)
@@ -41,34 +43,50 @@ def open_spark(
     *,
     defaults: Mapping[str, str] | None = None,
     environment: Mapping[str, str] | None = None,
+    task_megabytes: int | None = None,
 ) -> Iterator[Spark]:
     """Within this, Spark's errors become a `TailraceError` of one line. After it, nothing that it started runs.
 
     `libraries` are the requirements that the job's tasks import; their dependencies go with them. `defaults` are
-    settings that the user's override, and `environment` is for the executors' Python workers.
+    settings that the user's override, and `environment` is for the executors' Python workers. `task_megabytes` is
+    the memory that a task needs outside Java's heap.
     """
     if not target.session:
         check_reachable(target.master)
     archives = [] if target.is_local or target.conf.get(SHIP) == "false" else archives_for(libraries)
     uris = archive_uris(archives)
+    # YARN fetches its archives once for each node. Otherwise every executor fetches them from the driver.
+    is_yarn_shipping = target.master == "yarn" and not target.session
+
+    def complete(conf: SparkConf) -> None:
+        for key, value in {**_NO_WEB_PAGE, **(_LOCAL_DEFAULTS if target.is_local else {}), **(defaults or {})}.items():
+            conf.setIfMissing(key, value)
+        if task_megabytes:
+            conf.setIfMissing("spark.executor.memoryOverhead", _overhead(conf, task_megabytes))
+        if is_yarn_shipping and uris:
+            conf.set(_YARN_ARCHIVES, ",".join(filter(None, [conf.get(_YARN_ARCHIVES), *uris])))
+
     with ExitStack() as stack:
         stack.enter_context(quiet_pyspark())
         if target.session:
             context = target.session.sparkContext
         else:
-            settings = {"spark.master": target.master, "spark.app.name": name, **_NO_BAR, **target.conf}
-            if target.master == "yarn" and uris:
-                # YARN then fetches them once for each node, and not every executor from the driver.
-                settings[_YARN_ARCHIVES] = ",".join(filter(None, [settings.get(_YARN_ARCHIVES), *uris]))
-                uris = []
-            all_defaults = (_LOCAL_DEFAULTS if target.is_local else {}) | dict(defaults or {})
-            context = stack.enter_context(running_driver(settings, all_defaults, verbose=target.verbose))
+            settings = {"spark.master": target.master, "spark.app.name": name, **_WHATEVER_THE_SITE, **target.conf}
+            context = stack.enter_context(running_driver(settings, complete, verbose=target.verbose))
         stack.enter_context(plain_errors())
         if not target.session:
             context.pythonExec = python_for(target, context)
-        add_archives(context, uris)
+        if not is_yarn_shipping:
+            add_archives(context, uris)
         stack.enter_context(worker_environment(context, archives, environment or {}))
         if not target.is_local:
             with plain_errors("Spark cannot run Tailrace"):
                 check_executors(context, target, is_shipped=bool(archives))
         yield Spark(target, context)
+
+
+def _overhead(conf: SparkConf, task_megabytes: int) -> str:
+    """YARN and Kubernetes kill an executor whose processes take more than this beside its heap."""
+    cores = conf.get("spark.executor.cores", "").strip()
+    tasks_at_once = int(cores) if cores.isdecimal() else 1  # Spark itself refuses what is no number
+    return f"{tasks_at_once * task_megabytes + _JAVA_OVERHEAD_MEGABYTES}m"

@@ -20,12 +20,12 @@ Master: TypeAlias = "str | SparkSession"
 Conf: TypeAlias = Mapping[str, object] | Iterable[str]
 """Spark's settings, as a mapping or as `KEY=VALUE` texts."""
 
+OWN_PREFIX = "spark.tailrace."
 SHIP = "spark.tailrace.ship"
 START_SECONDS = "spark.tailrace.startSeconds"
 PART_MEGABYTES = "spark.tailrace.partMegabytes"
 KAFKA_PREFIX = "spark.tailrace.kafka."
 
-_OWN_PREFIX = "spark.tailrace."
 _OWN_SETTINGS = {
     SHIP: ("true|false", "true or false"),
     START_SECONDS: ("[1-9][0-9]{0,8}", "a whole number above 0"),
@@ -77,7 +77,7 @@ def _target_of(session: "SparkSession", verbose: bool) -> Target:
     if not hasattr(session, "sparkContext"):
         raise InvalidInput("master is a URL or a classic SparkSession. Spark Connect cannot run Tailrace.")
     problems = Problems()
-    own = {key: value for key, value in session.conf.getAll.items() if key.startswith(_OWN_PREFIX)}
+    own = {key: value for key, value in session.conf.getAll.items() if key.startswith(OWN_PREFIX)}
     settings = _settings(own, problems)
     problems.raise_any()
     return Target(str(session.sparkContext.master), settings, verbose, session)
@@ -105,7 +105,7 @@ def _setting_problem(key: str, value: str) -> str | None:
     if key in _OWN_SETTINGS:
         pattern, expected = _OWN_SETTINGS[key]
         return None if re.fullmatch(pattern, value) else f'{key} is {expected}, not "{value}".'
-    if key.startswith(_OWN_PREFIX) and not key.startswith(KAFKA_PREFIX):
+    if key.startswith(OWN_PREFIX) and not key.startswith(KAFKA_PREFIX):
         return f'there is no setting "{key}".{did_you_mean(key, _OWN_SETTINGS)}'
     return None
 

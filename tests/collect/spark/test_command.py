@@ -14,7 +14,36 @@ import pytest
 from tailrace.remote import parse_path
 from tests.collect.site import DAY, lines
 from tests.collect.test_steps import web
-from tests.support import ROOT, eventually
+from tests.support import ROOT, eventually, json_lines
+
+
+class Installation:
+    """A site's own `spark-defaults.conf`, which has Spark keep an event log."""
+
+    def __init__(self, folder):
+        self._defaults, self._events = folder / "spark-defaults.conf", folder / "events"
+        self._events.mkdir(parents=True)
+        self.set("spark.eventLog.enabled", "true")
+        self.set("spark.eventLog.dir", self._events.as_uri())
+        self.set("spark.eventLog.compress", "false")
+        self.set("spark.eventLog.rolling.enabled", "false")
+
+    def set(self, key, value):
+        with self._defaults.open("a") as file:
+            print(key, value, file=file)
+
+    def event_log(self):
+        [log] = self._events.glob("[!.]*")
+        return log.read_text()
+
+    def settings_used(self):
+        return next(event["Spark Properties"] for event in json_lines(self.event_log()) if "Spark Properties" in event)
+
+
+@pytest.fixture
+def installation(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path / "conf"))
+    return Installation(tmp_path / "conf")
 
 
 @pytest.fixture
@@ -34,7 +63,9 @@ def submitted(spark_cluster, tmp_path, monkeypatch):
     return home / "submitted.json"
 
 
-def test_the_old_manuals_command_line_works(tailrace, hdfs, submitted, request):
+def test_the_old_manuals_command_line_works(tailrace, hdfs, submitted, installation, home, request):
+    (home / "spark").unlink()  # so that it holds the archives of this job alone
+    installation.set("spark.yarn.dist.archives", theirs := "hdfs:///apps/python.zip#python")
     day, top = tailrace.folder / "day", parse_path("hdfs:///")
     make = [sys.executable, ROOT / "benchmarks/collect/make_day.py", "--root", day, "--scale", "0.001", "--jobs", "1"]
     subprocess.run(make, check=True)
@@ -55,14 +86,19 @@ def test_the_old_manuals_command_line_works(tailrace, hdfs, submitted, request):
     *words, program = json.loads(submitted.read_text())
     settings = dict(word.split("=", 1) for word in words[1::2])
     assert (set(words[::2]), settings["spark.master"], program) == ({"--conf"}, "yarn", "pyspark-shell")
-    archives = [urlsplit(uri) for uri in settings["spark.yarn.dist.archives"].split(",")]
+    first, *ours = installation.settings_used()["spark.yarn.dist.archives"].split(",")
+    assert first == theirs
+    archives = list(map(urlsplit, ours))
+    assert {Path(url2pathname(uri.path)) for uri in archives} == set((home / "spark").iterdir())
     assert all(uri.scheme == "file" and zipfile.is_zipfile(url2pathname(uri.path)) for uri in archives)
     names = {uri.fragment.rpartition("-")[0] for uri in archives}
     assert names >= {"tailrace", "polars", "hdfs-native"}
     assert names.isdisjoint({"duckdb", "boto3", "mini-racer", "pandas"})
 
 
-def test_a_local_master_is_quiet_ships_nothing_and_takes_the_drivers_settings(site, local_spark, home):
+def test_a_local_master_is_quiet_ships_nothing_and_takes_the_drivers_settings(site, local_spark, installation, home):
+    installation.set("spark.executor.cores", 4)
+    installation.set("spark.submit.deployMode", "cluster")
     site.write("in.json", lines({"net": "a", "n": 1}))
     site.declare({"S": web()})
     log = site.folder / "gc.log"
@@ -70,6 +106,22 @@ def test_a_local_master_is_quiet_ships_nothing_and_takes_the_drivers_settings(si
     assert (site.text("S"), done.stderr) == ("net,n\na,1\n", "")
     assert log.exists()
     assert not (home / "spark").exists()
+    used = installation.settings_used()
+    assert (used["spark.executor.memoryOverhead"], used["spark.authenticate"]) == (f"{4 * 1024 + 384}m", "true")
+
+
+def test_aws_keys_reach_the_executors_and_no_log_or_web_page(site, spark_cluster, s3, installation, monkeypatch):
+    secrets = {name: f"dummy-{name.lower()}-value" for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    (s3 / "in.json").write_bytes(lines({"net": "a", "n": 1}).encode())
+    site.declare({"S": web()})
+    done = site.command("--root", s3, "-v", *spark_cluster.flags(**{"spark.cores.max": 1, "spark.log.level": "DEBUG"}))
+    assert site.text("S") == "net,n\na,1\n"
+    files = [*spark_cluster.folder.glob("*.log"), *spark_cluster.folder.glob("work/*/*/std*")]
+    logs = [done.stderr, installation.event_log(), *(path.read_text(errors="replace") for path in files)]
+    assert [name for name, value in secrets.items() if any(value in log for log in logs)] == []
+    assert installation.settings_used()["spark.ui.enabled"] == "false"
 
 
 @pytest.fixture

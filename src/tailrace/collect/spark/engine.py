@@ -25,7 +25,8 @@ from tailrace.spark.target import PART_MEGABYTES, Target
 
 _LIBRARIES = ["cramjam", "fastavro[codecs]", "isal", "msgspec", "polars", "pyarrow", "ruamel.yaml", "xopen", "zlib-ng"]
 _DEFAULT_PART_MEGABYTES = 128
-_JAVA_OVERHEAD_MEGABYTES = 384
+# Only a collection of garbage frees the disks of a backfill's earlier days.
+_SPARK_DEFAULTS = {"spark.cleaner.periodicGC.interval": "1min"}
 _ROWS_PER_INPUT = 0.5  # a guess at their bytes; a wrong one costs only time
 
 
@@ -34,17 +35,18 @@ def spark_engine(target: Target, request: Request, memory: int) -> Iterator["Spa
     tables = [*request.streams, *catalogues_of(request.streams)]
     paths = [parse_path(text, request.root) for table in tables for text in table.settings.path]
     storage = storage_needs([request.fout, *paths], target)
-    libraries = [*_LIBRARIES, *storage.libraries, *["duckdb"] * any(table.is_grouped for table in tables)]
-    tasks_at_once = int(cores) if (cores := target.conf.get("spark.executor.cores", "")).isdecimal() else 1
-    defaults = {
-        # YARN kills an executor whose Python workers take more than this.
-        "spark.executor.memoryOverhead": f"{tasks_at_once * (memory >> 20) + _JAVA_OVERHEAD_MEGABYTES}m",
-        # Only a collection of garbage frees the disks of a backfill's earlier days.
-        "spark.cleaner.periodicGC.interval": "1min",
-    }
+    libraries = [*_LIBRARIES, *storage.libraries]
+    if any(table.is_grouped for table in tables):
+        libraries.append("duckdb")
     part_bytes = float(target.conf.get(PART_MEGABYTES, _DEFAULT_PART_MEGABYTES)) * 2**20
-    environment = TUNING | storage.environment
-    with open_spark(target, "tailrace collect", libraries, defaults=defaults, environment=environment) as spark:
+    with open_spark(
+        target,
+        "tailrace collect",
+        libraries,
+        defaults=_SPARK_DEFAULTS,
+        environment=TUNING | storage.environment,
+        task_megabytes=memory >> 20,
+    ) as spark:
         yield SparkEngine(spark.context, SparkPasses(max(int(part_bytes), 1), memory))
 
 
