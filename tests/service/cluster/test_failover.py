@@ -108,9 +108,11 @@ def test_a_node_that_has_lost_a_bucket_still_delivers_what_it_harvested(cluster)
     assert cluster.runner("/orders", second) is first
     first.admin.post("/orders", {"id": 1})
     first.kill()
+    [ready] = first.home.rglob("orders/managed_bucket/import/ready")
+    (ready / "dropped.jsonl").write_text('{"id": 2}\n')  # as its script might have, just before it died
     second.admin.put("/orders", node_list_rules=f"${second.name}", **settings)
     out.parent.unlink()
     out.parent.mkdir()
     assert cluster.runner("/orders", second) is second
     first.start()
-    assert eventually(lambda: out.exists() and json_lines(out.read_text())) == [{"id": 1}]
+    eventually(lambda: out.exists() and json_lines(out.read_text()) == [{"id": 1}, {"id": 2}])

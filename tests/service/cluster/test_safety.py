@@ -55,6 +55,14 @@ def test_of_nodes_that_start_together_only_the_founder_is_left_with_a_key(shared
     assert not (home / "cluster.key").exists()
 
 
+def test_a_copy_of_a_running_nodes_home_cannot_join(cluster, tailrace):
+    [node] = cluster.add(1)
+    tailrace.write("copy/service/node", (node.home / "service" / "node").read_text())
+    env = cluster.env | {"TAILRACE_HOME": str(tailrace.folder / "copy")}
+    refused = tailrace("serve", "--listen", "127.0.0.1:0", "--cluster", cluster.address, env=env, status=2)
+    assert f"is a copy of the home of {node.url}" in refused.stderr
+
+
 def test_a_token_is_revoked_even_on_a_node_that_cannot_take_in_other_changes(cluster, shared):
     [node] = cluster.add(1)
     node.admin("GET", "/api/me")
@@ -76,7 +84,8 @@ def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucke
         for attempt in (client.get_children, lambda path: client.create(f"{path}/x")):
             with pytest.raises(NoAuthError):
                 attempt(buckets)
-        client.add_auth("digest", f"tailrace:{ClusterKey(KEY.encode(), '').password}")  # what the network gets to see
+        overheard = ClusterKey(KEY.encode(), "the test").password
+        client.add_auth("digest", f"tailrace:{overheard}")
         client.create(f"{buckets}/x~", b'{"name": "/made-up", "text": "harvest: id"}', sequence=True)
     eventually(lambda: "was not written by a node of this cluster" in node.log)
     assert [status["name"] for status in node.admin("GET", "/api/buckets")] == ["/b"]

@@ -99,6 +99,13 @@ def test_tokens_grants_and_large_libraries_reach_every_node_and_one_that_joins_l
     eventually(lambda: editor.request("GET", "/api/me").status == 401)
 
 
+@needs_program("bwrap")
+def test_an_editors_script_gets_no_hold_of_the_lease_that_all_scripts_share(cluster):
+    [node] = cluster.add(1)
+    open_files = Api(node, cluster.make_token("eve", "editor")).output_of("/b", "readlink /proc/$$/fd/*")
+    assert "/dev/null" in open_files and "leases" not in open_files
+
+
 def test_a_collection_runs_on_one_node_and_its_account_moves_with_it(cluster):
     write = cluster.tailrace.write
     write(f"served/logs/{parse_day('yesterday')}.ndjson", '{"n": 1}\n')

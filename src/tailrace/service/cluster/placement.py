@@ -11,6 +11,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tailrace.config.home import tailrace_home
+from tailrace.errors import InvalidInput
 from tailrace.files import write_atomically
 from tailrace.service.buckets.hosted import Hosted
 from tailrace.service.buckets.status import BucketStatus
@@ -20,10 +21,10 @@ from tailrace.service.cluster.lease import Lease, end_earlier_leases, is_fresh
 from tailrace.service.cluster.orders import LASTING
 from tailrace.service.cluster.plan import Member
 from tailrace.service.cluster.progress import read_progress
-from tailrace.service.cluster.roster import Peer, Roster
+from tailrace.service.cluster.roster import Peer, Roster, find_twin
 from tailrace.service.cluster.shared import Shared, Stay
 from tailrace.service.cluster.warden import clock
-from tailrace.service.cluster.zookeeper import Unreachable
+from tailrace.service.cluster.zookeeper import Unreachable, ZooKeeper
 from tailrace.service.faults import log, surviving
 from tailrace.service.node import Node
 from tailrace.service.placement import Action, Job, Placement, Tenure
@@ -42,7 +43,7 @@ class ClusterPlacement(Placement):
         super().__init__()
         self.url = url
         self._shared = shared
-        self._identity = Member(_node_id(), url, failover_s)
+        self._identity = Member(_node_id(shared.zookeeper), url, failover_s)
         self._round_s = min(failover_s / 10, _LONGEST_ROUND_S)
         self._roster = Roster(shared.zookeeper, self._identity.node)
         self._is_due = asyncio.Event()
@@ -218,7 +219,11 @@ class ClusterPlacement(Placement):
         return await asyncio.get_running_loop().run_in_executor(self._thread, call)
 
 
-def _node_id() -> str:
+def _node_id(zookeeper: ZooKeeper) -> str:
     if not (path := tailrace_home() / "service" / "node").exists():
         write_atomically(path, secrets.token_hex(8).encode())
-    return path.read_text()
+    if twin := find_twin(zookeeper, node := path.read_text()):
+        raise InvalidInput(
+            f"{tailrace_home()} is a copy of the home of {twin.url}. Give this node an empty one, with only the key."
+        )
+    return node

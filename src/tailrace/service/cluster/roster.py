@@ -16,6 +16,7 @@ from tailrace.service.registry.shelf import decode_stored
 MEMBERS = "/members"
 _QUIET_SHARE = 0.25
 """A node that has been silent for this share of its failover time is given nothing new."""
+_WATCH_TWIN_S = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,17 @@ def read_members(zookeeper: ZooKeeper) -> dict[str, Peer]:
         path: Peer(decode_stored(data, Member, f"{path} in ZooKeeper"), version, time.monotonic())
         for path, (data, version) in values.items()
     }
+
+
+def find_twin(zookeeper: ZooKeeper, node: str) -> Member | None:
+    """A running node with this one's identity. The record that a crash has left does not change."""
+    before = {path: peer for path, peer in read_members(zookeeper).items() if peer.member.node == node}
+    if all(peer.member.has_left for peer in before.values()):
+        return None
+    time.sleep(_WATCH_TWIN_S)
+    after = read_members(zookeeper).items()
+    beating = (peer for path, peer in after if path in before and peer.version > before[path].version)
+    return next((peer.member for peer in beating), None)
 
 
 class Roster:
