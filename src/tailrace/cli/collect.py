@@ -1,5 +1,6 @@
 """`tailrace collect`"""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,6 +42,7 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
     SPEC is a collection file. Without it, the built-in CMS collection is run. A stream that fails keeps its old day,
     and the others are still published.
     """
+    gc.set_threshold(100_000)  # collecting among the imports would take a tenth of the start
     from tailrace.api.collect import CMS_COLLECTION, run_collection
     from tailrace.config.document import read_text
 

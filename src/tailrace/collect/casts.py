@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Context, Decimal, Inexact
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
@@ -136,17 +136,25 @@ def _as_iso_day(day: re.Match[str]) -> str:
 
 def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
     """With no unit, a number's size tells it: only one unit puts it between the years 1973 and 2286."""
-    if not text.cast(pl.Float64, strict=False).count():
+    numbers = text.cast(pl.Float64, strict=False)
+    least, most = numbers.min(), numbers.max()
+    low, high = (-3e10, 2.5e11) if unit else (1e8, 1e10)
+    steps = [_NANOSECONDS[unit]] if unit else list(_NANOSECONDS.values())
+    if isinstance(least, float) and isinstance(most, float):  # as a rule, one unit is left
+        steps = [step for step in steps if least * (step / 1e9) <= high and most * (step / 1e9) >= low]
+    if not (steps and numbers.count()):
         return pl.repeat(None, len(text), dtype=DTYPES["time"], eager=True)
-    number = pl.col("text").cast(pl.Float64, strict=False)
-    choices = []
-    for name in [unit] if unit else _NANOSECONDS:
-        step = _NANOSECONDS[name]
-        whole = pl.col("text").cast(pl.Int64, strict=False).cast(pl.Int128) * step // 1000
-        microseconds = pl.coalesce(whole, (number * (step / 1000)).round().cast(pl.Int128, strict=False))
-        low, high = (-3e10, 2.5e11) if unit else (1e8, 1e10)
-        choices.append(pl.when((number * (step / 1e9)).is_between(low, high)).then(microseconds))
-    times = pl.coalesce(choices).cast(pl.Int64, strict=False).cast(DTYPES["time"])
+    times = pl.coalesce(_microseconds(step, low, high) for step in steps)
+    times = times.cast(pl.Int64, strict=False).cast(DTYPES["time"])
     if not unit:  # 201704121100 is hardly milliseconds in 1976
         times = pl.when(~pl.col("text").str.contains(_COMPACT_MINUTE)).then(times)
-    return text.to_frame("text").select(times).to_series()
+    return pl.DataFrame({"text": text, "number": numbers}).select(times).to_series()
+
+
+@cache
+def _microseconds(step: int, low: float, high: float) -> pl.Expr:
+    """For numbers that count steps of so many nanoseconds. Null unless they are from `low` to `high` seconds."""
+    number = pl.col("number")
+    whole = pl.col("text").cast(pl.Int64, strict=False).cast(pl.Int128) * step // 1000
+    microseconds = pl.coalesce(whole, (number * (step / 1000)).round().cast(pl.Int128, strict=False))
+    return pl.when((number * (step / 1e9)).is_between(low, high)).then(microseconds)

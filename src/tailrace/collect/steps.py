@@ -73,7 +73,7 @@ def join(rows: pl.DataFrame, entries: pl.DataFrame | None, link: Link) -> tuple[
         rows = rows.with_columns(rows[MISSES] + ~is_found)
     if link.settings.unmatched == "drop":
         rows, places, is_found = rows.filter(is_found), places.drop_nulls(), is_found.filter(is_found)
-    joined = rows.with_columns(entries[name].gather(places) for name in link.columns)
+    joined = rows.with_columns(entries[name].rechunk().gather(places) for name in link.columns)
     return joined.with_columns(
         pl.when(is_found).then(name).otherwise(pl.lit(literal(text, kinds[name].type))).alias(name)
         for name, text in link.settings.fill.items()

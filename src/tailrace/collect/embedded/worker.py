@@ -15,9 +15,12 @@ from tailrace.workers import end_with_parent
 
 def main() -> None:
     end_with_parent()
-    import_module("tailrace.collect.embedded.engine")  # while the parent is still reading the collection file
+    gc.disable()  # loading makes many objects and no garbage
+    for name in ("tailrace.collect.tasks.passes", "tailrace.collect.tasks.intake", "pyarrow"):
+        import_module(name)  # while the parent is still reading the collection file
     gc.freeze()
     gc.set_threshold(100_000)
+    gc.enable()
     with suppress(EOFError, OSError), socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream:
         while True:
             pickle.dump(_answer(pickle.load(stream)), stream, pickle.HIGHEST_PROTOCOL)

@@ -16,6 +16,7 @@ from tailrace.collect.tasks.spool import (
     rows_in,
     shares_of,
     size_of,
+    view_spool,
     write_sheet,
     write_spool,
 )
@@ -63,14 +64,14 @@ def _pick(catalogue: Table, entries: Spool, bloom: Sheet | None, folder: Path) -
     bits = read_spool([bloom]).to_series() if bloom else None
 
     def picked(some: Spool) -> pl.DataFrame:
-        rows = read_spool(some)
+        rows = view_spool(some)
         if bits is not None:
             for half in fingerprint_of(KEY):
-                rows = rows.filter(bits.gather(_places(rows[half], bits)))
-        return with_join_keys(rows, catalogue)
+                rows = rows.filter(bits[_places(rows[half], bits)])
+        return with_join_keys(rows.rechunk(), catalogue)
 
     return write_spool(map(picked, shares_of(entries, SHEET_BYTES)), folder)
 
 
 def _places(hashes: pl.Series, bits: pl.Series) -> pl.Series:
-    return hashes.cast(pl.UInt32, wrap_numerical=True) & (len(bits) - 1)
+    return hashes.cast(pl.UInt32, wrap_numerical=True).rechunk() % len(bits)

@@ -22,6 +22,7 @@ from tailrace.collect.tasks.spool import (
     scatter,
     shares_of,
     size_of,
+    view_spool,
     write_spool,
 )
 from tailrace.collect.tasks.workers import Workers
@@ -120,7 +121,7 @@ def _run_share(
         rows = rows.with_columns(pl.lit(0).alias(steps.MISSES))
     if work.link:
         wanted = [*steps.fingerprint_of(KEY), *work.link.columns]
-        rows, keys = steps.join(rows, read_spool(entries, wanted) if entries else None, work.link)
+        rows, keys = steps.join(rows, view_spool(entries, wanted) if entries else None, work.link)
         samples = keys.drop_nulls().unique(maintain_order=True).head(SAMPLES).cast(pl.String)
         outcome.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
     joined = rows.height

@@ -1,9 +1,10 @@
 """Rows on disk, as Arrow files."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import polars as pl
 
@@ -37,9 +38,19 @@ def write_spool(frames: Iterable[pl.DataFrame], folder: Path) -> Spool:
 
 
 def read_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
-    sheets = pl.scan_ipc([sheet.path for sheet in spool], glob=False, hive_partitioning=False)
-    rows = (sheets if columns is None else sheets.select(columns)).collect()
-    return rows.rechunk()  # picking rows out of several chunks is seven times as slow
+    return view_spool(spool, columns).rechunk()  # picking rows out of several chunks is seven times as slow
+
+
+def view_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
+    """The rows where they lie, mapped by Arrow. Polars would copy each file and check all its text again."""
+    import pyarrow as pa
+
+    def view(sheet: Sheet) -> pl.DataFrame:
+        with pa.memory_map(os.fsencode(sheet.path)) as file:
+            table = pa.ipc.open_file(file).read_all()
+        return cast(pl.DataFrame, pl.from_arrow(table if columns is None else table.select(columns), rechunk=False))
+
+    return pl.concat(map(view, spool), rechunk=False)
 
 
 def rows_in(spool: Spool) -> int:

@@ -13,6 +13,7 @@ TUNING = {
     "OPENBLAS_NUM_THREADS": "1",
     # By default both allocators hand memory back between batches, and pay a fault for each page to get it again.
     "POLARS_THP": "1",
+    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:1000",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
