@@ -130,6 +130,15 @@ def test_a_backfill_reads_its_catalogue_once_and_a_damaged_day_spares_the_others
     assert read == ["owners 1, S 1", "owners 1 (cached)", "owners 1 (cached), S 1"]
 
 
+def test_small_days_that_go_together_keep_their_own_rows_and_rejects(twins):
+    for day in (11, 12, 13):
+        twins.write(f"{day}.json", lines({"net": "a", "n": day}, {"net": "a", "n": 0}, f"broken {day}"))
+    twins.write("owners.csv", "net,owner\na,Ann\n")
+    twins.run({"S": joined() | {"path": "{dd}.json", "distinct": True}}, OWNERS, date="2017-04-11..2017-04-13")
+    assert twins.text("S") == "net,n,owner\na,12,Ann\na,0,Ann\n"
+    assert [reject["text"] for reject in twins.rejects("S")] == ["broken 12"]
+
+
 def test_a_buckets_day_is_read_from_its_store(twins, tailrace):
     twins.write("in.json", lines(*({"net": "a", "n": n, "at": f"{DAY}T10:00:00Z"} for n in (1, "x"))))
     tailrace("run", tailrace.bucket(harvest="cat in.json", time_field="at"), "--once")

@@ -54,7 +54,7 @@ class SparkEngine:
     def __init__(self, context: SparkContext, passes: SparkPasses) -> None:
         self._context = context
         self._passes = passes
-        self._inputs: dict[Table, Inputs] = {}
+        self._catalogue_inputs: dict[Table, Inputs] = {}
         self._held: dict[Table, Held] = {}
         self._joining = Joining(passes, {})
 
@@ -92,11 +92,11 @@ class SparkEngine:
     def _clear_day(self, inputs: Mapping[Table, Inputs]) -> None:
         """Of the day before, only catalogues that have not changed are kept."""
         for table, held in list(self._held.items()):
-            if table.is_catalogue and inputs.get(table, self._inputs[table]) == self._inputs[table]:
+            if table.is_catalogue and (table not in inputs or inputs[table] == self._catalogue_inputs[table]):
                 held.is_cached = True
             else:
                 del self._held[table]
-        self._inputs |= inputs
+        self._catalogue_inputs |= {table: found for table, found in inputs.items() if table.is_catalogue}
 
     def _first_deal(self, table: Table, bundles: Mapping[Table, list[Bundle]]) -> Deal | None:
         """Rows go straight to where their first join will need them, as far as the inputs' sizes foretell that."""
