@@ -63,7 +63,7 @@ def _collect(day: date) -> None:
         f"tailrace collect daily.yaml --date {day} --fout tables",
     )
     results = run_collection("daily.yaml", date=day, fout="tables")
-    with min(results[0].folder.glob("part-*.csv")).open() as table:
+    with min(Path("tables").rglob("part-*.csv")).open() as table:
         _show([*account_table(results).splitlines(), "", *map(str.rstrip, islice(table, 4))])
 
 
