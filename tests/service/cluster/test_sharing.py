@@ -62,17 +62,33 @@ def test_any_node_changes_a_bucket_and_the_wrong_one_says_where_its_records_are(
     eventually(lambda: here.admin("GET", "/api/buckets") == [])
 
 
-def test_a_change_of_windows_needs_a_reset_on_whichever_node_it_is_sent_to(cluster):
-    here, there = cluster.add(2)
+def replace_with_other_windows(cluster, first_author, **first_settings):
+    """The second version is sent to the first node, and the first version runs on the second."""
+    here, there = cluster.nodes
 
     def document(size):
         return {"stream": {"script": "function map(r) { emit(r.k, 1); }", "window": size}, "node_list_rules": "$node1"}
 
-    here.admin.put("/b", document("1h"))
+    first_author.put("/b", document("1h") | first_settings)
     cluster.runner("/b", here).admin.post("/b", {"k": 1})
     eventually(lambda: (status := there.admin.status("/b"))["counts"]["records"] and not status["lag"])
     here.admin.put("/b", document("2h"))
     assert "reset" in eventually(lambda: here.admin.status("/b")["problem"])
+
+
+def test_an_editors_version_that_outlasts_its_replacement_stops_with_its_grant(cluster):
+    here, there = cluster.add(2)
+    here.admin("POST", "/api/grants/b?grant=webhook")
+    replace_with_other_windows(
+        cluster, Api(here, cluster.make_token("eve", "editor")), on_failure={"webhook": here.url}
+    )
+    here.admin("DELETE", "/api/grants/b?grant=webhook")
+    eventually(lambda: there.admin.status("/b")["state"] == "invalid")
+
+
+def test_a_change_of_windows_needs_a_reset_on_whichever_node_it_is_sent_to(cluster):
+    here, there = cluster.add(2)
+    replace_with_other_windows(cluster, here.admin)
     here.admin("POST", "/api/reset/b")
     eventually(lambda: not here.admin.status("/b")["problem"])
     assert there.admin("GET", "/api/buckets/b")["stream"]["window"] == "2h"

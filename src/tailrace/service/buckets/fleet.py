@@ -115,7 +115,12 @@ class Fleet:
 
     async def take_grants(self, prefix: str) -> None:
         """A bucket must not run on with what has been taken from it."""
-        await self._readmit(lambda added: not added.author.is_admin and covers(prefix, added.name), tolerated=())
+
+        def is_affected(added: AddedBucket) -> bool:
+            running = self._hosted[added.name].version  # an editor's may run on if an admin's did not fit its state
+            return covers(prefix, added.name) and (not added.author.is_admin or bool(running and running.is_sandboxed))
+
+        await self._readmit(is_affected, tolerated=())
 
     async def take_library(self, name: str, uploader: Caller) -> None:
         """An editor's upload is nothing to an admin's bucket."""
