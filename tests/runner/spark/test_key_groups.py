@@ -27,7 +27,7 @@ from tailrace.runner.spark.spread import one_group_because
 from tailrace.runner.spark.stretches import stretches_of
 from tailrace.stream.script import Script, Traits
 from tailrace.stream.settings import StreamSettings
-from tests.runner.spark.cases import BY_KEY, CASES, MINUTE, START, in_any_order_of_keys, records, write_lines
+from tests.runner.spark.cases import BY_KEY, CASES, HOUR, MINUTE, START, in_any_order_of_keys, records, write_lines
 
 
 def work_for(script, groups, **options):
@@ -69,6 +69,30 @@ def test_key_groups_give_the_bytes_and_the_rejects_of_one_kernel(tmp_path, seed,
     assert output.decode().split("\n") == (tmp_path / "out").read_text().split("\n")
     assert in_any_order_of_keys(rejects) == in_any_order_of_keys(embedded.rejects)
     assert (tally.written, tally.rejected, tally.counts) == (embedded.written, embedded.rejected, embedded.counts)
+
+
+@pytest.mark.parametrize("first", [0, 2 * HOUR], ids=["right", "wrong"])
+def test_every_group_calls_a_record_late_after_one_record_and_a_silence(first):
+    def follow(count):
+        work, now = work_for(BY_KEY, count, window="1m"), now_ms()
+        groups, results, late = [Group(slot) for slot in work.slots], [], 0
+        afterwards = [(key, time) for time in (0, 1, first + 1) for key in "abcd"]
+        for wait, hits in (0, [("a", first)]), (5 * MINUTE, []), (5 * MINUTE, afterwards), (9 * HOUR, []):
+            text = b"".join(msgspec.json.encode({"k": key, "t": START + time}) + b"\n" for key, time in hits)
+            pieces = [Piece("0", 0, Chunk("in", text, 1, "json"), now + wait, Report())] if hits else []
+            shares = list(map_pieces(work, iter(pieces)))
+            for group in groups:
+                own = [share for share in shares if share.slot == group.slot]
+                for parcel in fold_group(work, group, own, "folder", "tick", now + wait):
+                    report = Report.unpack(parcel.body)
+                    results += [line.split(b"\t")[1] for line in report.output.splitlines()]
+                    late += len(report.faults)
+        return sorted(results), late
+
+    results, late = follow(1)
+
+    assert late == (4 if first else 12)
+    assert follow(2) == (results, late)
 
 
 def test_a_key_stays_in_the_group_that_saved_states_have_it_in():

@@ -43,6 +43,7 @@ export function loadCheckpoint(text) {
   }
   const kept = new Set(header.panes);
   for (const name of panes.keys()) if (!kept.has(name)) panes.delete(name);
+  for (const name of kept) paneNamed(name); // an empty one too holds its window open
   for (const line of lines) loadCells(nativeParse(line));
   return decode(header.stream);
 }

@@ -1,7 +1,7 @@
 // Keys shared among several kernels, which between them give just what one kernel would.
 //
 // A group folds the records of its own keys. It is also told the time of every other record, so that all groups keep
-// the same clock: each closes a window, and calls a record late, at the very record at which one kernel would.
+// the same clock and windows: each closes a window, and calls a record late, just when one kernel would.
 
 import { EMITTED, Entries } from "./entries.js";
 import { Refusal } from "./errors.js";
@@ -52,6 +52,7 @@ export class KeyGroups {
         time += strides[next];
         turn.record = next;
         stream.observe(time);
+        stream.windows?.hold(time);
       }
       if (next < strides.length) time += strides[next++] ?? 0;
       turn.record = own;

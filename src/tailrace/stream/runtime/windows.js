@@ -48,6 +48,13 @@ export class Windows {
     }
   }
 
+  /** Open the windows of another key group's record, since they decide how far a first time moves the clock. */
+  hold(time) {
+    const first = this.endAfter(time) - this.size;
+    const last = floorTo(time, this.slide);
+    if (!panes.has(last) || !(this.isSliced || panes.has(first))) this.forEachPane(time, () => {});
+  }
+
   #expectWindowsOf(start) {
     const last = start + this.size;
     for (let end = this.isSliced ? start + this.slide : last; end <= last; end += this.slide) this.expect(end);
