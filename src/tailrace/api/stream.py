@@ -22,6 +22,7 @@ from tailrace.errors import InvalidInput, Problem, TailraceError
 from tailrace.records.batch import Format, Reject
 from tailrace.records.reader import ReadOptions
 from tailrace.runner.filter.feed import Records
+from tailrace.runner.filter.places import input_paths
 from tailrace.runner.filter.run import Filter, run_filter
 from tailrace.runner.spark.needed import spark_target
 from tailrace.stream.settings import StreamSettings
@@ -106,9 +107,9 @@ def run_stream(
         "final": final,
         "once": once,
     }
-    if not (target := spark_target(master, conf, [*paths, output, rejects, state])):
+    if not (target := spark_target(master, conf, paths, [output, rejects, state])):
         job = Filter(
-            inputs=[*map(Path, paths), *([] if records is None else [records])],
+            inputs=[*input_paths(paths), *([] if records is None else [records])],
             output=Path(output) if output else kept_output,
             rejects=Path(rejects) if rejects else kept_rejects,
             state=Path(state) if state else None,

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tailrace.runner.spark.job import SparkStream
 
 _PLACE = click.Path()
-"""Stays text, since on Spark it may be a URL."""
+"""Stays text, since it may be a URL."""
 
 _COUNTED = {
     "suppressed": "Alerts held back by the cooldown",
@@ -90,12 +90,13 @@ def command(
     SCRIPT is a .js file, or a YAML or JSON file with the keys of a bucket's stream section. The output is what the
     script emits if it defines map, and else the enriched records. The exit status is 1 if any record was rejected.
 
-    On Spark, an INPUT may also be on s3:// or hdfs://, and a folder or kafka://HOST:PORT/TOPIC is followed.
+    An INPUT may also be on s3:// or hdfs://. On Spark, a folder or kafka://HOST:PORT/TOPIC is followed.
     """
     gc.disable()  # collecting among the imports would take a tenth of the start
     start_early(1 if master else workers_for(inputs, flags["workers"]))
     from tailrace.records.reader import ReadOptions
     from tailrace.runner.filter.feed import STDIN
+    from tailrace.runner.filter.places import input_paths
     from tailrace.runner.filter.run import Filter
     from tailrace.runner.spark.needed import spark_target
 
@@ -113,7 +114,7 @@ def command(
         "once": once,
     }
     output = None if output == "-" else output
-    if target := spark_target(master, conf, [*inputs, output, rejects, state], verbose=verbose):
+    if target := spark_target(master, conf, inputs, [output, rejects, state], verbose=verbose):
         from tailrace.runner.spark.job import SparkStream
 
         tally = _run_on_spark(
@@ -129,7 +130,7 @@ def command(
     else:
         tally = _run_embedded(
             Filter(
-                inputs=[*map(Path, inputs)] or [STDIN],
+                inputs=input_paths(inputs) or [STDIN],
                 output=Path(output) if output else sys.stdout.buffer,
                 rejects=Path(rejects) if rejects else sys.stderr.buffer,
                 state=Path(state) if state else None,

@@ -48,6 +48,29 @@ def test_what_cannot_work_is_refused_before_spark_starts(tailrace, submitted, wo
     assert not submitted.exists()
 
 
+@pytest.mark.parametrize("more", [[], LOCAL, ["in/a.jsonl", *LOCAL]])
+def test_a_password_in_a_topics_url_is_never_printed(tailrace, submitted, more):
+    refused = tailrace("stream", "s.js", "kafka://me:hunter2@127.0.0.1:9/topic", *more, "--state", "state", status=2)
+
+    assert "hunter2" not in refused.stderr
+
+
+@pytest.mark.parametrize("words", [["link"], ["in/a.jsonl", "--table", "t=out/part-0000000000-000000.jsonl:k"]])
+def test_a_part_that_the_run_reads_is_not_replaced(tailrace, submitted, words):
+    part = write_lines(tailrace.folder / "out/part-0000000000-000000.jsonl", [{"k": "a"}])
+    (tailrace.folder / "link").symlink_to(part)
+
+    assert "cannot take the output" in tailrace("stream", "s.js", *words, "-o", "out/", *LOCAL, status=2).stderr
+
+
+def test_an_output_folder_keeps_the_users_own_files(tailrace, submitted):
+    own = tailrace.write("out/_drafts/mine", "")
+
+    tailrace("stream", "s.js", "in/a.jsonl", "-o", "out/", *LOCAL, status=1)
+
+    assert own.exists() and submitted.exists()
+
+
 def test_the_state_of_the_embedded_engine_is_not_taken_for_an_empty_one(tailrace, submitted):
     tailrace("stream", "s.js", "in/a.jsonl", "--state", "state", status=1)
 

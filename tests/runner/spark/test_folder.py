@@ -1,5 +1,7 @@
 """Which files of a followed folder are taken. No Spark is needed to see the lists that it would be given."""
 
+import gzip
+
 import pytest
 
 from tailrace.records.reader import ReadOptions
@@ -78,3 +80,40 @@ def test_files_on_s3_with_the_same_content_are_each_taken(look, s3):
     for name in ("in/a", "in/day/b"):
         (s3 / name).write_bytes(b"same\n")
         assert look(parse_path(f"{s3}in")) == [name]
+
+
+def test_a_log_that_grew_before_it_was_rotated_is_not_doubled_and_its_successor_is_not_lost(look, tmp_path):
+    write_lines(tmp_path / "in/app.log", ["one"])
+    look()
+    write_lines(tmp_path / "in/app.log", ["one", "two"]).rename(tmp_path / "in/app.log.1")
+    write_lines(tmp_path / "in/app.log", ["three"])
+
+    taken, complaint = look()
+
+    assert taken == "in/app.log"
+    assert complaint.startswith("in/app.log.1 has changed since it was read")
+    assert look() == []
+
+
+def test_a_log_that_is_compressed_after_it_was_taken_is_not_read_again(look, tmp_path, monkeypatch):
+    log = write_lines(tmp_path / "in/app.log", ["one"])
+    look()
+    (tmp_path / "in/app.log.1.gz").write_bytes(gzip.compress(log.read_bytes()))
+    log.unlink()
+    monkeypatch.setattr(folder, "SETTLE_SECONDS", 3600)
+    assert look() == []
+    monkeypatch.setattr(folder, "SETTLE_SECONDS", 0)
+
+    [complaint] = look()
+
+    assert complaint.startswith("in/app.log.1.gz has changed since it was read")
+
+
+def test_a_new_file_is_taken_under_a_name_that_was_used_before_and_even_if_it_is_damaged(look, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "SETTLE_SECONDS", 0)
+    write_lines(tmp_path / "in/export", ["Monday"])
+    look()
+    write_lines(tmp_path / "in/export", ["Tuesday"])
+    (tmp_path / "in/cut.gz").write_bytes(gzip.compress(b"one\n")[:12])
+
+    assert look() == ["in/cut.gz", "in/export"]

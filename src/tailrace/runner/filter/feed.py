@@ -14,7 +14,9 @@ import msgspec
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Batch, Chunk
+from tailrace.records.inputs import read_file
 from tailrace.records.reader import Reader, ReadOptions
+from tailrace.remote import AnyPath, RemotePath
 from tailrace.runner.filter.bundle import Bundle
 from tailrace.runner.filter.live import read_live
 from tailrace.runner.filter.named_file import NamedFile
@@ -25,17 +27,17 @@ from tailrace.runner.program import Program
 STDIN = Path("-")
 
 Records = Iterable[Mapping[str, object] | str]
-Input = Path | Records
+Input = AnyPath | Records
 
 _RECORDS_PER_BATCH = 2000
 
 
 def source_name(source: Input) -> str:
-    return "stdin" if source == STDIN else str(source) if isinstance(source, Path) else "records"
+    return "stdin" if source == STDIN else str(source) if isinstance(source, Path | RemotePath) else "records"
 
 
 def is_named_file(source: Input) -> bool:
-    return isinstance(source, Path) and source != STDIN and source.is_file()
+    return isinstance(source, RemotePath) or (isinstance(source, Path) and source != STDIN and source.is_file())
 
 
 @dataclass
@@ -91,11 +93,11 @@ class FilterFeed:
             for joined in () if is_bundled else bundle.take():
                 yield joined
             try:
-                async with aclosing(file.events() if file else self._from_live(source)) as events:
+                async with aclosing(file.events() if file else self._read_once(source)) as events:
                     async for event in events:
                         for ready in bundle.add(event) if is_bundled and isinstance(event, Arrived) else [event]:
                             yield ready
-                        if file and self.stop.is_set():
+                        if self.stop.is_set() and is_named_file(source):
                             break
             except InvalidInput:
                 raise
@@ -114,8 +116,15 @@ class FilterFeed:
             return None
         return NamedFile(source, self.options, self.program, self.tracker, self.has_state, self.may_grow)
 
-    def _from_live(self, source: Input) -> AsyncGenerator[Event]:
+    def _read_once(self, source: Input) -> AsyncGenerator[Event]:
+        if isinstance(source, RemotePath):
+            return self._from_remote(source)
         return self._from_pipe(source) if isinstance(source, Path) else self._from_python(source)
+
+    async def _from_remote(self, path: RemotePath) -> AsyncGenerator[Event]:
+        pieces = read_file(path, self.options)
+        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+            yield Arrived(piece, self.tracker.arrival_ms, self.tracker.live_position())
 
     async def _from_pipe(self, path: Path) -> AsyncGenerator[Event]:
         # Without O_NONBLOCK, opening a named pipe would wait for its writer, deaf to signals.

@@ -71,6 +71,12 @@ class KnownFiles:
         return not mark.tail or is_spent(Path(name), mark) or digest(_sample(name, mark.offset)) == mark.tail
 
 
+def mark_of_start(path: Path) -> FileMark:
+    """Enough to know a file again, where it is never read on."""
+    head = _sample(str(path), SAMPLE_BYTES)
+    return FileMark(path.stat().st_ino, len(head), digest(head))
+
+
 def is_spent(path: Path, mark: FileMark) -> bool:
     status = path.stat()
     return (status.st_ino, status.st_size) == (mark.inode, mark.spent_size)

@@ -11,6 +11,7 @@ from tailrace.clock import now_ms
 from tailrace.config.document import missing_file
 from tailrace.errors import Problem, Problems
 from tailrace.records.reader import ReadOptions
+from tailrace.remote import RemotePath, real_path
 from tailrace.runner.filter.feed import STDIN, FilterFeed, Input
 from tailrace.runner.filter.progress import Progress, Tracker
 from tailrace.runner.filter.sink import FilterSink, Target
@@ -82,8 +83,12 @@ def check_files(job: Filter) -> Problems:
         problems.append(Problem("--once needs --state DIR, which keeps what is left for the next run."))
     if job.state and job.state.is_file():
         problems.append(Problem("is a file, and --state takes a folder.", str(job.state)))
-    repeated = (path for path, count in Counter(path.resolve() for path in paths).items() if count > 1)
-    problems += (Problem("is named twice, so its records would count twice.", str(path)) for path in repeated)
+    remote = [source for source in job.inputs if isinstance(source, RemotePath)]
+    if remote and job.state:
+        problems.append(Problem("--state cannot keep a place in a remote file. Spark can follow its folder."))
+    named = Counter(real_path(path) for some in (paths, remote) for path in some)
+    repeated = (name for name, count in named.items() if count > 1)
+    problems += (Problem("is named twice, so its records would count twice.", name) for name in repeated)
     tables = [table.path for table in job.settings.tables.values()]
     taken = [path for path in (*paths, *tables, job.settings.script_file) if path and path.is_file()]
     targets = [target for target in (job.output, job.rejects) if isinstance(target, Path)]

@@ -6,18 +6,24 @@ the files that have settled, and Spark's source follows those lists.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from tailrace.collect.locations import File, MissingInput, find_files
 from tailrace.errors import TailraceError
+from tailrace.files import DamagedFile
 from tailrace.records.reader import ReadOptions
+from tailrace.runner.filter.marks import FileMark, KnownFiles, mark_of_start
 from tailrace.runner.spark.job import Folder, NamedFile
 from tailrace.runner.spark.saved import Saved
 from tailrace.runner.spark.stretches import Stretch, stretches_of
 
 SETTLE_SECONDS = 2.0
+_MOST_GONE = 1000
+
+_Marks = dict[str, tuple[str, FileMark]]
 
 
 class _Taken(msgspec.Struct):
@@ -26,6 +32,8 @@ class _Taken(msgspec.Struct):
     lists: int = 0
     unlisted: list[Stretch] = []
     """Of the latest list, until that is written. Writing it twice does no harm, as Spark takes a name only once."""
+    marks: _Marks = {}
+    """For each local version, where it was read and how it starts."""
 
 
 class FolderWatch:
@@ -58,21 +66,33 @@ class FolderWatch:
     def _look(self) -> bool:
         files = {self._name(file): file for file in self._list()}
         versions = {name: _version(file) for name, file in files.items()}
-        before, present = self._taken.versions, set(versions.values())
-        known, now = set(before.values()), time.monotonic()
+        known, present, now = set(self._taken.versions.values()), set(versions.values()), time.monotonic()
         self._seen_since = {version: self._seen_since.get(version, now) for version in present - known}
         waiting = {
             name for name in files if versions[name] not in known and not self._has_settled(files[name], versions[name])
         }
-        # If what was read under a name is still there under another, the name has passed to a new file.
-        changed = {name: before[name] for name in files if name in before and before[name] not in present}
-        ready = [name for name in files if versions[name] not in known and name not in waiting]
-        new = [NamedFile(name, files[name].path, files[name].size) for name in ready if name not in changed]
+        ready = {name: file for name, file in files.items() if versions[name] not in known and name not in waiting}
+        changed, marks = self._recognise(ready, versions)
+        new = [NamedFile(name, file.path, file.size) for name, file in ready.items() if name not in changed]
         stretches = stretches_of(new, self._options, self._task_bytes, f"{self._taken.lists + 1:012}")
-        for name in changed.keys() & ready:
+        for name in changed:
             self._fail(f"{name} has changed since it was read, and is not read again. Give new records a new file.")
-        self._record(changed | {name: versions[name] for name in files if name not in waiting}, stretches)
+        marks = _still_needed(marks, present, {str(files[name].path) for name in waiting})
+        self._record({name: versions[name] for name in files if name not in waiting}, marks, stretches)
         return not waiting
+
+    def _recognise(self, ready: dict[str, File], versions: dict[str, str]) -> tuple[list[str], _Marks]:
+        """Which were read before: a log may grow, and then be renamed or compressed. Also gives all the marks."""
+        changed, marks = [], dict(self._taken.marks)
+        known = KnownFiles(marks.values() if ready else ())
+        for name, file in ready.items():
+            if isinstance(file.path, Path):
+                with suppress(DamagedFile):  # its reader reports that
+                    changed += [name] if known.mark_of(str(file.path)) else []
+                    marks[versions[name]] = str(file.path), mark_of_start(file.path)
+            elif name in self._taken.versions:
+                changed.append(name)
+        return changed, marks
 
     def _list(self) -> list[File]:
         """An empty file may be about to get its content."""
@@ -91,9 +111,9 @@ class FolderWatch:
         age = max(time.time() - file.modified_ns / 1e9, time.monotonic() - self._seen_since[version])
         return age >= SETTLE_SECONDS or not isinstance(file.path, Path)
 
-    def _record(self, versions: dict[str, str], stretches: list[Stretch]) -> None:
-        if stretches or versions != self._taken.versions:
-            self._taken = _Taken(versions, self._taken.lists + bool(stretches), stretches)
+    def _record(self, versions: dict[str, str], marks: _Marks, stretches: list[Stretch]) -> None:
+        if stretches or (versions, marks) != (self._taken.versions, self._taken.marks):
+            self._taken = _Taken(versions, self._taken.lists + bool(stretches), stretches, marks)
             self._saved.write("files.json", self._taken)
             self._write_list()
 
@@ -103,6 +123,13 @@ class FolderWatch:
             self._saved.write(f"lists/{taken.lists:012}.jsonl", msgspec.json.Encoder().encode_lines(taken.unlisted))
             taken.unlisted = []
             self._saved.write("files.json", taken)
+
+
+def _still_needed(marks: _Marks, present: set[str], unsettled: set[str]) -> _Marks:
+    """A file that has gone may turn out to be one that is still being written under another name."""
+    kept = {version: entry for version, entry in marks.items() if version in present or entry[0] in unsettled}
+    gone = [version for version in marks if version not in kept][-_MOST_GONE:] if unsettled else []
+    return {version: marks[version] for version in gone} | kept
 
 
 def _version(file: File) -> str:

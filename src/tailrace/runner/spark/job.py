@@ -1,18 +1,19 @@
 """What `tailrace stream --master` was asked to do, and the checks that need no Spark."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tailrace.collect.locations import MissingInput, find_files
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.records.reader import ReadOptions
-from tailrace.remote import AnyPath, RemotePath, is_url, parse_path, real_path
+from tailrace.remote import AnyPath, RemotePath, is_url, real_path
+from tailrace.runner.filter.places import parse_place, remote_files
 from tailrace.runner.filter.run import Filter, check_files
 from tailrace.runner.filter.sink import Target as FileTarget
-from tailrace.runner.spark.kafka import Topic, is_topic
+from tailrace.runner.spark.kafka import Topic
+from tailrace.runner.spark.needed import is_topic
+from tailrace.runner.spark.parts import is_part
 from tailrace.spark.target import Target
 from tailrace.stream.settings import StreamSettings
 
@@ -66,66 +67,57 @@ def find_places(job: SparkStream) -> Places:
     with problems.gathering():
         source = _source(job)
     output, rejects = _output(job.output), _local_file(job.rejects)
-    state = _parse(job.state) if job.state else None
-    if isinstance(source, list):
-        problems += _batch_problems(job, source)
-    elif source and not state:
+    state = parse_place(job.state) if job.state else None
+    if isinstance(source, list) and state:
+        message = "on Spark, named files are one batch that keeps no --state. To go on later, name their folder."
+        problems.append(Problem(message))
+    if isinstance(source, Folder | Topic) and not state:
         problems.append(Problem("following a folder or a topic needs --state DIR, for Spark's checkpoints."))
     if isinstance(state, RemotePath) and state.scheme == "s3":
         problems.append(Problem("--state cannot be on S3, which cannot rename a checkpoint. Use hdfs:// or a mount."))
-    files = [file for file in source if isinstance(file.path, Path)] if isinstance(source, list) else []
+    files = source if isinstance(source, list) else []
     problems += check_files(
         Filter(
             settings=job.settings,
-            inputs=[Path(file.name) for file in files],
+            inputs=[Path(file.name) if isinstance(file.path, Path) else file.path for file in files],
             output=Path("/dev/null") if isinstance(output, Folder) else output,
             rejects=rejects,
             log=job.log,
-            state=state if isinstance(state, Path) else None,
+            state=state if isinstance(state, Path) and not files else None,
         )
     )
     problems.raise_any()
     assert source is not None
     places = Places(source, output, rejects, state)
-    Problems(_overlaps(places)).raise_any()
+    Problems([*_read_again(places), *_replaced(job, places)]).raise_any()
     return places
-
-
-def _parse(text: str) -> AnyPath:
-    try:
-        return parse_path(text)
-    except ValueError as error:
-        raise InvalidInput(str(error)) from None
 
 
 def _source(job: SparkStream) -> list[NamedFile] | Folder | Topic:
     if not job.inputs or "-" in job.inputs:
         raise InvalidInput("Spark cannot read stdin. Name files, a folder to follow, or kafka://HOST:PORT/TOPIC.")
-    followed = [text for text in job.inputs if is_topic(text) or _parse(text).is_dir()]
+    followed = [text for text in job.inputs if is_topic(text) or parse_place(text).is_dir()]
     if followed and len(job.inputs) > 1:
-        raise InvalidInput(f"{followed[0]} would be followed, so it must be the only input.")
+        raise InvalidInput("a folder or a topic is followed, so it must be the only input.")
     if followed:
         [text] = followed
-        return Topic.parse(text) if is_topic(text) else Folder(text.rstrip("/"), _parse(text))
+        return Topic.parse(text) if is_topic(text) else Folder(text.rstrip("/"), parse_place(text))
     return [file for text in job.inputs for file in _files(text)]
 
 
 def _files(text: str) -> list[NamedFile]:
-    """No shell expands a pattern in a URL. A missing local file is left to `check_files`."""
-    if isinstance(path := _parse(text), Path):
+    """A missing local file is left to `check_files`."""
+    if isinstance(path := parse_place(text), Path):
         if path.exists() and not path.is_file():
             raise InvalidInput(Problem("is a pipe or a device, which executors cannot read.", text))
         return [NamedFile(str(path if is_url(text) else Path(text)), path, path.stat().st_size if path.exists() else 0)]
-    try:
-        return [NamedFile(str(file.path), file.path, file.size) for file in find_files(["."], path, {})]
-    except MissingInput:
-        raise InvalidInput(Problem("there is no such file.", text)) from None
+    return [NamedFile(str(file.path), file.path, file.size) for file in remote_files(path)]
 
 
 def _output(output: str | BinaryIO) -> FileTarget | Folder:
     if not isinstance(output, str):
         return output
-    path = _parse(output)
+    path = parse_place(output)
     if isinstance(path, Path) and not (output.endswith("/") or path.is_dir()):
         return _local_file(output)
     if path.is_file():
@@ -136,32 +128,29 @@ def _output(output: str | BinaryIO) -> FileTarget | Folder:
 def _local_file(target: str | BinaryIO) -> FileTarget:
     if not isinstance(target, str):
         return target
-    if isinstance(path := _parse(target), RemotePath):
+    if isinstance(path := parse_place(target), RemotePath):
         raise InvalidInput(Problem("--rejects takes a file on this machine.", target))
     return path if is_url(target) else Path(target)
 
 
-def _batch_problems(job: SparkStream, files: list[NamedFile]) -> list[Problem]:
-    remote = Counter(file.name for file in files if isinstance(file.path, RemotePath))
-    problems = [
-        Problem("is named twice, so its records would count twice.", name) for name in remote if remote[name] > 1
-    ]
-    if job.state:
-        message = "on Spark, named files are one batch that keeps no --state. To go on later, name their folder."
-        problems.append(Problem(message))
-    return problems
-
-
-def _overlaps(places: Places) -> list[Problem]:
+def _read_again(places: Places) -> list[Problem]:
     source, output = places.source, places.output
-    if isinstance(source, Folder):
-        written = [output.path if isinstance(output, Folder) else output, places.rejects, places.state]
-        inside = [path for path in written if isinstance(path, Path | RemotePath) and _is_in(path, source.path)]
-        return [Problem(f"is in {source.name}, so it would be read as input.", str(path)) for path in inside]
-    if isinstance(source, list) and isinstance(output, Folder):
-        taken = [file.name for file in source if real_path(file.path.parent) == real_path(output.path)]
-        return [Problem("is an input, so its folder cannot take the output.", name) for name in taken[:1]]
-    return []
+    if not isinstance(source, Folder):
+        return []
+    written = [output.path if isinstance(output, Folder) else output, places.rejects, places.state]
+    inside = [path for path in written if isinstance(path, Path | RemotePath) and _is_in(path, source.path)]
+    return [Problem(f"is in {source.name}, so it would be read as input.", str(path)) for path in inside]
+
+
+def _replaced(job: SparkStream, places: Places) -> list[Problem]:
+    """An input may be a link to a part, and a table may be the part that an earlier run wrote."""
+    if not isinstance(places.output, Folder):
+        return []
+    folder, files = real_path(places.output.path).rstrip("/"), places.source if isinstance(places.source, list) else []
+    tables = [table.path for table in job.settings.tables.values() if is_part(table.path.resolve().name)]
+    read = [*((file.name, file.path) for file in files), *((str(path), path) for path in tables)]
+    taken = [name for name, path in read if real_path(path).rpartition("/")[0] == folder]
+    return [Problem("is an input, so its folder cannot take the output.", name) for name in taken[:1]]
 
 
 def _is_in(path: AnyPath, folder: AnyPath) -> bool:

@@ -23,10 +23,6 @@ _MOST_MESSAGES = 20_000_000
 """In one micro-batch. Spark shares them among the partitions, so that none falls behind and looks quiet."""
 
 
-def is_topic(text: str) -> bool:
-    return text.startswith("kafka://")
-
-
 @dataclass(frozen=True)
 class Topic:
     brokers: str
@@ -34,6 +30,8 @@ class Topic:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if "@" in text:
+            raise InvalidInput(f"a topic takes no user or password. They go in {KAFKA_PREFIX}sasl.jaas.config.")
         if not (url := _URL.fullmatch(text)):
             raise InvalidInput("a topic is written kafka://HOST:PORT/TOPIC, with commas between several brokers.")
         return cls(url[1].rstrip(","), url[2])
@@ -61,9 +59,8 @@ class Topic:
                 source = f"kafka:{self.name}/{partition}"
                 found = read_messages(source, [value or b"" for value in values], offsets, options)
                 records = concatenated(found or [Batch(source, b"", [])])
-                origin = msgspec.structs.replace(
-                    records, rejects=[]
-                )  # a message cannot be fetched again, so its text goes along
+                # A message cannot be fetched again, so its text goes along.
+                origin = msgspec.structs.replace(records, rejects=[])
                 yield Piece(f"{partition:09}", offsets[0], records, arrivals[0], Report(origin=origin))
 
 

@@ -9,19 +9,25 @@ if TYPE_CHECKING:
     from tailrace.spark.target import Conf, Master, Target
 
 _SCHEMES = ("s3://", "s3a://", "hdfs://", "kafka://")
+_ADVICE = "needs Spark. Add --master URL; local[*] runs it on this machine."
+
+
+def is_topic(text: str) -> bool:
+    return text.lower().startswith("kafka://")
 
 
 def spark_target(
-    master: "Master | None", conf: "Conf", places: Iterable[object], *, verbose: bool = False
+    master: "Master | None", conf: "Conf", inputs: Iterable[str], written: Iterable[object], *, verbose: bool = False
 ) -> "Target | None":
     """Without a master, this refuses what only Spark can do."""
     if master is not None or conf:
         from tailrace.spark.target import choose_target
 
         return choose_target(master, conf, verbose=verbose)
-    urls = [place for place in places if isinstance(place, str) and place.lower().startswith(_SCHEMES)]
-    problems = Problems(
-        Problem("needs Spark. Add --master URL; local[*] runs it on this machine.", url) for url in urls
-    )
+    # No URL is quoted, as it may have a password in it.
+    urls = [place for place in written if isinstance(place, str) and place.lower().startswith(_SCHEMES)]
+    problems = Problems(Problem(f"writing to {url.partition('//')[0]}// {_ADVICE}") for url in urls)
+    if any(map(is_topic, inputs)):
+        problems.append(Problem(f"a Kafka topic {_ADVICE}"))
     problems.raise_any()
     return None

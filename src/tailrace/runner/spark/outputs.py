@@ -108,15 +108,18 @@ class Outputs:
         ledger, starts = self._ledger, {}
         for name, file in self._files.items():
             size, known = file.seek(0, os.SEEK_END), ledger.starts.get(name)
-            start = 0 if known is None else min(known, size) if is_repeat else size
+            kept = size if known is not None or name in ledger.former else 0
+            start = min(known, size) if is_repeat and known is not None else kept
             if start < size:
                 file.truncate(file.seek(start))
             starts[name] = start if known is None or is_repeat or batch != ledger.batch else known
         if self.parts:
             name = real_path(self.parts.path)
-            if is_repeat or name not in ledger.starts:
-                self.parts.clear(batch if name in ledger.starts else None)
+            is_known = name in ledger.starts or name in ledger.former
+            if is_repeat or not is_known:
+                self.parts.clear(batch if is_known else None)
             starts[name] = 0
+        ledger.former = {*ledger.former, *ledger.starts} - starts.keys()
         ledger.batch, ledger.starts = batch, starts
         if self._saved:
             self._saved.write(LEDGER, ledger)

@@ -14,17 +14,21 @@ _OURS = re.compile(r"part-(\d{10})-\d{6}\.jsonl|_SUCCESS")
 _AT_ONCE = 16
 
 
+def is_part(name: str) -> bool:
+    return bool(_OURS.fullmatch(name))
+
+
 @dataclass(frozen=True)
 class PartFolder:
     path: AnyPath
 
     @property
     def drafts(self) -> AnyPath:
-        return self.path / "_drafts"
+        return self.path / "_tailrace-drafts"
 
     def open(self) -> None:
-        if isinstance(self.path, Path):
-            make_folders(self.path / "_drafts")
+        if isinstance(drafts := self.drafts, Path):
+            make_folders(drafts)
 
     def clear(self, batch: int | None) -> None:
         """Remove the parts of one batch, or of all. Others' files stay."""

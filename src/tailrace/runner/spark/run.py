@@ -26,7 +26,7 @@ from tailrace.spark.session import Spark, open_spark
 from tailrace.spark.storage import storage_needs
 
 _LIBRARIES = ["mini-racer", "msgspec", "psutil", "pyarrow", "pandas", "xopen", "isal", "zlib-ng"]
-_TASK_MEGABYTES, _JAVA_MEGABYTES = 512, 384
+_TASK_MEGABYTES = 512
 """Beside the sandbox and the heap."""
 _MOST_DEFAULT_GROUPS = 16
 """Each group reads the time of every record, so many more would cost more than they gain."""
@@ -75,14 +75,11 @@ async def _prepare(job: SparkStream) -> Program:
 def _opened_spark(job: SparkStream, places: Places) -> AbstractContextManager[Spark]:
     target = with_kafka_source(job.target) if isinstance(places.source, Topic) else job.target
     storage = storage_needs(places.paths, target)
-    tasks_at_once = int(cores) if (cores := target.conf.get("spark.executor.cores", "")).isdecimal() else 1
-    # YARN kills an executor whose other processes take more than this.
-    overhead = tasks_at_once * ((job.settings.memory_limit >> 20) + _TASK_MEGABYTES) + _JAVA_MEGABYTES
     return open_spark(
         target,
         f"tailrace stream {job.name}",
         [*_LIBRARIES, *storage.libraries],
-        defaults={"spark.executor.memoryOverhead": f"{overhead}m"},
+        task_megabytes=(job.settings.memory_limit >> 20) + _TASK_MEGABYTES,
         environment=storage.environment,
     )
 

@@ -33,6 +33,8 @@ class Ledger(msgspec.Struct):
     batch: int = -1
     starts: dict[str, int] = {}
     """How long each output file was before that batch. A folder of parts has 0."""
+    former: set[str] = set()
+    """The outputs of earlier runs that are not in `starts`. They hold results which will not come again."""
 
 
 class _Versioned(msgspec.Struct):
