@@ -144,3 +144,4 @@ def test_a_driver_that_is_killed_and_then_stopped_leaves_what_one_run_would(tail
     assert json_lines(out.read_text()) == embedded.records
     rejects = json_lines((tailrace.folder / "rejects").read_text())
     assert [(bad["cause"], bad["text"]) for bad in rejects] == [(bad.cause, bad.text) for bad in embedded.rejects]
+    assert "the window settings differ" in tailrace(*words, "--window", "1m", "--once", status=2).stderr

@@ -1,6 +1,7 @@
 """Named files, as one Spark job."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, groupby
 from math import ceil
 from operator import attrgetter
@@ -36,7 +37,8 @@ def run_batch(spark: Spark, work: Work, files: list[NamedFile], outputs: Outputs
     parcels = spark.session.range(0, tasks, 1, tasks).mapInArrow(map_task, COLUMNS)
     if work.slots:
         parcels = merged(_folded(parcels, work, arrival_ms), work, drafts, min(tasks, 4 * cores))
-    outputs.write(in_order(parcels), batch=0)
+    with closing(in_order(parcels)) as reports:
+        outputs.write(reports, batch=0)
     if outputs.parts and not outputs.failures:
         outputs.parts.mark_whole()
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -89,17 +89,17 @@ class Follower:
         """Runs on a thread of Spark's, which commits the batch if this returns."""
         if self.work.slots:
             parcels = merged(parcels, self.work, self.outputs.drafts, len(self.work.slots))
-        reports = in_order(parcels)
-        first = list(islice(reports, 1))  # which does the work
-        with self._writing:
-            if is_over.is_set():
-                raise InterruptedError
-            try:
-                self.outputs.write(chain(first, reports), batch)
-            except (TailraceError, OSError) as error:
-                self._error = error
-                raise
-            self._written = batch
+        with closing(in_order(parcels)) as reports:  # while Spark still runs
+            first = list(islice(reports, 1))  # which does the work
+            with self._writing:
+                if is_over.is_set():
+                    raise InterruptedError
+                try:
+                    self.outputs.write(chain(first, reports), batch)
+                except (TailraceError, OSError) as error:
+                    self._error = error
+                    raise
+                self._written = batch
 
 
 def _every(seconds: float, watch: FolderWatch | None) -> Callable[[], None]:

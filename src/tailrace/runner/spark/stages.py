@@ -1,6 +1,6 @@
 """The steps that a batch and a stream share, as Spark sees them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from math import ceil
 from typing import Any
 
@@ -43,7 +43,7 @@ def merged(folded: DataFrame, work: Work, drafts: Drafts | None, tasks: int) -> 
     return by_unit.mapInArrow(lambda batches: delivered(merge_groups(work, from_arrow(batches)), drafts), COLUMNS)
 
 
-def in_order(parcels: DataFrame) -> Iterator[Report]:
+def in_order(parcels: DataFrame) -> Generator[Report]:
     """Does all the work, keeps its output on the executors' disks, and fetches that a little at a time."""
     parcels.persist(StorageLevel.DISK_ONLY)
     try:
