@@ -336,3 +336,14 @@ def test_a_missing_extra_is_named(site, hdfs, s3, monkeypatch, library, extra):
     site.write(f"shadow/{library}.py", "raise ModuleNotFoundError")
     monkeypatch.setenv("PYTHONPATH", str(site.folder / "shadow"))
     assert problem_with(site, s3 if extra == "aws" else hdfs).endswith(f"pip install 'tailrace[{extra}]'")
+
+
+def test_the_days_of_a_backfill_are_swapped_in_side_by_side(site, remote):
+    days = range(1, 5)
+    for day in days:
+        site.write(f"{day}.json", numbers(day, day + 1))
+    site.run({"S": NUMBERS | {"path": "{d}.json"}}, fout=str(remote / "out"), date="2017-04-01..2017-04-04")
+    for day in days:
+        files = files_of(remote / f"out/S/2017/04/0{day}")
+        assert (files["part-00000.csv"], files["_SUCCESS"]) == (b"n\n%d\n" % day, b"")
+    assert leftovers(remote) == []

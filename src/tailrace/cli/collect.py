@@ -65,7 +65,8 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
 def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
     def log(progress: "Progress") -> None:
         if verbose and progress.summary is not None:
-            print(f"{progress.day} {progress.stage:<8}{progress.seconds:7.2f} s  {progress.summary}", file=sys.stderr)
+            line = f"{progress.day} {progress.stage:<8}{progress.seconds:7.2f} s  {progress.summary}\n"
+            sys.stderr.write(line)  # in one piece, since several threads report
 
     if not sys.stderr.isatty():
         yield log

@@ -79,9 +79,13 @@ def placeholders(day: date, instance: str) -> dict[str, str]:
     return dict(zip(_NAMES, values, strict=True))
 
 
+def filled_in(template: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda name: values[name[1]], template)
+
+
 def find_files(templates: Sequence[str], root: AnyPath, values: Mapping[str, str]) -> tuple[File, ...]:
     """The files of the first path that exists. A * or [ in the root's own name is no pattern."""
-    texts = [_PLACEHOLDER.sub(lambda name: values[name[1]], text) for text in templates]
+    texts = [filled_in(text, values) for text in templates]
     for text in texts:
         path = parse_path(text, root)
         if isinstance(path, RemotePath):

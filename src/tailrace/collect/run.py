@@ -1,6 +1,5 @@
 """One day from start to end: find its inputs, judge what an engine made of them, and publish it."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from tailrace import __version__
 from tailrace.collect.account import check_reading, draw_up, warnings_of
 from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, Outcome, Reading, attempt
-from tailrace.collect.locations import File, MissingInput, find_files, placeholders
+from tailrace.collect.locations import File, MissingInput, filled_in, find_files, placeholders
 from tailrace.collect.plan import Table, catalogues_of, digest
 from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
 from tailrace.collect.request import Request
@@ -149,9 +148,7 @@ class DayRun:
         """Also where a path would match only days that are still to be published."""
         outputs = tuple(real_path(folder.stream_path) + "/" for folder in self._folders.values())
         values = placeholders(self._day, self._request.instance)
-        texts = (
-            re.sub(r"\{(\w+)\}", lambda name: values[name[1]], text) for table in tables for text in table.settings.path
-        )
+        texts = (filled_in(text, values) for table in tables for text in table.settings.path)
         patterns = [real_path(parse_path(text, self._request.root)) for text in texts]
         files = (item for inputs in self._inputs.values() for item in inputs if isinstance(item, File))
         is_linked = any(file.target.startswith(outputs) for file in files)

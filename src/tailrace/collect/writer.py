@@ -1,6 +1,8 @@
 """The one table writer: rows to a part of a day, as CSV, JSON lines or Parquet."""
 
+import io
 import os
+from functools import lru_cache
 from secrets import token_hex
 from typing import BinaryIO, NamedTuple
 
@@ -50,15 +52,23 @@ def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part
             for some in rows.iter_slices(_SLICE_ROWS):
                 _with_times_as_text(some).write_ndjson(file)
         else:
-            header = pl.DataFrame([pl.Series(name, [name]) for name in rows.columns])
-            slices = [header, *rows.iter_slices(_SLICE_ROWS)]
-            escaped = sum(_write_csv(some, file, destination.output) for some in slices)
+            header, escaped = _header(tuple(rows.columns), destination.output)
+            file.write(header)
+            file.flush()  # Polars writes to the descriptor
+            escaped += sum(_write_csv(some, file, destination.output) for some in rows.iter_slices(_SLICE_ROWS))
         size = file.seek(0, os.SEEK_END)
     return Part(name, rows.height, size, escaped, draft)
 
 
 def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col(pl.Datetime).dt.to_string(TIME_TEXT))
+
+
+@lru_cache(maxsize=64)
+def _header(names: tuple[str, ...], output: Output) -> tuple[bytes, int]:
+    """The line, and how many names were escaped. It takes as long to write as a small day's rows."""
+    escaped = _write_csv(pl.DataFrame({name: [name] for name in names}), line := io.BytesIO(), output)
+    return line.getvalue(), escaped
 
 
 def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
@@ -68,7 +78,8 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
         formulas = list(map(_formulas_in, texts))
         texts = [_wrapped(text, places, "'", "") for text, places in zip(texts, formulas, strict=True)]
         escaped = sum(map(len, formulas))
-    null_like = [text.is_in(["null", "NULL", "Null", "\\N", output.null_text or "null"]) for text in texts]
+    nulls = ["null", "NULL", "Null", "\\N", output.null_text or "null"]
+    null_like = pl.DataFrame(texts).select(pl.all().is_in(nulls))
     is_quoted_here = any(cells.any() for cells in null_like)
     if is_quoted_here:
         texts = list(map(_quoted, texts, null_like))
