@@ -63,6 +63,12 @@ def test_a_part_that_the_run_reads_is_not_replaced(tailrace, submitted, words):
     assert "cannot take the output" in tailrace("stream", "s.js", *words, "-o", "out/", *LOCAL, status=2).stderr
 
 
+def test_keyed_state_is_refused_on_a_spark_that_cannot_keep_it(tailrace, submitted, monkeypatch):
+    monkeypatch.setattr("pyspark.__version__", "4.0.1")
+    with pytest.raises(api.InvalidInput, match=r"needs Spark 4\.1 or later, and PySpark is 4\.0\.1"):
+        api.run_stream(BY_KEY, tailrace.folder / "in", state=tailrace.folder / "state", master="local[2]")
+
+
 def test_an_output_folder_keeps_the_users_own_files(tailrace, submitted):
     own = tailrace.write("out/_drafts/mine", "")
 

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 import msgspec
+import pyspark
+from packaging.version import Version
 
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.remote import real_path
@@ -28,6 +30,8 @@ from tailrace.spark.storage import storage_needs
 _LIBRARIES = ["mini-racer", "msgspec", "psutil", "pyarrow", "pandas", "xopen", "isal", "zlib-ng"]
 _TASK_MEGABYTES = 512
 """Beside the sandbox and the heap."""
+_LEAST_FOR_STATE = Version("4.1")
+"""In 4.0, applyInPandasWithState fails as it reads the state."""
 _MOST_DEFAULT_GROUPS = 16
 """Each group reads the time of every record, so many more would cost more than they gain."""
 
@@ -40,6 +44,10 @@ def run_on_spark(job: SparkStream, stop: threading.Event) -> Tally:
     with problems.gathering(), ThreadPoolExecutor(1) as thread:  # the caller may be running an event loop
         program = thread.submit(asyncio.run, _prepare(job)).result()
     problems.raise_any()
+    if places.state and program.has_map and Version(pyspark.__version__) < _LEAST_FOR_STATE:
+        raise InvalidInput(
+            f"keyed state needs Spark {_LEAST_FOR_STATE} or later, and PySpark is {pyspark.__version__}."
+        )
     source, one_group = places.source, one_group_because(program.script) if program.has_map else None
     with ExitStack() as stack:
         saved = stack.enter_context(open_saved(places.state, reset=job.reset_state)) if places.state else None
