@@ -138,6 +138,6 @@ def test_a_window_of_posted_records_still_closes_after_a_restart(service, admin)
 
 def test_a_table_that_would_grow_past_all_memory_is_refused(admin):
     admin.put("/a", description="posted")
-    table = f"{'n' * 1000},m\n" + "1,2\n" * 400_000
+    table = f"{'n' * 300},{'m' * 300}\n" + "1,2\n" * 500_000
     assert "Send it in parts" in admin("POST", "/api/records/a?format=csv", table, status=400)["error"]
     assert admin.records("/a") == []
