@@ -23,20 +23,26 @@ from tailrace.stream.settings import StreamSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filter:
+class StreamJob:
+    """What a run is asked to do, on either engine, apart from where it reads and writes."""
+
     settings: StreamSettings
     name: str = "script"
     """What messages call an inline script."""
     first_line: int = 1
-    inputs: Sequence[Input]
     options: ReadOptions = field(default_factory=ReadOptions)
-    output: Target
-    rejects: Target
     log: Callable[[str], None]
-    state: Path | None = None
     reset_state: bool = False
     final: bool = False
     once: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter(StreamJob):
+    inputs: Sequence[Input]
+    output: Target
+    rejects: Target
+    state: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,30 @@
 """What `tailrace stream --master` was asked to do, and the checks that need no Spark."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.records.reader import ReadOptions
 from tailrace.remote import AnyPath, RemotePath, is_url, real_path
 from tailrace.runner.filter.places import parse_place, remote_files
-from tailrace.runner.filter.run import Filter, check_files
+from tailrace.runner.filter.run import Filter, StreamJob, check_files
 from tailrace.runner.filter.sink import Target as FileTarget
 from tailrace.runner.spark.kafka import Topic
 from tailrace.runner.spark.needed import is_topic
 from tailrace.runner.spark.parts import is_part
 from tailrace.spark.target import Target
-from tailrace.stream.settings import StreamSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparkStream:
-    """As `Filter`, but with places as the user wrote them, since they may be URLs."""
+class SparkStream(StreamJob):
+    """Its places are as the user wrote them, since they may be URLs."""
 
     target: Target
-    settings: StreamSettings
-    name: str = "script"
-    first_line: int = 1
     inputs: Sequence[str]
-    options: ReadOptions
     output: str | BinaryIO
     rejects: str | BinaryIO
-    log: Callable[[str], None]
     state: str | None = None
-    reset_state: bool = False
-    final: bool = False
-    once: bool = False
 
 
 class NamedFile(NamedTuple):
