@@ -37,6 +37,8 @@ def submitted(tailrace, local_spark, monkeypatch):
         (["s.js", "in", "in/a.jsonl", "--state", "state", *LOCAL], "must be the only input"),
         (["s.js", "in", "--state", "state", "-o", "in/out", *LOCAL], "would be read as input"),
         (["s.js", "kafka://topic", "--state", "state", *LOCAL], "kafka://HOST:PORT/TOPIC"),
+        (["s.js", "in/a.jsonl", "--state", "hdfs:/state"], "writing to hdfs:// needs Spark"),
+        (["s.js", "in/a.jsonl", "-o", "s3n://bucket/out"], "writing to s3n:// needs Spark"),
         (["s.js", "kafka://127.0.0.1:9/topic"], "needs Spark. Add --master URL"),
         (["s.js", "in/a.jsonl", "--conf", "spark.a=b"], "--conf is for Spark"),
     ],

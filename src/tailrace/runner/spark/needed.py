@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tailrace.errors import Problem, Problems
+from tailrace.remote import is_url
 
 if TYPE_CHECKING:
     from tailrace.spark.target import Conf, Master, Target
 
-_SCHEMES = ("s3://", "s3a://", "hdfs://", "kafka://")
 _ADVICE = "needs Spark. Add --master URL; local[*] runs it on this machine."
 
 
@@ -25,8 +25,8 @@ def spark_target(
 
         return choose_target(master, conf, verbose=verbose)
     # No URL is quoted, as it may have a password in it.
-    urls = [place for place in written if isinstance(place, str) and place.lower().startswith(_SCHEMES)]
-    problems = Problems(Problem(f"writing to {url.partition('//')[0]}// {_ADVICE}") for url in urls)
+    urls = [place for place in written if isinstance(place, str) and is_url(place)]
+    problems = Problems(Problem(f"writing to {url.partition(':')[0]}:// {_ADVICE}") for url in urls)
     if any(map(is_topic, inputs)):
         problems.append(Problem(f"a Kafka topic {_ADVICE}"))
     problems.raise_any()
