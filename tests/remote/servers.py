@@ -7,7 +7,6 @@ The fixtures `hdfs` and `s3` give a fresh folder as a `RemotePath`, and set the 
 import atexit
 import logging
 import shutil
-import socket
 import subprocess
 import tempfile
 from functools import cache
@@ -20,12 +19,7 @@ import pytest
 from tailrace.remote import parse_path
 from tests.remote.hadoop_jars import JARS
 from tests.remote.relay import Relay
-from tests.support import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from tests.support import eventually, free_port
 
 
 def write_hadoop_settings(folder, settings):

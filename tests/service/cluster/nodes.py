@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from kazoo.client import KazooClient
 
 from tests.remote.relay import Relay
 from tests.service.server import Api, Service
-from tests.support import eventually, json_lines
+from tests.support import eventually, free_port, json_lines
 
 JAR = Path("/usr/share/java/zookeeper.jar")
 KEY = "a key for tests, long enough to be taken"
@@ -35,8 +34,7 @@ done
 
 class ZooKeeperServer:
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.folder = folder
         # With this tick, the server cuts every session's timeout down to 4 s.
         settings = f"dataDir={folder}\nclientPortAddress=127.0.0.1\nclientPort={self.port}\ntickTime=200\n"
