@@ -38,5 +38,5 @@ soak: .venv/.dev
 	touch $@
 
 .venv/hadoop-jars: .venv/.dev
-	$(BIN)/python tests/remote/hadoop_jars.py
+	$(BIN)/python tests/fs/hadoop_jars.py
 	touch $@

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.soak.sources import DAYS, Sources
 from tailrace import read_records
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 
 _WINDOW_S = 6 * 3600
 

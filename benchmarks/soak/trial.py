@@ -110,7 +110,7 @@ class Trial:
         else:
             if victim == "worker":
                 self._spare_the_next_worker()
-            mark = "tailrace.runner.workers" if victim == "worker" else "fetch.sh"
+            mark = "tailrace.stream.engine.workers" if victim == "worker" else "fetch.sh"
             if not self._hit(lambda: self._run.descendants(mark)):
                 _FILLER.unlink(missing_ok=True)  # on a full disk there may never be one
                 self._until(lambda: self._hit(lambda: self._run.descendants(mark)), f"a {victim}")

@@ -9,8 +9,8 @@ import boto3
 
 from benchmarks.survey.site import Case, Job, Site, python, tailrace
 from benchmarks.survey.stream_cases import SHAPES
-from tailrace.remote import parse_path
-from tests.remote.servers import hadoop, moto_port
+from tailrace.fs import parse_path
+from tests.fs.servers import hadoop, moto_port
 from tests.support import DUMMY_AWS
 
 COLUMNS = {"ts": {"type": "time"}, "ip": "ip", "path": "path", "bytes": {"type": "int"}, "user": "user", "ua": "ua"}

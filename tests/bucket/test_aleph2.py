@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.bucket.aleph2.scripting import with_scripts
 from tailrace.bucket.load import load_buckets, load_node_settings
-from tailrace.bucket.scripting import with_scripts
 from tailrace.config.document import load_document, parse_document
 from tailrace.errors import InvalidInput
 from tailrace.harvest.schedule import parse_schedule

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.collect.columns import apply_columns
+from tailrace.collect.operators.columns import apply_columns
 from tailrace.collect.plan import plan_collection
-from tailrace.collect.reading import tables
-from tailrace.collect.reading.pieces import read_pieces
+from tailrace.collect.readers import tables
+from tailrace.collect.readers.splits import read_pieces
 from tailrace.config.document import load_document
 from tailrace.errors import TailraceError
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 from tailrace.records.batch import Reject
 from tests.collect.site import lines
 from tests.collect.test_reading import COLUMNS, RECORDS, SCHEMA, as_avro, as_csv, as_parquet

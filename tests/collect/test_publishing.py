@@ -10,7 +10,7 @@ import psutil
 
 from tailrace.collect import swaps
 from tailrace.collect.collection import Output
-from tailrace.collect.writer import Destination, write_part
+from tailrace.collect.operators.writer import Destination, write_part
 from tests.collect.site import DAY, lines
 from tests.support import eventually
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.collect.reading.tables import Block, cut_blocks
-from tailrace.files import zstd
+from tailrace.collect.readers.tables import Block, cut_blocks
+from tailrace.fs.local import zstd
 from tailrace.records.builder import BatchBuilder
 from tailrace.records.rows import RowParser
 from tailrace.records.table import Layout

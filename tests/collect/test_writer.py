@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tailrace.collect.collection import Output
-from tailrace.collect.writer import Destination, write_part
+from tailrace.collect.operators.writer import Destination, write_part
 from tests.collect.site import lines
 
 TEXT = {"S": {"path": "in.json", "columns": {"n": {"type": "int"}, "s": "s"}}}

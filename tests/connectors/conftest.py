@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace.connectors import trouble
+from tailrace.connectors import retries
 from tests.connectors.support import Bucket, Server
 
 
@@ -29,4 +29,4 @@ def dead_address():
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(trouble, "FIRST_DELAY", timedelta(milliseconds=5))
+    monkeypatch.setattr(retries, "FIRST_DELAY", timedelta(milliseconds=5))

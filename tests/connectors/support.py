@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tailrace.bucket.settings import BucketSettings
 from tailrace.config.document import load_document
 from tailrace.config.settings import validate
-from tailrace.connectors.context import Context
+from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.outputs import make_output
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Chunk
@@ -52,7 +52,10 @@ class Bucket:
         with closing(Store(self.name)) as store:
             journal = Journal(store, echo=lambda _: None, is_direct=True)
             committing = asyncio.create_task(journal.keep_committing())
-            yield validate(BucketSettings, load_document(self.file)), Context(journal, None, (), self.failures.append)
+            yield (
+                validate(BucketSettings, load_document(self.file)),
+                ConnectorContext(journal, None, (), self.failures.append),
+            )
             await journal.sync()
             committing.cancel()
 

@@ -7,9 +7,9 @@ import resource
 
 import pytest
 
+from tailrace.connectors.files import follower
 from tailrace.connectors.inputs import make_input, watch
-from tailrace.connectors.inputs.files import follower
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 from tests.connectors.support import append, soon
 from tests.support import eventually
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.connectors.files.names import may_come_from, unrotated
 from tailrace.connectors.glob import Glob
-from tailrace.connectors.inputs.files.names import may_come_from, unrotated
 from tailrace.connectors.secrets import Expanded, ExpandedPath
 from tests.connectors.support import append
 from tests.connectors.test_rotation import rotate

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace.connectors.files import follower, survey
+from tailrace.connectors.files.listing import Share
 from tailrace.connectors.inputs import make_input
-from tailrace.connectors.inputs.files import follower, survey
-from tailrace.connectors.inputs.files.listing import Share
 from tests.connectors.support import Bucket, append, soon
 from tests.support import Tailrace
 

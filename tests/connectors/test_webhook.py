@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.connectors import trouble
+from tailrace.connectors import retries
 from tailrace.connectors.outputs import make_output
 from tailrace.errors import TailraceError
 from tests.connectors.support import Bucket, Server, append, as_lines, drain, numbered, soon, store_records
@@ -143,7 +143,7 @@ def test_a_request_that_times_out_is_sent_again(make_bucket, server, quick_retri
 def test_an_output_that_is_down_is_reported_once_and_then_gets_every_record_in_order(
     make_bucket, server, quick_retries, monkeypatch
 ):
-    monkeypatch.setattr(trouble, "STUCK_AFTER", timedelta())
+    monkeypatch.setattr(retries, "STUCK_AFTER", timedelta())
     server.answer = lambda _: 503
     bucket = make_bucket(outputs=[{"webhook": server.url}])
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tailrace.harvest.placement import parse_rule, refusal
-from tailrace.harvest.run import Outcome
+from tailrace.harvest.run import ScriptExit
 from tailrace.harvest.supervisor import failures_in_a_row
 from tailrace.retry import backoff
 from tests.support import eventually, messages, stored
@@ -73,8 +73,8 @@ def test_a_failing_script_restarts_until_it_succeeds(tailrace):
 
 def test_delays_grow_to_the_cap_and_a_healthy_run_resets_them():
     assert [backoff(n).seconds for n in (1, 2, 3, 4, 5, 6, 7, 8, 10_000)] == [1, 2, 4, 8, 16, 32, 60, 60, 60]
-    assert failures_in_a_row(6, Outcome("failed", timedelta(seconds=1))) == 7
-    assert failures_in_a_row(6, Outcome("failed", timedelta(minutes=5))) == 1
+    assert failures_in_a_row(6, ScriptExit("failed", timedelta(seconds=1))) == 7
+    assert failures_in_a_row(6, ScriptExit("failed", timedelta(minutes=5))) == 1
 
 
 def test_without_the_watchdog_a_script_runs_once(tailrace):

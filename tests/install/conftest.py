@@ -1,5 +1,5 @@
 from tests.connectors.conftest import server
-from tests.remote.servers import hdfs, s3
+from tests.fs.servers import hdfs, s3
 from tests.service.cluster.conftest import cluster, zookeeper
 from tests.spark.cluster import local_spark
 

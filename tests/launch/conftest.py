@@ -6,8 +6,8 @@ import urllib.request
 import boto3
 import pytest
 
+from tests.fs.servers import moto_port, use_moto
 from tests.launch.emr_server import EmrServer
-from tests.remote.servers import moto_port, use_moto
 
 HADOOP = """#!{python} -IS
 import json, os, sys

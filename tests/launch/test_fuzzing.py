@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tailrace.api.launch import dry_run
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.launch import report
-from tailrace.launch.clojure.reader import portable_text, read_forms
 from tailrace.launch.keys import KNOWN_KEYS
+from tailrace.launch.lemur.reader import portable_text, read_forms
 from tests.fuzzing import damaged, fuzz, soup, trees
 
 JOB = {

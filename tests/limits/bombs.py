@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 
 PACKERS = {
     "gz": gzip.compress,

@@ -1,8 +1,8 @@
 import asyncio
 from contextlib import closing
 
+from tailrace.pipeline.failures import FailureReporter
 from tailrace.records.batch import Chunk
-from tailrace.runner.buckets.failures import FailureReporter
 from tailrace.store.journal import Journal
 from tailrace.store.writer import Store
 from tests.connectors.support import Bucket

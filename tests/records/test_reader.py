@@ -12,13 +12,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tailrace.errors import TailraceError
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 from tailrace.records.batch import MAX_RECORD_BYTES, Chunk
 from tailrace.records.builder import BatchBuilder
-from tailrace.records.inputs import read_file, split_file
 from tailrace.records.lines import LineParser
 from tailrace.records.reader import Reader, ReadOptions, decode
-from tailrace.runner.spans import load
+from tailrace.records.spans import load
+from tailrace.records.splits import read_file, split_file
 from tests.support import json_lines
 
 

@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from tailrace.bucket.aleph2_keys import OldBucket
+from tailrace.bucket.aleph2.keys import OldBucket
 from tailrace.config.settings import BesideFile, Settings
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.service.buckets.vetting import PATH_KEYS, is_linear

@@ -16,7 +16,7 @@ from unittest.mock import patch
 from tailrace.clock import DAY_MS
 from tailrace.records.batch import Batch
 from tailrace.store.change import Change
-from tailrace.store.group import Group
+from tailrace.store.group import CommitGroup
 from tailrace.store.index import FORMAT_VERSION
 from tailrace.store.names import STREAMS
 from tailrace.store.writer import Store
@@ -104,7 +104,7 @@ def fill(folder):
 def _keep_a_slow_sources_sealed_day(home):
     with closing(Store("/slow", home)) as store:
         for number in range(20):
-            group = Group()
+            group = CommitGroup()
             group.add(Batch("sensor", b'{"n":%d}\n' % number, [number + 1]))
             store.commit(group.as_change(store, is_direct=True))
         with patch("time.time_ns", return_value=time.time_ns() + DAY_MS * 1_000_000):

@@ -110,7 +110,7 @@ def test_a_stream_whose_workers_keep_dying_goes_on_when_they_no_longer_do(tailra
     def kill_workers():
         with suppress(psutil.NoSuchProcess):
             for child in psutil.Process(process.pid).children():
-                if "tailrace.runner.workers" in " ".join(child.cmdline()):
+                if "tailrace.stream.engine.workers" in " ".join(child.cmdline()):
                     child.kill()
 
     log, given = tailrace.write("in.log", '{"n":0}\n'), 1

@@ -17,7 +17,7 @@ from tailrace.records.batch import Batch
 from tailrace.store import sealing
 from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack
 from tailrace.store.extents import pack_lines
-from tailrace.store.group import Group
+from tailrace.store.group import CommitGroup
 from tailrace.store.names import Address
 from tailrace.store.reading import open_view, snapshot
 from tailrace.store.writer import Store
@@ -32,7 +32,7 @@ def trickle(numbers, *, is_direct=True):
     """One commit for each, from two sources in turn."""
     with closing(Store("/b")) as store:
         for number in numbers:
-            group = Group()
+            group = CommitGroup()
             group.add(Batch(f"source {number % 2}", line(number), [number + 1]))
             store.commit(group.as_change(store, is_direct=is_direct))
 

@@ -2,13 +2,13 @@ import asyncio
 
 import pytest
 
-from tailrace.runner.pool import Pool
+from tailrace.stream.engine.pool import WorkerPool
 from tests.stream.rig import Rig
 
 
 @pytest.fixture(scope="module")
 def rig():
     with asyncio.Runner() as runner:
-        pool = Pool(3)
+        pool = WorkerPool(3)
         yield Rig(runner, pool)
         runner.run(pool.__aexit__())

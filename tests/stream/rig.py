@@ -10,8 +10,8 @@ import msgspec
 from tailrace.config.document import Document
 from tailrace.config.settings import validate
 from tailrace.records.batch import Chunk
-from tailrace.runner.ports import Arrived, Ended, Finished, Opened, Tick
-from tailrace.runner.pump import prepare, pump
+from tailrace.stream.engine.driver import prepare, run_driver
+from tailrace.stream.engine.events import EndOfInput, RecordsArrived, SourceEnded, SourceOpened, Tick
 from tailrace.stream.settings import StreamSettings
 from tests.support import json_lines
 
@@ -28,7 +28,7 @@ def at(offset, key="a", value=None):
 
 def arrived(*records, source="in", arrival=NOW):
     lines = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in records)
-    return Arrived(Chunk(source, b"".join(line + b"\n" for line in lines), 1, "auto"), arrival, 0)
+    return RecordsArrived(Chunk(source, b"".join(line + b"\n" for line in lines), 1, "auto"), arrival, 0)
 
 
 def quiet(after, *sources):
@@ -36,10 +36,10 @@ def quiet(after, *sources):
 
 
 def whole_file(*records):
-    return [Opened("in"), arrived(*records), Ended("in"), END]
+    return [SourceOpened("in"), arrived(*records), SourceEnded("in"), END]
 
 
-END = Finished(NOW, close_windows=True)
+END = EndOfInput(NOW, close_windows=True)
 
 
 class Killed(Exception):
@@ -125,9 +125,9 @@ class Rig:
         settings = validate(StreamSettings, Document(Path("test.yaml"), {"script": script, **settings}))
         return self.runner.run(prepare(settings, self.pool, name="test.js"))
 
-    def pump(self, program, events, store=None, filing=None):
+    def run_driver(self, program, events, store=None, filing=None):
         store = store or Store()
-        store.summary = self.runner.run(pump(program, ListFeed(events), store, self.pool, filing=filing))
+        store.summary = self.runner.run(run_driver(program, ListFeed(events), store, self.pool, filing=filing))
         return store
 
     def __call__(self, script, events, store=None, filing=None, **settings):

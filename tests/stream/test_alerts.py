@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.runner.ports import Opened
+from tailrace.stream.engine.events import SourceOpened
 from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, arrived, at, quiet, whole_file
 
 AT_FIVE = BY_KEY + "const checkEmit = (key, count) => count >= 5 ? {count} : null;"
@@ -99,7 +99,7 @@ def test_each_host_that_falls_silent_gets_its_alert_even_if_all_input_has_stoppe
     assert ids(store)[0] == ids(store)[2] != ids(store)[1]
 
 
-@pytest.mark.parametrize("held_by", [[], [Opened("unread")]])
+@pytest.mark.parametrize("held_by", [[], [SourceOpened("unread")]])
 @pytest.mark.parametrize("gap", [30 * MINUTE, 3 * HOUR])
 def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_time_back(rig, gap, held_by):
     events = [*held_by, *whole_file(at(0), at(MINUTE), *(at(gap + n * MINUTE) for n in range(3)))]
@@ -108,7 +108,7 @@ def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_time_back(ri
 
 
 def test_a_later_file_may_fill_a_gap(rig):
-    events = [Opened("late"), arrived(at(0), at(1), at(15 * MINUTE)), arrived(at(8 * MINUTE), source="late"), END]
+    events = [SourceOpened("late"), arrived(at(0), at(1), at(15 * MINUTE)), arrived(at(8 * MINUTE), source="late"), END]
     assert rig(NEVER, events, alerts={"silence": "10m"}).results == []
 
 

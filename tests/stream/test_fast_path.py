@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.records.reader import decode
-from tailrace.runner.ports import Arrived
-from tailrace.runner.pump import Filing
-from tailrace.stream.script import Fields
+from tailrace.stream.engine.driver import DayPartitioning
+from tailrace.stream.engine.events import RecordsArrived
+from tailrace.stream.script.definition import Fields
 from tests.stream.rig import END, NOW, arrived, on_general_path
 
 ENRICH = """function enrich(r) {
@@ -76,7 +76,9 @@ def outcome(store):
 def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
     program, events = rig.prepare(script), [arrived(*lines), END]
     assert program.script.traits.fields is not None
-    fast, general = (rig.pump(each, events, filing=Filing("ts")) for each in (program, on_general_path(program)))
+    fast, general = (
+        rig.pump(each, events, filing=DayPartitioning("ts")) for each in (program, on_general_path(program))
+    )
     assert outcome(fast) == outcome(general)
 
 
@@ -88,7 +90,9 @@ def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
 )
 def test_lines_of_text_give_the_general_paths_result(rig, lines):
     program, event = rig.prepare("const enrich = (r) => ({r})"), arrived(b"x" * 70_000, *lines)
-    assert outcome(rig.pump(program, [event])) == outcome(rig.pump(program, [Arrived(decode(event.piece), NOW, 0)]))
+    assert outcome(rig.pump(program, [event])) == outcome(
+        rig.pump(program, [RecordsArrived(decode(event.piece), NOW, 0)])
+    )
 
 
 def test_a_record_with_millions_of_escapes_passes(rig):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from tailrace import InvalidInput
 from tailrace.records.reader import decode
-from tailrace.runner.ports import Arrived
-from tailrace.stream.analysis import Analysis
-from tailrace.stream.script import FUNCTIONS, Script
+from tailrace.stream.engine.events import RecordsArrived
+from tailrace.stream.script.analysis import Analysis
+from tailrace.stream.script.definition import FUNCTIONS, Script
 from tailrace.stream.settings import StreamSettings
 from tests.stream.rig import END, NOW, arrived, on_general_path
 from tests.support import ROOT
@@ -101,7 +101,7 @@ def test_a_damaged_line_among_lines_of_one_shape_gives_the_general_paths_result(
     for _ in range(80):
         event = arrived(padding, mutated(line, rng, '{}[]":,\\ -+.0e9ud\t\r\x7f').encode())
         fast = rig.pump(program, [event])
-        general = rig.pump(on_general_path(program), [Arrived(decode(event.piece), NOW, 0)])
+        general = rig.pump(on_general_path(program), [RecordsArrived(decode(event.piece), NOW, 0)])
         assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects)
 
 

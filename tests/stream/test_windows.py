@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.runner import crew, pump
-from tailrace.runner.ports import Arrived, Ended, Finished, Opened, Tick
+from tailrace.stream.engine import driver, worker_group
+from tailrace.stream.engine.events import EndOfInput, RecordsArrived, SourceEnded, SourceOpened, Tick
 from tests.stream.rig import (
     BY_KEY,
     END,
@@ -62,14 +62,14 @@ def test_a_source_with_a_backlog_is_not_quiet(rig):
 
 
 def test_the_slowest_source_holds_windows_open_until_it_ends(rig):
-    ahead = [Opened("slow"), arrived(at(0), at(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
+    ahead = [SourceOpened("slow"), arrived(at(0), at(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
     store = rig(BY_KEY, ahead, window=PROMPT)
     assert store.results == []
-    assert counts(rig(BY_KEY, [Ended("slow")], store, window=PROMPT)) == [(0, 3)]
+    assert counts(rig(BY_KEY, [SourceEnded("slow")], store, window=PROMPT)) == [(0, 3)]
 
 
 def test_a_quiet_source_that_never_gave_a_time_neither_holds_windows_nor_makes_records_late(rig):
-    events = [Opened("mute"), quiet(1, "mute"), arrived(at(0), at(1), at(2 * MINUTE))]
+    events = [SourceOpened("mute"), quiet(1, "mute"), arrived(at(0), at(1), at(2 * MINUTE))]
     store = rig(BY_KEY, events, window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 2)], [])
 
@@ -116,7 +116,7 @@ def test_a_bad_first_clock_does_not_reopen_the_reported_windows_of_another_sourc
 def test_a_bad_clock_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):
     store = Store()
     for offset in (12 * HOUR, 0, 1, 6 * MINUTE):
-        events = [arrived(at(offset)), Ended("in"), Finished(NOW, close_windows=False)]
+        events = [arrived(at(offset)), SourceEnded("in"), EndOfInput(NOW, close_windows=False)]
         rig(BY_KEY, events, store, window="1m")
     assert (counts(store), store.causes) == ([(0, 2)], [])
 
@@ -127,7 +127,7 @@ def test_a_jump_counts_once_the_next_records_confirm_it(rig):
 
 
 def test_a_stop_leaves_windows_open_and_the_end_reports_each_only_once(rig):
-    store = rig(BY_KEY, [arrived(at(0)), Finished(NOW, close_windows=False)], window="1m")
+    store = rig(BY_KEY, [arrived(at(0)), EndOfInput(NOW, close_windows=False)], window="1m")
     assert (store.results, store.summary.open_windows) == ([], 1)
     store = rig(BY_KEY, whole_file(at(1)), rig(BY_KEY, [END], store, window="1m"), window="1m")
     assert (counts(store), store.causes) == ([(0, 1)], ["late"])
@@ -142,12 +142,12 @@ def model(events, size, slide, lateness):
         return max(closed_until, min(reached, default=float("-inf")) - lateness)
 
     for event in events:
-        if isinstance(event, Opened):
+        if isinstance(event, SourceOpened):
             times[event.source] = []
-        elif isinstance(event, Ended):
+        elif isinstance(event, SourceEnded):
             del times[event.source]
             closed_until = settle()
-        elif isinstance(event, Arrived):
+        elif isinstance(event, RecordsArrived):
             for record in map(json.loads, event.piece.data.splitlines()):
                 time = record["t"]
                 times[event.piece.source].append(time)
@@ -166,14 +166,14 @@ def model(events, size, slide, lateness):
 def event_lists(draw):
     record = st.tuples(st.integers(0, 40), st.sampled_from("abc"))
     batches = draw(st.lists(st.tuples(st.sampled_from("xy"), st.lists(record, min_size=1, max_size=8)), max_size=12))
-    events, number = [Opened("x"), Opened("y")], 0
+    events, number = [SourceOpened("x"), SourceOpened("y")], 0
     for source, drawn in batches:
         records = [at((number + jitter) * 500, key, number + i) for i, (jitter, key) in enumerate(drawn)]
         events.append(arrived(*records, source=source))
         number += len(drawn)
     for source in "xy":
         last = max(i for i, event in enumerate(events) if getattr(event, "piece", event).source == source)
-        events.insert(max(last + 1, 2), Ended(source))
+        events.insert(max(last + 1, 2), SourceEnded(source))
     return [
         replace(event, position=i + 1) if hasattr(event, "position") else event
         for i, event in enumerate([*events, END])
@@ -192,8 +192,8 @@ def event_lists(draw):
 def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
     rig, monkeypatch, events, shape, lateness, workers, merges, kills
 ):
-    monkeypatch.setattr(crew, "_WORTH_A_WORKER", 0)
-    monkeypatch.setattr(pump, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(worker_group, "_WORTH_A_WORKER", 0)
+    monkeypatch.setattr(driver, "COMMIT_SECONDS", 0)
     script = BY_KEY + "function update(key, list, value) { (list ??= []).push(value); return list; }"
     script += "function merge(a, b) { a.push(...b); return a.sort((x, y) => x - y); }" * merges
     window = dict(zip(("size", "slide", "lateness"), map(str, (*shape, lateness)), strict=True))

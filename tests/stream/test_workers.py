@@ -7,10 +7,10 @@ import signal
 import psutil
 import pytest
 
-from tailrace.runner import pool as pool_module
-from tailrace.runner.pool import Pool
-from tailrace.runner.pump import prepare, pump
-from tailrace.runner.workers.handle import Worker
+from tailrace.stream.engine import pool as pool_module
+from tailrace.stream.engine.driver import prepare, run_driver
+from tailrace.stream.engine.pool import WorkerPool
+from tailrace.stream.engine.workers.handle import Worker
 from tailrace.stream.settings import StreamSettings
 from tests.stream.rig import BY_KEY, END, ListFeed, Store, arrived, at
 
@@ -77,11 +77,11 @@ def test_more_streams_than_workers_all_finish_with_their_own_results():
     async def one(number, pool):
         program = await prepare(StreamSettings(script=BY_KEY), pool, name="test.js")
         store, events = Store(), [arrived(*[at(0, number)] * 2000)] * 5
-        await pump(program, ListFeed([*events, END]), store, pool, filing=None)
+        await run_driver(program, ListFeed([*events, END]), store, pool, filing=None)
         return store.results
 
     async def many():
-        async with Pool(2) as pool:
+        async with WorkerPool(2) as pool:
             return await asyncio.gather(*(one(number, pool) for number in range(6)))
 
     assert asyncio.run(many()) == [[{"key": number, "value": 10_000}] for number in range(6)]
@@ -92,7 +92,7 @@ def test_the_pool_is_contended_while_someone_waits_and_ends_idle_workers(monkeyp
 
     async def lease_twice():
         before = set(psutil.Process().children())
-        async with Pool(1) as pool:
+        async with WorkerPool(1) as pool:
             worker = await pool.lease()
             [child] = set(psutil.Process().children()) - before
             waiting = asyncio.create_task(pool.lease())
@@ -113,7 +113,7 @@ def test_killing_workers_at_any_moment_costs_no_record(rig):
         for number in range(40):
             if number % 13 == 5:
                 for child in psutil.Process().children():
-                    if "tailrace.runner.workers" in " ".join(child.cmdline()):
+                    if "tailrace.stream.engine.workers" in " ".join(child.cmdline()):
                         os.kill(child.pid, signal.SIGKILL)
             yield arrived(*[at(0, number % 2)] * 1000)
         yield END

@@ -11,9 +11,9 @@ from tailrace.config.document import load_document
 from tailrace.config.values import as_days
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.harvest.environment import Trial
-from tailrace.runner.buckets.options import RunOptions, RunReport
-from tailrace.runner.buckets.supervisor import supervise
-from tailrace.runner.buckets.trial import TrialReport, try_out
+from tailrace.pipeline.options import RunOptions, RunReport
+from tailrace.pipeline.supervisor import supervise
+from tailrace.pipeline.trial import TrialReport, try_out
 
 StrPath = str | os.PathLike[str]
 Log = Callable[[str], None]
@@ -57,7 +57,7 @@ def replay_bucket(
     file: StrPath, days: str | date | Sequence[date], *, send: bool = False, log: Log = _silent
 ) -> RunReport:
     """Rebuild what came of the input that arrived on some days. With `send`, outputs get the new data too."""
-    from tailrace.runner.buckets.replay import replay
+    from tailrace.pipeline.replay import replay
 
     bucket, *_ = _load([file])
     return run_to_end(replay(bucket, as_days(days), send=send, log=log))

@@ -8,8 +8,8 @@ from tailrace.api._loop import run_to_end
 from tailrace.config.document import Document, Location, load_document
 from tailrace.config.settings import validate
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.runner.pool import Pool
-from tailrace.runner.pump import prepare
+from tailrace.stream.engine.driver import prepare
+from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
 
 _COLLECTION_KEYS = {"streams", "catalogues"}
@@ -52,13 +52,13 @@ def _has_any(document: Document, keys: set[str]) -> bool:
 
 
 async def _check_stream(document: Document, settings: StreamSettings, script_place: Location) -> None:
-    async with Pool() as pool:
+    async with WorkerPool() as pool:
         await prepare(settings, pool, name=str(document.path), first_line=document.first_line_of_text(script_place))
 
 
 async def _check_bucket(document: Document, notes: list[Problem]) -> None:
     from tailrace.bucket.load import load_buckets, load_node_settings
-    from tailrace.runner.buckets.supervisor import prepare_scripts
+    from tailrace.pipeline.supervisor import prepare_scripts
 
     try:
         buckets = load_buckets(document, load_node_settings())
@@ -72,7 +72,7 @@ async def _check_bucket(document: Document, notes: list[Problem]) -> None:
         notes += bucket.notes
         if reason := bucket.refusal():
             notes.append(Problem(f"{bucket.name} would not run on this machine: {reason}.", str(bucket.path)))
-    async with Pool() as pool:
+    async with WorkerPool() as pool:
         await prepare_scripts(buckets, pool)
 
 

@@ -7,20 +7,27 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
-from tailrace.collect.embedded.pool import LEAST_WORKER_BYTES, Pool
 from tailrace.collect.limits import RejectLimit, parse_reject_limit
-from tailrace.collect.results import CollectionFailed, Progress, StreamResult
+from tailrace.collect.local.pool import LEAST_WORKER_BYTES, ProcessPool
+from tailrace.collect.results import CollectedStream, CollectionFailed, CollectProgress
 from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.remote import AnyPath
-from tailrace.spark.target import Conf, Master, Target, choose_target
+from tailrace.fs import AnyPath
+from tailrace.spark.target import Conf, Master, SparkTarget, choose_target
 
 if TYPE_CHECKING:
     from tailrace.collect.engine import Engine
-    from tailrace.collect.request import Request
+    from tailrace.collect.request import CollectRequest
 
-__all__ = ["CMS_COLLECTION", "CollectionFailed", "Progress", "StreamResult", "check_collection", "run_collection"]
+__all__ = [
+    "CMS_COLLECTION",
+    "CollectProgress",
+    "CollectedStream",
+    "CollectionFailed",
+    "check_collection",
+    "run_collection",
+]
 
 T = TypeVar("T")
 PathText = str | os.PathLike[str]
@@ -56,9 +63,9 @@ def run_collection(
     master: "Master | None" = None,
     conf: Conf = (),
     verbose: bool = False,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-    on_result: Callable[[StreamResult], None] = lambda result: None,
-) -> list[StreamResult]:
+    on_progress: Callable[[CollectProgress], None] = lambda progress: None,
+    on_result: Callable[[CollectedStream], None] = lambda result: None,
+) -> list[CollectedStream]:
     """Write each stream of a collection file to `fout/<Stream>/YYYY/MM/DD`, and return the account of each day.
 
         for result in run_collection("web.yaml", fout="tables", date="2015-05-17..2015-05-20"):
@@ -96,7 +103,7 @@ def run_collection(
 
     with ExitStack() as stack:
         # The workers load their libraries while this process loads its own.
-        runs_on = target or stack.enter_context(Pool(memory_bytes, worker_count))
+        runs_on = target or stack.enter_context(ProcessPool(memory_bytes, worker_count))
         from tailrace.collect import request
         from tailrace.collect.backfill import run_days
         from tailrace.collect.plan import plan_collection
@@ -112,7 +119,7 @@ def run_collection(
         def place(given: PathText | None, written: str | None) -> tuple[str, Path]:
             return (written or "", document.folder) if given is None else (os.fspath(given), here)
 
-        asked = request.Request(
+        asked = request.CollectRequest(
             fout=gathered(lambda: request.choose_fout(*place(fout, settings.fout)), nowhere),
             root=gathered(lambda: request.choose_root(*place(root, settings.root if spec else _CMS_ROOT)), nowhere),
             streams=gathered(lambda: request.choose_streams(plan, streams, uniform=uniform), []),
@@ -136,10 +143,10 @@ def run_collection(
 
 
 def _engine(
-    runs_on: Pool | Target, request: "Request", memory: int, cache_size: int
+    runs_on: ProcessPool | SparkTarget, request: "CollectRequest", memory: int, cache_size: int
 ) -> AbstractContextManager["Engine"]:
-    if isinstance(runs_on, Pool):
-        from tailrace.collect.embedded.engine import embedded_engine
+    if isinstance(runs_on, ProcessPool):
+        from tailrace.collect.local.engine import embedded_engine
 
         return embedded_engine(runs_on, cache_size)
     from tailrace.collect.spark.engine import spark_engine

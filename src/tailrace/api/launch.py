@@ -167,6 +167,6 @@ def _load(job: JobSource, definition: Definition, audience: Audience) -> None:
 
         load_yaml(definition, audience)
     else:
-        from tailrace.launch.clojure.loader import Loader
+        from tailrace.launch.lemur.loader import Loader
 
         Loader(definition, audience).load(Source(path, read_text(path)), "jobdef")

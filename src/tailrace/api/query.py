@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.search.sql import define_view
 from tailrace.store.names import parse_address
-from tailrace.store.sql import define_view
 
 if TYPE_CHECKING:
     import pyarrow

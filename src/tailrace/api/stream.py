@@ -21,11 +21,11 @@ from tailrace.config.values import format_duration
 from tailrace.errors import InvalidInput, Problem, TailraceError
 from tailrace.records.batch import Format, Reject
 from tailrace.records.reader import ReadOptions
-from tailrace.runner.filter.feed import Records
-from tailrace.runner.filter.places import input_paths
-from tailrace.runner.filter.run import Filter, run_filter
-from tailrace.runner.spark.needed import spark_target
+from tailrace.stream.local.paths import input_paths
+from tailrace.stream.local.run import Filter, run_filter
+from tailrace.stream.local.source import Records
 from tailrace.stream.settings import StreamSettings
+from tailrace.stream.spark.needed import spark_target
 
 if TYPE_CHECKING:
     from tailrace.spark.target import Conf, Master
@@ -117,8 +117,8 @@ def run_stream(
         )
         tally = run_to_end(run_filter(job, asyncio.Event()))
     else:
-        from tailrace.runner.spark.job import SparkStream
-        from tailrace.runner.spark.run import run_on_spark
+        from tailrace.stream.spark.job import SparkStream
+        from tailrace.stream.spark.run import run_on_spark
 
         if records is not None:
             raise InvalidInput("Spark's executors cannot read records=. Write them to a file.")

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tailrace.bucket.aleph2 import Translation, is_aleph2, translate
-from tailrace.bucket.scripting import unwrap, with_scripts
+from tailrace.bucket.aleph2.scripting import unwrap, with_scripts
+from tailrace.bucket.aleph2.translation import Translation, is_aleph2, translate
 from tailrace.bucket.settings import BucketSettings, NodeSettings
 from tailrace.config.document import Document, Location, Plain, load_document, read_text, typed
 from tailrace.config.home import tailrace_home
@@ -19,7 +19,7 @@ from tailrace.config.settings import validate
 from tailrace.connectors.check import check_connectors
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.harvest.placement import refusal
-from tailrace.harvest.script import Script, find_library, find_source
+from tailrace.harvest.script import HarvestScript, find_library, find_source
 from tailrace.harvest.settings import HarvestSettings
 from tailrace.store.names import parse_bucket_name
 
@@ -41,7 +41,7 @@ class Bucket:
     path: Path
     settings: BucketSettings
     node: NodeSettings
-    scripts: tuple[Script, ...]
+    scripts: tuple[HarvestScript, ...]
     as_json: str
     """The document, for `$A2_BUCKET_STR`."""
     script_line: int
@@ -133,7 +133,7 @@ def _bucket(
     name = settings.full_name or default_name
     with _reported(problems, document, (), "The file's name cannot be the bucket's, so set full_name. "):
         parse_bucket_name(name)
-    scripts: dict[str, Script] = {}
+    scripts: dict[str, HarvestScript] = {}
     for number, (entry, place) in enumerate(zip(settings.harvest, translation.harvest_places, strict=True), 1):
         with _reported(problems, document, place):
             script_name = entry.name or ("script" if number == 1 else f"script-{number}")
@@ -152,12 +152,16 @@ def _bucket(
     return Bucket(name, document.path, settings, node, tuple(scripts.values()), as_json, line, translation.notes)
 
 
-def _script(name: str, entry: HarvestSettings, folder: Path, node: NodeSettings, find_library: FindLibrary) -> Script:
+def _script(
+    name: str, entry: HarvestSettings, folder: Path, node: NodeSettings, find_library: FindLibrary
+) -> HarvestScript:
     libraries = tuple(find_library(library, folder) for library in entry.library_ids_or_names)
     working_dir = entry.working_dir or node.working_dir or Path(tempfile.gettempdir())
     # A script that lies on some nodes only is one of its own assets, and missing assets are no fault of the file.
     is_elsewhere = entry.local_script_url and not all(asset.exists() for asset in entry.required_assets)
-    return Script(name, entry, b"" if is_elsewhere else find_source(entry, libraries, folder), libraries, working_dir)
+    return HarvestScript(
+        name, entry, b"" if is_elsewhere else find_source(entry, libraries, folder), libraries, working_dir
+    )
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import parse_positive_duration
 from tailrace.connectors.settings import InputSettings, KafkaSettings, OutputSettings
+from tailrace.fs.settings import AnyPathSetting, HdfsPath
 from tailrace.harvest.placement import NodeRule, parse_rule
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
 from tailrace.harvest.settings import HarvestSettings, WorkingDir
-from tailrace.remote.settings import HdfsPath, Place
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.names import parse_bucket_name
 from tailrace.stream.settings import StreamSettings
@@ -52,7 +52,7 @@ class BucketSettings(Settings):
     """Where results go if the script has a `map`, and otherwise records."""
     on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
     """Who hears of a failed run, a rise in rejects or an output that is stuck."""
-    archive: Place | None = None
+    archive: AnyPathSetting | None = None
     """A folder on `s3://`, on `hdfs://` or here, which gets a copy of all stored data, for `collect` to read."""
     retention: Annotated[timedelta, FromText(_parse_retention)] | None = None
     """Data is deleted this long after its arrival, once processed, delivered and archived. Default: never."""

@@ -9,7 +9,7 @@ from tailrace.config.document import Document, Plain, load_document, typed
 from tailrace.config.settings import validate
 from tailrace.config.values import existing_file
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
-from tailrace.stream.settings import Alerts, StreamSettings, Table, Window
+from tailrace.stream.settings import Alerts, LookupTable, StreamSettings, Window
 
 _TOPOLOGIES = ("JavaScriptTopology", "JavaScriptTopology2")
 
@@ -25,12 +25,12 @@ def parse_param(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def parse_table(text: str) -> tuple[str, Table]:
+def parse_table(text: str) -> tuple[str, LookupTable]:
     name, _, place = text.partition("=")
     path, _, key = place.rpartition(":")
     if not (name and path and key):
         raise ValueError(f'"{text}" is not NAME=FILE:KEY, as in owners=owners.csv:network.')
-    return name, Table(path=existing_file(Path(path).expanduser()), key=key)
+    return name, LookupTable(path=existing_file(Path(path).expanduser()), key=key)
 
 
 def parse_topology(text: str) -> str:

@@ -13,7 +13,7 @@ from tailrace.cli._parsing import PATH, choice, tailrace_command
 from tailrace.cli._spark_flags import spark_flags
 
 if TYPE_CHECKING:
-    from tailrace.api.collect import Progress, StreamResult
+    from tailrace.api.collect import CollectedStream, CollectProgress
 
 
 @tailrace_command("collect")
@@ -49,7 +49,7 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
     if only_print:
         sys.stdout.write(read_text(spec or CMS_COLLECTION))
         return
-    results: list[StreamResult] = []
+    results: list[CollectedStream] = []
     try:
         with _showing_progress(verbose) as on_progress:
             run_collection(spec, on_progress=on_progress, on_result=results.append, verbose=verbose, **options)
@@ -62,8 +62,8 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
 
 
 @contextmanager
-def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
-    def log(progress: "Progress") -> None:
+def _showing_progress(verbose: bool) -> Iterator[Callable[["CollectProgress"], None]]:
+    def log(progress: "CollectProgress") -> None:
         if verbose and progress.summary is not None:
             line = f"{progress.day} {progress.stage:<8}{progress.seconds:7.2f} s  {progress.summary}\n"
             sys.stderr.write(line)  # in one piece, since several threads report
@@ -77,14 +77,14 @@ def _showing_progress(verbose: bool) -> Iterator[Callable[["Progress"], None]]:
     with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=1)
 
-        def show(progress: "Progress") -> None:
+        def show(progress: "CollectProgress") -> None:
             log(progress)
             bar.update(task, description=f"{progress.day} {progress.stage}", completed=progress.share)
 
         yield show
 
 
-def account_table(results: list["StreamResult"]) -> str:
+def account_table(results: list["CollectedStream"]) -> str:
     from tailrace.collect.results import COUNTS
 
     rows = [["stream", "day", *COUNTS, ""]]

@@ -21,11 +21,11 @@ from tailrace.cli._spark_flags import spark_flags
 from tailrace.cli._stream_flags import parse_param, parse_table, parse_topology, settings_from
 from tailrace.config.values import parse_regex
 from tailrace.errors import TailraceError
-from tailrace.runner.workers.process import start_early, workers_for
+from tailrace.stream.engine.workers.process import start_early, workers_for
 
 if TYPE_CHECKING:
-    from tailrace.runner.filter.run import Filter, Tally
-    from tailrace.runner.spark.job import SparkStream
+    from tailrace.stream.local.run import Filter, StreamCounts
+    from tailrace.stream.spark.job import SparkStream
 
 _PLACE = click.Path()
 """Stays text, since it may be a URL."""
@@ -95,10 +95,10 @@ def command(
     gc.disable()  # collecting among the imports would take a tenth of the start
     start_early(1 if master else workers_for(inputs, flags["workers"]))
     from tailrace.records.reader import ReadOptions
-    from tailrace.runner.filter.feed import STDIN
-    from tailrace.runner.filter.places import input_paths
-    from tailrace.runner.filter.run import Filter
-    from tailrace.runner.spark.needed import spark_target
+    from tailrace.stream.local.paths import input_paths
+    from tailrace.stream.local.run import Filter
+    from tailrace.stream.local.source import STDIN
+    from tailrace.stream.spark.needed import spark_target
 
     gc.freeze()
     gc.enable()
@@ -115,7 +115,7 @@ def command(
     }
     output = None if output == "-" else output
     if target := spark_target(master, conf, inputs, [output, rejects, state], verbose=verbose):
-        from tailrace.runner.spark.job import SparkStream
+        from tailrace.stream.spark.job import SparkStream
 
         tally = _run_on_spark(
             SparkStream(
@@ -140,12 +140,12 @@ def command(
     _report(tally, rejects, state)
 
 
-def _run_embedded(job: "Filter") -> "Tally":
+def _run_embedded(job: "Filter") -> "StreamCounts":
     import asyncio
 
-    from tailrace.runner.filter.run import run_filter
+    from tailrace.stream.local.run import run_filter
 
-    async def run() -> "Tally":
+    async def run() -> "StreamCounts":
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         _on_first_signal(lambda: loop.call_soon_threadsafe(stop.set))
         return await run_filter(job, stop)
@@ -153,10 +153,10 @@ def _run_embedded(job: "Filter") -> "Tally":
     return asyncio.run(run())
 
 
-def _run_on_spark(job: "SparkStream") -> "Tally":
+def _run_on_spark(job: "SparkStream") -> "StreamCounts":
     import threading
 
-    from tailrace.runner.spark.run import run_on_spark
+    from tailrace.stream.spark.run import run_on_spark
 
     stop = threading.Event()
     if job.state:  # a batch has nothing to save, so a signal just ends it
@@ -176,7 +176,7 @@ def _on_first_signal(react: Callable[[], object]) -> None:
         signal.signal(number, on_signal)
 
 
-def _report(tally: "Tally", rejects: str | None, state: str | None) -> None:
+def _report(tally: "StreamCounts", rejects: str | None, state: str | None) -> None:
     for name, count in tally.counts.items():
         _say(f"{_COUNTED.get(name, name)}: {count:,}.")
     if tally.open_windows:

@@ -8,11 +8,11 @@ from tailrace.collect.engine import Inputs, Outcome, Reading
 from tailrace.collect.limits import RejectLimit
 from tailrace.collect.locations import File
 from tailrace.collect.manifest import CatalogueInfo, ColumnInfo, InputInfo, JoinInfo, Manifest, PartInfo
-from tailrace.collect.plan import KEY, Table, catalogues_of
+from tailrace.collect.plan import KEY, TablePlan, catalogues_of
 from tailrace.errors import TailraceError
 
 
-def check_reading(table: Table, reading: Reading, limit: RejectLimit) -> None:
+def check_reading(table: TablePlan, reading: Reading, limit: RejectLimit) -> None:
     """Raises `TailraceError` if no day should be built on it."""
     read, rejected = reading.tally.read, reading.tally.rejected
     if rejected and rejected == read:
@@ -28,7 +28,7 @@ def check_reading(table: Table, reading: Reading, limit: RejectLimit) -> None:
         raise TailraceError(f"none of its {read:,} records has a key." if read else "it is empty.")
 
 
-def warnings_of(stream: Table, readings: Mapping[Table, Reading], manifest: Manifest) -> Iterator[str]:
+def warnings_of(stream: TablePlan, readings: Mapping[TablePlan, Reading], manifest: Manifest) -> Iterator[str]:
     for table in [stream, *catalogues_of([stream])]:
         if reading := readings.get(table):
             within = f" in the catalogue {table.name}" if table.is_catalogue else ""
@@ -53,12 +53,12 @@ def _first_reject(reading: Reading) -> str:
 
 
 def draw_up(
-    stream: Table,
+    stream: TablePlan,
     day: date,
     format: str,
     fingerprint: str,
-    inputs: Mapping[Table, Inputs],
-    readings: Mapping[Table, Reading],
+    inputs: Mapping[TablePlan, Inputs],
+    readings: Mapping[TablePlan, Reading],
     outcome: Outcome,
 ) -> Manifest:
     joins = [

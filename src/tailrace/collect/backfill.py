@@ -8,8 +8,8 @@ from datetime import date
 from functools import partial
 
 from tailrace.collect.engine import Engine
-from tailrace.collect.request import Request
-from tailrace.collect.results import StreamResult
+from tailrace.collect.request import CollectRequest
+from tailrace.collect.results import CollectedStream
 from tailrace.collect.run import DayRun
 
 _MOST_STREAMS = 32  # each holds a folder open
@@ -17,7 +17,7 @@ _MOST_BYTES = 32 << 20
 _SWAPS_AT_ONCE = 8
 
 
-def run_days(request: Request, days: Iterable[date], engine: Engine) -> Iterator[StreamResult]:
+def run_days(request: CollectRequest, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:
     """In the order of the days. The first goes alone, so that a mistake shows at once."""
     waiting, most = deque(days), 1
     while waiting:

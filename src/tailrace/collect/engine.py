@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
 
 from tailrace.collect.locations import File
-from tailrace.collect.plan import Table
-from tailrace.collect.writer import Destination, Part
+from tailrace.collect.operators.writer import Destination, Part
+from tailrace.collect.plan import TablePlan
 from tailrace.errors import TailraceError
+from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject
-from tailrace.remote import AnyPath
 from tailrace.store.reading import Extent
 
 SAMPLES = 20
@@ -111,17 +111,19 @@ class Engine(Protocol):
     Small days that have the same catalogues may come as one, each with its own copies of the streams.
     """
 
-    def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> Mapping[Table, Reading | TailraceError]:
+    def read(
+        self, inputs: Mapping[TablePlan, Inputs], on_share: OnShare
+    ) -> Mapping[TablePlan, Reading | TailraceError]:
         """A catalogue whose inputs are those of the day before is not read again."""
 
-    def look_up(self, streams: list[Table]) -> None:
+    def look_up(self, streams: list[TablePlan]) -> None:
         """Find the catalogue entries that the streams need. A catalogue that was not read gives nulls."""
 
     def write(
-        self, destinations: Mapping[Table, Destination], on_share: OnShare
-    ) -> Mapping[Table, Outcome | TailraceError]: ...
+        self, destinations: Mapping[TablePlan, Destination], on_share: OnShare
+    ) -> Mapping[TablePlan, Outcome | TailraceError]: ...
 
-    def rejects(self, tables: list[Table], folder: AnyPath) -> Iterable[Reject] | str:
+    def rejects(self, tables: list[TablePlan], folder: AnyPath) -> Iterable[Reject] | str:
         """The records, or the name of a file in the folder that now has them."""
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, overload
 
 from tailrace.errors import TailraceError
-from tailrace.remote import AnyPath, RemotePath, writing
+from tailrace.fs import AnyPath, RemotePath, writing
 
 KEEP = "_KEEP"
 """A remote work folder that holds this file is left for another run to finish."""

@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
 from tailrace.errors import TailraceError
-from tailrace.files import has_compressed_suffix, is_compressed
-from tailrace.remote import AnyPath, Entry, RemotePath, is_url, parse_path, real_path
-from tailrace.remote.patterns import matching
+from tailrace.fs import AnyPath, FileInfo, RemotePath, is_url, parse_path, real_path
+from tailrace.fs.glob import matching
+from tailrace.fs.local import has_compressed_suffix, is_compressed
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _NAMES = ("yyyy", "mm", "dd", "m", "d", "inst", "INST")
@@ -55,7 +55,7 @@ class File(NamedTuple):
         return cls(path, target, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: FileInfo) -> Self:
         return cls(entry.path, real_path(entry.path), entry.size, entry.modified_ns, entry.modified_ns, entry.version)
 
     @property
@@ -114,7 +114,7 @@ def _find_remote(pattern: RemotePath, root: AnyPath) -> tuple[File, ...] | None:
     return tuple(dict.fromkeys(file for entry in wanted for file in _files_in(entry))) if found else None
 
 
-def _files_in(entry: Entry) -> Iterator[File]:
+def _files_in(entry: FileInfo) -> Iterator[File]:
     if not entry.is_folder:
         yield File.of(entry)
         return

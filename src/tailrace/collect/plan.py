@@ -9,9 +9,9 @@ from functools import cached_property
 
 import polars as pl
 
-from tailrace.collect.casts import DTYPES, EXPECTED, is_time_format, literal
 from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join
 from tailrace.collect.collection import Stream as StreamSettings
+from tailrace.collect.operators.casts import DTYPES, EXPECTED, is_time_format, literal
 from tailrace.config.document import Document, Location
 from tailrace.config.settings import validate
 from tailrace.errors import Problems, did_you_mean
@@ -24,11 +24,11 @@ _BAD_NAME = re.compile(r"|\*|\^.*\$|.*[\x00-\x1f].*", re.DOTALL)  # Polars would
 
 
 @dataclass(frozen=True)
-class Link:
+class JoinPlan:
     """A join, with its catalogue found."""
 
     settings: Join
-    catalogue: "Table"
+    catalogue: "TablePlan"
     columns: tuple[str, ...]
 
     @property
@@ -38,14 +38,14 @@ class Link:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TablePlan:
     """A stream or a catalogue."""
 
     name: str
     settings: StreamSettings | Catalogue
     columns: dict[str, Column]
     """What is read from each record."""
-    links: tuple[Link, ...]
+    links: tuple[JoinPlan, ...]
     result: dict[str, Column]
     """What comes out, after joins and groups."""
 
@@ -93,10 +93,10 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CollectionPlan:
     settings: Collection
-    streams: dict[str, Table]
-    uniform: dict[str, Table]
+    streams: dict[str, TablePlan]
+    uniform: dict[str, TablePlan]
 
 
 def digest(*values: object) -> str:
@@ -107,13 +107,13 @@ def schema_of(columns: dict[str, Column]) -> pl.Schema:
     return pl.Schema({name: DTYPES[column.type] for name, column in columns.items()})
 
 
-def catalogues_of(tables: Iterable[Table]) -> list[Table]:
+def catalogues_of(tables: Iterable[TablePlan]) -> list[TablePlan]:
     """Every catalogue that the tables need, each after those that it needs itself."""
     linked = [link.catalogue for table in tables for link in table.links]
     return list(dict.fromkeys([*catalogues_of(dict.fromkeys(linked)), *linked])) if linked else []
 
 
-def plan_collection(document: Document) -> Plan:
+def plan_collection(document: Document) -> CollectionPlan:
     """Raises `InvalidInput` with every problem in the file."""
     collection = validate(Collection, document)
     planner = _Planner(collection, document)
@@ -125,7 +125,7 @@ def plan_collection(document: Document) -> Plan:
         planner.catalogue(name, "text")
     planner.problems.sort(key=lambda problem: problem.line or 0)
     planner.problems.raise_any()
-    return Plan(collection, streams, uniform)
+    return CollectionPlan(collection, streams, uniform)
 
 
 class _Planner:
@@ -133,7 +133,7 @@ class _Planner:
         self.collection = collection
         self.document = document
         self.problems = Problems()
-        self.catalogues: dict[tuple[str, ColumnType], Table] = {}
+        self.catalogues: dict[tuple[str, ColumnType], TablePlan] = {}
         self.chain: list[str] = []
 
     def refuse(self, at: Location, message: str) -> None:
@@ -149,7 +149,7 @@ class _Planner:
         if literal(text, column.type) is None:
             self.refuse(at, f'"{text}" is not {EXPECTED[column.type]}, as the column is.')
 
-    def catalogue(self, name: str, key_type: ColumnType) -> Table:
+    def catalogue(self, name: str, key_type: ColumnType) -> TablePlan:
         """A key that declares no type takes that of the column which looks it up."""
         if (name, key_type) not in self.catalogues:
             settings = self.collection.catalogues[name]
@@ -163,7 +163,7 @@ class _Planner:
             self.chain.pop()
         return self.catalogues[name, key_type]
 
-    def table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> Table:
+    def table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> TablePlan:
         if not (key or _FOLDER_NAME.fullmatch(str(at[-1]))):
             self.refuse(at, f'"{at[-1]}" cannot name a folder. Use letters, digits, "_", "-" and ".".')
         columns = {name: self.column((*at, "columns", name), column) for name, column in settings.columns.items()}
@@ -174,7 +174,7 @@ class _Planner:
                 joined |= {name: link.catalogue.result[name] for name in link.columns}
         # After a broken join, its columns would only be reported again as unknown.
         result = self.result(at, settings, joined) if len(links) == len(settings.join) else joined
-        table = Table(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(links), result)
+        table = TablePlan(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(links), result)
         for field in () if settings.header else table.fields:
             if not re.fullmatch(r"0|[1-9][0-9]{0,3}", field.from_):
                 self.refuse((*at, "header"), f'without a header, a field is a number from 0, not "{field.from_}".')
@@ -195,7 +195,7 @@ class _Planner:
         if _BAD_NAME.fullmatch(str(at[-1])):
             self.refuse(at, f"{at[-1]!r} cannot name a column.")
 
-    def link(self, at: Location, join: Join, own: dict[str, Column], joined: dict[str, Column]) -> Link | None:
+    def link(self, at: Location, join: Join, own: dict[str, Column], joined: dict[str, Column]) -> JoinPlan | None:
         has_key = self.knows((*at, "key"), join.key, own)
         if not (self.knows((*at, "catalogue"), join.catalogue, self.collection.catalogues, "catalogue") and has_key):
             return None
@@ -219,7 +219,7 @@ class _Planner:
         for name, text in join.fill.items():
             if self.knows((*at, "fill", name), name, names):
                 self.check_value((*at, "fill", name), text, catalogue.result[name])
-        return Link(join, catalogue, tuple(dict.fromkeys(names)))
+        return JoinPlan(join, catalogue, tuple(dict.fromkeys(names)))
 
     def result(self, at: Location, settings: StreamSettings | Catalogue, rows: dict[str, Column]) -> dict[str, Column]:
         for name, condition in settings.where.items():

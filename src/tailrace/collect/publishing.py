@@ -7,11 +7,11 @@ from itertools import islice
 
 from tailrace.collect.folders import new_file, sizes_in
 from tailrace.collect.manifest import Manifest, decode_manifest
+from tailrace.collect.operators.writer import Part
 from tailrace.collect.swaps import SUCCESS, swap_for
-from tailrace.collect.writer import Part
 from tailrace.errors import TailraceError
+from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject, encode_rejects
-from tailrace.remote import AnyPath
 
 MANIFEST = "_manifest.json"
 REJECTS = "_rejects.ndjson"

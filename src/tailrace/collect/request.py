@@ -8,17 +8,17 @@ from typing import get_args
 
 from tailrace.collect.collection import Output, TableFormat
 from tailrace.collect.limits import RejectLimit
-from tailrace.collect.plan import Plan, Table
-from tailrace.collect.results import Progress
+from tailrace.collect.plan import CollectionPlan, TablePlan
+from tailrace.collect.results import CollectProgress
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
-from tailrace.remote import AnyPath, RemotePath, parse_path
+from tailrace.fs import AnyPath, RemotePath, parse_path
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class CollectRequest:
     """What is asked for, whatever the day."""
 
-    streams: list[Table]
+    streams: list[TablePlan]
     root: AnyPath
     fout: AnyPath
     instance: str
@@ -27,7 +27,7 @@ class Request:
     reject_limit: RejectLimit
     allow_empty: bool
     only_changed: bool
-    on_progress: Callable[[Progress], None]
+    on_progress: Callable[[CollectProgress], None]
 
 
 def choose_fout(text: str, start: Path) -> AnyPath:
@@ -62,7 +62,7 @@ def choose_format(format: TableFormat) -> TableFormat:
     return format
 
 
-def choose_streams(plan: Plan, wanted: str | Sequence[str], *, uniform: bool) -> list[Table]:
+def choose_streams(plan: CollectionPlan, wanted: str | Sequence[str], *, uniform: bool) -> list[TablePlan]:
     if uniform and not plan.uniform:
         raise InvalidInput('--uniform: the collection has no "uniform" section.')
     declared, problems = plan.uniform if uniform else plan.streams, Problems()

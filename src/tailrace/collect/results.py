@@ -6,7 +6,7 @@ from typing import Literal
 
 from tailrace.collect.manifest import Manifest
 from tailrace.errors import TailraceError
-from tailrace.remote import AnyPath
+from tailrace.fs import AnyPath
 
 Status = Literal["published", "unchanged", "failed"]
 Stage = Literal["read", "look up", "write", "publish"]
@@ -16,7 +16,7 @@ COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
 
 
 @dataclass(frozen=True)
-class StreamResult:
+class CollectedStream:
     """What became of one stream on one day."""
 
     stream: str
@@ -30,7 +30,7 @@ class StreamResult:
 
 
 @dataclass(frozen=True)
-class Progress:
+class CollectProgress:
     day: date
     stage: Stage
     share: float
@@ -43,7 +43,7 @@ class Progress:
 class CollectionFailed(TailraceError):
     """Some streams failed and kept their old day. The others were published."""
 
-    def __init__(self, results: list[StreamResult]) -> None:
+    def __init__(self, results: list[CollectedStream]) -> None:
         super().__init__(results)
         self.results = results
 

@@ -16,9 +16,9 @@ import msgspec
 
 from tailrace.collect.folders import KEEP, locked, sizes_in, work_folder
 from tailrace.errors import TailraceError
-from tailrace.files import make_folders, sync_folder
-from tailrace.remote import AnyPath, RemotePath, remove
-from tailrace.remote.lease import Lease
+from tailrace.fs import AnyPath, RemotePath, remove
+from tailrace.fs.lease import StorageLease
+from tailrace.fs.local import make_folders, sync_folder
 
 SUCCESS = "_SUCCESS"
 
@@ -112,7 +112,7 @@ class _RemoteSwap:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        with Lease(self._work / f"{self._day}.turn").held() as self._lease, self._lease.guarding():
+        with StorageLease(self._work / f"{self._day}.turn").held() as self._lease, self._lease.guarding():
             self._make_whole()
             yield
 

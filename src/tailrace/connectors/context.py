@@ -8,11 +8,11 @@ from tailrace.connectors.settings import KafkaSettings
 from tailrace.store.journal import Journal
 
 if TYPE_CHECKING:
-    from tailrace.connectors.inputs.files.listing import Share
+    from tailrace.connectors.files.listing import Share
 
 
 @dataclass(frozen=True)
-class Context:
+class ConnectorContext:
     journal: Journal
     kafka: KafkaSettings | None
     """The `kafka` section of config.yaml."""

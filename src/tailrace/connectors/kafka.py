@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.connectors.settings import KafkaSettings, KafkaTopic
-from tailrace.connectors.trouble import Unavailable
 from tailrace.errors import InvalidInput, needs_extra
 from tailrace.store.names import signature
 
@@ -67,8 +67,8 @@ class Topic:
         text = error.str() if isinstance(error, KafkaError) else str(error)
         return hide(text, [self.name, *self.brokers, *self.options.values()])
 
-    def unavailable(self, error: Any) -> Unavailable:
-        return Unavailable(self.explain(error))
+    def unavailable(self, error: Any) -> ConnectorUnavailable:
+        return ConnectorUnavailable(self.explain(error))
 
     def _note(self, error: Any) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which follows the error that says why

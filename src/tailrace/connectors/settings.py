@@ -13,7 +13,7 @@ from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import Count, PositiveDuration
 from tailrace.connectors.secrets import Expanded, ExpandedPath, Text, expand
 from tailrace.errors import InvalidInput
-from tailrace.files import plain_suffix
+from tailrace.fs.local import plain_suffix
 from tailrace.records.settings import ReadSettings
 from tailrace.store.names import Address, parse_address
 

@@ -21,12 +21,12 @@ from urllib.parse import quote
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.files import is_compressed, make_folders, open_input, sync_folder
-from tailrace.processes import remove_tree
+from tailrace.fs import AnyPath
+from tailrace.fs.local import is_compressed, make_folders, open_input, sync_folder
+from tailrace.processes.tree import remove_tree
 from tailrace.records.batch import BATCH_BYTES, Batch, Reject
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
-from tailrace.remote import AnyPath
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 

@@ -7,8 +7,8 @@ from datetime import timedelta
 from math import ceil
 from pathlib import Path
 
-from tailrace.harvest.script import Script
-from tailrace.remote import AnyPath
+from tailrace.fs import AnyPath
+from tailrace.harvest.script import HarvestScript
 from tailrace.store.names import signature
 
 CURSOR_FILE = "TAILRACE_CURSOR_FILE"
@@ -37,7 +37,7 @@ def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: Trial | No
 
 
 def script_environment(
-    script: Script, bucket: Mapping[str, str], cursor: bytes, run_folder: Path, inherited: Mapping[str, str]
+    script: HarvestScript, bucket: Mapping[str, str], cursor: bytes, run_folder: Path, inherited: Mapping[str, str]
 ) -> dict[str, str]:
     """The caller's variables, then Tailrace's, then `args`. One that is too large moves to the file `$NAME_FILE`."""
     libraries = os.pathsep.join(map(str, script.libraries))

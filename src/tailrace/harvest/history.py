@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tailrace.store.reading import View
+from tailrace.store.reading import StoreView
 
 RUNS_KEPT = 30
 _MARKS = "runs/"
@@ -20,13 +20,13 @@ class PastRun:
     has_failed: bool
 
 
-def past_runs(view: View) -> list[PastRun]:
+def past_runs(view: StoreView) -> list[PastRun]:
     """Newest first."""
     runs = (run for data in view.marks(_MARKS).values() for run in msgspec.json.decode(data, type=list[PastRun]))
     return sorted(runs, key=lambda run: run.started, reverse=True)
 
 
-def marks_with(run: PastRun, view: View) -> dict[str, bytes]:
+def marks_with(run: PastRun, view: StoreView) -> dict[str, bytes]:
     mark = _MARKS + run.script
     earlier = msgspec.json.decode(view.mark(mark) or b"[]", type=list[msgspec.Raw])
     return {mark: msgspec.json.encode([run, *earlier][:RUNS_KEPT])}

@@ -21,7 +21,7 @@ _FIRST_LOOK_S = 0.05
 _IDLE_LOOK_S = 1.0
 
 
-class Cursor:
+class ScriptCursor:
     """Decides when a value of the cursor file may be committed: with, or after, all that was printed before it."""
 
     def __init__(self, mark: str, path: Path, committed: bytes) -> None:
@@ -75,7 +75,7 @@ def _as_it_is(path: str, flags: int) -> int:
 class RecordCopier:
     """Stores what a script prints as records."""
 
-    def __init__(self, journal: Journal, reader: Reader, settings: ReadSettings, cursor: Cursor) -> None:
+    def __init__(self, journal: Journal, reader: Reader, settings: ReadSettings, cursor: ScriptCursor) -> None:
         self._journal = journal
         self._reader = reader
         self._settings = settings

@@ -14,10 +14,10 @@ from urllib.parse import quote
 
 from tailrace.config.values import format_duration
 from tailrace.harvest.environment import CURSOR_FILE, script_environment
-from tailrace.harvest.output import Cursor, RecordCopier, copy_to_log
+from tailrace.harvest.output import RecordCopier, ScriptCursor, copy_to_log
 from tailrace.harvest.pipe import Pipe
-from tailrace.harvest.script import Script
-from tailrace.processes import ProcessTree, remove_tree
+from tailrace.harvest.script import HarvestScript
+from tailrace.processes.tree import ProcessTree, remove_tree
 from tailrace.records.reader import Reader
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
@@ -29,7 +29,7 @@ _SHUTDOWN = "was stopped"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScriptExit:
     ending: str
     """How the run ended, to follow the script's name in a sentence."""
     duration: timedelta = timedelta()
@@ -40,7 +40,9 @@ class Outcome:
 
 
 class ScriptRunner:
-    def __init__(self, script: Script, journal: Journal, variables: Mapping[str, str], names: tuple[str, ...]) -> None:
+    def __init__(
+        self, script: HarvestScript, journal: Journal, variables: Mapping[str, str], names: tuple[str, ...]
+    ) -> None:
         self.script = script
         self._journal = journal
         self._variables = variables
@@ -48,7 +50,7 @@ class ScriptRunner:
         self._folder = journal.store.folder / "runs" / f"{quote(script.name, safe='')[:200]}.run"
         self._cursor_mark = f"harvest/{script.name}/cursor"
 
-    async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> Outcome:
+    async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> ScriptExit:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
         committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
         tree = _tree(self._folder)
@@ -57,10 +59,10 @@ class ScriptRunner:
             try:
                 stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
                 self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would lead the writes astray
-                cursor = Cursor(self._cursor_mark, self._folder / "cursor", committed)
+                cursor = ScriptCursor(self._cursor_mark, self._folder / "cursor", committed)
                 process = await self._spawn(tree, preamble, committed, stdout, stderr)
             except OSError as error:
-                return Outcome(
+                return ScriptExit(
                     f"could not start: {error.strerror}" + (f" ({error.filename})" if error.filename else "")
                 )
             records = RecordCopier(self._journal, Reader(self.script.name, self._options), self.script.settings, cursor)
@@ -117,7 +119,7 @@ class ScriptRunner:
         stderr: Pipe,
         records: RecordCopier,
         stopping: asyncio.Event,
-    ) -> Outcome:
+    ) -> ScriptExit:
         journal, name, started = self._journal, self.script.name, time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             copiers: list[asyncio.Task[object]] = [
@@ -141,7 +143,7 @@ class ScriptRunner:
             journal.log("WARN", SUBSYSTEM, f"Stopped {stopped} processes that {name} left running.")
         await records.finish(was_cut_off=bool(stopped_because) or status < 0)
         was_interrupted = stopped_because == _SHUTDOWN
-        return Outcome(
+        return ScriptExit(
             records.failure or stopped_because or _describe(status),
             timedelta(seconds=time.monotonic() - started),
             records.count,

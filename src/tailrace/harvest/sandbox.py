@@ -72,7 +72,7 @@ class Sandbox:
         return [*map(str, [*words, "--chdir", working_dir, "--", "bash", "-c", _ENTER, variables]), *command]
 
 
-def sandbox_trouble() -> str | None:
+def sandbox_problem() -> str | None:
     """Why there can be no sandbox on this machine."""
     return _trouble_with(program) if (program := shutil.which("bwrap")) else "bubblewrap is not installed"
 

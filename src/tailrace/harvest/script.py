@@ -18,7 +18,7 @@ from tailrace.harvest.settings import HarvestSettings
 
 
 @dataclass(frozen=True)
-class Script:
+class HarvestScript:
     name: str
     settings: HarvestSettings
     source: bytes | Path

@@ -11,7 +11,7 @@ from tailrace.clock import iso_time, now_ms
 from tailrace.config.values import format_duration
 from tailrace.harvest.gate import StartGate
 from tailrace.harvest.history import PastRun, marks_with
-from tailrace.harvest.run import SUBSYSTEM, Outcome, ScriptRunner
+from tailrace.harvest.run import SUBSYSTEM, ScriptExit, ScriptRunner
 from tailrace.harvest.schedule import Interval, Schedule, next_poll
 from tailrace.retry import LONGEST_DELAY, backoff
 from tailrace.store.journal import Journal
@@ -19,7 +19,7 @@ from tailrace.store.journal import Journal
 _LONGEST_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
 
 
-def failures_in_a_row(before: int, outcome: Outcome) -> int:
+def failures_in_a_row(before: int, outcome: ScriptExit) -> int:
     """A run that lasted was healthy, even if it failed in the end."""
     return 1 if outcome.duration >= LONGEST_DELAY else before + 1
 
@@ -69,7 +69,7 @@ class ScriptSupervisor:
             return False
         return await self.journal.read(lambda view: view.mark(self._ended_mark)) == self.runner.script.fingerprint()
 
-    def _is_last(self, outcome: Outcome) -> bool:
+    def _is_last(self, outcome: ScriptExit) -> bool:
         if outcome.was_interrupted:
             return False
         return not self.runner.script.settings.watchdog_enabled or not (self.schedule or outcome.has_failed)
@@ -102,13 +102,13 @@ class ScriptSupervisor:
             if not await self._sleep_until(datetime.now(UTC) + delay):
                 return
 
-    async def _run(self) -> Outcome:
+    async def _run(self) -> ScriptExit:
         async with self.gate.passing():
             if self.stopping.is_set():
-                return Outcome("was not started", has_failed=False, was_interrupted=True)
+                return ScriptExit("was not started", has_failed=False, was_interrupted=True)
             return await self._run_now()
 
-    async def _run_now(self) -> Outcome:
+    async def _run_now(self) -> ScriptExit:
         started_ms, self._runs = now_ms(), self._runs + 1
         self.journal.log("INFO", SUBSYSTEM, f"{'Starting' if self._runs == 1 else 'Restarting'} {self._name}.")
         if not self.schedule:
@@ -145,6 +145,6 @@ class ScriptSupervisor:
         return not self.stopping.is_set()
 
 
-def _summary(name: str, outcome: Outcome) -> str:
+def _summary(name: str, outcome: ScriptExit) -> str:
     records = f"{outcome.records:,} record{'' if outcome.records == 1 else 's'}"
     return f"{name} {outcome.ending} ({outcome.duration.total_seconds():.2f} s, {records})."

@@ -98,7 +98,7 @@ class _Reader:
         self._bases_read.add(name)
         source = find_base(name, (".yaml", ".yml", ".clj"), self.definition.path.parent, place)
         if source.path.suffix == ".clj":
-            from tailrace.launch.clojure.loader import Loader
+            from tailrace.launch.lemur.loader import Loader
 
             Loader(self.definition, self.audience).load(source, name)
         else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.files import plain_suffix
+from tailrace.fs.local import plain_suffix
 from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, Format
 from tailrace.records.builder import TOO_LARGE, BatchBuilder
 from tailrace.records.lines import LineParser, decode, ends_between_records, plain_lines

@@ -12,7 +12,7 @@ import msgspec
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
-from tailrace.remote import RemotePath, parse_path
+from tailrace.fs import RemotePath, parse_path
 from tailrace.store.names import parse_bucket_name
 
 T = TypeVar("T")

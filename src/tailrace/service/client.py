@@ -11,14 +11,14 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 import urllib3
 
-from tailrace.bucket.scripting import unwrap
+from tailrace.bucket.aleph2.scripting import unwrap
 from tailrace.config.document import parse_document, read_text
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Reject
 from tailrace.service.access import checked_name
 
 if TYPE_CHECKING:
-    from tailrace.runner.buckets.trial import TrialReport
+    from tailrace.pipeline.trial import TrialReport
 
 _CONNECT_S = 10
 
@@ -75,7 +75,7 @@ class Client:
     def try_bucket(
         self, file: Path, *, num_objects: int, max_runtime: timedelta, log: Callable[[str], None]
     ) -> "TrialReport":
-        from tailrace.runner.buckets.trial import TrialReport
+        from tailrace.pipeline.trial import TrialReport
 
         trial = self.send_bucket(
             "POST", "trials", file, num_objects=num_objects, max_runtime_s=max_runtime.total_seconds()

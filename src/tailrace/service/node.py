@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tailrace.runner.pool import Pool
 from tailrace.service.access import Caller
 from tailrace.service.buckets.admission import Admission
 from tailrace.service.buckets.fleet import Fleet
@@ -15,6 +14,7 @@ from tailrace.service.faults import log
 from tailrace.service.folder import ServedFolder
 from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
+from tailrace.stream.engine.pool import WorkerPool
 
 _EXPERIMENTS_AT_ONCE = 2
 
@@ -45,7 +45,7 @@ async def running_node(
     folder: Path | None, registry: Registry, placement: Placement, max_backlog: int
 ) -> AsyncIterator[Node]:
     """Everything has started on entry, and has stopped on exit. Cancelling the exit kills what is left."""
-    async with Pool() as pool, AsyncExitStack() as until_stopped:
+    async with WorkerPool() as pool, AsyncExitStack() as until_stopped:
         fleet = Fleet(registry, Admission(registry, pool, folder), placement)
         served = ServedFolder(folder, fleet, placement, registry)
         node = Node(registry, placement, fleet, served, Intake(max_backlog))

@@ -17,8 +17,8 @@ import uvicorn
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError, needs_extra
-from tailrace.files import take_lock
-from tailrace.runner.buckets.supervisor import on_stop_signals
+from tailrace.fs.local import take_lock
+from tailrace.pipeline.supervisor import on_stop_signals
 from tailrace.service.cluster.address import ClusterAddress, remember_cluster
 from tailrace.service.faults import log
 from tailrace.service.http.app import make_app

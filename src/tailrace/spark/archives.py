@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 import tailrace
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
-from tailrace.files import make_folders
+from tailrace.fs.local import make_folders
 
 _UNUSED_SECONDS = 7 * 86_400
 _NEEDLESS_FOLDERS = {"..", "__pycache__", "tests", "include"}

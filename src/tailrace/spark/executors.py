@@ -15,7 +15,7 @@ from pyspark import RDD, SparkContext
 from tailrace import __version__
 from tailrace.errors import TailraceError
 from tailrace.spark.failures import SPARK_ERRORS
-from tailrace.spark.target import SHIP, START_SECONDS, Target
+from tailrace.spark.target import SHIP, START_SECONDS, SparkTarget
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def add_archives(context: SparkContext, uris: Sequence[str]) -> None:
             context.addArchive(uri)
 
 
-def python_for(target: Target, context: SparkContext) -> str:
+def python_for(target: SparkTarget, context: SparkContext) -> str:
     """Spark's default, `python3`, is often another version than the one that must run."""
     if target.is_local:
         return sys.executable
@@ -56,7 +56,7 @@ def worker_environment(context: SparkContext, archives: Sequence[Path], more: Ma
         context.environment = before
 
 
-def check_executors(context: SparkContext, target: Target, *, is_shipped: bool) -> None:
+def check_executors(context: SparkContext, target: SparkTarget, *, is_shipped: bool) -> None:
     """Wait for the first executor, and see that it can run what it is sent."""
 
     def describe(_: object) -> tuple[str, str | None]:

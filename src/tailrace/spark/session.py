@@ -11,7 +11,7 @@ from tailrace.spark.archives import archives_for
 from tailrace.spark.driver import running_driver
 from tailrace.spark.executors import add_archives, archive_uris, check_executors, python_for, worker_environment
 from tailrace.spark.failures import plain_errors, quiet_pyspark
-from tailrace.spark.target import SHIP, Target, check_reachable
+from tailrace.spark.target import SHIP, SparkTarget, check_reachable
 
 _WHATEVER_THE_SITE = {"spark.submit.deployMode": "client", "spark.ui.showConsoleProgress": "false"}
 _NO_WEB_PAGE = {"spark.ui.enabled": "false"}  # it has no password, can kill jobs, and listens on every address
@@ -26,7 +26,7 @@ _JAVA_OVERHEAD_MEGABYTES = 384
 
 @dataclass(frozen=True)
 class Spark:
-    target: Target
+    target: SparkTarget
     context: SparkContext
 
     @property
@@ -37,7 +37,7 @@ class Spark:
 
 @contextmanager
 def open_spark(
-    target: Target,
+    target: SparkTarget,
     name: str,
     libraries: Iterable[str],
     *,

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tailrace.remote import AnyPath, RemotePath
-from tailrace.spark.target import Target
+from tailrace.fs import AnyPath, RemotePath
+from tailrace.spark.target import SparkTarget
 
 # Keys in the environment go too, as they do with `spark-submit`. Without any, each executor uses its own role.
 _AWS_VARIABLES = re.compile(
@@ -20,7 +20,7 @@ class StorageNeeds(NamedTuple):
     environment: dict[str, str]
 
 
-def storage_needs(paths: Iterable[AnyPath], target: Target) -> StorageNeeds:
+def storage_needs(paths: Iterable[AnyPath], target: SparkTarget) -> StorageNeeds:
     schemes = {path.scheme for path in paths if isinstance(path, RemotePath)}
     needs = StorageNeeds([], {})
     if "s3" in schemes:

@@ -40,7 +40,7 @@ _CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Target:
+class SparkTarget:
     master: str
     conf: Mapping[str, str]
     verbose: bool = False
@@ -53,7 +53,7 @@ class Target:
         return bool(_LOCAL.fullmatch(self.master))
 
 
-def choose_target(master: "Master | None", conf: Conf = (), *, verbose: bool = False) -> Target | None:
+def choose_target(master: "Master | None", conf: Conf = (), *, verbose: bool = False) -> SparkTarget | None:
     """`None` without a master. Raises `InvalidInput` with every problem."""
     problems = Problems()
     settings = _settings(conf, problems)
@@ -70,17 +70,17 @@ def choose_target(master: "Master | None", conf: Conf = (), *, verbose: bool = F
         import_module("packaging")
     problems += map(Problem, filter(None, [_master_problem(master), _java_problem()]))
     problems.raise_any()
-    return Target(master, settings, verbose)
+    return SparkTarget(master, settings, verbose)
 
 
-def _target_of(session: "SparkSession", verbose: bool) -> Target:
+def _target_of(session: "SparkSession", verbose: bool) -> SparkTarget:
     if not hasattr(session, "sparkContext"):
         raise InvalidInput("master is a URL or a classic SparkSession. Spark Connect cannot run Tailrace.")
     problems = Problems()
     own = {key: value for key, value in session.conf.getAll.items() if key.startswith(OWN_PREFIX)}
     settings = _settings(own, problems)
     problems.raise_any()
-    return Target(str(session.sparkContext.master), settings, verbose, session)
+    return SparkTarget(str(session.sparkContext.master), settings, verbose, session)
 
 
 def _settings(conf: Conf, problems: Problems) -> dict[str, str]:

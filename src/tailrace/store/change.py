@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tailrace.clock import day_of
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 from tailrace.records.batch import Reject, encode_rejects
 from tailrace.store.names import Stream
 

@@ -10,7 +10,7 @@ from tailrace.config.values import PositiveDuration
 from tailrace.records.batch import Batch
 from tailrace.records.fields import field_texts, only
 from tailrace.store.change import Change
-from tailrace.store.reading import View
+from tailrace.store.reading import StoreView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Dedupe(Settings):
         return now_ms - int(self.for_.total_seconds() * 1000)
 
 
-def without_repeats(batch: Batch, dedupe: Dedupe, view: View, change: Change) -> Batch:
+def without_repeats(batch: Batch, dedupe: Dedupe, view: StoreView, change: Change) -> Batch:
     """Drop the repeats, count them in `change`, and note there the keys to remember."""
     columns = [field_texts(batch, name) for name in dedupe.key]
     keys = [None if None in texts else _digest(texts) for texts in zip(*columns, strict=True)]

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from tailrace.files import DamagedFile, zstd
+from tailrace.fs.local import DamagedFile, zstd
 from tailrace.records.batch import Batch, concatenated
 from tailrace.store.index import connect, explained, segment_path
 from tailrace.store.names import Stream

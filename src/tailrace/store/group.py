@@ -29,7 +29,7 @@ class _Run:
 
 
 @dataclass
-class Group:
+class CommitGroup:
     dedupe: Dedupe | None = None
     marks: dict[str, bytes | None] = field(default_factory=dict)
     size: int = 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.errors import TailraceError
-from tailrace.files import write_atomically
+from tailrace.fs.local import write_atomically
 
 FORMAT_VERSION = 2
 INDEX_FILE = "index.sqlite"

@@ -16,10 +16,10 @@ from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
 from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.dedupe import Dedupe
-from tailrace.store.group import Group
+from tailrace.store.group import CommitGroup
 from tailrace.store.index import DiskFull, explained
 from tailrace.store.log import Level, LogEntry
-from tailrace.store.reading import View
+from tailrace.store.reading import StoreView
 from tailrace.store.writer import Store
 
 __all__ = ["FULL_DISK_RETRY_S", "STREAM_POSITION", "Journal"]
@@ -58,8 +58,8 @@ class Journal:
         self._echo = echo
         self._redact = redact
         self._dedupe = dedupe
-        self._gathering = Group(self._dedupe)
-        self._committing = Group()
+        self._gathering = CommitGroup(self._dedupe)
+        self._committing = CommitGroup()
         self._has_work = asyncio.Event()
         self._is_hurried = asyncio.Event()
         self._changed = asyncio.Event()
@@ -105,7 +105,7 @@ class Journal:
     def uncommitted_sources(self) -> set[str]:
         return self._committing.sources | self._gathering.sources
 
-    async def read(self, query: Callable[[View], T]) -> T:
+    async def read(self, query: Callable[[StoreView], T]) -> T:
         def in_thread() -> T:
             with self.store.view() as view:
                 return query(view)
@@ -139,11 +139,11 @@ class Journal:
             last_start = clock()
             self._has_work.clear()
             group = self._committing = self._gathering
-            self._gathering = Group(self._dedupe)
+            self._gathering = CommitGroup(self._dedupe)
             if group:
                 await self._commit(lambda: self._committing.as_change(self.store, is_direct=self.is_direct))
             self._note_positions(group.marks)
-            self._committing = Group()
+            self._committing = CommitGroup()
             group.is_durable.set()
             self.notify()
             del group  # or an idle bucket would keep its last records in memory

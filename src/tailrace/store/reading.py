@@ -14,7 +14,7 @@ from tailrace.store.extents import Extent, extents_after, joined
 from tailrace.store.index import INDEX_FILE, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, Address, Stream, bucket_folder
 
-__all__ = ["Extent", "Segment", "View", "joined", "open_view", "snapshot", "stored_buckets"]
+__all__ = ["Extent", "Segment", "StoreView", "joined", "open_view", "snapshot", "stored_buckets"]
 
 
 class Segment(NamedTuple):
@@ -29,7 +29,7 @@ class Segment(NamedTuple):
     last_arrival_ms: int
 
 
-class View:
+class StoreView:
     """Queries on one bucket's index."""
 
     def __init__(self, folder: Path, index: sqlite3.Connection) -> None:
@@ -76,13 +76,13 @@ class View:
 
 
 @contextmanager
-def open_view(name: str, home: Path | None = None) -> Iterator[View]:
+def open_view(name: str, home: Path | None = None) -> Iterator[StoreView]:
     folder = bucket_folder(name, home) / MANAGED
     if not (folder / INDEX_FILE).exists():
         hint = did_you_mean(name, stored_buckets(home)) or " A bucket appears there once it has run."
         raise InvalidInput(f"there is no bucket {name} in {home or tailrace_home()}.{hint}")
     with closing(connect(folder)) as index, explained(folder):
-        yield View(folder, index)
+        yield StoreView(folder, index)
 
 
 def stored_buckets(home: Path | None = None) -> list[str]:

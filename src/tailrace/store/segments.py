@@ -14,11 +14,11 @@ from itertools import chain
 from pathlib import Path
 
 from tailrace.clock import day_of, now_ms
-from tailrace.files import make_folders, sync_folder
+from tailrace.fs.local import make_folders, sync_folder
 from tailrace.store.change import Change
 from tailrace.store.index import execute_for_all, segment_path
 from tailrace.store.names import PRIVATE
-from tailrace.store.reading import View
+from tailrace.store.reading import StoreView
 
 SEGMENT_BYTES = 32 << 20
 _GATHERED_BYTES = 64 << 20
@@ -41,7 +41,7 @@ class _OpenSegment:
 def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Counter[str]:
     """Write and sync the frames, and list them in the open transaction. Returns how many records each stream gained."""
     today = day_of(now_ms())
-    before, added = Counter(View(folder, index).counters()), Counter[str]()
+    before, added = Counter(StoreView(folder, index).counters()), Counter[str]()
     segments: dict[_Key, _OpenSegment] = {}
     extents, gathered_bytes = [], 0
     for frame in change.frames:

@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailrace.errors import TailraceError
-from tailrace.files import DamagedFile, make_folders, take_lock
+from tailrace.fs.local import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
 from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
-from tailrace.store.reading import Segment, View
+from tailrace.store.reading import Segment, StoreView
 from tailrace.store.sealing import finished_segments, is_fragmented, seal_in_place, seal_merged_copy
 from tailrace.store.segments import append_frames
 
@@ -45,9 +45,9 @@ class Store:
             raise
 
     @contextmanager
-    def view(self) -> Iterator[View]:
+    def view(self) -> Iterator[StoreView]:
         with self._connected() as index:
-            yield View(self.folder, index)
+            yield StoreView(self.folder, index)
 
     def commit(self, change: Change) -> dict[str, int]:
         """Returns the counters as they now stand; a stream's counter is the position of its next record."""
@@ -57,7 +57,7 @@ class Store:
                     self._seal(index, segment)
             with self._transaction(index, drops=change.drops_segments):
                 _record(index, change, append_frames(self.folder, index, change))
-            return View(self.folder, index).counters()
+            return StoreView(self.folder, index).counters()
 
     def rest(self) -> None:
         """Close the index until it is needed again. An idle bucket holds only its lock."""

@@ -56,7 +56,7 @@ class Alerts(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table(Settings):
+class LookupTable(Settings):
     path: ExistingFile
     """A CSV, TSV or JSON file. It is read when the stream starts."""
     key: str
@@ -73,7 +73,7 @@ class StreamSettings(Settings):
     """A file that holds the JavaScript."""
     params: dict[str, AnyValue] = field(default_factory=dict)
     """Values that the script reads as `params.NAME`."""
-    tables: dict[str, Table] = field(default_factory=dict)
+    tables: dict[str, LookupTable] = field(default_factory=dict)
     """Lookup tables that the script reads as `tables.NAME`."""
     window: Window | None = None
     """Keep a state for each key and window of event time."""

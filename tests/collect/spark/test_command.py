@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 import psutil
 import pytest
 
-from tailrace.remote import parse_path
+from tailrace.fs import parse_path
 from tests.collect.site import DAY, lines
 from tests.collect.test_steps import web
 from tests.support import ROOT, eventually, json_lines

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 from tailrace.api.collect import CMS_COLLECTION
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 from tests.collect import test_steps
 from tests.collect.site import DAY, Site, lines
 from tests.collect.spark.twins import files_in, whatever_the_parts

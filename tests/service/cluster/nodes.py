@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from kazoo.client import KazooClient
 
-from tests.remote.relay import Relay
+from tests.fs.relay import Relay
 from tests.service.server import Api, Service
 from tests.support import eventually, free_port, json_lines
 

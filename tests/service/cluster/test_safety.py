@@ -14,14 +14,14 @@ from tailrace.service.access import Caller, Conflict, Role
 from tailrace.service.cluster import libraries, warden
 from tailrace.service.cluster.address import parse_cluster
 from tailrace.service.cluster.key import ClusterKey
+from tailrace.service.cluster.membership import Membership
 from tailrace.service.cluster.plan import Member, assign
 from tailrace.service.cluster.progress import Progress, SharingStore, read_progress
-from tailrace.service.cluster.roster import Roster
 from tailrace.service.cluster.shared import Shared
 from tailrace.service.cluster.zookeeper import Create, Unreachable, ZooKeeper
 from tailrace.service.registry import Registry
 from tailrace.store.change import Change
-from tests.remote.relay import Relay
+from tests.fs.relay import Relay
 from tests.service.cluster.nodes import KEY
 from tests.service.server import jar
 from tests.support import eventually
@@ -92,7 +92,7 @@ def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucke
 
 
 def test_of_two_nodes_that_take_a_job_after_the_same_look_only_one_gets_it(shared):
-    rosters = [Roster(shared.zookeeper, name) for name in "ab"]
+    rosters = [Membership(shared.zookeeper, name) for name in "ab"]
     for roster in rosters:
         roster.look()
     member = Member("a", "http://a", 20, holds=frozenset(["/job"]))
@@ -100,7 +100,7 @@ def test_of_two_nodes_that_take_a_job_after_the_same_look_only_one_gets_it(share
 
 
 def test_a_node_that_was_evicted_can_neither_beat_nor_overwrite_a_cursor(shared):
-    stale, other = Roster(shared.zookeeper, "a"), Roster(shared.zookeeper, "b")
+    stale, other = Membership(shared.zookeeper, "a"), Membership(shared.zookeeper, "b")
     member, progress = Member("a", "http://a", 0.01), Progress(None)
     assert stale.beat(member, takes_more=False)
     progress.update({"cursor": b"1"})

@@ -7,21 +7,21 @@ from functools import partial
 from pyspark import SparkContext
 
 from tailrace.collect.engine import Inputs, OnShare, Outcome, attempt
-from tailrace.collect.plan import KEY, Table, catalogues_of
-from tailrace.collect.request import Request
-from tailrace.collect.spark.deals import ByKey, ByRow, Deal
+from tailrace.collect.operators.intake import Bundle, bundles_of
+from tailrace.collect.operators.joining import Joining
+from tailrace.collect.operators.workers import TUNING
+from tailrace.collect.operators.writer import Destination
+from tailrace.collect.plan import KEY, TablePlan, catalogues_of
+from tailrace.collect.request import CollectRequest
 from tailrace.collect.spark.jobs import together
+from tailrace.collect.spark.partitioners import ByKey, ByRow, Deal
 from tailrace.collect.spark.passes import SparkPasses
 from tailrace.collect.spark.reading import Held, read_table, write_rejects
-from tailrace.collect.tasks.intake import Bundle, bundles_of
-from tailrace.collect.tasks.joining import Joining
-from tailrace.collect.tasks.workers import TUNING
-from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
-from tailrace.remote import AnyPath, parse_path
+from tailrace.fs import AnyPath, parse_path
 from tailrace.spark.session import open_spark
 from tailrace.spark.storage import storage_needs
-from tailrace.spark.target import PART_MEGABYTES, Target
+from tailrace.spark.target import PART_MEGABYTES, SparkTarget
 
 _LIBRARIES = ["cramjam", "fastavro[codecs]", "isal", "msgspec", "polars", "pyarrow", "ruamel.yaml", "xopen", "zlib-ng"]
 _DEFAULT_PART_MEGABYTES = 128
@@ -31,7 +31,7 @@ _ROWS_PER_INPUT = 0.5  # a guess at their bytes; a wrong one costs only time
 
 
 @contextmanager
-def spark_engine(target: Target, request: Request, memory: int) -> Iterator["SparkEngine"]:
+def spark_engine(target: SparkTarget, request: CollectRequest, memory: int) -> Iterator["SparkEngine"]:
     tables = [*request.streams, *catalogues_of(request.streams)]
     paths = [parse_path(text, request.root) for table in tables for text in table.settings.path]
     storage = storage_needs([request.fout, *paths], target)
@@ -54,17 +54,17 @@ class SparkEngine:
     def __init__(self, context: SparkContext, passes: SparkPasses) -> None:
         self._context = context
         self._passes = passes
-        self._catalogue_inputs: dict[Table, Inputs] = {}
-        self._held: dict[Table, Held] = {}
+        self._catalogue_inputs: dict[TablePlan, Inputs] = {}
+        self._held: dict[TablePlan, Held] = {}
         self._joining = Joining(passes, {})
 
-    def read(self, inputs: Mapping[Table, Inputs], on_share: OnShare) -> dict[Table, Held | TailraceError]:
+    def read(self, inputs: Mapping[TablePlan, Inputs], on_share: OnShare) -> dict[TablePlan, Held | TailraceError]:
         self._clear_day(inputs)
         task_bytes = self._passes.part_bytes
         planned = {table: attempt(partial(bundles_of, table, inputs[table], task_bytes)) for table in inputs}
         bundles = {table: found for table, found in planned.items() if isinstance(found, list)}
 
-        def read(table: Table) -> Held:
+        def read(table: TablePlan) -> Held:
             if isinstance(found := planned[table], TailraceError):
                 raise found
             return read_table(self._context, found, task_bytes, self._first_deal(table, bundles))
@@ -75,21 +75,21 @@ class SparkEngine:
         self._joining = Joining(self._passes, {table: held.rows for table, held in today.items()})
         return results | today
 
-    def look_up(self, streams: list[Table]) -> None:
+    def look_up(self, streams: list[TablePlan]) -> None:
         self._joining.look_up(streams)
 
     def write(
-        self, destinations: Mapping[Table, Destination], on_share: OnShare
-    ) -> dict[Table, Outcome | TailraceError]:
-        def write(stream: Table) -> Outcome:
+        self, destinations: Mapping[TablePlan, Destination], on_share: OnShare
+    ) -> dict[TablePlan, Outcome | TailraceError]:
+        def write(stream: TablePlan) -> Outcome:
             return self._joining.write(stream, destinations[stream])
 
         return together(self._context, "write", write, destinations, on_share)
 
-    def rejects(self, tables: list[Table], folder: AnyPath) -> str:
+    def rejects(self, tables: list[TablePlan], folder: AnyPath) -> str:
         return write_rejects([self._held[table] for table in tables], folder)
 
-    def _clear_day(self, inputs: Mapping[Table, Inputs]) -> None:
+    def _clear_day(self, inputs: Mapping[TablePlan, Inputs]) -> None:
         """Of the day before, only catalogues that have not changed are kept."""
         for table, held in list(self._held.items()):
             if table.is_catalogue and (table not in inputs or inputs[table] == self._catalogue_inputs[table]):
@@ -98,16 +98,16 @@ class SparkEngine:
                 del self._held[table]
         self._catalogue_inputs |= {table: found for table, found in inputs.items() if table.is_catalogue}
 
-    def _first_deal(self, table: Table, bundles: Mapping[Table, list[Bundle]]) -> Deal | None:
+    def _first_deal(self, table: TablePlan, bundles: Mapping[TablePlan, list[Bundle]]) -> Deal | None:
         """Rows go straight to where their first join will need them, as far as the inputs' sizes foretell that."""
 
-        def size_of(table: Table) -> float:
+        def size_of(table: TablePlan) -> float:
             return _ROWS_PER_INPUT * sum(bundle.weight for bundle in bundles.get(table, ()))
 
-        def is_large(catalogue: Table) -> bool:
+        def is_large(catalogue: TablePlan) -> bool:
             return not self._passes.is_small(size_of(catalogue))
 
-        def places_of(catalogue: Table) -> int:
+        def places_of(catalogue: TablePlan) -> int:
             if catalogue in self._held:
                 return self._held[catalogue].rows.deal.count
             askers = [other for other in bundles if other.links and other.links[0].catalogue is catalogue]

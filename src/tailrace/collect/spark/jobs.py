@@ -9,7 +9,7 @@ from typing import TypeVar
 from pyspark import SparkContext
 
 from tailrace.collect.engine import OnShare, attempt
-from tailrace.collect.plan import Table
+from tailrace.collect.plan import TablePlan
 from tailrace.errors import TailraceError
 from tailrace.spark.executors import cancel_jobs
 from tailrace.spark.failures import plain_errors
@@ -21,11 +21,11 @@ _POLL_SECONDS = 1
 
 
 def together(
-    context: SparkContext, verb: str, work: Callable[[Table], T], tables: Iterable[Table], on_share: OnShare
-) -> dict[Table, T | TailraceError]:
+    context: SparkContext, verb: str, work: Callable[[TablePlan], T], tables: Iterable[TablePlan], on_share: OnShare
+) -> dict[TablePlan, T | TailraceError]:
     groups = {table: f"tailrace-{token_hex(4)}" for table in tables}
 
-    def run(table: Table) -> T:
+    def run(table: TablePlan) -> T:
         with plain_errors():
             context.setJobGroup(groups[table], f"{verb} {table.name}")
             return work(table)

@@ -9,16 +9,16 @@ from pathlib import Path
 import polars as pl
 
 from tailrace.collect.engine import Outcome
-from tailrace.collect.plan import KEY, Link, Table
-from tailrace.collect.spark.deals import ByKey, Deal, Everywhere, even_ranges
+from tailrace.collect.operators.groups import columns_used, keys_of
+from tailrace.collect.operators.lookup import is_worth_filtering, wanted_entries
+from tailrace.collect.operators.passes import Pass, Passes
+from tailrace.collect.operators.spill import SHEET_BYTES, Spool, read_spool, rows_in, shares_of, write_spool
+from tailrace.collect.operators.steps import fingerprint_of
+from tailrace.collect.operators.workers import ThisProcess
+from tailrace.collect.operators.writer import Destination, Part, part_name
+from tailrace.collect.plan import KEY, JoinPlan, TablePlan
+from tailrace.collect.spark.partitioners import ByKey, Deal, Everywhere, even_ranges
 from tailrace.collect.spark.stages import Made, Rows, consume, transform
-from tailrace.collect.steps import fingerprint_of
-from tailrace.collect.tasks.groups import columns_used, keys_of
-from tailrace.collect.tasks.lookup import is_worth_filtering, wanted_entries
-from tailrace.collect.tasks.passes import Pass, Passes
-from tailrace.collect.tasks.spool import SHEET_BYTES, Spool, read_spool, rows_in, shares_of, write_spool
-from tailrace.collect.tasks.workers import ThisProcess
-from tailrace.collect.writer import Destination, Part, part_name
 from tailrace.errors import TailraceError
 
 _SAMPLES = 32
@@ -38,7 +38,7 @@ class SparkPasses:
         """A small catalogue goes whole to every task, and then no key can be too common."""
         return size <= self.part_bytes / 8
 
-    def pick(self, catalogue: Table, entries: Rows, askers: Sequence[tuple[Rows, str]]) -> Rows:
+    def pick(self, catalogue: TablePlan, entries: Rows, askers: Sequence[tuple[Rows, str]]) -> Rows:
         if not (catalogue.links or catalogue.is_grouped):
             return entries  # they are where the join needs them
         askers = askers if is_worth_filtering(entries.size) else []
@@ -56,7 +56,7 @@ class SparkPasses:
         passed, outcomes = transform(inputs, partial(self._pass_here, work, None))
         return Outcome.of_shares(outcomes), passed
 
-    def run_group(self, table: Table, rows: Rows, destination: Destination | None) -> tuple[list[Part], Rows]:
+    def run_group(self, table: TablePlan, rows: Rows, destination: Destination | None) -> tuple[list[Part], Rows]:
         if not destination:  # a catalogue, whose groups are its keys
             by_key = _dealt_once(rows, ByKey(rows.deal.count, KEY))
             return [], transform([by_key], partial(self._group_here, table, None))[0]
@@ -68,7 +68,7 @@ class SparkPasses:
         parts = consume([rows], partial(self._write_groups_here, table, destination))
         return _numbered([part for some in parts for part in some], destination), rows
 
-    def _side_by_side(self, rows: Rows, entries: Rows, link: Link) -> list[Rows]:
+    def _side_by_side(self, rows: Rows, entries: Rows, link: JoinPlan) -> list[Rows]:
         count, wanted = rows.deal.count, [*fingerprint_of(KEY), *link.columns]
         if count == entries.deal.count and (count == 1 or _are_dealt_alike(rows, entries, link)):
             return [rows, entries]
@@ -79,7 +79,7 @@ class SparkPasses:
 
     # The rest runs on executors.
 
-    def _pick_here(self, catalogue: Table, keys: list[str], spools: list[Spool], folder: Path) -> Made[None]:
+    def _pick_here(self, catalogue: TablePlan, keys: list[str], spools: list[Spool], folder: Path) -> Made[None]:
         entries, *asked = spools
         askers = list(zip(asked, keys, strict=True))
         return Made(wanted_entries(catalogue, entries, askers, ThisProcess(self.memory), folder), None)
@@ -95,13 +95,13 @@ class SparkPasses:
         return self._pass_here(work, destination, spools, folder).note
 
     def _group_here(
-        self, table: Table, destination: Destination | None, spools: list[Spool], folder: Path
+        self, table: TablePlan, destination: Destination | None, spools: list[Spool], folder: Path
     ) -> Made[list[Part]]:
         parts, rows = self._passes(folder, destination).run_group(table, spools[0], destination)
         return Made(rows, parts)
 
     def _write_groups_here(
-        self, table: Table, destination: Destination, spools: list[Spool], folder: Path
+        self, table: TablePlan, destination: Destination, spools: list[Spool], folder: Path
     ) -> list[Part]:
         return self._group_here(table, destination, spools, folder).note
 
@@ -114,7 +114,7 @@ class SparkPasses:
         return Passes(ThisProcess(self.memory), folder)
 
 
-def _are_dealt_alike(rows: Rows, entries: Rows, link: Link) -> bool:
+def _are_dealt_alike(rows: Rows, entries: Rows, link: JoinPlan) -> bool:
     count = rows.deal.count
     return (rows.deal, entries.deal) == (ByKey(count, link.key_name), ByKey(count, KEY))
 

@@ -13,15 +13,15 @@ from pyspark import SparkContext
 from tailrace.collect.engine import Inputs, Tally
 from tailrace.collect.folders import new_file
 from tailrace.collect.locations import File
-from tailrace.collect.plan import Table
-from tailrace.collect.reading.pieces import SPAN_BYTES, Piece, cut_in_place
-from tailrace.collect.spark.deals import Deal, InPlace
+from tailrace.collect.operators.intake import Bundle, Intake, RejectFile, combined, read_task, with_true_lines
+from tailrace.collect.operators.spill import bundled
+from tailrace.collect.plan import TablePlan
+from tailrace.collect.readers.splits import SPAN_BYTES, Piece, cut_in_place
+from tailrace.collect.spark.partitioners import Deal, InPlace
 from tailrace.collect.spark.stages import Made, Rows, consume_asides, on_executors, run_stage
-from tailrace.collect.tasks.intake import Bundle, Intake, RejectFile, combined, read_task, with_true_lines
-from tailrace.collect.tasks.spool import bundled
 from tailrace.errors import TailraceError
+from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject, encode_rejects
-from tailrace.remote import AnyPath
 
 _REJECTS_AT_ONCE = 1 << 20
 
@@ -113,7 +113,7 @@ def _cut(bundle: Bundle) -> list[Piece]:
     return list(cut_in_place(file.path, file.size, bundle.table) or ())
 
 
-def _read(table: Table, name: str, tasks: Iterable[tuple[int, list[_Portion]]], folder: Path) -> Made[_Note]:
+def _read(table: TablePlan, name: str, tasks: Iterable[tuple[int, list[_Portion]]], folder: Path) -> Made[_Note]:
     [(number, portions)] = tasks
     inputs = list(dict.fromkeys(item for portion in portions for item in portion.inputs))
     _check_visible(inputs)

@@ -20,11 +20,11 @@ import polars as pl
 from pyspark import RDD
 
 from tailrace.collect.engine import explained
-from tailrace.collect.spark.deals import Deal, InPlace
-from tailrace.collect.spark.parcels import Parcel, blank_of, pack, unpack
+from tailrace.collect.operators.spill import Spool
+from tailrace.collect.operators.steps import hash_version
+from tailrace.collect.spark.blocks import Parcel, blank_of, pack, unpack
+from tailrace.collect.spark.partitioners import Deal, InPlace
 from tailrace.collect.spark.shuffles import Shuffle, items_at, shuffle
-from tailrace.collect.steps import hash_version
-from tailrace.collect.tasks.spool import Spool
 from tailrace.errors import TailraceError
 from tailrace.spark.failures import plain_errors
 

@@ -11,7 +11,7 @@ watch      waking when a folder changes
 
 from typing import Protocol
 
-from tailrace.connectors.context import Context
+from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.settings import InputSettings
 
 
@@ -23,10 +23,10 @@ class Input(Protocol):
         """Read until cancelled, riding out trouble; or `once`, to the present end, or else raise `TailraceError`."""
 
 
-def make_input(settings: InputSettings, context: Context) -> Input:
+def make_input(settings: InputSettings, context: ConnectorContext) -> Input:
     """Each kind's library loads only when a bucket uses it."""
     if settings.file:
-        from tailrace.connectors.inputs.files.input import FileInput
+        from tailrace.connectors.files.input import FileInput
 
         return FileInput(settings.file, settings, context)
     if settings.kafka:

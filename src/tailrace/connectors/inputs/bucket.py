@@ -5,12 +5,12 @@ from contextlib import closing
 
 import msgspec
 
-from tailrace.connectors.context import Context
+from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.inputs.readers import Place, place_mark, saved_place
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intake, Step, Steps
 from tailrace.connectors.inputs.watch import Watch
+from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.connectors.settings import InputSettings
-from tailrace.connectors.trouble import Trouble, Unavailable
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch
 from tailrace.store.index import INDEX_FILE
@@ -19,14 +19,14 @@ from tailrace.store.reading import Extent, joined, open_view
 
 
 class BucketInput:
-    def __init__(self, address: Address, settings: InputSettings, context: Context) -> None:
+    def __init__(self, address: Address, settings: InputSettings, context: ConnectorContext) -> None:
         self._address = address
         self._source = str(address)
         self._mark = place_mark(address)
         self._folder = bucket_folder(address.bucket) / MANAGED
         self._journal = context.journal
         self._intake = Intake(context.journal, settings.source_field)
-        self._trouble = Trouble(context, SUBSYSTEM, f"bucket {address}")
+        self._trouble = RetryPolicy(context, SUBSYSTEM, f"bucket {address}")
         self._place = Place()
 
     async def open(self) -> None:
@@ -41,7 +41,7 @@ class BucketInput:
                 try:
                     await self._intake.take(self._to_present_end())
                 except (TailraceError, OSError) as error:
-                    await self._trouble.wait_out(Unavailable(str(error)), may_give_up=once)
+                    await self._trouble.wait_out(ConnectorUnavailable(str(error)), may_give_up=once)
                     continue
                 self._trouble.is_over()
                 if once:

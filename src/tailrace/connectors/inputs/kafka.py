@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.connectors.context import Context
-from tailrace.connectors.inputs.messages import read_messages
+from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, SUBSYSTEM, Intake, Step, Steps
 from tailrace.connectors.kafka import ANSWER_S, Consumer, KafkaError, KafkaException, Topic, TopicPartition
-from tailrace.connectors.marks import mark_name
+from tailrace.connectors.offsets import mark_name
+from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.connectors.settings import InputSettings
-from tailrace.connectors.trouble import Trouble, Unavailable
+from tailrace.records.messages import read_messages
 
 _MARKS = "input/kafka"
 _POLL_S = 1.0
@@ -36,13 +36,13 @@ class _Partition:
 
 
 class KafkaInput:
-    def __init__(self, topic: Topic, settings: InputSettings, context: Context) -> None:
+    def __init__(self, topic: Topic, settings: InputSettings, context: ConnectorContext) -> None:
         self._topic = topic
         self._source = f"kafka:{topic.name}"
         self._options = settings.read_options(context.names)
         self._journal = context.journal
         self._intake = Intake(context.journal, settings.source_field)
-        self._trouble = Trouble(context, SUBSYSTEM, str(topic))
+        self._trouble = RetryPolicy(context, SUBSYSTEM, str(topic))
         self._offsets: dict[str, int] = {}
         self._partitions: dict[int, _Partition] = {}
 
@@ -56,7 +56,7 @@ class KafkaInput:
         while True:
             try:
                 return await self._intake.take(self._consume(once=once), after_each=self._note_progress)
-            except Unavailable as error:
+            except ConnectorUnavailable as error:
                 self._journal.sources.update({partition.source: BEHIND for partition in self._partitions.values()})
                 await self._trouble.wait_out(error, may_give_up=once)
 
@@ -83,7 +83,7 @@ class KafkaInput:
                 first = consumer.poll(_POLL_S)
                 yield Step() if first is None else self._read([first, *consumer.consume(_MOST_MESSAGES, 0)])
             if offsets == self._offsets and not self._has_reached_end():
-                raise Unavailable("the brokers do not hand over the topic's messages")
+                raise ConnectorUnavailable("the brokers do not hand over the topic's messages")
 
     def _has_reached_end(self) -> bool:
         return all(partition.has_reached_end for partition in self._partitions.values())

@@ -11,9 +11,9 @@ import msgspec
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.files import make_folders, write_atomically
+from tailrace.fs.local import make_folders, write_atomically
 from tailrace.store.names import PRIVATE, STREAMS, Address, Stream, signature
-from tailrace.store.reading import View, open_view
+from tailrace.store.reading import StoreView, open_view
 
 
 class Place(msgspec.Struct):
@@ -29,7 +29,7 @@ def place_mark(source: Address) -> str:
     return f"input/bucket/{source}"
 
 
-def saved_place(reader: View, source: Address) -> Place:
+def saved_place(reader: StoreView, source: Address) -> Place:
     return msgspec.json.decode(reader.mark(place_mark(source)) or b"{}", type=Place)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 
-from tailrace.connectors.threads import Lane
+from tailrace.processes.threads import SerialExecutor
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.store.journal import Journal
 
@@ -51,7 +51,7 @@ class Intake:
     def __init__(self, journal: Journal, source_field: str | None) -> None:
         self._journal = journal
         self._source_field = source_field
-        self.lane = Lane()
+        self.lane = SerialExecutor()
 
     async def take(self, steps: Steps, after_each: Callable[[Step], None] = lambda _: None) -> None:
         try:

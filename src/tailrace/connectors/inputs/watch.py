@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 import psutil
 
-from tailrace.connectors.threads import Lane
+from tailrace.processes.threads import SerialExecutor
 
 if sys.platform == "linux":
     from inotify_simple import INotify, flags
@@ -52,7 +52,7 @@ class Watch:
     async def cover(self, folders: set[Path]) -> bool:
         """Watch just these folders. Returns whether any is new, and so may have changed unseen."""
         if folders != self._folders:
-            self._folders, self._local_folders = folders, await Lane().call(lambda: _on_local_disks(folders))
+            self._folders, self._local_folders = folders, await SerialExecutor().call(lambda: _on_local_disks(folders))
         handles = list(filter(None, (self._notifier.add(folder, self) for folder in self._local_folders)))
         self._sees_all = 0 < len(handles) == len(folders)
         before, self._watched = self._watched, set(handles)

@@ -12,45 +12,45 @@ from datetime import timedelta
 import msgspec
 
 from tailrace.clock import now_ms
-from tailrace.connectors.context import Context
-from tailrace.connectors.marks import mark_name
-from tailrace.connectors.outputs.delivery import SUBSYSTEM, Output
+from tailrace.connectors.context import ConnectorContext
+from tailrace.connectors.offsets import mark_name
+from tailrace.connectors.outputs.delivery import SUBSYSTEM, OutputDelivery
 from tailrace.connectors.outputs.sender import Parcel, Sender
+from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.connectors.settings import OutputSettings
-from tailrace.connectors.threads import Lane
-from tailrace.connectors.trouble import Trouble, Unavailable
 from tailrace.errors import TailraceError
+from tailrace.processes.threads import SerialExecutor
 from tailrace.store.names import Stream
 
-__all__ = ["Output", "identity", "make_output", "output_mark", "send_failure"]
+__all__ = ["OutputDelivery", "identity", "make_output", "output_mark", "send_failure"]
 
 _OLDEST_NEWS = timedelta(hours=1)
 
 
-def output_mark(settings: OutputSettings, stream: Stream) -> str:
+def output_offset_key(settings: OutputSettings, stream: Stream) -> str:
     """The mark in which an output keeps its position."""
     return mark_name(f"output/{stream}", *identity(settings))
 
 
-def make_output(settings: OutputSettings, stream: Stream, context: Context) -> Output:
+def make_output(settings: OutputSettings, stream: Stream, context: ConnectorContext) -> OutputDelivery:
     # Nobody wants to be paged with a bucket's whole history.
     start_ms = now_ms() - _OLDEST_NEWS // timedelta(milliseconds=1) if settings.notify else 0
-    return Output(
-        _make_sender(settings, context), stream, context, mark=output_mark(settings, stream), start_ms=start_ms
+    return OutputDelivery(
+        _make_sender(settings, context), stream, context, mark=output_offset_key(settings, stream), start_ms=start_ms
     )
 
 
-async def send_failure(settings: OutputSettings, context: Context, event: Mapping[str, object]) -> None:
+async def send_failure(settings: OutputSettings, context: ConnectorContext, event: Mapping[str, object]) -> None:
     """Failures are not queued in the store: after a few tries, this logs that it gave up."""
-    sender, lane = _make_sender(settings, context), Lane()
-    trouble = Trouble(context, SUBSYSTEM, sender.label)
+    sender, lane = _make_sender(settings, context), SerialExecutor()
+    trouble = RetryPolicy(context, SUBSYSTEM, sender.label)
     parcel = Parcel(f"{context.bucket}:failures", now_ms(), [msgspec.json.encode(event)])
     cause = ""
     try:
         while True:
             try:
                 return await lane.call(lambda: sender.send(parcel))
-            except Unavailable as error:
+            except ConnectorUnavailable as error:
                 cause = str(error)
                 await trouble.wait_out(error, may_give_up=True)
     except TailraceError as error:
@@ -69,7 +69,7 @@ def identity(settings: OutputSettings) -> tuple[str, ...]:
     return (settings.kind, re.sub(r"(?<=://)[^/?#]*@", "", address, count=1) if settings.webhook else address)
 
 
-def _make_sender(settings: OutputSettings, context: Context) -> Sender:
+def _make_sender(settings: OutputSettings, context: ConnectorContext) -> Sender:
     """Each kind's library loads only when a bucket uses it."""
     sender: Sender
     if settings.file:

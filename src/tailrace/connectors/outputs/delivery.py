@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tailrace.connectors.context import Context
+from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.outputs.sender import Parcel, Refused, Sender
-from tailrace.connectors.threads import Lane
-from tailrace.connectors.trouble import Trouble, Unavailable
-from tailrace.files import DamagedFile
+from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
+from tailrace.fs.local import DamagedFile
+from tailrace.processes.threads import SerialExecutor
 from tailrace.records.batch import BATCH_BYTES, MAX_REJECT_TEXT, Batch, Reject
 from tailrace.store.names import Address, Stream
 from tailrace.store.reading import Extent, joined
 
-SUBSYSTEM = "Output"
+SUBSYSTEM = "OutputDelivery"
 
 _LAST_ANSWER_S = 2.0
 
 
-class Output:
-    def __init__(self, sender: Sender, stream: Stream, context: Context, *, mark: str, start_ms: int) -> None:
+class OutputDelivery:
+    def __init__(self, sender: Sender, stream: Stream, context: ConnectorContext, *, mark: str, start_ms: int) -> None:
         """An output that has no position yet passes over what arrived before `start_ms`."""
         self.mark = mark
         """The mark that holds the position of the next record to send, in ASCII digits."""
@@ -29,8 +29,8 @@ class Output:
         self._start_ms = start_ms
         self._position = 0
         self._has_position = False
-        self._lane = Lane()
-        self._trouble = Trouble(context, SUBSYSTEM, sender.label)
+        self._lane = SerialExecutor()
+        self._trouble = RetryPolicy(context, SUBSYSTEM, sender.label)
 
     async def run(self) -> None:
         """Deliver until cancelled."""
@@ -61,7 +61,7 @@ class Output:
         while self._is_behind():
             try:
                 await self._deliver_some()
-            except Unavailable as error:
+            except ConnectorUnavailable as error:
                 await self._trouble.wait_out(error, may_give_up=may_give_up)
 
     async def _find_position(self) -> None:
@@ -146,7 +146,7 @@ def _parcels(address: str, extents: list[Extent], position: int) -> Iterator[Par
             data = extent.read(position)
         except (OSError, DamagedFile) as error:
             # A replay may have removed the segment since it was listed, and the next try lists them again.
-            raise Unavailable(f"the store cannot be read: {error}") from None
+            raise ConnectorUnavailable(f"the store cannot be read: {error}") from None
         parcel = parcel or Parcel(address, max(extent.first, position), [])
         parcel.records.extend(data.split(b"\n")[:-1])
         size += len(data)

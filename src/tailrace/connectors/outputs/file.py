@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from tailrace.connectors.outputs.sender import Parcel
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import ExpandedPath
-from tailrace.connectors.trouble import Unavailable
-from tailrace.files import make_folders, sync_folder
+from tailrace.fs.local import make_folders, sync_folder
 
 # Opening these anew fails under systemd, and in a redirected file lets the log write over the records.
 _DESCRIPTORS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
@@ -31,7 +31,7 @@ class FileSender:
             else:
                 _append(self._path, parcel.as_lines())
         except OSError as error:
-            raise Unavailable(f"cannot be written: {error.strerror}") from None
+            raise ConnectorUnavailable(f"cannot be written: {error.strerror}") from None
 
     def close(self) -> None:
         """Nothing stays open."""

@@ -7,8 +7,8 @@ from typing import Any
 from tailrace.connectors.kafka import ANSWER_S, KafkaError, KafkaException, Producer, Topic
 from tailrace.connectors.outputs.sender import Parcel, Refused
 from tailrace.connectors.outputs.values import field_values
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.settings import OutputSettings
-from tailrace.connectors.trouble import Unavailable
 
 _REFUSALS = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE, KafkaError.INVALID_RECORD}
 _BY_KEY = -1
@@ -33,7 +33,7 @@ class KafkaSender:
         except (KafkaException, BufferError) as error:
             self.close()
             raise self._topic.unavailable(error.args[0]) from None
-        except Unavailable:
+        except ConnectorUnavailable:
             self.close()  # or what it still holds could arrive after the next try, out of order
             raise
 
@@ -71,7 +71,7 @@ class KafkaSender:
 
     def _flush(self) -> None:
         if self._producer.flush(self._settings.timeout.total_seconds() + ANSWER_S):
-            raise Unavailable("the brokers do not answer")
+            raise ConnectorUnavailable("the brokers do not answer")
         for error in self._errors:
             if error.code() not in _REFUSALS:
                 raise self._topic.unavailable(error)

@@ -8,9 +8,9 @@ import msgspec
 
 from tailrace.connectors.outputs.sender import REFUSING_STATUSES, Parcel, Refused
 from tailrace.connectors.outputs.values import field_values, plain
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.connectors.settings import OutputSettings
-from tailrace.connectors.trouble import Unavailable
 from tailrace.errors import InvalidInput, needs_extra
 
 with needs_extra("notify", "notify"):
@@ -54,7 +54,7 @@ class NotifySender:
         )
         if not result:
             causes = " ".join(entry.message for entry in result.logs())
-            failure = Refused if _is_refusal(causes) else Unavailable
+            failure = Refused if _is_refusal(causes) else ConnectorUnavailable
             raise failure(hide(causes, [self._url]).rstrip(".") or "the notification was not sent")
 
     def close(self) -> None:

@@ -11,9 +11,9 @@ from urllib3.exceptions import HTTPError, InvalidHeader, NameResolutionError, Ne
 
 from tailrace.config.values import format_duration
 from tailrace.connectors.outputs.sender import REFUSING_STATUSES, Parcel, Refused
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.connectors.settings import OutputSettings
-from tailrace.connectors.trouble import Unavailable
 
 _ADVICE = {
     **dict.fromkeys((301, 302, 303, 307, 308), ". Redirects are not followed: write the final URL"),
@@ -43,7 +43,7 @@ class WebhookSender:
         try:
             answer = self._pool.request("POST", self._url.value, body=body, headers=headers, preload_content=False)
         except HTTPError as error:
-            raise Unavailable(self._hidden(self._cause(error))) from None
+            raise ConnectorUnavailable(self._hidden(self._cause(error))) from None
         text = _start_of(answer)
         if 200 <= answer.status < 300:
             return
@@ -53,7 +53,7 @@ class WebhookSender:
             if answer.status == 413:
                 self._too_large_bytes = min(len(body), self._too_large_bytes)
             raise Refused(cause)
-        raise Unavailable(cause + _ADVICE.get(answer.status, ""), _retry_after(answer))
+        raise ConnectorUnavailable(cause + _ADVICE.get(answer.status, ""), _retry_after(answer))
 
     def close(self) -> None:
         self._pool.clear()

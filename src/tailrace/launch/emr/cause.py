@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.errors import TailraceError
-from tailrace.files import open_input
+from tailrace.fs.local import open_input
 from tailrace.launch.s3 import S3
 
 _LOGS = ("stderr", "syslog", "stdout", "controller")

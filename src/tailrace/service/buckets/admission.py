@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from tailrace.bucket.aleph2.scripting import unwrap, with_scripts
 from tailrace.bucket.load import Bucket, load_bucket, load_buckets, load_node_settings
-from tailrace.bucket.scripting import unwrap, with_scripts
 from tailrace.config.document import Document, parse_document
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
-from tailrace.harvest.sandbox import Sandbox, sandbox_trouble
-from tailrace.runner.buckets.supervisor import prepare_scripts
-from tailrace.runner.pool import Pool
-from tailrace.runner.pump import Program
+from tailrace.harvest.sandbox import Sandbox, sandbox_problem
+from tailrace.pipeline.supervisor import prepare_scripts
 from tailrace.service.access import Caller, Forbidden, Grant, Role
 from tailrace.service.buckets.masking import Secrets
 from tailrace.service.buckets.vetting import Need, needs_of_document, needs_of_scripting, needs_of_settings
 from tailrace.service.registry import Registry
 from tailrace.store.names import parse_bucket_name
+from tailrace.stream.engine.driver import Program
+from tailrace.stream.engine.pool import WorkerPool
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Version:
 @dataclass(frozen=True)
 class Admission:
     registry: Registry
-    pool: Pool
+    pool: WorkerPool
     folder: Path | None
     """The served folder, where the relative paths of admins start."""
 
@@ -122,7 +122,7 @@ class Admission:
         node = replace(load_node_settings(), working_dir=None)
         bucket = load_bucket(document, node, default_name=name, find_library=partial(self._library, author, grants))
         require(needs_of_settings(bucket.settings, author.prefix), expanded)
-        if bucket.scripts and (trouble := sandbox_trouble()):
+        if bucket.scripts and (trouble := sandbox_problem()):
             raise Forbidden(f"an editor's script runs only in the sandbox, and {trouble}.")
         sandbox = self._sandbox(grants)
         return replace(bucket, scripts=tuple(replace(script, sandbox=sandbox) for script in bucket.scripts))

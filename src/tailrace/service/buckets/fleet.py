@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.harvest.drop_folder import DropFolder, keep_watching
-from tailrace.processes import remove_tree
-from tailrace.runner.buckets.supervisor import allow_files_for, check_no_cycle
+from tailrace.pipeline.supervisor import allow_files_for, check_no_cycle
+from tailrace.processes.tree import remove_tree
 from tailrace.service.access import Caller, Conflict, Elsewhere, NotFound, covers
 from tailrace.service.buckets.admission import Admission, Version
 from tailrace.service.buckets.hosted import Hosted, Misfit

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.pipeline.bucket import BucketRun
+from tailrace.pipeline.options import RunOptions
+from tailrace.pipeline.supervisor import drop_state, open_run
 from tailrace.records.batch import Batch
 from tailrace.retry import LONGEST_DELAY, backoff
-from tailrace.runner.buckets.bucket import BucketRun
-from tailrace.runner.buckets.options import RunOptions
-from tailrace.runner.buckets.supervisor import drop_state, open_run
-from tailrace.runner.pool import Pool
 from tailrace.service.access import Behind, Caller, Conflict, Elsewhere
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.leftovers import Leftovers
@@ -27,6 +26,7 @@ from tailrace.service.placement import Job, Placement, Tenure
 from tailrace.service.registry import AddedBucket
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
+from tailrace.stream.engine.pool import WorkerPool
 
 _ASK_PLACEMENT_EVERY_S = 5
 _LONGEST_RESTART_S = 10
@@ -39,7 +39,7 @@ class Misfit(InvalidInput):
 
 
 class Hosted:
-    def __init__(self, name: str, pool: Pool, placement: Placement) -> None:
+    def __init__(self, name: str, pool: WorkerPool, placement: Placement) -> None:
         self.name = name
         self.turn = asyncio.Lock()
         self.version: Version | None = None

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.pipeline.bucket import POSTED_SOURCE
 from tailrace.records.batch import BATCH_BYTES, Batch
 from tailrace.records.reader import Reader, ReadOptions, decode
-from tailrace.runner.buckets.bucket import POSTED_SOURCE
 from tailrace.service.access import Behind
 from tailrace.service.buckets.hosted import Hosted
 

@@ -6,21 +6,21 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 
+from tailrace.pipeline.options import RunOptions
+from tailrace.pipeline.supervisor import open_run
 from tailrace.retry import backoff
-from tailrace.runner.buckets.options import RunOptions
-from tailrace.runner.buckets.supervisor import open_run
-from tailrace.runner.pool import Pool
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.stored import is_stored
 from tailrace.service.faults import explain, log
 from tailrace.store.writer import Store
+from tailrace.stream.engine.pool import WorkerPool
 
 _EVERY = timedelta(minutes=15)
 _FIRST_RETRY = timedelta(seconds=10)
 
 
 class Leftovers:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
         self._task: asyncio.Task[None] | None = None
         self._due_at = 0.0

@@ -9,13 +9,13 @@ import msgspec
 from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Batch
-from tailrace.runner.pool import Pool
-from tailrace.runner.ports import Arrived, Checkpoint, Event, Finished, Output
-from tailrace.runner.pump import Filing, prepare, pump
 from tailrace.service.access import Caller
 from tailrace.service.buckets.admission import Version
 from tailrace.service.buckets.stored import is_stored
 from tailrace.store.reading import open_view
+from tailrace.stream.engine.driver import DayPartitioning, prepare, run_driver
+from tailrace.stream.engine.events import Checkpoint, EndOfInput, Event, OutputBatch, RecordsArrived
+from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
 
 TIME_LIMIT_S = 20
@@ -45,10 +45,10 @@ async def play(version: Version, script: str, count: int, caller: Caller) -> Out
     arrivals = await asyncio.to_thread(_recent_input, version.bucket.name, count)
     try:
         # A pool of its own, or an endless loop would take a worker from the running buckets.
-        async with Pool(1) as pool, asyncio.timeout(TIME_LIMIT_S):
+        async with WorkerPool(1) as pool, asyncio.timeout(TIME_LIMIT_S):
             program = await prepare(settings, pool, name="script")
             ends = _Ends(arrivals, shows_results=program.has_map)
-            await pump(program, ends, ends, pool, filing=Filing(None))
+            await run_driver(program, ends, ends, pool, filing=DayPartitioning(None))
     except TimeoutError:
         raise InvalidInput(f"the script was stopped after {TIME_LIMIT_S} s. Try it on fewer records.") from None
     return ends.outcome
@@ -75,8 +75,8 @@ class _Ends:
     def __init__(self, arrivals: list[tuple[Batch, int]], *, shows_results: bool) -> None:
         self.outcome = Outcome(read=sum(batch.count for batch, _ in arrivals))
         self._shows_results = shows_results
-        events: list[Event] = [Arrived(batch, at, number) for number, (batch, at) in enumerate(arrivals, 1)]
-        self._events = iter([*events, Finished(now_ms(), close_windows=True)])
+        events: list[Event] = [RecordsArrived(batch, at, number) for number, (batch, at) in enumerate(arrivals, 1)]
+        self._events = iter([*events, EndOfInput(now_ms(), close_windows=True)])
         for batch, _ in arrivals:
             _keep_first(self.outcome.inputs, batch.data)
 
@@ -86,7 +86,7 @@ class _Ends:
     async def restore(self) -> Sequence[bytes]:
         return []
 
-    async def write(self, output: Output) -> None:
+    async def write(self, output: OutputBatch) -> None:
         outcome = self.outcome
         for _, data, count in output.results if self._shows_results else output.records:
             outcome.gave += count

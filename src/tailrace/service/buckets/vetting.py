@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tailrace.bucket.settings import BucketSettings
 from tailrace.config.document import Location
-from tailrace.remote import is_url
+from tailrace.fs import is_url
 from tailrace.service.access import Grant, covers, parse_grant
 from tailrace.stream.settings import StreamSettings
 

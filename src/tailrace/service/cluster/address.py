@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailrace.config.home import tailrace_home
-from tailrace.files import write_atomically
+from tailrace.fs.local import write_atomically
 
 _HOST = r"(?:[\w.-]+|\[[\da-f:.]+\])(?::(\d{1,5}))?"
 _ADDRESS = re.compile(rf"zk://(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<path>(?:/\w[\w.-]*)*)/?", re.IGNORECASE | re.ASCII)

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.files import zstd
+from tailrace.fs.local import zstd
 
 VARIABLE = "TAILRACE_CLUSTER_KEY"
 _SHORTEST = 32

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailrace.config.home import tailrace_home
-from tailrace.files import make_folders
+from tailrace.fs.local import make_folders
 from tailrace.service.cluster import warden
 from tailrace.store.names import PRIVATE
 

@@ -7,11 +7,11 @@ from hashlib import file_digest, sha256
 
 from tailrace.errors import TailraceError
 from tailrace.service.access import Caller, Conflict
-from tailrace.service.cluster.shelf import SharedShelf
+from tailrace.service.cluster.key_value import ZooKeeperKeyValueStore
 from tailrace.service.cluster.zookeeper import Create, Delete, ZooKeeper
 from tailrace.service.faults import log
+from tailrace.service.registry.key_value import Stored
 from tailrace.service.registry.libraries import Libraries, check_library
-from tailrace.service.registry.shelf import Stored
 
 PIECES = "/pieces"
 MAX_TOTAL_BYTES = 512 << 20  # ZooKeeper keeps them in memory, and every node depends on it
@@ -32,7 +32,7 @@ class SharedLibrary(Stored):
 
 
 class SharedLibraries(Libraries):
-    def __init__(self, local: Libraries, zookeeper: ZooKeeper, shelf: SharedShelf[SharedLibrary]) -> None:
+    def __init__(self, local: Libraries, zookeeper: ZooKeeper, shelf: ZooKeeperKeyValueStore[SharedLibrary]) -> None:
         super().__init__(local.trusted, local.untrusted)
         self._zookeeper = zookeeper
         self._shelf = shelf

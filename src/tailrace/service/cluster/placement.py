@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
-from tailrace.files import write_atomically
+from tailrace.fs.local import write_atomically
 from tailrace.service.buckets.hosted import Hosted
 from tailrace.service.buckets.status import BucketStatus
+from tailrace.service.cluster.assignments import Assignments
 from tailrace.service.cluster.follower import Follower
-from tailrace.service.cluster.holdings import Holdings
 from tailrace.service.cluster.lease import Lease, end_earlier_leases, is_fresh
+from tailrace.service.cluster.membership import Membership, Peer, find_twin
 from tailrace.service.cluster.orders import LASTING
 from tailrace.service.cluster.plan import Member
 from tailrace.service.cluster.progress import read_progress
-from tailrace.service.cluster.roster import Peer, Roster, find_twin
 from tailrace.service.cluster.shared import Shared, Stay
 from tailrace.service.cluster.warden import clock
 from tailrace.service.cluster.zookeeper import Unreachable, ZooKeeper
@@ -45,9 +45,9 @@ class ClusterPlacement(Placement):
         self._shared = shared
         self._identity = Member(_node_id(shared.zookeeper), url, failover_s)
         self._round_s = min(failover_s / 10, _LONGEST_ROUND_S)
-        self._roster = Roster(shared.zookeeper, self._identity.node)
+        self._roster = Membership(shared.zookeeper, self._identity.node)
         self._is_due = asyncio.Event()
-        self._holdings = Holdings(self._identity, self._is_due.set)
+        self._holdings = Assignments(self._identity, self._is_due.set)
         self._thread = ThreadPoolExecutor(1, "cluster")  # so that no heartbeat waits behind the disk
         self._peers: list[Peer] = []
         self._reports: dict[str, BucketStatus] = {}

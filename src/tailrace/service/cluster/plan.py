@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from hashlib import sha256
 
 from tailrace.service.buckets.status import BucketStatus
-from tailrace.service.registry.shelf import Stored
+from tailrace.service.registry.key_value import Stored
 
 
 class Member(Stored):

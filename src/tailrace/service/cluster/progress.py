@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from tailrace.service.cluster.shelf import path_of
+from tailrace.service.cluster.key_value import path_of
 from tailrace.service.cluster.zookeeper import Create, Expect, Replace, ZooKeeper
 from tailrace.service.faults import log
-from tailrace.service.registry.shelf import Stored, decode_stored
+from tailrace.service.registry.key_value import Stored, decode_stored
 from tailrace.store.change import Change
 from tailrace.store.writer import Store
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.service.cluster.address import ClusterAddress
+from tailrace.service.cluster.key_value import ZooKeeperKeyValueStore, path_of
 from tailrace.service.cluster.libraries import PIECES, SharedLibraries, SharedLibrary
+from tailrace.service.cluster.membership import MEMBERS, read_members
 from tailrace.service.cluster.orders import LASTING, Order, give_orders, wait_for
 from tailrace.service.cluster.progress import PROGRESS
-from tailrace.service.cluster.roster import MEMBERS, read_members
-from tailrace.service.cluster.shelf import SharedShelf, path_of
 from tailrace.service.cluster.zookeeper import Delete, ZooKeeper
 from tailrace.service.placement import Action
 from tailrace.service.registry import AddedBucket, Grants, Registry, Suspension
-from tailrace.service.registry.shelf import Stored
+from tailrace.service.registry.key_value import Stored
 from tailrace.service.registry.tokens import Token, Tokens
 
 
@@ -45,11 +45,11 @@ class Shared:
     def __init__(self, address: ClusterAddress, local: Registry) -> None:
         """The log of changes, and the served folder's files, stay the node's own."""
         self.zookeeper = zookeeper = ZooKeeper(address, [*_SHELVES, MEMBERS, PIECES, PROGRESS])
-        self._shelves: dict[type, SharedShelf[Any]] = {
-            kind: SharedShelf(zookeeper, folder, kind) for folder, kind in _SHELVES.items()
+        self._shelves: dict[type, ZooKeeperKeyValueStore[Any]] = {
+            kind: ZooKeeperKeyValueStore(zookeeper, folder, kind) for folder, kind in _SHELVES.items()
         }
-        self.orders: SharedShelf[Order] = self._shelves[Order]
-        self.stays: SharedShelf[Stay] = self._shelves[Stay]
+        self.orders: ZooKeeperKeyValueStore[Order] = self._shelves[Order]
+        self.stays: ZooKeeperKeyValueStore[Stay] = self._shelves[Stay]
         self.libraries = SharedLibraries(local.libraries, zookeeper, self._shelves[SharedLibrary])
         self.registry = replace(
             local,

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from tailrace.processes import ProcessTree, remove_tree
+from tailrace.processes.tree import ProcessTree, remove_tree
 
 _VARIABLE = "TAILRACE_LEASE"
 _ENTER = (

@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 
 from tailrace.clock import iso_time, now_ms
-from tailrace.collect.results import COUNTS, CollectionFailed, Status, StreamResult
+from tailrace.collect.results import COUNTS, CollectedStream, CollectionFailed, Status
 from tailrace.config.document import parse_document
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.workers import end_with_parent
+from tailrace.processes.child import end_with_parent
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def main() -> None:
         sys.exit(error.exit_code)
 
 
-def _print_account(result: StreamResult) -> None:
+def _print_account(result: CollectedStream) -> None:
     counts = {name: getattr(result.manifest, name) for name in COUNTS if result.manifest}
     account = Account(result.day, result.stream, result.status, iso_time(now_ms()), **counts, error=result.error)
     sys.stdout.buffer.write(msgspec.json.encode(account) + b"\n")

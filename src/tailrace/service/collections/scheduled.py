@@ -16,9 +16,9 @@ from tailrace.config.home import tailrace_home
 from tailrace.config.settings import validate
 from tailrace.config.values import parse_day
 from tailrace.connectors.check import check_connectors
-from tailrace.connectors.context import Context
+from tailrace.connectors.context import ConnectorContext
 from tailrace.errors import TailraceError
-from tailrace.runner.buckets.failures import FailureReporter
+from tailrace.pipeline.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
 from tailrace.service.collections.child import Account, Order, carry_out
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
@@ -219,7 +219,7 @@ class ScheduledCollection:
     async def _tell(self, failures: list[str]) -> None:
         if failures:
             log.error("%s: %s", self.definition.name, message := "\n".join(failures))
-            context = Context(self._journal, load_node_settings().kafka, (), lambda trouble: None)
+            context = ConnectorContext(self._journal, load_node_settings().kafka, (), lambda trouble: None)
             reporter = FailureReporter(self.definition.settings.on_failure, context)
             reporter.report("collection", "", message)
             await reporter.finish()

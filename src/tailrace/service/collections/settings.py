@@ -9,8 +9,8 @@ from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import MAX_DAYS, Duration, parse_day
 from tailrace.connectors.settings import OutputSettings
+from tailrace.fs.settings import AnyPathSetting
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
-from tailrace.remote.settings import Place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,9 +19,9 @@ class ScheduleSettings(Settings):
     """When the service collects the day before: `03:00`, `every 6 hours` or a cron line."""
     timezone: Annotated[tzinfo, FromText(parse_timezone)] = UTC
     """The zone of the times in `schedule`. The days that are collected are always UTC days."""
-    fout: Place
+    fout: AnyPathSetting
     """Each stream is written to `<Stream>/YYYY/MM/DD` in this folder."""
-    root: Place | None = None
+    root: AnyPathSetting | None = None
     """Where the relative paths of streams and catalogues start. Default: the file's folder."""
     since: Annotated[date, FromText(parse_day)] | None = None
     """The first day to collect. Default: the day before the service first saw the file."""

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request
 
 from tailrace.errors import InvalidInput
 from tailrace.harvest.environment import Trial
-from tailrace.runner.buckets.trial import try_out
+from tailrace.pipeline.trial import try_out
 from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.playground import Outcome, play
 from tailrace.service.http.bodies import described_body, read_document

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tailrace.files import make_folders
+from tailrace.fs.local import make_folders
 from tailrace.service.access import Caller, Grant, covers
 from tailrace.service.registry.changes import ChangeLog
+from tailrace.service.registry.key_value import FolderKeyValueStore, KeyValueStore, Stored
 from tailrace.service.registry.libraries import Libraries
-from tailrace.service.registry.shelf import FolderShelf, Shelf, Stored
 from tailrace.service.registry.tokens import Token, Tokens
 from tailrace.store.names import PRIVATE
 
@@ -47,26 +47,26 @@ class Grants(Stored):
 
 @dataclass(frozen=True)
 class Registry:
-    buckets: Shelf[AddedBucket]
-    suspensions: Shelf[Suspension]
-    grants: Shelf[Grants]
+    buckets: KeyValueStore[AddedBucket]
+    suspensions: KeyValueStore[Suspension]
+    grants: KeyValueStore[Grants]
     tokens: Tokens
     libraries: Libraries
     changes: ChangeLog
-    good_files: Shelf[GoodFile]
+    good_files: KeyValueStore[GoodFile]
 
     @classmethod
     def under(cls, home: Path) -> Self:
         folder = home / "service"
         make_folders(folder, PRIVATE)
         return cls(
-            FolderShelf(folder / "buckets", AddedBucket),
-            FolderShelf(folder / "suspensions", Suspension),
-            FolderShelf(folder / "grants", Grants),
-            Tokens(FolderShelf(folder / "tokens", Token)),
+            FolderKeyValueStore(folder / "buckets", AddedBucket),
+            FolderKeyValueStore(folder / "suspensions", Suspension),
+            FolderKeyValueStore(folder / "grants", Grants),
+            Tokens(FolderKeyValueStore(folder / "tokens", Token)),
             Libraries(trusted=home / "library", untrusted=folder / "libraries"),
             ChangeLog(folder / "changes.jsonl"),
-            FolderShelf(folder / "good-files", GoodFile),
+            FolderKeyValueStore(folder / "good-files", GoodFile),
         )
 
     def grants_for(self, bucket: str) -> frozenset[Grant]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailrace.errors import InvalidInput
-from tailrace.files import make_folders, write_atomically
+from tailrace.fs.local import make_folders, write_atomically
 from tailrace.service.access import Caller, Conflict
 from tailrace.store.names import PRIVATE
 

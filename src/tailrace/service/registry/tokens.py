@@ -7,7 +7,7 @@ from hashlib import sha256
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.service.access import EVERYTHING, Caller
-from tailrace.service.registry.shelf import Shelf, Stored
+from tailrace.service.registry.key_value import KeyValueStore, Stored
 
 
 class Token(Stored):
@@ -17,7 +17,7 @@ class Token(Stored):
 
 
 class Tokens:
-    def __init__(self, shelf: Shelf[Token]) -> None:
+    def __init__(self, shelf: KeyValueStore[Token]) -> None:
         self._shelf = shelf
         self._holders: dict[str, Caller] = {}
 

@@ -1,0 +1,210 @@
+"""Avro container files. Their blocks are checked and unpacked here, since both decoders accept some kinds of damage."""
+
+import bz2
+import io
+import json
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import polars as pl
+
+from tailrace.collect.plan import TablePlan
+from tailrace.collect.readers.records import RecordFrame, Run, spellings
+from tailrace.errors import TailraceError
+from tailrace.fs.local import DamagedFile, zstd
+
+MAGIC = b"Obj\x01"
+_SYNC_BYTES = 16
+_MAX_BLOCK_BYTES = 256 << 20
+_UNPACKED_AT_ONCE = 32 << 20
+_PIECE_BYTES = 4 << 20
+_PIECE_RECORDS = 8192
+_WORTH_NATIVE_RECORDS = 100
+_LAST_VALUES = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _unsnap(body: bytes, limit: int) -> bytes:
+    import cramjam
+
+    if cramjam.snappy.decompress_raw_len(body[:-4]) > limit:
+        raise _TooLarge
+    data = bytes(cramjam.snappy.decompress_raw(body[:-4]))
+    if zlib.crc32(data) != int.from_bytes(body[-4:]):
+        raise ValueError("a block's checksum is wrong")
+    return data
+
+
+def _unpack(make_decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes:
+    decompressor = make_decompressor()
+    if len(data := decompressor.decompress(body, limit + 1)) > limit:
+        raise _TooLarge
+    if not decompressor.eof:
+        raise EOFError
+    return cast(bytes, data)
+
+
+_CODECS: dict[str, Callable[[bytes, int], bytes]] = {
+    "null": lambda body, limit: body,
+    "deflate": partial(_unpack, partial(zlib.decompressobj, -zlib.MAX_WBITS)),
+    "snappy": _unsnap,
+    "zstandard": partial(_unpack, zstd.ZstdDecompressor),
+    "bzip2": partial(_unpack, bz2.BZ2Decompressor),
+    "xz": partial(_unpack, lzma.LZMADecompressor),
+}
+
+
+class Blocks(NamedTuple):
+    """Neighbouring blocks of a file, still packed."""
+
+    source: str
+    schema: Any
+    codec: str
+    bodies: list[bytes]
+    counts: list[int]
+    numbers: range
+    """The numbers of their records in the file, from 1."""
+
+
+def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
+    from fastavro import schemaless_reader as read
+
+    with _naming_damage(source):
+        if file.read(len(MAGIC)) != MAGIC:
+            raise ValueError("it does not start as Avro does")
+        metadata: Any = read(file, {"type": "map", "values": "bytes"})
+        schema, codec = json.loads(metadata["avro.schema"]), metadata.get("avro.codec", b"null").decode()
+        if len(sync := file.read(_SYNC_BYTES)) < _SYNC_BYTES:
+            raise EOFError
+        if codec not in _CODECS:
+            raise TailraceError(f'{source}: the Avro codec "{codec}" is not one of {", ".join(_CODECS)}.')
+        bodies, counts, first, end, size = [], [], 1, 1, 0
+        while start := file.read(1):
+            count, length = _number(file, start), _number(file, file.read(1))
+            if length > _MAX_BLOCK_BYTES:
+                raise _TooLarge
+            bodies.append(file.read(max(length, 0)))
+            counts.append(count)
+            if min(count, length) < 0 or file.read(_SYNC_BYTES) != sync:
+                raise ValueError(f"the block after record {end - 1} is broken")
+            end, size = end + count, size + length
+            if size >= _PIECE_BYTES or end - first >= _PIECE_RECORDS:
+                yield Blocks(source, schema, codec, bodies, counts, range(first, end))
+                bodies, counts, first, size = [], [], end, 0
+        yield Blocks(source, schema, codec, bodies, counts, range(first, end))
+
+
+def _number(file: BinaryIO, byte: bytes) -> int:
+    """A zigzag number whose first byte has been read."""
+    value = 0
+    for shift in range(0, 70, 7):
+        if not byte:
+            break
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return (value >> 1) ^ -(value & 1)
+        byte = file.read(1)
+    raise EOFError
+
+
+def read_blocks(blocks: Blocks, table: TablePlan) -> Iterator[RecordFrame | Run]:
+    """Blocks that were small while packed may be too large to hold together."""
+    first = end = blocks.numbers.start
+    unpacked, size = [], 0
+    for body, count in zip(blocks.bodies, blocks.counts, strict=True):
+        with _naming_damage(blocks.source):
+            unpacked.append(_CODECS[blocks.codec](body, _MAX_BLOCK_BYTES))
+        end, size = end + count, size + len(unpacked[-1])
+        if size >= _UNPACKED_AT_ONCE:
+            yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
+            unpacked, first, size = [], end, 0
+    yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
+
+
+def _read_unpacked(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> RecordFrame | Run:
+    with _naming_damage(blocks.source):
+        if len(blocks.numbers) > sum(map(len, unpacked)) + _PIECE_RECORDS:  # records of nulls alone take no bytes
+            raise ValueError("a block counts more records than it has bytes")
+        frame = _read_natively(blocks, unpacked, table) if len(blocks.numbers) >= _WORTH_NATIVE_RECORDS else None
+    if frame is None:
+        return _read_generally(blocks, unpacked)
+    return RecordFrame(frame, lambda: _read_generally(blocks, unpacked), size=sum(map(len, unpacked)))
+
+
+def _read_natively(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> pl.DataFrame | None:
+    """Polars is ten times as fast as fastavro, but sound only on flat records of plain types.
+
+    No checksum covers a block's count, and Polars would not notice one that is too low. So all the records go to it
+    as one block with a known record after them, which must come out last.
+    """
+    import fastavro
+
+    fields = blocks.schema.get("fields", []) if isinstance(blocks.schema, dict) else []
+    last = {field["name"]: _last_value(field["type"]) for field in fields}
+    wanted = {path[0] for field in table.fields for path in spellings(field.from_)}
+    if None in last.values() or not (names := [name for name in last if name in wanted]):
+        return None
+    file, ending, sync = io.BytesIO(), io.BytesIO(), bytes(_SYNC_BYTES)
+    fastavro.schemaless_writer(ending, blocks.schema, last)
+    fastavro.writer(file, blocks.schema, [], sync_marker=sync)
+    for number in (len(blocks.numbers) + 1, sum(map(len, unpacked)) + ending.tell()):
+        fastavro.schemaless_writer(file, "long", number)
+    whole = io.BytesIO(b"".join([file.getvalue(), *unpacked, ending.getvalue(), sync]))
+    try:
+        with _without_stderr():  # where Polars prints a backtrace for some kinds of damage
+            frame = pl.read_avro(whole, columns=names)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        return None
+    return frame.head(-1) if frame.tail(1).to_dicts() == [{name: last[name] for name in names}] else None
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    with os.fdopen(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)
+
+
+def _last_value(kind: Any) -> object:
+    """`None` for a type that is not plain."""
+    if isinstance(kind, list) and len(kind) == 2 and "null" in kind:
+        kind = kind[1 - kind.index("null")]
+    return _LAST_VALUES.get(kind) if isinstance(kind, str) else None
+
+
+def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> Run:
+    import fastavro
+
+    with _naming_damage(blocks.source):
+        schema, data = fastavro.parse_schema(blocks.schema), io.BytesIO(b"".join(unpacked))
+        values = [fastavro.schemaless_reader(data, schema) for _ in blocks.numbers]
+        if data.read(1):
+            raise ValueError("a block holds more than its records")
+    records = [one if isinstance(one, dict) else {"value": one} for one in values]
+    return Run(blocks.source, blocks.numbers, records, size=data.tell())
+
+
+@contextmanager
+def _naming_damage(source: str) -> Iterator[None]:
+    try:
+        yield
+    except _TooLarge:
+        limit = f"over the limit of {_MAX_BLOCK_BYTES >> 20} MB"
+        raise DamagedFile(f"{source}: the Avro file is damaged, or one of its blocks unpacks to {limit}.") from None
+    except Exception as error:  # on damaged bytes, fastavro and the codecs raise nearly every kind there is
+        if isinstance(error, TailraceError) or (isinstance(error, OSError) and error.errno is not None):
+            raise
+        cause = str(error) or "it ends too soon"
+        raise DamagedFile(f"{source}: the Avro file is damaged or cut short ({cause})") from error

@@ -1,0 +1,138 @@
+"""Parquet files, by row groups."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import polars as pl
+
+from tailrace.collect.plan import TablePlan
+from tailrace.collect.readers.records import RecordFrame, Run, spellings
+from tailrace.fs import AnyPath, RemotePath
+from tailrace.fs.local import DamagedFile, is_compressed, open_input
+
+MAGIC = b"PAR1"
+_BATCH_ROWS = 32_768
+_BATCH_BYTES = 32 << 20
+_PROBE_ROWS = 1024
+_PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|date|dictionary<values=(large_)?string")
+
+
+class RowGroups(NamedTuple):
+    path: AnyPath
+    groups: range | None = None
+    """`None` is all of them."""
+    first_record: int = 1
+
+
+def cut_row_groups(path: AnyPath, size: int) -> Iterator[RowGroups]:
+    with _opened(path) as (file, _):
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    start, first, weight = 0, 1, 0
+    for stop, group in enumerate(groups, 1):
+        weight += group.total_byte_size
+        if weight >= size or stop == len(groups):
+            yield RowGroups(path, range(start, stop), first)
+            start, first, weight = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
+
+
+def read_row_groups(piece: RowGroups, table: TablePlan) -> Iterator[RecordFrame | Run]:
+    names = {field.from_ for field in table.fields}
+    wanted = {path[0] for name in names for path in spellings(name)}
+    first = piece.first_record
+    with _opened(piece.path) as (file, reopen):
+        present = file.schema_arrow.names
+        columns = [name for name in present if name in wanted] or present[:1]
+        groups = piece.groups or range(file.num_row_groups)
+        stored = max((_stored_row_bytes(file.metadata.row_group(group)) for group in groups), default=0)
+        repeated = max((_repeated_row_bytes(file, reopen, group, columns, stored) for group in groups), default=0)
+        for batch in file.iter_batches(_rows_at_once(stored + repeated), piece.groups, columns, use_threads=False):
+            yield _records(batch, names, str(piece.path), first, max(batch.nbytes, batch.num_rows * repeated))
+            first += batch.num_rows
+
+
+def _rows_at_once(row_bytes: int) -> int:
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+
+
+def _stored_row_bytes(group: Any) -> int:
+    return int(group.total_byte_size // max(group.num_rows, 1))
+
+
+def _repeated_row_bytes(file: Any, reopen: Callable[..., Any], group: int, columns: list[str], stored: int) -> int:
+    """What dictionaries may add to a row. They store a value once, however long it is and however often used."""
+    about, total = file.metadata.row_group(group), 0
+    for index, (top, *_) in enumerate(file.reader.column_paths):
+        if top not in columns or not (chunk := about.column(index)).has_dictionary_page:
+            continue
+        longest = file.schema.column(index).length
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size * chunk.num_values > _BATCH_BYTES:
+            probe, rows = reopen(read_dictionary=[index]).reader, min(_rows_at_once(stored), _PROBE_ROWS)
+            longest = _longest_in_dictionary(probe.iter_batches(rows, [group], [index], use_threads=False))
+        total += longest * chunk.num_values
+    return int(total // max(about.num_rows, 1))
+
+
+def _longest_in_dictionary(batches: Iterator[Any]) -> int:
+    """Of one column, perhaps a nested one. Arrow gives its whole dictionary with the first batch that has a value."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    for batch in batches:
+        values = batch.column(0)
+        while values.type.num_fields:
+            values = values.field(0) if pa.types.is_struct(values.type) else values.values
+        if not pa.types.is_dictionary(values.type):
+            break
+        if len(values.dictionary):
+            return int(pc.max(pc.binary_length(values.dictionary)).as_py())
+    return 0
+
+
+def _records(batch: Any, names: set[str], source: str, first: int, size: int) -> RecordFrame | Run:
+    import pyarrow as pa
+
+    def as_run() -> Run:
+        return Run(source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=size)
+
+    flat = pa.Table.from_batches([batch])
+    while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
+        flat = flat.flatten()
+    is_plain = all(_PLAIN_TYPE.match(str(kind)) for kind in flat.schema.types)
+    if not is_plain or len(set(flat.column_names)) < flat.num_columns:
+        return as_run()
+    batch.validate(full=True)
+    return RecordFrame(pl.DataFrame(flat), as_run, size=size)
+
+
+@contextmanager
+def _opened(path: AnyPath) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """The file, and a way to open it again with other options."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with ExitStack() as stack:
+            options = {"page_checksum_verification": True, "buffer_size": 1 << 20, "pre_buffer": False}
+            open_file = partial(ParquetFile, _seekable(path, stack), **options)
+            file = stack.enter_context(open_file())
+            yield file, partial(open_file, metadata=file.metadata)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise DamagedFile(f"{path}: the Parquet file is damaged or cut short ({str(error).strip()})") from error
+
+
+def _seekable(path: AnyPath, stack: ExitStack) -> Path | IO[bytes]:
+    """Parquet is read from its end, so a compressed file is unpacked first, and not into memory."""
+    if not is_compressed(path):
+        return stack.enter_context(path.open("rb")) if isinstance(path, RemotePath) else path
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    with open_input(path) as file:
+        shutil.copyfileobj(file, copy)
+    return copy

@@ -1,0 +1,220 @@
+"""CSV: a native parse of blocks that are plainly well formed, and the general reader for the others."""
+
+import io
+import mmap
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import polars as pl
+
+from tailrace.collect.plan import KEY, TablePlan
+from tailrace.collect.readers.json_lines import read_piece
+from tailrace.collect.readers.records import RecordFrame, Run, Shape
+from tailrace.errors import TailraceError, did_you_mean
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Reject, Span
+from tailrace.records.builder import BatchBuilder
+from tailrace.records.rows import RowParser
+from tailrace.records.table import Layout, sniff_table
+
+BLOCK_BYTES = 4 << 20
+_OVER_THE_LIMIT = MAX_RECORD_BYTES + 2
+_HEAD_BYTES = 256 << 10
+_RETRY_BYTES = 256 << 10
+_WORTH_NATIVE_BYTES = 32 << 10
+_LINE_END = re.compile(rb"\r\n?|\n")
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
+# Polars takes these for a byte order mark, or for the start of zlib, gzip or zstd.
+_MISREAD_STARTS = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd")
+
+
+class Block(NamedTuple):
+    """Whole rows of a table."""
+
+    source: str
+    layout: Layout
+    first_line: int
+    data: bytes
+
+
+def read_layout(file: BinaryIO, source: str, table: TablePlan) -> tuple[Layout, int, bytes]:
+    """A table's layout, the size of what stands above its rows, and the bytes that were read beyond that."""
+    head = file.read(_HEAD_BYTES)
+    start = 3 if head.startswith(b"\xef\xbb\xbf") else 0
+    names = tuple(field.from_ for field in table.fields)
+    if not table.settings.header:
+        width = max(map(int, names), default=0) + 1
+        return Layout(table.settings.delimiter, list(map(str, range(width))), 0), start, head[start:]
+    first_line = head[start : head.find(b"\n") + 1]
+    if layout := _plain_header(first_line, names):
+        return layout, start + len(first_line), head[start + len(first_line) :]
+    parser = RowParser(names)
+    sample = head[start:] + b"\n" if len(head) < _HEAD_BYTES else head[start:]
+    parser.parse(sample, BatchBuilder(source), final=True, quiet=True)
+    layout = parser.layout or Layout(",", [], 0)
+    _check_header(layout, source, table)
+    for _, line in zip(range(layout.skip_lines), _LINE.finditer(head, start), strict=False):
+        start = line.end()
+    return layout, start, head[start:]
+
+
+@lru_cache(maxsize=16)
+def _plain_header(line: bytes, names: tuple[str, ...]) -> Layout | None:
+    """A first line that has every wanted name settles the layout, once for a whole folder of small files."""
+    layout = sniff_table(line.decode(errors="replace"), names)
+    is_whole = line.count(b'"') % 2 == 0 and b"\r" not in line[:-2] and len(set(layout.header)) == len(layout.header)
+    return layout if is_whole and len(set(names)) > 1 and set(names) <= set(layout.header) else None
+
+
+def _check_header(layout: Layout, source: str, table: TablePlan) -> None:
+    for name, column in table.columns.items():
+        wanted = [field.from_ for field in column.from_ or ()]
+        if layout.header and wanted and not set(wanted) & set(layout.header):
+            hint = did_you_mean(wanted[0], layout.header) or f" It has {', '.join(layout.header)[:200]}."
+            purpose = "the key" if name == KEY else f'the column "{name}"'
+            raise TailraceError(f'{source}:{layout.skip_lines}: the header has no "{wanted[0]}" for {purpose}.{hint}')
+
+
+def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator[Block]:
+    """`held` is what has been read already, and where it stands."""
+    while more := file.read(size):
+        data = held.data + more
+        end = _end_of_rows(data, 0, held.layout)
+        rows, rest = data[:end], data[end:]
+        if _stops_in_a_line(rows):
+            rows, rest = rows + b"\n", _after_this_line(file)
+        yield held._replace(data=rows)
+        held = held._replace(first_line=held.first_line + count_lines(rows), data=rest)
+    yield held
+
+
+def cut_spans(path: Path, layout: Layout, start: int, length: int) -> Iterator[Span]:
+    size = _OVER_THE_LIMIT  # so that each window has an end of rows in it
+    with path.open("rb") as file:
+        while start + size < length:
+            offset = start - start % mmap.ALLOCATIONGRANULARITY
+            with mmap.mmap(file.fileno(), start + size - offset, offset=offset, access=mmap.ACCESS_READ) as window:
+                stop = offset + _end_of_rows(window, start - offset, layout)
+            yield Span(str(path), start, stop)
+            file.seek(stop - 1)
+            rest = _after_this_line(file) if _stops_in_a_line(file.read(1)) else b""
+            start = file.tell() - len(rest)
+    yield Span(str(path), start, length)
+
+
+def _stops_in_a_line(rows: bytes) -> bool:
+    return rows[-1:] not in (b"", b"\n", b"\r")
+
+
+def _after_this_line(file: BinaryIO) -> bytes:
+    """Pass over the rest of a line that is over the limit, or that would be taken for a row of its own."""
+    while data := file.read(_RETRY_BYTES):
+        if end := _LINE_END.search(data):
+            return data[end.end() :]
+    return b""
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") or data.count(b"\r")
+
+
+def _end_of_rows(data: bytes | mmap.mmap, start: int, layout: Layout) -> int:
+    """Where the last whole row ends. Where there is none in more than a record may hold, a quote is astray."""
+    if data.find(b'"', start) < 0:
+        end = max(data.rfind(b"\n", start) + 1 or data.rfind(b"\r", start) + 1, start)
+    else:
+        end = _end_of(_whole_rows(layout.delimiter, layout.is_spaced), data, start)
+    return end if end > start or len(data) - start < _OVER_THE_LIMIT else _end_of(_LINE, data, start)
+
+
+def _end_of(pattern: re.Pattern[bytes], data: bytes | mmap.mmap, start: int) -> int:
+    return match.end() if (match := pattern.match(data, start)) else start
+
+
+@lru_cache(maxsize=16)
+def _whole_rows(delimiter: str, is_spaced: bool) -> re.Pattern[bytes]:
+    """Rows as `RowParser` sees them: a quote opens only at a value's start, and a broken row costs only one line."""
+    first, *others = (rf"\x{byte:02x}" for byte in delimiter.encode())
+    comma, spaces = first + "".join(others), " *+" * is_spaced
+    # Before Python 3.11.5, a group under *+ keeps what a failed try consumed, unless the group is atomic.
+    quoted = r'"[^"]*+(?>""[^"]*+)*+"'
+    bare = rf"(?>(?!{comma})[^\r\n])*+" if others else rf"[^{comma}\r\n]*+"
+    cell = rf'{spaces}(?:{quoted}|(?!"){bare})'
+    row = rf"{cell}(?>{comma}{cell})*+"
+    broken = rf"(?=(?>{cell}{comma})*+{spaces}{quoted}(?!{comma})[^\r\n]++[\r\n])[^\r\n]*+"
+    return re.compile(rf'(?>[^"]*\n|(?:{row}|{broken})(?:\r?\n|\r(?=.)))*+'.encode())
+
+
+def read_block(
+    block: Block, table: TablePlan, shape: Shape, *, may_cut: bool = True
+) -> Iterator[RecordFrame | Run | Reject]:
+    def as_run() -> Run:
+        batch = _read_generally(block, table)
+        return Run(block.source, batch.lines, (), batch.data)
+
+    is_worth_it = len(block.data) >= _WORTH_NATIVE_BYTES and not _has_long_line(block.data)
+    frame = _read_natively(block, table) if is_worth_it else None
+    if frame is not None:
+        yield RecordFrame(frame, as_run, is_csv=True, size=len(block.data))
+    elif may_cut and len(block.data) > 4 * _RETRY_BYTES and count_lines(block.data) > 1:
+        # One broken row should slow down only its neighbours.
+        for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
+            yield from read_block(part, table, shape, may_cut=False)
+    else:
+        for item in read_piece(_read_generally(block, table), shape):
+            yield replace(item, is_csv=True) if isinstance(item, Run) else item
+
+
+def _has_long_line(data: bytes) -> bool:
+    """A row that is over the limit starts a block."""
+    return len(data) >= _OVER_THE_LIMIT and data.find(b"\n", 0, MAX_RECORD_BYTES) < 0
+
+
+def _read_generally(block: Block, table: TablePlan) -> Batch:
+    out = BatchBuilder(block.source)
+    parser = RowParser((), block.first_line, block.layout, ignores_extra=not table.settings.header)
+    parser.parse(block.data + b"\n", out, final=True, quiet=True)
+    return out.build()
+
+
+def _read_natively(block: Block, table: TablePlan) -> pl.DataFrame | None:
+    """Polars pads short rows and guesses at stray quotes in silence, so it gets only blocks that have neither."""
+    header, names = block.layout.header, {field.from_ for field in table.fields}
+    places = [place for place, name in enumerate(header) if name in names]
+    is_plain = bool(places) and block.layout.delimiter.isascii() and not block.layout.is_spaced
+    is_bare = not table.settings.header and b'"' not in block.data and b"\r" not in block.data
+    try:
+        if not is_plain or block.data.startswith(_MISREAD_STARTS) or not (is_bare or _is_well_formed(block, table)):
+            return None
+        frame = pl.read_csv(
+            block.data,
+            has_header=False,
+            separator=block.layout.delimiter,
+            quote_char=None if is_bare else '"',
+            columns=places,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+            empty_string_is_null=False,
+        )
+        # Where the last field is empty, the row may be short or blank.
+        if frame[:, -1].has_nulls():
+            return None
+        if (frame[:, -1].str.strip_chars() == "").any():
+            has_blank_row = frame.select(pl.all_horizontal(pl.all().str.strip_chars() == "").any()).item()
+            if has_blank_row or (is_bare and not _is_well_formed(block, table)):
+                return None
+    except (pl.exceptions.PolarsError, UnicodeDecodeError):
+        return None
+    frame.columns = [header[place] for place in places]
+    return frame
+
+
+def _is_well_formed(block: Block, table: TablePlan) -> bool:
+    delimiter = rf"\x{ord(block.layout.delimiter):02x}"
+    cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{delimiter}]*)'
+    row = rf"{cell}(?:{delimiter}{cell}){{{len(block.layout.header) - 1}{'' if table.settings.header else ','}}}"
+    text = pl.Series([block.data.decode()])
+    return bool(text.str.contains(rf"^(?:{row}\r?\n)*(?:{row})?$").item())

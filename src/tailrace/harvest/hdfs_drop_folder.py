@@ -1,0 +1,155 @@
+"""A bucket's drop folder on HDFS, under `import_root`.
+
+Files are claimed by a rename on HDFS, which only one node can win, and are fetched into a local folder of the claim's
+name. The claim is removed once that is on the disk, and only then is the folder handed to the local drop folder. So a
+crash at any point leaves a local folder that shows what remains to be done.
+"""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from secrets import token_hex
+from typing import TypeVar
+
+from tailrace.bucket.load import Bucket
+from tailrace.errors import TailraceError
+from tailrace.fs import FileInfo, RemotePath, writing
+from tailrace.fs.filesystem import StorageUnavailable
+from tailrace.fs.local import make_folders, sync_folder, take_lock
+from tailrace.harvest.drop_folder import FILES_AT_ONCE, SUBSYSTEM, DropFolder, claim_name
+from tailrace.processes.threads import SerialExecutor
+from tailrace.records.settings import ReadSettings
+from tailrace.store.journal import Journal
+from tailrace.store.names import MANAGED, PRIVATE
+
+T = TypeVar("T")
+
+_LOOK_EVERY_S = 5
+_BYTES_AT_ONCE = 256 << 20
+
+
+def make_drop_folder(
+    bucket: Bucket, journal: Journal, names: tuple[str, ...], report_failure: Callable[[str], None], *, is_trial: bool
+) -> DropFolder:
+    """A sandboxed script has neither Hadoop's settings nor a ticket, so its folder stays local."""
+    settings = bucket.scripts[0].settings if bucket.scripts else ReadSettings()
+    if not (root := bucket.node.import_root) or any(script.sandbox for script in bucket.scripts):
+        return DropFolder(journal, settings, names, report_failure)
+    folder = root / (f".trial-{token_hex(6)}" if is_trial else bucket.name)
+    return _HdfsDropFolder(journal, settings, names, report_failure, folder, is_trial=is_trial)
+
+
+class _HdfsDropFolder(DropFolder):
+    """The local `ready/` is read too."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        settings: ReadSettings,
+        names: tuple[str, ...],
+        report_failure: Callable[[str], None],
+        folder: RemotePath,
+        *,
+        is_trial: bool,
+    ) -> None:
+        super().__init__(journal, settings, names, report_failure)
+        self.bucket_folder = self._folder = folder
+        self._is_trial = is_trial
+        self._fetcher = _Fetcher(folder / MANAGED, self._claimed)
+        self._lane = SerialExecutor()
+        self._is_down = False
+
+    async def open(self) -> None:
+        await self._attempt(self._fetcher.make_folders)
+
+    async def close(self) -> None:
+        if self._is_trial:
+            await self._attempt(self._folder.remove)
+
+    async def _read_waiting(self) -> None:
+        await super()._read_waiting()
+        if self._is_down:
+            await self.open()
+        while await self._attempt(self._fetcher.fetch):
+            while self._fetcher.refusals:
+                self._report_failure(self._fetcher.refusals.pop())
+            self._announce_claimed()
+            await self._read_claimed()
+
+    async def _wait(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_EVERY_S):
+                await super()._wait()
+
+    async def _attempt(self, work: Callable[[], T]) -> T | None:
+        """An outage is reported once."""
+        try:
+            result = await self._lane.call(work)
+        except (TailraceError, OSError) as error:
+            if not self._is_down:
+                self._report_failure(f"Files dropped under import_root must wait: {error}")
+            self._is_down = True
+            return None
+        if self._is_down and work == self._fetcher.fetch:
+            self._is_down = False
+            self._journal.log("INFO", SUBSYSTEM, "import_root works again.")
+        return result
+
+
+class _Fetcher:
+    def __init__(self, managed: RemotePath, claimed: Path) -> None:
+        self.refusals: list[str] = []
+        self._managed = managed
+        self._claimed = claimed
+        self._fetching = claimed.with_name("fetching")
+
+    def make_folders(self) -> None:
+        for name in ("temp", "ready"):
+            (self._managed / "import" / name).make_folders()
+
+    def fetch(self) -> bool:
+        """Finish one claim, if there is one or files wait for one."""
+        make_folders(self._fetching, PRIVATE)
+        with take_lock(self._fetching.with_suffix(".lock"), "an earlier fetch is still under way."):
+            if not (local := min(self._fetching.iterdir(), default=None) or self._claim()):
+                return False
+            claim = self._managed / "dropped/claimed" / local.name
+            for entry in claim.entries():
+                self._download(entry.path, local / entry.path.name)
+            claim.remove()
+            for unfinished in local.glob(".*"):
+                unfinished.unlink()
+            local.rename(self._claimed / local.name)
+            sync_folder(self._claimed)
+            return True
+
+    def _claim(self) -> Path | None:
+        waiting = list(filter(_is_ready, (self._managed / "import/ready").entries()))[:FILES_AT_ONCE]
+        if not waiting:
+            return None
+        make_folders(local := self._fetching / claim_name(), PRIVATE)
+        (claim := self._managed / "dropped/claimed" / local.name).make_folders()
+        for entry, bytes_before in zip(waiting, accumulate((each.size for each in waiting), initial=0), strict=False):
+            if bytes_before < _BYTES_AT_ONCE:
+                with suppress(FileNotFoundError):  # another node has it
+                    entry.path.rename(claim / entry.path.name)
+        return local
+
+    def _download(self, path: RemotePath, target: Path) -> None:
+        try:
+            with path.open("rb") as source, writing(target) as file:
+                shutil.copyfileobj(source, file)
+        except StorageUnavailable:
+            raise
+        except TailraceError as error:  # such as a file that only its writer may read, which must not hold up others
+            (failed := self._managed / "dropped/failed" / path.parent.name).make_folders()
+            path.rename(failed / path.name)
+            self.refusals.append(f"{str(error).rstrip('.')}. Nothing of it is stored, and it is kept in {failed}.")
+
+
+def _is_ready(entry: FileInfo) -> bool:
+    """`hdfs dfs -put` names a file so until it is whole."""
+    return not (entry.is_folder or entry.path.name.startswith(".") or entry.path.name.endswith("._COPYING_"))

@@ -1,0 +1,170 @@
+"""Rebuilding what came of some days' raw input, and swapping it in with one commit."""
+
+import asyncio
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from datetime import date
+from itertools import groupby
+from math import gcd
+from typing import IO
+
+import msgspec
+
+from tailrace.bucket.load import Bucket
+from tailrace.clock import day_of
+from tailrace.connectors.outputs import output_offset_key
+from tailrace.errors import InvalidInput, TailraceError
+from tailrace.pipeline.days import DAY_MARKS, ArrivalDays, DayEnd
+from tailrace.pipeline.options import RunReport
+from tailrace.pipeline.pieces import Piece, pieces_of
+from tailrace.pipeline.processing import OPEN_WINDOWS_MARK, prepare_script
+from tailrace.pipeline.sink import frames_of
+from tailrace.pipeline.source import SOURCES_MARK
+from tailrace.store.change import Change, Frame
+from tailrace.store.journal import STREAM_POSITION
+from tailrace.store.names import Stream
+from tailrace.store.reading import Extent, Segment, StoreView, open_view
+from tailrace.store.writer import Store
+from tailrace.stream.engine.driver import DayPartitioning, Program, run_driver
+from tailrace.stream.engine.events import Checkpoint, EndOfInput, Event, OutputBatch, SourceEnded, SourceOpened, Tick
+from tailrace.stream.engine.pool import WorkerPool
+from tailrace.stream.settings import Window
+
+
+async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Callable[[str], None]) -> RunReport:
+    with open_view(bucket.name):
+        pass  # an unknown bucket is an error, and not a new empty one
+    with closing(Store(bucket.name)) as store, tempfile.TemporaryFile(dir=store.folder) as aside:
+        with store.view() as view:
+            marks = view.marks()
+            position = int(marks.get(STREAM_POSITION, 0))
+            processed = [extent for extent in view.after("raw", 0, limit=-1) if extent.end <= position]
+        chosen = _of_days(processed, days, bucket.name)
+        window = bucket.settings.stream.window if bucket.settings.stream else None
+        fed = [*_lead_in(processed, chosen[0], window), *chosen]
+        # The rebuilt state takes over when it has seen all that the live one still depends on.
+        takes_over = chosen[-1] is processed[-1] and (chosen[0] is processed[0] or bool(window))
+
+        async with WorkerPool() as pool:
+            program = await prepare_script(bucket, pool)
+            feed = _ReplayFeed(fed, marks, _grain_ms(program, window))
+            sink = _AsideSink(aside, feed.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
+            summary = await run_driver(program, feed, sink, pool, filing=DayPartitioning(bucket.settings.time_field))
+
+        if sink.counts["rejects"] and not sink.counts["records"]:
+            raise TailraceError(f"The script rejected every record, so nothing was replaced. {sink.last_cause}")
+        with store.view() as view:
+            old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
+            is_owed = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
+        change = Change(sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_owed))
+        if takes_over:
+            change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
+            change.marks[SOURCES_MARK] = msgspec.msgpack.encode(sorted({part.source for part in _parts(fed)}))
+            change.marks[OPEN_WINDOWS_MARK] = b"%d" % summary.open_windows
+        store.commit(change)
+        counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
+        return RunReport(bucket.name, counts, summary.open_windows if takes_over else 0, [])
+
+
+def _grain_ms(program: Program, window: Window | None) -> int:
+    """How far a slow source's arrivals can be rounded, to save calls, with no record changing its day or window."""
+    edges = filter(None, (window.size, window.slide) if window else ())
+    return gcd(1000 if program.has_map else 60_000, *(round(edge.total_seconds() * 1000) for edge in edges))
+
+
+def _parts(raw: Iterable[Extent]) -> Iterator[Extent]:
+    return (part for extent in raw for part in extent.parts())
+
+
+def _of_days(raw: list[Extent], days: Sequence[date], name: str) -> list[Extent]:
+    wanted = set(map(str, days))
+    if chosen := [extent for extent in raw if day_of(extent.arrival_ms) in wanted]:
+        return chosen
+    has = f" It has some from {day_of(raw[0].arrival_ms)} to {day_of(raw[-1].arrival_ms)}." if raw else ""
+    raise InvalidInput(f"{name} has processed no input that arrived on those days.{has}")
+
+
+def _lead_in(raw: list[Extent], first: Extent, window: Window | None) -> list[Extent]:
+    """The earlier days whose records may lie in windows that were still open. What they give is thrown away."""
+    earlier = [extent for extent in raw if extent.first < first.first]
+    if not window or not earlier:
+        return []
+    since = day_of(earlier[-1].parts()[-1].arrival_ms - int((window.size + window.lateness).total_seconds() * 1000))
+    return [extent for extent in earlier if day_of(extent.arrival_ms) >= since]
+
+
+def _is_undelivered(view: StoreView, old: list[Segment], bucket: Bucket, stream: Stream) -> bool:
+    """Whether an output still owes some of what is replaced. It then gets what takes its place."""
+    end = max((view.end_of(segment) for segment in old if segment.stream == stream), default=0)
+    return any(int(view.mark(output_offset_key(output, stream)) or 0) < end for output in bucket.settings.outputs)
+
+
+class _ReplayFeed:
+    def __init__(self, raw: list[Extent], marks: dict[str, bytes], grain_ms: int) -> None:
+        self.days = ArrivalDays(None)
+        self._grain_ms = grain_ms
+        self._events = self._plan(raw, marks)
+
+    async def next(self) -> Event | None:
+        event = next(self._events, None)
+        if isinstance(event, Piece):
+            self.days.note_arrival(event.last.arrival_ms)
+            return await event.read()
+        return event
+
+    def _plan(self, raw: list[Extent], marks: dict[str, bytes]) -> Iterator[Event | Piece]:
+        open_sources: set[str] = set()
+        for day, group in groupby(raw, lambda extent: day_of(extent.arrival_ms)):
+            extents = list(_parts(group))
+            last_of = {extent.source: extent for extent in extents}
+            saved = marks.get(DAY_MARKS + day)
+            end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
+            yield from map(SourceOpened, sorted(last_of))
+            yield from map(SourceEnded, sorted(open_sources - last_of.keys() - set(end.open_sources)))
+            for piece in pieces_of(extents, self._grain_ms):
+                yield piece
+                if piece.last is last_of[source := piece.last.source] and source not in end.open_sources:
+                    yield SourceEnded(source)
+            open_sources = set(end.open_sources)
+            if end.closes_windows is None:
+                yield Tick(end.now_ms, end.quiet_until_ms)
+            else:
+                yield EndOfInput(end.now_ms, end.closes_windows)
+
+
+class _AsideSink:
+    """Holds the rebuilt frames in a file with no name, so a replay that dies leaves nothing."""
+
+    def __init__(self, file: IO[bytes], arrivals: ArrivalDays, days: set[str], log: Callable[[str], None]) -> None:
+        self.days = days
+        self.counts: Counter[str] = Counter()
+        self.checkpoints: list[bytes] = []
+        self.last_cause = ""
+        self._file = file
+        self._arrivals = arrivals
+        self._log = log
+        self._sizes: list[int] = []
+
+    async def restore(self) -> Sequence[bytes]:
+        return []
+
+    async def write(self, output: OutputBatch) -> None:
+        arrival_ms = self._arrivals.arrival_behind(output.arrival_ms)
+        if day_of(arrival_ms) in self.days:
+            for frame in await asyncio.to_thread(frames_of, output, arrival_ms):
+                self._sizes.append(self._file.write(msgspec.msgpack.encode(frame)))
+                self.counts[frame.stream] += frame.records
+            self.counts.update(output.counts)
+            self.last_cause = output.rejects[-1].cause if output.rejects else self.last_cause
+            for line in output.log:
+                self._log(line)
+
+    async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
+        if checkpoint:
+            self.checkpoints = [*([] if checkpoint.is_full else self.checkpoints), checkpoint.data]
+
+    def frames(self) -> Iterator[Frame]:
+        self._file.seek(0)
+        return (msgspec.msgpack.decode(self._file.read(size), type=Frame) for size in self._sizes)

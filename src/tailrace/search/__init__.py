@@ -1,0 +1,1 @@
+"""SQL over stored buckets, and the types of their fields."""

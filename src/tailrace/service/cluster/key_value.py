@@ -1,0 +1,86 @@
+"""Documents by key, mirrored in memory, so that no read waits for ZooKeeper.
+
+A document is never changed in place: a new one with a higher number replaces it. The names in a shelf's folder
+therefore say all that is new, and one watch covers them.
+"""
+
+import threading
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any, Generic
+
+import msgspec
+
+from tailrace.service.cluster.key import Forged
+from tailrace.service.cluster.zookeeper import NUMBERED, Create, Delete, ZooKeeper
+from tailrace.service.faults import log
+from tailrace.service.registry.key_value import T, decode_stored
+
+
+class ZooKeeperKeyValueStore(Generic[T]):
+    def __init__(self, zookeeper: ZooKeeper, folder: str, kind: type[T]) -> None:
+        self._zookeeper = zookeeper
+        self._folder = folder
+        self._kind = kind
+        self._turn = threading.RLock()
+        self._by_path: dict[str, T | None] = {}
+        self._by_stem: dict[str, T] = {}
+
+    def get(self, key: str) -> T | None:
+        return self._by_stem.get(self._stem(key))
+
+    def has(self, key: str) -> bool:
+        return self._stem(key) in self._by_stem
+
+    def all(self) -> list[T]:
+        """In the order in which they were written."""
+        return list(self._by_stem.values())
+
+    def put(self, key: str, value: T) -> None:
+        self._replace(key, Create(self._stem(key) + NUMBERED, msgspec.json.encode(value)))
+
+    def remove(self, key: str) -> None:
+        self._replace(key)
+
+    def refresh(self, on_change: Callable[[Any], None] | None = None) -> None:
+        with self._turn:
+            while (paths := self._paths(on_change)) != list(self._by_path):
+                known = self._by_path | self._fetch([path for path in paths if path not in self._by_path])
+                if known.keys() >= set(paths):  # or one was replaced meanwhile, and would seem to have been removed
+                    self._by_path = {path: known[path] for path in paths}
+                    self._by_stem = {_stem_of(path): value for path, value in self._by_path.items() if value}
+                    return
+
+    def _replace(self, key: str, *creation: Create) -> None:
+        stem = self._stem(key)
+        with self._turn:
+            while True:
+                older = [Delete(path) for path in self._paths() if _stem_of(path) == stem]
+                if not (older or creation) or self._zookeeper.write(*older, *creation):
+                    return self.refresh()
+
+    def _paths(self, on_change: Callable[[Any], None] | None = None) -> list[str]:
+        names = self._zookeeper.children(self._folder, on_change)
+        return [f"{self._folder}/{name}" for name in sorted(names, key=lambda name: name.partition(NUMBERED)[::-1])]
+
+    def _fetch(self, paths: list[str]) -> dict[str, T | None]:
+        try:
+            values = self._zookeeper.read(paths)
+        except Forged as error:
+            if len(paths) > 1:
+                return {path: value for each in paths for path, value in self._fetch([each]).items()}
+            log.error("%s It is ignored.", error)
+            return dict.fromkeys(paths)
+        return {path: decode_stored(value.data, self._kind, f"{path} in ZooKeeper") for path, value in values.items()}
+
+    def _stem(self, key: str) -> str:
+        return path_of(self._folder, key)
+
+
+def path_of(folder: str, key: str) -> str:
+    """A key may hold slashes, and characters that ZooKeeper refuses."""
+    return f"{folder}/{sha256(key.encode()).hexdigest()[:32]}"
+
+
+def _stem_of(path: str) -> str:
+    return path.partition(NUMBERED)[0]

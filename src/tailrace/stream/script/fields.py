@@ -1,0 +1,136 @@
+"""Which fields of a record a script can touch, where its text proves that. The fast path rests on this.
+
+The proof holds if the record is only ever used as `record.name` or taken apart by name. `enrich` may also set fields,
+and return the record or `{...record, name: value}`. Any other use, such as passing the record to a function, could
+reach every field.
+"""
+
+from tree_sitter import Node
+
+from tailrace.stream.script.definition import PLAIN_NAME, Fields
+from tailrace.stream.script.sharing import mutates_others
+from tailrace.stream.script.syntax import (
+    Syntax,
+    access_of,
+    accessed_name,
+    call_taking,
+    descendants,
+    enclosing_function,
+    is_assigned,
+    is_called,
+    is_field,
+    literal_name,
+    parent,
+    parts,
+    text,
+)
+
+
+class _Unprovable(Exception):
+    pass
+
+
+def touched_fields(syntax: Syntax, *, has_enrich: bool, has_map: bool) -> Fields | None:
+    """For a script with no changeable globals."""
+    if (has_enrich and has_map) or any(text(use) == "arguments" for use in syntax.global_uses):
+        return None
+    try:
+        if has_enrich:
+            return _of_enrich(syntax)
+        return _of_map(syntax) if has_map else Fields()
+    except _Unprovable:
+        return None
+
+
+def _of_map(syntax: Syntax) -> Fields:
+    reads: list[str] = []
+    uses = syntax.uses(_input_of("map", syntax))
+    _require(len(uses) <= 1 and "JSON" not in syntax.globals)
+    for use in uses:
+        callee = call_taking(use)
+        _require(callee and text(callee) == "JSON.parse" and len(parts(parent(use))) == 1)
+        _require(callee and syntax.declaration(callee.children[0]) is None)
+        parsed = parent(parent(use))
+        name = parent(parsed).child_by_field_name("name") if parent(parsed).type == "variable_declarator" else None
+        is_named = name is not None and name.type == "identifier"
+        _require(not name or not is_named or syntax.declaration(name) == name)
+        for record in syntax.uses(name) if name and is_named else [parsed]:
+            reads += _names_read(record)
+    return Fields(reads=tuple(dict.fromkeys(reads)))
+
+
+def _of_enrich(syntax: Syntax) -> Fields:
+    record = _input_of("enrich", syntax)
+    returned = _returned(enclosing_function(record))
+    _require(not mutates_others(syntax))
+    copies = {copy: value for value in returned if (copy := _copied(value)) in syntax.uses(record)}
+    allowed = {*syntax.uses(record), *copies.values()}
+    _require(all(value in allowed or value.type in ("null", "undefined") for value in returned))
+    reads: list[str] = []
+    settings = [part for value in copies.values() for part in parts(value)[1:]]
+    adds = [_plain(literal_name(part.child_by_field_name("key") or part)) for part in settings]
+    for use in syntax.uses(record):
+        access = access_of(use)
+        if access and parent(access).type == "assignment_expression" and is_field(access, "left"):
+            adds.append(_plain(accessed_name(access)))
+            settings.append(parent(access))
+        elif use not in returned and use not in copies:
+            reads += _names_read(use)
+    # A field that is rewritten from itself is there in every record, so none could take the fast path.
+    for name, setting in zip(adds, settings, strict=True):
+        value = setting.child_by_field_name("right") or setting
+        _require(all(text(node) != f"{text(record)}.{name}" for node in descendants(value)))
+    return Fields(tuple(name for name in dict.fromkeys(reads) if name not in adds), tuple(dict.fromkeys(adds)))
+
+
+def _copied(value: Node) -> Node | None:
+    """The `record` of `{...record, name: value}`."""
+    members = parts(value) if value.type == "object" else []
+    return parts(members[0])[0] if members and members[0].type == "spread_element" else None
+
+
+def _input_of(function: str, syntax: Syntax) -> Node:
+    parameter = syntax.first_parameter(function)
+    if parameter is None or any(text(use) == function for use in syntax.global_uses):
+        raise _Unprovable
+    return parameter
+
+
+def _returned(function: Node | None) -> list[Node]:
+    """Each expression that a function may return."""
+    body = function and function.child_by_field_name("body")
+    if function is None or body is None or "generator" in function.type:
+        raise _Unprovable
+    statements = [node for node in descendants(body) if node.type == "return_statement"]
+    waiting = [value for node in statements if enclosing_function(node) == function for value in parts(node)]
+    waiting += [] if body.type == "statement_block" else [body]
+    values = []
+    while waiting:
+        value = waiting.pop()
+        if value.type in ("ternary_expression", "parenthesized_expression"):
+            waiting += parts(value)[-2:]
+        else:
+            values.append(value)
+    return values
+
+
+def _names_read(record: Node) -> list[str]:
+    if access := access_of(record):
+        _require(not is_assigned(access) and not is_called(access))
+        return [_plain(accessed_name(access))]
+    pattern = parent(record).child_by_field_name("name") if parent(record).type == "variable_declarator" else None
+    if pattern is None or pattern.type != "object_pattern":
+        raise _Unprovable
+    keys = (part.child_by_field_name("key") or part.child_by_field_name("left") or part for part in parts(pattern))
+    return [_plain(literal_name(key)) for key in keys]
+
+
+def _plain(name: str | None) -> str:
+    if name is None or not PLAIN_NAME.fullmatch(name):
+        raise _Unprovable
+    return name
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Unprovable

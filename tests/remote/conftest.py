@@ -1,4 +1,0 @@
-from tests.collect.conftest import site
-from tests.remote.servers import hdfs, relay, remote, s3
-
-__all__ = ["hdfs", "relay", "remote", "s3", "site"]
