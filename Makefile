@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint format bench soak
+.PHONY: demo test test-quick lint format bench soak
 
 demo: .venv/.base
 	$(BIN)/tailrace demo
 
 test: .venv/hadoop-jars
 	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+test-quick: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check

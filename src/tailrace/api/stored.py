@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 
 from tailrace.config.values import as_days
+from tailrace.store.log import decode_entries
 from tailrace.store.names import parse_address
-from tailrace.store.reading import joined, open_view
+from tailrace.store.reading import joined, open_view, stored_buckets
 
-_FOLLOW_EVERY_S = 0.025
+__all__ = ["describe_log", "read_lines", "read_records", "stored_buckets"]
+
+_FOLLOW_POLL_S = 0.025
 
 Days = str | date | Sequence[date]
 
@@ -31,7 +34,7 @@ def read_lines(name: str, days: Days | None = None, *, follow: bool = False) -> 
             if not follow:
                 return
             position = max(end, extents[-1].end if extents else 0)
-            time.sleep(_FOLLOW_EVERY_S)
+            time.sleep(_FOLLOW_POLL_S)
 
 
 def read_records(name: str, days: Days | None = None, *, follow: bool = False) -> Iterator[dict[str, Any]]:
@@ -39,3 +42,8 @@ def read_records(name: str, days: Days | None = None, *, follow: bool = False) -
     decode = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode_lines
     for lines in read_lines(name, days, follow=follow):
         yield from decode(lines)
+
+
+def describe_log(lines: bytes) -> str:
+    """Turn a block of a bucket's `:log` stream into text for a terminal, with one line for each entry."""
+    return "".join([f"{entry.describe()}\n" for entry in decode_entries(lines)])

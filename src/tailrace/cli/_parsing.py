@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tailrace.config import values
+from tailrace.api import values
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def choice(*choices: str) -> Value:
 
 
 def _stored_buckets() -> list[str]:
-    from tailrace.store.reading import stored_buckets
+    from tailrace.api.stored import stored_buckets
 
     return stored_buckets()
 

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 @with_client(default=None)
 def command(client: "Client | None", name: str, days: list[date] | None, follow: bool) -> None:
     """Print a bucket's log, with its scripts' stderr. For JSON, use: tailrace cat NAME:log"""
-    from tailrace.store.log import LogEntry, decode_entries
+    from tailrace.api.stored import describe_log
 
     blocks = stored_lines(client, f"{name.removesuffix(':log')}:log", days, follow)
-    texts = ("\n".join([*map(LogEntry.describe, decode_entries(block)), ""]).encode() for block in blocks)
-    write_blocks(texts, is_endless=follow)
+    write_blocks((describe_log(block).encode() for block in blocks), is_endless=follow)
