@@ -43,11 +43,10 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
     and the others are still published.
     """
     gc.set_threshold(100_000)  # collecting among the imports would take a tenth of the start
-    from tailrace.api.collect import CMS_COLLECTION, run_collection
-    from tailrace.config.document import read_text
+    from tailrace.api.collect import collection_text, run_collection
 
     if only_print:
-        sys.stdout.write(read_text(spec or CMS_COLLECTION))
+        sys.stdout.write(collection_text(spec))
         return
     results: list[CollectedStream] = []
     try:
@@ -85,7 +84,7 @@ def _showing_progress(verbose: bool) -> Iterator[Callable[["CollectProgress"], N
 
 
 def account_table(results: list["CollectedStream"]) -> str:
-    from tailrace.collect.results import COUNTS
+    from tailrace.api.collect import COUNTS
 
     rows = [["stream", "day", *COUNTS, ""]]
     for result in results:
