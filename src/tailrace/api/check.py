@@ -6,16 +6,12 @@ from pathlib import Path
 
 from tailrace.api._loop import run_to_end
 from tailrace.config.document import Document, Location, load_document
+from tailrace.config.file_kinds import file_kind
 from tailrace.config.settings import validate
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.stream.engine.driver import prepare
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
-
-_COLLECTION_KEYS = {"streams", "catalogues"}
-_STREAM_KEYS = {"script", "script_file", "topology"}
-_BUCKET_KEYS = {"harvest", "inputs", "full_name", "stream"}
-_JOB_KEYS = {"steps", "cluster", "catch-args"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +19,7 @@ class Findings:
     problems: Problems = field(default_factory=Problems)
     """What would stop the file from running."""
     notes: list[Problem] = field(default_factory=list)
-    """What is allowed, but has no effect or none on this machine."""
+    """Settings that are allowed but have no effect, or have none on this machine."""
 
 
 def check(file: str | os.PathLike[str]) -> Findings:
@@ -32,13 +28,13 @@ def check(file: str | os.PathLike[str]) -> Findings:
     with findings.problems.gathering():
         if path.suffix.lower() in (".js", ".mjs"):
             run_to_end(_check_stream(Document(path, {}), StreamSettings(script_file=path), ()))
-        elif path.suffix.lower() in (".clj", ".py") or _has_any(document := load_document(path), _JOB_KEYS):
+        elif path.suffix.lower() in (".clj", ".py") or (kind := file_kind(document := load_document(path))) == "job":
             from tailrace.api.launch import check_job
 
             check_job(path)
-        elif _has_any(document, _STREAM_KEYS) and not _has_any(document, _BUCKET_KEYS):
+        elif kind == "stream":
             run_to_end(_check_stream(document, validate(StreamSettings, document), ("script",)))
-        elif _has_any(document, _COLLECTION_KEYS) and not _has_any(document, _BUCKET_KEYS):
+        elif kind == "collection":
             from tailrace.api.collect import check_collection
 
             check_collection(document)
@@ -47,13 +43,9 @@ def check(file: str | os.PathLike[str]) -> Findings:
     return findings
 
 
-def _has_any(document: Document, keys: set[str]) -> bool:
-    return isinstance(document.data, dict) and not keys.isdisjoint(document.data)
-
-
-async def _check_stream(document: Document, settings: StreamSettings, script_place: Location) -> None:
+async def _check_stream(document: Document, settings: StreamSettings, script_location: Location) -> None:
     async with WorkerPool() as pool:
-        await prepare(settings, pool, name=str(document.path), first_line=document.first_line_of_text(script_place))
+        await prepare(settings, pool, name=str(document.path), first_line=document.first_line_of_text(script_location))
 
 
 async def _check_bucket(document: Document, notes: list[Problem]) -> None:
@@ -77,8 +69,8 @@ async def _check_bucket(document: Document, notes: list[Problem]) -> None:
 
 
 async def _check_stream_section(document: Document, problems: Problems) -> None:
-    """Mistakes elsewhere in a bucket file need not hide those in its script."""
-    if not _has_any(document, {"stream"}):
+    """Check the stream script of a bucket file that has other mistakes, so that all are reported at once."""
+    if not isinstance(document.data, dict) or "stream" not in document.data:
         return
     try:
         settings = validate(StreamSettings, replace(document, data=document.data["stream"]))

@@ -1,4 +1,4 @@
-"""What the clients of the service share."""
+"""Options and output that the service's commands share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
@@ -11,14 +11,14 @@ from tailrace.cli._output import say
 from tailrace.cli._parsing import Value
 
 if TYPE_CHECKING:
-    from tailrace.service.client import Client
+    from tailrace.api.client import Client
 
-USUAL_ADDRESS = "127.0.0.1:8600"
+DEFAULT_ADDRESS = "127.0.0.1:8600"
 
 
 def cluster_option(purpose: str) -> Callable[[Any], Any]:
     def parse(text: str) -> object:
-        from tailrace.service.cluster.address import parse_cluster
+        from tailrace.api.service import parse_cluster
 
         return parse_cluster(text)
 
@@ -26,8 +26,8 @@ def cluster_option(purpose: str) -> Callable[[Any], Any]:
     return click.option("--cluster", type=kind, metavar="zk://HOST:PORT[,…][/PATH]", help=purpose)
 
 
-def with_client(*, default: str | None = f"http://{USUAL_ADDRESS}") -> Callable[[Callable[..., None]], Any]:
-    """Adds `--server` and `--token`, and hands the command a `client`, which is `None` if there is no server."""
+def with_client(*, default: str | None = f"http://{DEFAULT_ADDRESS}") -> Callable[[Callable[..., None]], Any]:
+    """Add `--server` and `--token`, and pass the command a `client`, which is `None` if there is no server."""
 
     def decorate(function: Callable[..., None]) -> Any:
         @click.option(
@@ -56,24 +56,21 @@ def with_client(*, default: str | None = f"http://{USUAL_ADDRESS}") -> Callable[
 
 
 def _connect(server: str, token: str | None) -> "Client":
-    from tailrace.service.client import Client
+    from tailrace.api.client import Client
 
     return Client(server, token, say)
 
 
 def stored_lines(client: "Client | None", name: str, days: list[date] | None, follow: bool) -> Iterable[bytes]:
-    if not client:
-        from tailrace.api.stored import read_lines
+    if client:
+        return client.read_lines(name, days, follow=follow)
+    from tailrace.api.stored import read_lines
 
-        return read_lines(name, days, follow=follow)
-    from tailrace.store.names import parse_address
-
-    span = f"{days[0]}..{days[-1]}" if days else None
-    return client.lines("records", str(parse_address(name)), date=span, follow=follow)
+    return read_lines(name, days, follow=follow)
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """The first row is the heading. Numbers stand to the right, and text that would move the cursor is escaped."""
+    """The first row is the heading. Numbers are right-aligned, and text that would move the cursor is escaped."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else _one_line(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sides = [">" if isinstance(cell, int) else "<" for cell in rows[-1]]

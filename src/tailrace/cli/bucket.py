@@ -5,12 +5,11 @@ from typing import Any
 import click
 import msgspec
 
+from tailrace.api.client import Client, parse_prefix
 from tailrace.cli._output import say, write_blocks
 from tailrace.cli._parsing import PATH, Value, tailrace_command
 from tailrace.cli._server import print_table, with_client
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.service.access import parse_prefix
-from tailrace.service.client import Client
 
 _name = click.argument("name")
 _prefix = click.argument("prefix", type=Value("prefix", parse_prefix))
@@ -41,15 +40,15 @@ def list_buckets(client: Client, as_json: bool) -> None:
     statuses = client.call("GET", "buckets")
     if as_json:
         return write_blocks([msgspec.json.Encoder().encode_lines(statuses)])
-    places = ["nodes"] if any(each["nodes"] for each in statuses) else []
+    node_column = ["nodes"] if any(each["nodes"] for each in statuses) else []
     rows = [
         (
-            *(each["name"], each["state"], *(" ".join(each[key]) for key in places)),
-            *(each["counts"]["records"], each["counts"]["rejects"], each["lag"], _trouble(each)),
+            *(each["name"], each["state"], *(" ".join(each[key]) for key in node_column)),
+            *(each["counts"]["records"], each["counts"]["rejects"], each["lag"], _problem_summary(each)),
         )
         for each in statuses
     ]
-    return print_table([("name", "state", *places, "records", "rejects", "lag", ""), *rows])
+    return print_table([("name", "state", *node_column, "records", "rejects", "lag", ""), *rows])
 
 
 @command.add_command
@@ -129,8 +128,8 @@ def grant(client: Client, prefix: str, grants: tuple[str, ...], withdraw: bool) 
     A GRANT is network, webhook, kafka, notify, patterns, limits, path:/FOLDER, write:/FOLDER, env:NAME, prefix:/NAME
     or archive:URL.
     """
-    held = client.call("DELETE" if withdraw else "POST", "grants", prefix, grant=grants)
-    say(f"{prefix} has {', '.join(held) or 'no grants'}.")
+    granted = client.call("DELETE" if withdraw else "POST", "grants", prefix, grant=grants)
+    say(f"{prefix} has {', '.join(granted) or 'no grants'}.")
 
 
 @command.add_command
@@ -142,11 +141,11 @@ def list_grants(client: Client) -> None:
     print_table([("prefix", "grants"), *rows])
 
 
-def _trouble(status: dict[str, Any]) -> str:
+def _problem_summary(status: dict[str, Any]) -> str:
     error = status["last_error"]["message"] if status["state"] == "failing" and status["last_error"] else ""
     return str(status["problem"] or error).partition("\n")[0]
 
 
 def _say_state(status: dict[str, Any]) -> None:
-    place = f" on {', '.join(status['nodes'])}" if status["nodes"] else ""
-    say(f"{status['name']} is {status['state']}{place}. {status['problem'] or ''}".rstrip())
+    location = f" on {', '.join(status['nodes'])}" if status["nodes"] else ""
+    say(f"{status['name']} is {status['state']}{location}. {status['problem'] or ''}".rstrip())

@@ -2,12 +2,10 @@ from pathlib import Path
 
 import click
 
+from tailrace.api.client import Client
 from tailrace.cli._output import say
 from tailrace.cli._parsing import PATH, tailrace_command
 from tailrace.cli._server import print_table, with_client
-from tailrace.config.document import missing_file
-from tailrace.errors import InvalidInput, Problem
-from tailrace.service.client import Client
 
 
 @click.group("library")
@@ -22,10 +20,7 @@ def command() -> None:
 @with_client()
 def add(client: Client, jar: Path, name: str | None) -> None:
     """Add a library, or replace one. Buckets name it under library_ids_or_names."""
-    if not jar.is_file():
-        raise InvalidInput(Problem(missing_file(jar), str(jar)))
-    library = client.call("PUT", "libraries", client.full_name(name or jar.name), jar.read_bytes())
-    say(f"Added {library['name']}.")
+    say(f"Added {client.add_library(jar, name)}.")
 
 
 @command.add_command

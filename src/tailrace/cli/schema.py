@@ -17,6 +17,6 @@ def command(kind: Any) -> None:
     Save it as bucket.schema.json, for example, and start a bucket file with:
     # yaml-language-server: $schema=bucket.schema.json
     """
-    from tailrace.service.schemas import json_schema
+    from tailrace.api.schemas import json_schema
 
     print(json.dumps(json_schema(kind), indent=2))

@@ -5,14 +5,13 @@ from typing import Any
 import click
 
 from tailrace.cli._parsing import COUNT, DURATION, PATH, Value, tailrace_command
-from tailrace.cli._server import USUAL_ADDRESS, cluster_option
-from tailrace.errors import needs_extra
+from tailrace.cli._server import DEFAULT_ADDRESS, cluster_option
 
 
 def _parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65_535:
-        raise ValueError(f'"{text}" is not an address like {USUAL_ADDRESS}.')
+        raise ValueError(f'"{text}" is not an address like {DEFAULT_ADDRESS}.')
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
@@ -24,7 +23,7 @@ def _parse_url(text: str) -> str:
 
 @tailrace_command("serve")
 @click.argument("folder", metavar="[DIR]", type=PATH, required=False)
-@click.option("--listen", type=Value("host:port", _parse_address), default=USUAL_ADDRESS, show_default=True)
+@click.option("--listen", type=Value("host:port", _parse_address), default=DEFAULT_ADDRESS, show_default=True)
 @click.option("--tls-cert", type=PATH, help="A PEM certificate. Listening beyond loopback needs one, or a proxy.")
 @click.option("--tls-key", type=PATH, help="The certificate's key, unless that file holds it.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy provides TLS, so listen beyond loopback without it.")
@@ -54,7 +53,6 @@ def command(folder: Path | None, **options: Any) -> None:
     Runs the bucket files and scheduled collections in DIR, and the buckets added through the API. Nobody can sign in
     until you make a token, with: tailrace token create NAME --role admin
     """
-    with needs_extra("cluster", "--cluster") if options["cluster"] else needs_extra("serve", "tailrace serve"):
-        from tailrace.service.server import ServeOptions, serve
+    from tailrace.api.service import serve
 
-    serve(ServeOptions(folder=folder, **options))
+    serve(folder=folder, **options)

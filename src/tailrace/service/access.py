@@ -17,7 +17,7 @@ from tailrace.store.names import parse_bucket_name
 
 T = TypeVar("T")
 
-EVERYTHING = "/"
+ROOT_PREFIX = "/"
 HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
 """Stands for a problem in an admin's file, which may quote any value there."""
 
@@ -57,7 +57,7 @@ class Role(StrEnum):
 class Caller(msgspec.Struct, frozen=True):
     name: str
     role: Role
-    prefix: str = EVERYTHING
+    prefix: str = ROOT_PREFIX
 
     @property
     def is_admin(self) -> bool:
@@ -76,11 +76,11 @@ class Caller(msgspec.Struct, frozen=True):
 
 def covers(prefix: str, name: str) -> bool:
     """`/team` covers `/team` and `/team/web`, but not `/teammate`."""
-    return prefix in (EVERYTHING, name) or name.startswith(f"{prefix}/")
+    return prefix in (ROOT_PREFIX, name) or name.startswith(f"{prefix}/")
 
 
 def parse_prefix(text: str) -> str:
-    return text if text == EVERYTHING else parse_bucket_name(text.removesuffix("/"))
+    return text if text == ROOT_PREFIX else parse_bucket_name(text.removesuffix("/"))
 
 
 class Grant(NamedTuple):

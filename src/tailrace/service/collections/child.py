@@ -73,7 +73,7 @@ async def carry_out(
 
 
 def main() -> None:
-    from tailrace.api.collect import check_collection, run_collection
+    from tailrace.collect.job import check_collection, run_collection
 
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
     end_with_parent()

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, did_you_mean
-from tailrace.service.access import EVERYTHING, Caller
+from tailrace.service.access import ROOT_PREFIX, Caller
 from tailrace.service.registry.key_value import KeyValueStore, Stored
 
 
@@ -25,7 +25,7 @@ class Tokens:
         """Returns the secret, which is kept nowhere."""
         if not re.fullmatch(r"[\w.@-]{1,64}", caller.name):
             raise InvalidInput(f'"{caller.name}" cannot name a token. Use up to 64 letters, digits and "._@-".')
-        if caller.is_admin and caller.prefix != EVERYTHING:
+        if caller.is_admin and caller.prefix != ROOT_PREFIX:
             raise InvalidInput("an admin's scripts can read everything, so no prefix would hold. Use --role editor.")
         if any(token.caller.name == caller.name for token in self.all()):
             raise InvalidInput(f"there is a token named {caller.name} already. Revoke it, or choose another name.")
