@@ -125,13 +125,17 @@ class Rig:
         settings = validate(StreamSettings, Document(Path("test.yaml"), {"script": script, **settings}))
         return self.runner.run(prepare(settings, self.pool, name="test.js"))
 
-    def run_driver(self, program, events, store=None, filing=None):
+    def run(self, program, events, store=None, partitioning=None):
         store = store or Store()
-        store.summary = self.runner.run(run_driver(program, ListFeed(events), store, self.pool, filing=filing))
+        store.summary = self.runner.run(
+            run_driver(program, ListFeed(events), store, self.pool, partitioning=partitioning)
+        )
         return store
 
-    def __call__(self, script, events, store=None, filing=None, **settings):
-        return self.pump(self.prepare(script, **settings), events, store, filing)
+    pump = run  # TRANSITIONAL: pump -> run
+
+    def __call__(self, script, events, store=None, partitioning=None, **settings):
+        return self.run(self.prepare(script, **settings), events, store, partitioning)
 
     def value_of(self, expression):
         """What an expression gives inside a script."""

@@ -54,14 +54,15 @@ async def run_driver(
     sink: Sink,
     pool: WorkerPool,
     *,
-    filing: DayPartitioning | None,
+    partitioning: DayPartitioning | None = None,
+    filing: DayPartitioning | None = None,  # TRANSITIONAL: filing -> partitioning
     is_durable: bool = True,
 ) -> DriverSummary:
     """Go on from the sink's last commit until the feed gives `None`.
 
     If the sink is not durable, checkpoints serve only to replace a lost worker, and few are taken.
     """
-    crew = WorkerGroup(program.script, filing, pool)
+    crew = WorkerGroup(program.script, partitioning or filing, pool)
     try:
         return await _Pump(program, sink, crew, is_durable=is_durable).run(feed)
     finally:

@@ -22,6 +22,10 @@ class RecordsArrived:
     parts: Sequence[Batch] = ()
     """If the piece is several small files joined: their own batches, from which rejects take their source."""
 
+    @property
+    def records(self) -> Batch | Chunk | Span:  # TRANSITIONAL: piece -> records
+        return self.piece
+
 
 @dataclass(frozen=True, slots=True)
 class SourceOpened:

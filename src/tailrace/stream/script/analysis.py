@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
 from tailrace.stream.script.definition import FUNCTIONS, Script, Traits
 from tailrace.stream.script.fields import touched_fields
-from tailrace.stream.script.sharing import changed_globals, is_repeatable, reads_clock, shared_state
+from tailrace.stream.script.parallelism import changed_globals, is_repeatable, reads_clock, shared_state
 from tailrace.stream.script.syntax import Syntax, is_assigned, text
 
 _PROVIDED = {"emit", "store", "reset", "allEntries", "_map", "mapValueJson"}

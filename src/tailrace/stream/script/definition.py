@@ -41,6 +41,10 @@ class Traits(msgspec.Struct, frozen=True):
     fields: Fields | None = None
 
     @property
+    def single_worker_reason(self) -> str | None:  # TRANSITIONAL: one_worker_because -> single_worker_reason
+        return self.one_worker_because
+
+    @property
     def keeps_state(self) -> bool:
         return self.has_map or not self.provided.isdisjoint({"store", "_map"})
 

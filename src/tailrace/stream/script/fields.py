@@ -8,7 +8,7 @@ reach every field.
 from tree_sitter import Node
 
 from tailrace.stream.script.definition import PLAIN_NAME, Fields
-from tailrace.stream.script.sharing import mutates_others
+from tailrace.stream.script.parallelism import mutates_others
 from tailrace.stream.script.syntax import (
     Syntax,
     access_of,

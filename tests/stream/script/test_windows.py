@@ -200,7 +200,7 @@ def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
     program, store = rig.prepare(script, window=window, workers=workers), Store()
     for store.commits_until_kill in [*(2 + kill for kill in kills), -1]:
         with suppress(Killed):
-            rig.pump(program, events[store.position or 0 :], store)
+            rig.run(program, events[store.position or 0 :], store)
     results, late = model(events, *(seconds * SECOND for seconds in (*shape, lateness)))
     assert store.results == results
     assert [(reject.cause, json.loads(reject.text)["v"]) for reject in store.rejects] == [("late", v) for v in late]

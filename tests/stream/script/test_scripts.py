@@ -189,14 +189,14 @@ def test_records_are_filed_under_their_own_day_in_order(rig, script):
     stamps = ["2015-05-17T23:59:59Z", "2015-05-17T23:00:00-02:00", 1431820800, "soon", None]
     stamps += ["17/May/2015:23:05:03 -0100", "20150517", 20150518, 20151301]
     records = [{"n": n, "at": {"ts": stamp}} for n, stamp in enumerate(stamps)]
-    store = rig(script, [arrived(*records)], filing=DayPartitioning("at.ts"))
+    store = rig(script, [arrived(*records)], partitioning=DayPartitioning("at.ts"))
     days = {day: [record["n"] for record in filed] for day, filed in store.by_day("records").items()}
     assert days == {"2015-05-17": [0, 2, 6], "2015-05-18": [1, 5, 7], "2023-11-14": [3, 4, 8]}
     assert store.counts["undated"] == 3
 
 
 def test_a_bucket_keeps_records_beside_results_which_are_filed_under_their_windows_start(rig):
-    store = rig(BY_KEY, whole_file(at(-1), at(0)), filing=DayPartitioning(None), window="1h")
+    store = rig(BY_KEY, whole_file(at(-1), at(0)), partitioning=DayPartitioning(None), window="1h")
     assert store.by_day("records") == {"2023-11-14": [at(-1), at(0)]}
     starts = {day: [result["start"] for result in results] for day, results in store.by_day("results").items()}
     assert starts == {"2022-01-07": [START - HOUR], "2022-01-08": [START]}

@@ -100,8 +100,8 @@ def test_a_damaged_line_among_lines_of_one_shape_gives_the_general_paths_result(
     line, padding = r'{"a":-1.5e3,"c":"x\u00e9\n","b":120}', {"a": 1, "c": "x" * 70_000, "b": 2}
     for _ in range(80):
         event = arrived(padding, mutated(line, rng, '{}[]":,\\ -+.0e9ud\t\r\x7f').encode())
-        fast = rig.pump(program, [event])
-        general = rig.pump(on_general_path(program), [RecordsArrived(decode(event.piece), NOW, 0)])
+        fast = rig.run(program, [event])
+        general = rig.run(on_general_path(program), [RecordsArrived(decode(event.piece), NOW, 0)])
         assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects)
 
 
@@ -141,6 +141,6 @@ def test_any_script_that_is_given_the_fast_path_cannot_tell(rig):
         program = rig.prepare(f"const f = (v) => v; function enrich(r) {{ let x = []; {body} }}")
         if program.script.traits.fields:
             narrowed += 1
-            fast, general = (rig.pump(each, events) for each in (program, on_general_path(program)))
+            fast, general = (rig.run(each, events) for each in (program, on_general_path(program)))
             assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects), body
     assert narrowed > 15

@@ -77,7 +77,7 @@ def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
     program, events = rig.prepare(script), [arrived(*lines), END]
     assert program.script.traits.fields is not None
     fast, general = (
-        rig.pump(each, events, filing=DayPartitioning("ts")) for each in (program, on_general_path(program))
+        rig.run(each, events, partitioning=DayPartitioning("ts")) for each in (program, on_general_path(program))
     )
     assert outcome(fast) == outcome(general)
 
@@ -90,8 +90,8 @@ def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
 )
 def test_lines_of_text_give_the_general_paths_result(rig, lines):
     program, event = rig.prepare("const enrich = (r) => ({r})"), arrived(b"x" * 70_000, *lines)
-    assert outcome(rig.pump(program, [event])) == outcome(
-        rig.pump(program, [RecordsArrived(decode(event.piece), NOW, 0)])
+    assert outcome(rig.run(program, [event])) == outcome(
+        rig.run(program, [RecordsArrived(decode(event.piece), NOW, 0)])
     )
 
 
@@ -102,7 +102,7 @@ def test_a_record_with_millions_of_escapes_passes(rig):
 def test_a_records_bytes_do_not_depend_on_its_neighbours(rig):
     program, line = rig.prepare(ENRICH), b'{"a": 2, "c": 1.50, "b": "x"}'
     batches = [[line], [line, *PADDING], [line, b'{"kind":1}'], [line, b"{}"], [line, b"text"], [line, b'{"b":0}']]
-    firsts = {rig.pump(program, [arrived(*batch)]).data("records").split(b"\n")[0] for batch in batches}
+    firsts = {rig.run(program, [arrived(*batch)]).data("records").split(b"\n")[0] for batch in batches}
     assert list(map(json.loads, firsts)) == [{"a": 2, "c": 1.5, "b": "x", "kind": "number", "copy": 2}]
 
 

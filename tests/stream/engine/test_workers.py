@@ -77,7 +77,7 @@ def test_more_streams_than_workers_all_finish_with_their_own_results():
     async def one(number, pool):
         program = await prepare(StreamSettings(script=BY_KEY), pool, name="test.js")
         store, events = Store(), [arrived(*[at(0, number)] * 2000)] * 5
-        await run_driver(program, ListFeed([*events, END]), store, pool, filing=None)
+        await run_driver(program, ListFeed([*events, END]), store, pool, partitioning=None)
         return store.results
 
     async def many():
@@ -140,7 +140,7 @@ def test_a_worker_that_is_killed_while_it_loads_the_script_is_replaced(rig, monk
 def test_a_script_that_was_examined_lends_nothing_to_another(rig):
     script = "const enrich = () => ({value: params.value})"
     programs = [rig.prepare(script, params={"value": value}) for value in (1, True)]
-    assert [rig.pump(each, [arrived({})]).data("records") for each in programs] == [
+    assert [rig.run(each, [arrived({})]).data("records") for each in programs] == [
         b'{"value":1}\n',
         b'{"value":true}\n',
     ]
