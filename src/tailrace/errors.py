@@ -38,10 +38,11 @@ class InvalidInput(TailraceError):
 
 
 class Problems(list[Problem]):
-    """Gathers what several checks find, so that users hear of it all at once."""
+    """Collects the problems that several checks find, so that users see them all at once."""
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
+        """Add the problems of an `InvalidInput` that the block raises, and go on."""
         try:
             yield
         except InvalidInput as error:

@@ -16,7 +16,7 @@ from tailrace.clock import DAY_MS, day_of, now_ms
 from tailrace.records.batch import Batch
 from tailrace.store import sealing
 from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack
-from tailrace.store.extents import pack_lines
+from tailrace.store.extents import encode_line_numbers
 from tailrace.store.group import CommitGroup
 from tailrace.store.names import Address
 from tailrace.store.reading import open_view, snapshot
@@ -112,7 +112,7 @@ def test_a_disk_with_no_room_for_the_copy_stops_no_commit(next_day, monkeypatch)
 def test_a_replay_leaves_each_of_a_slow_sources_records_in_the_window_of_its_arrival(tailrace):
     start_ms = (now_ms() // DAY_MS - 2) * DAY_MS
     frames = [
-        Frame("raw", compress(line(n)), 1, start_ms + 100 * n, day_of(start_ms), "s", pack_lines([n + 1]))
+        Frame("raw", compress(line(n)), 1, start_ms + 100 * n, day_of(start_ms), "s", encode_line_numbers([n + 1]))
         for n in range(30)
     ]
     with closing(Store("/b")) as store:

@@ -1,4 +1,4 @@
-"""Running the asynchronous parts for a caller that is not."""
+"""Running a coroutine for a synchronous caller."""
 
 import asyncio
 from collections.abc import Coroutine

@@ -2,7 +2,8 @@
 
 document, tree          a file's text, and its data with the line of each value
 jars                    a file that lies in a zip or jar
-settings, explaining    declaring settings and checking a document, and the wording of what is wrong
+settings                declaring settings, and checking a document against them
+validation_errors       the wording of what that check finds
 values, patterns        durations, sizes, days and regular expressions
 keys, schema            the declarations, for the reference page and for editors
 home                    where Tailrace keeps what it stores

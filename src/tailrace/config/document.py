@@ -44,7 +44,7 @@ class Document:
         return self.path.absolute().parent
 
     def locate(self, location: Location) -> Location:
-        """The parts of a location that are written in the file."""
+        """Drop the parts of a location that the file does not spell out, as with a shorthand."""
         found: Location = ()
         for part in location:
             if (*found, part) in self.lines:
@@ -59,7 +59,7 @@ class Document:
 
 
 def missing_file(path: Path) -> str:
-    """What to say of a path that is not a file."""
+    """The end of a sentence that says why `path` is not a file, with a suggestion."""
     if path.is_dir():
         return "is a folder, not a file."
     neighbours = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -78,7 +78,7 @@ def read_text(path: Path) -> str:
 
 
 def text_of(data: bytes, name: str) -> str:
-    """UTF-8, or what YAML and JSON allow in its place, with an LF at the end of each line."""
+    """Decode UTF-8, or the UTF-16 and UTF-32 that YAML and JSON allow, and make every line end an LF."""
     if len(data) > MAX_BYTES:
         raise InvalidInput(Problem(f"the file is over the limit of {MAX_BYTES >> 20} MB.", name))
     try:

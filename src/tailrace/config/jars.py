@@ -8,7 +8,7 @@ from tailrace.config.tree import MAX_BYTES
 class NotInJar(LookupError):
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        """What the jar does hold."""
+        """The names of the files that the jar does hold."""
 
 
 def read_from_jar(jar: Path, name: str) -> bytes:
@@ -20,7 +20,7 @@ def read_from_jar(jar: Path, name: str) -> bytes:
         with zipfile.ZipFile(jar) as archive:
             if name not in archive.namelist():
                 raise NotInJar(archive.namelist())
-            # Jars use no other methods, and zipfile unpacks those with no bound on memory.
+            # Jars use no other methods, and zipfile decompresses the others with no bound on memory.
             if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError(f'"{name}" in {jar} is not packed with deflate, as zip and jar pack by default.')
             with archive.open(name) as file:

@@ -1,4 +1,4 @@
-"""What a class of settings says about its keys. The reference page and the JSON Schemas are both made from this."""
+"""The keys that a settings class declares. The reference page and the JSON Schemas are both made from this."""
 
 import ast
 import dataclasses
@@ -18,7 +18,7 @@ class Key(NamedTuple):
     meaning: str
     is_required: bool
     default: str | int | bool | None
-    """As a user would write it; `None` where it is empty."""
+    """The default as a user would write it; `None` where it is empty."""
 
 
 def keys_of(kind: type) -> list[Key]:

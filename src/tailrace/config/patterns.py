@@ -38,7 +38,7 @@ def _check_repeats(text: str) -> None:
 
 
 def limited_search(pattern: str) -> Callable[[str], object]:
-    """A function that is true for text with the pattern in it. It raises `TimeoutError` rather than hang."""
+    """Make a function that searches text for the pattern. It raises `TimeoutError` rather than hang."""
     if _WITHOUT_CHOICES.fullmatch(pattern):
         return re.compile(pattern).match  # it cannot backtrack, and watching the clock costs more than matching
     import regex
@@ -55,5 +55,5 @@ def limited_split(pattern: str, text: str) -> list[str]:
 
 
 def too_slow(pattern: str) -> str:
-    """What to say of a `TimeoutError`."""
+    """The message for a `TimeoutError` from this module."""
     return f'"{pattern}" took over {MAX_MATCH_SECONDS} s to match. Look for a repeat inside a repeat, as in (a+)+.'

@@ -13,7 +13,7 @@ _SCALAR = ["string", "number", "boolean"]
 
 
 def section_schema(*kinds: type[Settings]) -> Schema:
-    """A section that has the keys of all these classes, and needs those that the first one needs."""
+    """The schema of a section with the keys of all these classes. Only the first class's keys can be required."""
     properties: Schema = {}
     for key in (key for kind in kinds for key in keys_of(kind)):
         default = {} if key.default is None else {"default": key.default}

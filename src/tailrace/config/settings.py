@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from tailrace.config.document import Document, Location
-from tailrace.config.explaining import Conflicts, explain, is_stray
+from tailrace.config.validation_errors import Conflicts, explain, is_unknown_key
 from tailrace.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def validate(kind: type[T], document: Document) -> T:
     except ValidationError as error:
         problems = [problem for details in error.errors() for problem in explain(details, document)]
         # A section with an unknown key was never built, so what its other keys conflict in is still to be found.
-        unknown = {document.locate(details["loc"]) for details in error.errors() if is_stray(details)}
+        unknown = {document.locate(details["loc"]) for details in error.errors() if is_unknown_key(details)}
         if (data := _without(unknown, document.data)) != document.data:
             try:
                 validate(kind, dataclasses.replace(document, data=data))

@@ -11,7 +11,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 50_000  # counted with aliases expanded
 
 _NO_BREAK_SPACE = "this line has a no-break space, as text copied from a web page does. Type a plain space."
-_SLIPS = {
+_COMMON_MISTAKES = {
     r" *\t\s*(?:- |[\w.-]+:)": "this line is indented with a tab, and YAML takes only spaces.",
     r"[\w .-]*:?\xa0": _NO_BREAK_SPACE,
     r"```": "this is a Markdown fence. Remove it, and the one at the end.",
@@ -28,13 +28,13 @@ class Plain(str):
     __slots__ = ()
 
 
-class Tree(NamedTuple):
+class ParsedTree(NamedTuple):
     data: Any
     lines: dict[Location, int]
     blocks: set[Location]
 
 
-def parse_tree(text: str, path: Path) -> Tree:
+def parse_tree(text: str, path: Path) -> ParsedTree:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
@@ -59,7 +59,7 @@ def parse_tree(text: str, path: Path) -> Tree:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         line = (error.problem_mark or error.context_mark).line + 1
         raise InvalidInput(
-            _slip(text, path, line) or Problem(f"not valid YAML or JSON: {cause}.", str(path), line)
+            _common_mistake(text, path, line) or Problem(f"not valid YAML or JSON: {cause}.", str(path), line)
         ) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -68,17 +68,17 @@ def parse_tree(text: str, path: Path) -> Tree:
         raise InvalidInput(Problem(f"not valid YAML or JSON: {error}.", str(path))) from None
     if root is None:
         raise InvalidInput(Problem("the file is empty.", str(path)))
-    if root.id == "scalar" and (slip := _slip(text, path, 1)):
-        raise InvalidInput(slip)
+    if root.id == "scalar" and (mistake := _common_mistake(text, path, 1)):
+        raise InvalidInput(mistake)
     builder = _Builder(path)
-    return Tree(builder.build(root, (), root), builder.lines, builder.blocks)
+    return ParsedTree(builder.build(root, (), root), builder.lines, builder.blocks)
 
 
-def _slip(text: str, path: Path, line: int) -> Problem | None:
-    """A common slip on the line where the parser gave up, or on the one before it."""
+def _common_mistake(text: str, path: Path, line: int) -> Problem | None:
+    """A common mistake on the line where the parser gave up, or on the one before it."""
     lines = text.split("\n", line)
     for number in range(min(line, len(lines)), max(line - 2, 0), -1):
-        for pattern, message in _SLIPS.items():
+        for pattern, message in _COMMON_MISTAKES.items():
             if re.match(pattern, lines[number - 1]):
                 return Problem(message, str(path), number)
     return None
@@ -115,17 +115,17 @@ class _Builder:
         own: dict[str, tuple[_Node, _Node]] = {}
         for key, value in node.value:
             if key.id != "scalar":
-                raise self.refusal(key, "a key must be text. If a value starts with { or [, put it in quotes.")
+                raise self.error_at(key, "a key must be text. If a value starts with { or [, put it in quotes.")
             self.measure(key, key)
             if not key.style and key.value != key.value.strip("\xa0"):
-                raise self.refusal(key, _NO_BREAK_SPACE)
+                raise self.error_at(key, _NO_BREAK_SPACE)
             if str(key.tag).endswith(":merge"):
                 for base in value.value if value.id == "sequence" else [value]:
                     if base.id != "mapping":
-                        raise self.refusal(key, "<< takes a mapping, or a list of them.")
+                        raise self.error_at(key, "<< takes a mapping, or a list of them.")
                     merged = self.entries(base, depth + 1) | merged
             elif key.value in own:
-                raise self.refusal(
+                raise self.error_at(
                     key, f'"{key.value}" is set already, on line {own[key.value][0].start_mark.line + 1}.'
                 )
             else:
@@ -135,14 +135,14 @@ class _Builder:
     def count(self, node: _Node, depth: int) -> None:
         self.values += 1
         if depth > MAX_DEPTH:
-            raise self.refusal(node, f"nested more than {MAX_DEPTH} levels deep.")
+            raise self.error_at(node, f"nested more than {MAX_DEPTH} levels deep.")
         if self.values > MAX_VALUES:
-            raise self.refusal(node, f"the file holds more than {MAX_VALUES:,} values, counting what aliases repeat.")
+            raise self.error_at(node, f"the file holds more than {MAX_VALUES:,} values, counting what aliases repeat.")
 
     def measure(self, scalar: _Node, label: _Node) -> None:
         self.characters += len(scalar.value)
         if self.characters > MAX_BYTES:
-            raise self.refusal(label, f"the file holds over {MAX_BYTES >> 20} MB, counting what aliases repeat.")
+            raise self.error_at(label, f"the file holds over {MAX_BYTES >> 20} MB, counting what aliases repeat.")
 
-    def refusal(self, node: _Node, message: str) -> InvalidInput:
+    def error_at(self, node: _Node, message: str) -> InvalidInput:
         return InvalidInput(Problem(message, str(self.path), node.start_mark.line + 1))

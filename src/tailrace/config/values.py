@@ -12,7 +12,7 @@ from tailrace.config.settings import BesideFile, FromText, Parsed
 from tailrace.errors import InvalidInput
 
 MAX_DAYS = 36_600
-_MOST_DIGITS = 18  # fits 64 bits
+_MAX_DIGITS = 18  # fits 64 bits
 
 _SECONDS = {
     name: seconds
@@ -50,7 +50,7 @@ def parse_duration(text: str) -> timedelta:
 def parse_positive_duration(text: str) -> timedelta:
     duration = parse_duration(text)
     if duration < timedelta(milliseconds=1):
-        raise ValueError(f'"{text}" is too short; the least is 1ms.')
+        raise ValueError(f'"{text}" is too short; the minimum is 1ms.')
     return duration
 
 
@@ -76,8 +76,8 @@ def parse_count(text: str) -> int:
     """A whole number of at least one."""
     if not re.fullmatch(r"0*[1-9]\d*(_\d+)*", text.strip()):
         raise ValueError(f'"{text}" is not a whole number of at least 1.')
-    if len(text.strip().replace("_", "")) > _MOST_DIGITS:
-        raise ValueError(f'"{text}" has over {_MOST_DIGITS} digits.')
+    if len(text.strip().replace("_", "")) > _MAX_DIGITS:
+        raise ValueError(f'"{text}" has over {_MAX_DIGITS} digits.')
     return int(text)
 
 

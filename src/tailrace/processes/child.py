@@ -1,4 +1,4 @@
-"""What Tailrace's own child processes share. Each of them imports this as it starts, so it imports next to nothing."""
+"""What Tailrace's own child processes share. Each imports this module as it starts, so keep its imports light."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Blocking calls, kept out of asyncio's own pool: commits need that, and a server or a mount can hang for good."""
+"""Blocking calls that can hang on a server or a mount. They stay out of asyncio's thread pool, which commits need."""
 
 import asyncio
 import threading
@@ -10,25 +10,25 @@ T = TypeVar("T")
 
 
 class SerialExecutor:
-    """Runs one connector's calls, one at a time. It has no thread while idle, and a hung call cannot stop an exit."""
+    """Runs calls one at a time. It has no thread while idle, and a hung call cannot keep the process from exiting."""
 
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def call(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.wrap_future(self.start(work))
 
     def start(self, work: Callable[[], T]) -> Future[T]:
-        """For work that nobody waits for, such as closing what a cancelled call may still be using."""
-        outcome: Future[T] = Future()
-        outcome.set_running_or_notify_cancel()
+        """Start work that nobody awaits, such as closing what a cancelled call may still be using."""
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
 
         def run() -> None:
-            with self._turn:
+            with self._lock:
                 try:
-                    outcome.set_result(work())
+                    future.set_result(work())
                 except Exception as error:
-                    outcome.set_exception(error)
+                    future.set_exception(error)
 
         threading.Thread(target=run, name="connector", daemon=True).start()
-        return outcome
+        return future

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 GRACE_S = 5.0
-_LOOK_EVERY_S = 0.05
+_POLL_S = 0.05
 _GONE = (psutil.Error, OSError)
 
 _sessions: set[int] = set()
@@ -25,7 +25,7 @@ class ProcessTree:
     """The processes of one command, which runs in a session of its own.
 
     A child can leave the session, lose its parent, clear its environment or close its files, but hardly all four. So
-    the command is handed a variable and an open file, and whoever has either, or descends from one who does, belongs.
+    the command gets a variable and an open file, and a process with either belongs, as do its descendants.
     Both outlast the process that started the command, which lets the next one find what a crash left running.
     """
 
@@ -33,10 +33,10 @@ class ProcessTree:
         self._variable = variable
         self._token = str(token.resolve())
         self._session: int | None = None
-        self._older = array("i")
+        self._earlier_pids = array("i")
 
     def about_to_start(self) -> None:
-        self._older = array("i", psutil.pids())
+        self._earlier_pids = array("i", psutil.pids())
 
     def started(self, leader: int) -> None:
         self._session = leader
@@ -53,7 +53,7 @@ class ProcessTree:
             _send(signal.SIGCONT, members)  # a stopped process would not see TERM
             # Children that appear meanwhile get no TERM: they are the clean-up that a trap runs.
             while members and clock() < deadline + GRACE_S:
-                await asyncio.sleep(_LOOK_EVERY_S)
+                await asyncio.sleep(_POLL_S)
                 members = self._find() | set(filter(_is_alive, members))
                 if clock() >= deadline:
                     _send(signal.SIGKILL, members)
@@ -63,7 +63,7 @@ class ProcessTree:
         return count
 
     def kill(self) -> None:
-        """With no grace, for a process that did not start the command and so does not know its session."""
+        """Kill the tree at once. The caller need not have started the command, or know its session."""
         sessions: set[int] = set()
         while members := self._find(sessions):
             for member in members:
@@ -71,17 +71,17 @@ class ProcessTree:
                     sessions.add(os.getsid(member.pid))
             sessions.discard(os.getsid(0))
             _send(signal.SIGKILL, members)
-            time.sleep(_LOOK_EVERY_S)
+            time.sleep(_POLL_S)
 
     def _find(self, sessions: Container[int] = ()) -> set[psutil.Process]:
         members, parents = set(), {}
-        older = set(self._older)
+        earlier_pids = set(self._earlier_pids)
         for pid in psutil.pids():
             with suppress(*_GONE):
                 session = os.getsid(pid)
                 if session == self._session or session in sessions:
                     members.add(psutil.Process(pid))
-                elif pid not in older and session not in _sessions and session != os.getsid(0):
+                elif pid not in earlier_pids and session not in _sessions and session != os.getsid(0):
                     process = psutil.Process(pid)
                     parents[process] = process.ppid()
                     if self._is_marked(process):

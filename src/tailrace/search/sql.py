@@ -1,7 +1,7 @@
 """A bucket's stream as a DuckDB view.
 
 DuckDB's own guess at a schema rewrites text that looks like a date, rounds large integers, and fails on keys that
-differ only in letter case. Logs have all three, so the columns come from `shapes`.
+differ only in letter case. Logs have all three, so Tailrace infers the columns itself.
 """
 
 import json
@@ -17,39 +17,41 @@ import msgspec
 
 from tailrace.fs.local import DamagedFile, write_atomically, zstd
 from tailrace.records.batch import MAX_RECORD_BYTES
-from tailrace.search.shapes import Shape, merged, settled, shape_of_lines
+from tailrace.search.inference import JsonType, column_type, common_type, infer_type
 from tailrace.store.names import Address, Stream
 from tailrace.store.reading import Segment, StoreView, open_view
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_REJECT: dict[str, Shape] = {"cause": "VARCHAR", "source": "VARCHAR", "line": "BIGINT", "text": "VARCHAR"}
+_REJECT: dict[str, JsonType] = {"cause": "VARCHAR", "source": "VARCHAR", "line": "BIGINT", "text": "VARCHAR"}
 
 
 def define_view(connection: "DuckDBPyConnection", name: str, address: Address, scratch: Path) -> None:
     scratch.mkdir()
     with open_view(address.bucket) as view:
         files = _committed_parts(view, address.stream, scratch)
-    shapes = _shapes(files, view.folder / f"shapes-{address.stream}.json")
-    record: Any = reduce(merged, [_REJECT if address.stream == "rejects" else {}, *shapes])
-    fields = {key: settled(shape) for key, shape in record.items()} or {"message": "VARCHAR"}
+    types = _segment_types(files, view.folder / f"shapes-{address.stream}.json")
+    record: Any = reduce(common_type, [_REJECT if address.stream == "rejects" else {}, *types])
+    fields = {key: column_type(json_type) for key, json_type in record.items()} or {"message": "VARCHAR"}
 
     # The first spelling of a name keeps it. The others are read one by one, and DuckDB numbers their columns.
-    usual = {key: fields[key] for key in {key.lower(): key for key in reversed(fields) if key}.values()}
-    columns = [
-        f"(record).{_name(key)} AS {_name(key)}"
-        if key in usual
-        else f"json_transform(json -> {_text(_pointer(key))}, {_text(json.dumps(shape))}) AS {_name(key or '_')}"
-        for key, shape in fields.items()
-    ]
-    structure = _text(json.dumps(usual or {"_": "JSON"}))
+    first_spellings = {key: fields[key] for key in {key.lower(): key for key in reversed(fields) if key}.values()}
+
+    def column(key: str, json_type: JsonType) -> str:
+        if key in first_spellings:
+            return f"(record).{_identifier(key)} AS {_identifier(key)}"
+        value = f"json -> {_literal(_pointer(key))}"
+        return f"json_transform({value}, {_literal(json.dumps(json_type))}) AS {_identifier(key or '_')}"
+
+    columns = [column(key, json_type) for key, json_type in fields.items()]
+    structure = _literal(json.dumps(first_spellings or {"_": "JSON"}))
     records = f"SELECT json, json_transform(json, {structure}) AS record FROM {_lines(files.values())}"
-    connection.execute(f"CREATE VIEW {_name(name)} AS SELECT {', '.join(columns)} FROM ({records})")
+    connection.execute(f"CREATE VIEW {_identifier(name)} AS SELECT {', '.join(columns)} FROM ({records})")
 
 
 def _committed_parts(view: StoreView, stream: Stream, scratch: Path) -> dict[Segment, Path]:
-    """A file with each segment's committed records."""
+    """Give each segment a file in `scratch` that has only its committed frames."""
     while True:
         segments = view.segments()
         try:
@@ -74,33 +76,35 @@ def _lines(files: Collection[Path]) -> str:
     """SQL for each record as one JSON value."""
     if not files:
         return "(SELECT NULL::JSON AS json WHERE false)"
-    paths = ", ".join(_text(str(file)) for file in files)
+    paths = ", ".join(_literal(str(file)) for file in files)
     return f"read_ndjson_objects([{paths}], maximum_object_size = {2 * MAX_RECORD_BYTES})"
 
 
-def _shapes(files: dict[Segment, Path], cache: Path) -> list[Shape]:
-    """Each segment's shape. They are kept for the next query, with how many bytes each was found from."""
-    kept: dict[int, tuple[int, Any]] = {}
+def _segment_types(files: dict[Segment, Path], cache: Path) -> list[JsonType]:
+    """Each segment's record type. The cache keeps it for the next query, with the number of bytes that it covers."""
+    cached: dict[int, tuple[int, Any]] = {}
     with suppress(OSError, ValueError):
-        kept = msgspec.json.decode(cache.read_bytes(), type=dict[int, tuple[int, Any]])
+        cached = msgspec.json.decode(cache.read_bytes(), type=dict[int, tuple[int, Any]])
     found = {}
     for segment, path in files.items():
-        start, shape = kept.get(segment.id, (0, {}))
+        start, json_type = cached.get(segment.id, (0, {}))
         found[segment.id] = (
-            (start, shape) if start >= segment.size else (segment.size, _widened(shape, segment, path, start))
+            (start, json_type)
+            if start >= segment.size
+            else (segment.size, _widen_with_new_frames(json_type, segment, path, start))
         )
-    if found != kept:
+    if found != cached:
         with suppress(OSError):
             write_atomically(cache, msgspec.json.encode(found))
-    return [shape for _, shape in found.values()]
+    return [json_type for _, json_type in found.values()]
 
 
-def _widened(shape: Shape, segment: Segment, path: Path, start: int) -> Shape:
-    with path.open("rb") as packed:
-        packed.seek(start)
+def _widen_with_new_frames(json_type: JsonType, segment: Segment, path: Path, start: int) -> JsonType:
+    with path.open("rb") as compressed:
+        compressed.seek(start)
         try:
-            with zstd.open(packed) as lines:
-                return shape_of_lines(lines, shape)
+            with zstd.open(compressed) as lines:
+                return infer_type(lines, json_type)
         except (zstd.ZstdError, EOFError) as error:
             raise DamagedFile(f"{segment.path}: the segment is damaged ({error})") from error
 
@@ -109,9 +113,9 @@ def _pointer(key: str) -> str:
     return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
-def _text(text: str) -> str:
+def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _name(name: str) -> str:
+def _identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

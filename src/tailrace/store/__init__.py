@@ -1,17 +1,18 @@
 """A bucket's stored data: compressed JSON lines in day folders, and one SQLite index that says what is committed.
 
-names     bucket names, and the addresses of their streams
-index     the SQLite file and its format version
-change    what one commit holds
-extents   runs of committed records, and reading their bytes
-segments  appending frames to the files
-sealing   ending a segment, and merging a slow source's frames
-writer    commits, and recovery after a crash
-reading   committed data, as a snapshot or after a position
-group     what sources have added since the last commit
-shapes    the fields and types that records have
-sql       a stream as a DuckDB view
-journal   the writer as the supervisor's tasks use it: group commits, back-pressure, the log
-log       an entry of the log
-dedupe    dropping records that were seen before
+A commit appends zstd frames to segment files, syncs them, and then lists them in the index. An extent is the index's
+entry for one frame. A position numbers a record within its stream, as an offset does in Kafka.
+
+    names     bucket names, and the addresses of their streams
+    index     the SQLite file and its format version
+    change    what one commit holds
+    segments  appending frames to segment files
+    sealing   closing a segment for good, and compacting small frames
+    writer    commits, and recovery after a crash
+    extents   finding and reading committed frames
+    reading   a read-only view of a bucket, for any process
+    journal   the asyncio front of the writer, with group commits and back-pressure
+    group     the batches that wait for the next group commit
+    dedupe    dropping records whose key was seen before
+    log       an entry of a bucket's log
 """

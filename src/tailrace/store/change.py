@@ -12,11 +12,11 @@ from tailrace.records.batch import Reject, encode_rejects
 from tailrace.store.names import Stream
 
 STREAM_POSITION = "stream/position"
-"""The mark that says how far raw input has been turned into records."""
+"""The metadata key of the position in the raw stream up to which input has been turned into records."""
 
 _COMPRESSION = {
     zstd.CompressionParameter.compression_level: 1,
-    zstd.CompressionParameter.hash_log: 12,  # a table that stays in the cache, and finds as much in a log
+    zstd.CompressionParameter.hash_log: 12,  # small enough for the processor's cache, and no worse on logs
     zstd.CompressionParameter.checksum_flag: 1,
 }
 
@@ -31,7 +31,9 @@ class Frame(msgspec.Struct, frozen=True):
     day: str
     source: str = ""
     lines: bytes = b""
+    """The line numbers that raw records had in their source, encoded."""
     is_derived: bool = False
+    """The frame was made from raw input, so a replay replaces it."""
     is_shared: bool = False
     """The same bytes are both raw input and records, so one file can serve the segments of both."""
 
@@ -53,17 +55,17 @@ def pack_rejects(rejects: Sequence[Reject], arrival_ms: int) -> Frame:
 class Change:
     frames: Iterable[Frame] = ()
     marks: dict[str, bytes | None] = field(default_factory=dict)
-    """Positions, cursors and the like, by name. `None` removes one."""
+    """Offsets, cursors and other small values to store, by key. A value of `None` deletes its key."""
     counts: Counter[str] = field(default_factory=Counter)
     checkpoints: Sequence[bytes] = ()
     drops_checkpoints: bool = False
-    """Forget the earlier checkpoints, as when the first new one is full."""
+    """Delete the stored checkpoints first, as when the new ones start with a full checkpoint."""
     seen: set[bytes] = field(default_factory=set)
     """Keys for `dedupe`."""
     seen_at_ms: int = 0
     forgets_seen_before_ms: int | None = None
     drops_segments: Sequence[int] = ()
     seals: bool = False
-    """First seal the open segments, though they have room."""
+    """Seal the open segments first, even if they have room."""
     is_muted: bool = False
-    """Outputs pass over these frames."""
+    """Outputs skip these frames. A replay sets this for records that were already delivered."""

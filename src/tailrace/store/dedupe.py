@@ -28,8 +28,8 @@ class Dedupe(Settings):
         return now_ms - int(self.for_.total_seconds() * 1000)
 
 
-def without_repeats(batch: Batch, dedupe: Dedupe, view: StoreView, change: Change) -> Batch:
-    """Drop the repeats, count them in `change`, and note there the keys to remember."""
+def without_duplicates(batch: Batch, dedupe: Dedupe, view: StoreView, change: Change) -> Batch:
+    """Drop the batch's duplicates. Their count, and the keys to remember, are added to `change`."""
     columns = [field_texts(batch, name) for name in dedupe.key]
     keys = [None if None in texts else _digest(texts) for texts in zip(*columns, strict=True)]
     distinct = set(filter(None, keys))

@@ -1,4 +1,4 @@
-"""An extent: a run of committed records, and where its bytes are."""
+"""Finding and reading extents. An extent is a run of committed records, with the place of their frame in a segment."""
 
 import os
 import sqlite3
@@ -16,10 +16,10 @@ from tailrace.records.batch import Batch, concatenated
 from tailrace.store.index import connect, explained, segment_path
 from tailrace.store.names import Stream
 
-_JOINED_BYTES = 64 << 10
-_JOINED_RECORDS = 10_000  # as a few bytes of zstd can hold very many
-_ZSTD_START = b"\x28\xb5\x2f\xfd"
-_AFTER = """
+_COALESCED_BYTES = 64 << 10
+_COALESCED_RECORDS = 10_000  # a limit on bytes is not enough, as a few bytes of zstd can hold many records
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_EXTENTS_AFTER = """
     SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted
     FROM extents e JOIN segments s ON s.id = e.segment
     WHERE e.stream = :stream AND e.first + e.records > :position
@@ -30,7 +30,7 @@ _AFTER = """
 
 
 class _Parts(msgspec.Struct, array_like=True):
-    """The extents that were merged into one, column by column, which compresses best."""
+    """The original extents of a compacted extent. They are stored column by column, which compresses best."""
 
     records: list[int]
     sources: list[str]
@@ -49,22 +49,22 @@ class Extent(NamedTuple):
     records: int
     source: str
     lines: bytes
-    """What `pack_lines` gave or, if it was merged from others, `pack_parts`."""
+    """The encoded line numbers of raw records. A compacted extent has its encoded `_Parts` here instead."""
     arrival_ms: int
     is_muted: bool
     skips: int | None = None
-    """If it is only some of the lines in its bytes, how many come before it."""
+    """For an extent that covers only part of its frame: the number of lines in the frame before its first."""
 
     @property
     def end(self) -> int:
         return self.first + self.records
 
     def read(self, position: int = 0) -> bytes:
-        """JSON lines, less any that come before `position`."""
+        """Read the extent's records from `position` on, as JSON lines."""
         try:
-            data = self._unpacked()
+            data = self._decompress()
         except FileNotFoundError:
-            if not (moved := self._in_its_new_place()):
+            if not (moved := self._relocated()):
                 raise
             return b"".join(extent.read(max(position, self.first)) for extent in moved)
         if self.skips is not None:
@@ -73,12 +73,12 @@ class Extent(NamedTuple):
         return _after_lines(data, position - self.first)
 
     def before(self, position: int) -> "Extent":
-        """The same, less any records from `position` on."""
+        """This extent, cut off before `position`."""
         return self if self.end <= position else self._replace(records=position - self.first, skips=self.skips or 0)
 
     def parts(self) -> list["Extent"]:
-        """As it was committed. Only a part's source, lines and arrival hold for all of its records."""
-        if not self.lines.startswith(_ZSTD_START):
+        """The extents as they were before compaction. Each has one source and one arrival time for all its records."""
+        if not self.lines.startswith(_ZSTD_MAGIC):
             return [self]
         parts = msgspec.msgpack.decode(zstd.decompress(self.lines), type=_Parts)
         skips, arrivals = accumulate(parts.records, initial=0), accumulate(parts.arrival_steps_ms)
@@ -92,18 +92,18 @@ class Extent(NamedTuple):
     def as_batch(self) -> Batch:
         return batch_of(self.parts())
 
-    def _unpacked(self) -> bytes:
+    def _decompress(self) -> bytes:
         with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-            packed = os.pread(file.fileno(), self.size, self.start)
+            compressed = os.pread(file.fileno(), self.size, self.start)
         try:
-            if len(packed) < self.size:
+            if len(compressed) < self.size:
                 raise EOFError("it is shorter than what was committed")
-            return zstd.decompress(packed)
+            return zstd.decompress(compressed)
         except (zstd.ZstdError, EOFError) as error:
             raise DamagedFile(f"{self.path}: the segment is damaged at byte {self.start} ({error})") from error
 
-    def _in_its_new_place(self) -> list["Extent"]:
-        """None at all if the records have not moved, but are gone."""
+    def _relocated(self) -> list["Extent"]:
+        """Where compaction has moved the records. The list is empty if they were deleted instead."""
         stream = Path(self.path).parents[3]
         with closing(connect(stream.parent)) as index, explained(stream.parent):
             found = extents_after(stream.parent, index, cast(Stream, stream.name), self.first, self.records)
@@ -123,7 +123,7 @@ def extents_after(
     paths: dict[int, str] = {}
     extents = []
     for day, segment, *rest in index.execute(
-        _AFTER, {"stream": stream, "position": position, "limit": limit, "days": wanted}
+        _EXTENTS_AFTER, {"stream": stream, "position": position, "limit": limit, "days": wanted}
     ):
         if segment not in paths:
             paths[segment] = str(segment_path(folder, stream, day, segment))
@@ -132,24 +132,24 @@ def extents_after(
 
 
 def batch_of(parts: Sequence[Extent]) -> Batch:
-    """Raw records of one source, as they came in."""
-    batch = concatenated([Batch(part.source, b"", _unpack_lines(part)) for part in parts])
+    """Read raw extents of one source as the batch that the source gave."""
+    batch = concatenated([Batch(part.source, b"", _decode_line_numbers(part)) for part in parts])
     batch.data = b"".join(extent.read() for extent in joined(parts))
     return batch
 
 
-def pack_lines(lines: Sequence[int]) -> bytes:
-    """The lines that raw records had in their source, for a script's rejects: the first, and any uneven steps."""
+def encode_line_numbers(lines: Sequence[int]) -> bytes:
+    """Encode the source lines that rejects will cite: the first number, then the gaps unless all are 1."""
     is_unbroken = isinstance(lines, range) or list(lines) == list(range(lines[0], lines[0] + len(lines)))
     return msgspec.msgpack.encode([lines[0], *(() if is_unbroken else (b - a for a, b in pairwise(lines)))])
 
 
-def _unpack_lines(part: Extent) -> Sequence[int]:
+def _decode_line_numbers(part: Extent) -> Sequence[int]:
     steps = msgspec.msgpack.decode(part.lines, type=list[int])
     return list(accumulate(steps)) if len(steps) > 1 else range(steps[0], steps[0] + part.records)
 
 
-def pack_parts(extents: Sequence[Extent]) -> bytes:
+def encode_parts(extents: Sequence[Extent]) -> bytes:
     parts = _Parts(
         [extent.records for extent in extents],
         [extent.source for extent in extents],
@@ -159,11 +159,11 @@ def pack_parts(extents: Sequence[Extent]) -> bytes:
     return zstd.compress(msgspec.msgpack.encode(parts))
 
 
-def runs_of(extents: Iterable[Extent], enough_bytes: int = _JOINED_BYTES) -> list[list[Extent]]:
-    """Small extents that follow each other, both in their stream and in their file."""
+def adjacent_runs(extents: Iterable[Extent], max_bytes: int = _COALESCED_BYTES) -> list[list[Extent]]:
+    """Group small extents that follow each other both in their stream and in their file."""
 
     def has_room(first: Extent, extent: Extent) -> bool:
-        return extent.start - first.start < enough_bytes and extent.first - first.first < _JOINED_RECORDS
+        return extent.start - first.start < max_bytes and extent.first - first.first < _COALESCED_RECORDS
 
     runs: list[list[Extent]] = []
     for extent in extents:
@@ -174,7 +174,7 @@ def runs_of(extents: Iterable[Extent], enough_bytes: int = _JOINED_BYTES) -> lis
     return runs
 
 
-def as_one(run: Sequence[Extent]) -> Extent:
+def merge_run(run: Sequence[Extent]) -> Extent:
     first, last = run[0], run[-1]
     skips = first.skips if last.skips is None else first.skips or 0
     return first._replace(size=last.start + last.size - first.start, records=last.end - first.first, skips=skips)
@@ -182,7 +182,7 @@ def as_one(run: Sequence[Extent]) -> Extent:
 
 def joined(extents: Iterable[Extent]) -> list[Extent]:
     """Join the small extents of a slow source, so that each does not cost a read of its own."""
-    return list(map(as_one, runs_of(extents)))
+    return list(map(merge_run, adjacent_runs(extents)))
 
 
 def _follows(extent: Extent, last: Extent) -> bool:

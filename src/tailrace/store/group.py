@@ -1,4 +1,4 @@
-"""What sources have added since the last commit, and the change that stores it."""
+"""Group commit: the batches that sources have added since the last commit, and the change that stores them."""
 
 import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,8 +9,8 @@ import msgspec
 from tailrace.clock import day_of, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, concatenated
 from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack, pack_rejects
-from tailrace.store.dedupe import Dedupe, without_repeats
-from tailrace.store.extents import pack_lines
+from tailrace.store.dedupe import Dedupe, without_duplicates
+from tailrace.store.extents import encode_line_numbers
 from tailrace.store.log import LogEntry
 from tailrace.store.writer import Store
 
@@ -20,12 +20,12 @@ _compressors = ThreadPoolExecutor(2, "compress")
 
 
 @dataclass
-class _Run:
+class _PendingFrame:
     """Batches that follow each other in one source and share a frame: they compress better, and cost one index row."""
 
     batches: list[Batch]
     size: int
-    packed: Future[bytes] | None = None
+    compressed: Future[bytes] | None = None
 
 
 @dataclass
@@ -34,27 +34,31 @@ class CommitGroup:
     marks: dict[str, bytes | None] = field(default_factory=dict)
     size: int = 0
     is_durable: asyncio.Event = field(default_factory=asyncio.Event)
-    _runs: list[_Run] = field(default_factory=list)
+    _pending: list[_PendingFrame] = field(default_factory=list)
     _log: list[LogEntry] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self._runs or self.marks or self._log)
+        return bool(self._pending or self.marks or self._log)
 
     @property
     def sources(self) -> set[str]:
-        return {run.batches[0].source for run in self._runs}
+        return {pending.batches[0].source for pending in self._pending}
 
     def add(self, batch: Batch) -> None:
-        size, last = len(batch.data), self._runs[-1] if self._runs else None
+        size, last = len(batch.data), self._pending[-1] if self._pending else None
         self.size += size + sum(len(reject.text) + _ENTRY_OVERHEAD for reject in batch.rejects)
         if size >= _OWN_FRAME_BYTES:
-            # Compressing starts now, beside the commit before, unless dedupe may yet change the records.
-            self._runs.append(_Run([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data)))
-        elif last and not last.packed and last.batches[0].source == batch.source and last.size + size <= BATCH_BYTES:
+            # Compress while the previous commit is still running, unless dedupe may yet drop records.
+            self._pending.append(
+                _PendingFrame([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data))
+            )
+        elif (
+            last and not last.compressed and last.batches[0].source == batch.source and last.size + size <= BATCH_BYTES
+        ):
             last.batches.append(batch)
             last.size += size
         else:
-            self._runs.append(_Run([batch], size))
+            self._pending.append(_PendingFrame([batch], size))
 
     def log(self, entry: LogEntry) -> None:
         self._log.append(entry)
@@ -65,19 +69,21 @@ class CommitGroup:
         arrival_ms = now_ms()
         frames: list[Frame] = []
         change = Change(frames, dict(self.marks), seen_at_ms=arrival_ms)
-        for run in self._runs:
-            batch = concatenated(run.batches)
+        for pending in self._pending:
+            batch = concatenated(pending.batches)
             if self.dedupe:
                 with store.view() as view:
-                    batch = without_repeats(batch, self.dedupe, view, change)
+                    batch = without_duplicates(batch, self.dedupe, view, change)
             change.counts["repaired"] += batch.repaired
             if batch.rejects:
                 frames.append(pack_rejects(batch.rejects, arrival_ms))
             if batch.count:
-                content = (run.packed.result() if run.packed else compress(batch.data), batch.count)
+                content = (pending.compressed.result() if pending.compressed else compress(batch.data), batch.count)
                 arrival = (arrival_ms, day_of(arrival_ms))
                 frames.append(
-                    Frame("raw", *content, *arrival, batch.source, pack_lines(batch.lines), is_shared=is_direct)
+                    Frame(
+                        "raw", *content, *arrival, batch.source, encode_line_numbers(batch.lines), is_shared=is_direct
+                    )
                 )
                 if is_direct:
                     frames.append(Frame("records", *content, *arrival, is_derived=True, is_shared=True))

@@ -14,7 +14,7 @@ from tailrace.fs.local import write_atomically
 FORMAT_VERSION = 2
 INDEX_FILE = "index.sqlite"
 
-_ROWS_AT_ONCE = 250
+_ROWS_PER_STATEMENT = 250
 _SCHEMA = """
 BEGIN;
 CREATE TABLE segments (
@@ -50,8 +50,8 @@ CREATE TABLE seen (key BLOB PRIMARY KEY, arrival_ms INTEGER NOT NULL) WITHOUT RO
 PRAGMA user_version = 1;
 COMMIT;
 """
-_UPGRADES = {
-    # A shared segment's file may have a second name, in another stream. Extents may now be merged ones, too.
+_MIGRATIONS = {
+    # A shared segment's file may have a second name, in another stream. Extents may be compacted.
     2: "ALTER TABLE segments ADD COLUMN is_shared INTEGER NOT NULL DEFAULT 0",
 }
 
@@ -61,8 +61,8 @@ class DiskFull(TailraceError):
 
 
 def execute_for_all(index: sqlite3.Connection, sql: str, width: int, values: Sequence[object]) -> list[Any]:
-    """Run SQL in which `{rows}` stands for rows of some width. A call into SQLite costs more than a row does."""
-    found, row, step = [], f"({', '.join('?' * width)})", _ROWS_AT_ONCE * width
+    """Run SQL in which `{rows}` stands for `values`, `width` to a row. This is much faster than a call for each row."""
+    found, row, step = [], f"({', '.join('?' * width)})", _ROWS_PER_STATEMENT * width
     for start in range(0, len(values), step):
         some = values[start : start + step]
         found += index.execute(sql.format(rows=", ".join([row] * (len(some) // width))), some).fetchall()
@@ -70,7 +70,7 @@ def execute_for_all(index: sqlite3.Connection, sql: str, width: int, values: Seq
 
 
 def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:
-    """A reader takes an earlier format as it is. A writer brings it up to date."""
+    """Open a bucket's index. A writer creates it, or migrates an earlier format; a reader changes nothing."""
     path = folder / INDEX_FILE
     with explained(folder):
         if writes and not path.exists():
@@ -79,7 +79,7 @@ def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:
         index.execute("PRAGMA synchronous = FULL")
         version = index.execute("PRAGMA user_version").fetchone()[0]
         if writes and 0 < version < FORMAT_VERSION:
-            _upgrade(index, version)
+            _migrate(index, version)
     if not 0 < version <= FORMAT_VERSION:
         index.close()
         remedy = "Upgrade Tailrace to open it." if version > FORMAT_VERSION else "The file is damaged."
@@ -90,17 +90,17 @@ def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:
 
 
 def _create(path: Path) -> None:
-    """Readers take the file's presence to mean that the bucket exists, so it appears whole."""
+    """Create the index atomically, because readers take the file's presence to mean that the bucket exists."""
     blank = sqlite3.connect(":memory:")
     blank.executescript(_SCHEMA)
-    _upgrade(blank, 1)
+    _migrate(blank, 1)
     write_atomically(path, blank.serialize())
     blank.close()
 
 
-def _upgrade(index: sqlite3.Connection, version: int) -> None:
+def _migrate(index: sqlite3.Connection, version: int) -> None:
     for later in range(version + 1, FORMAT_VERSION + 1):
-        index.executescript(f"BEGIN IMMEDIATE; {_UPGRADES[later]}; PRAGMA user_version = {later}; COMMIT;")
+        index.executescript(f"BEGIN IMMEDIATE; {_MIGRATIONS[later]}; PRAGMA user_version = {later}; COMMIT;")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A bucket's store as the supervisor's tasks use it.
 
-Sources `add` records and go on reading; one task commits whatever has gathered, in the order in which it was added.
-When commits fall behind, or the disk is full, `add` waits, and so the source does.
+Sources `add` records and go on reading; one task commits all that is pending, in the order in which it was added.
+When commits fall behind, or the disk is full, `add` waits, which pauses the source.
 """
 
 import asyncio
@@ -27,10 +27,10 @@ __all__ = ["FULL_DISK_RETRY_S", "STREAM_POSITION", "Journal"]
 T = TypeVar("T")
 
 FULL_DISK_RETRY_S = 1.0
-_POSITION_MARKS = (STREAM_POSITION, "output/")
-_MOST_PENDING_BYTES = 16 << 20
-_COMMIT_GAP_S = 0.02  # lets a trickle of lines share a frame
-_REST_AFTER_S = 1.0
+_POSITION_PREFIXES = (STREAM_POSITION, "output/")
+_MAX_PENDING_BYTES = 16 << 20
+_LINGER_S = 0.02  # lets a trickle of lines share a frame
+_CLOSE_IDLE_INDEX_AFTER_S = 1.0
 
 
 class Journal:
@@ -43,67 +43,66 @@ class Journal:
         is_direct: bool = False,
         redact: Callable[[str], str] = str,
     ) -> None:
-        """With `is_direct`, nothing stands between raw input and records, and one commit stores both."""
+        """With `is_direct`, the bucket has no script, so one commit stores each batch as raw input and as records."""
         self.store = store
         with store.view() as view:
             self.counters = Counter(view.counters())
             """Committed totals. A stream's total is also the position of its next record."""
             self.positions = Counter[str]()
-            """How far the stream script and each output have got, as committed, by the name of their mark."""
-            for prefix in _POSITION_MARKS:
+            """How far the stream script and each output have got, as committed, by metadata key."""
+            for prefix in _POSITION_PREFIXES:
                 self._note_positions(view.marks(prefix))
         self.sources: dict[str, int | None] = {}
-        """The sources that may still give records, and up to when each is known to be quiet; `None` means up to now."""
+        """The open sources, each with the time up to which it is known to be idle. `None` means up to now."""
         self.is_direct = is_direct
         self._echo = echo
         self._redact = redact
         self._dedupe = dedupe
-        self._gathering = CommitGroup(self._dedupe)
+        self._pending = CommitGroup(self._dedupe)
         self._committing = CommitGroup()
         self._has_work = asyncio.Event()
-        self._is_hurried = asyncio.Event()
+        self._flush_requested = asyncio.Event()
         self._changed = asyncio.Event()
-        self._rest_timer: asyncio.TimerHandle | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
         store.rest()
 
     async def add(
         self,
-        pieces: Iterable[Batch | Chunk],
+        batches: Iterable[Batch | Chunk],
         marks: Mapping[str, bytes | None] = {},
         *,
         source_field: str | None = None,
     ) -> int:
-        """Queue records, and marks that must be committed with them. Returns how many records they were.
+        """Queue records, and metadata that must be committed with them. Returns the number of records.
 
-        They are queued before this first waits, so cancelling it loses nothing.
+        The records are queued before the first `await`, so cancelling the call loses nothing.
         """
-        group, count = self._gathering, 0
-        for piece in pieces:
-            batch = decode(piece)
+        group, count = self._pending, 0
+        for batch in map(decode, batches):
             group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
         group.marks.update(marks)
         self._has_work.set()
-        if group.size > _MOST_PENDING_BYTES:
+        if group.size > _MAX_PENDING_BYTES:
             await (self._committing or group).is_durable.wait()
         return count
 
     def log(self, level: Level, subsystem: str, message: str) -> None:
         entry = LogEntry(iso_time(now_ms()), level, subsystem, self._redact(message).encode(errors="replace").decode())
-        self._gathering.log(entry)
+        self._pending.log(entry)
         self._has_work.set()
         self._echo(entry)
 
     async def sync(self, *, hurry: bool = False) -> None:
-        """Wait until all that was added so far is durable. With `hurry`, its commit waits for no more to gather."""
-        if hurry and self._gathering:
-            self._is_hurried.set()
-        if group := self._gathering or self._committing:
+        """Wait until all that was added so far is durable. With `hurry`, the commit starts at once."""
+        if hurry and self._pending:
+            self._flush_requested.set()
+        if group := self._pending or self._committing:
             await group.is_durable.wait()
 
     @property
     def uncommitted_sources(self) -> set[str]:
-        return self._committing.sources | self._gathering.sources
+        return self._committing.sources | self._pending.sources
 
     async def read(self, query: Callable[[StoreView], T]) -> T:
         def in_thread() -> T:
@@ -113,12 +112,12 @@ class Journal:
         return await self.patiently(in_thread)
 
     async def commit(self, change: Change) -> None:
-        """Commit a change of its own, apart from the queue."""
+        """Commit a change in a transaction of its own, bypassing the queue."""
         await self._commit(lambda: change)
         self._note_positions(change.marks)
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for a condition, looking again after each commit and each `notify`."""
+        """Wait for a condition, checking it after each commit and each `notify`."""
         while not condition():
             await self._changed.wait()
 
@@ -131,15 +130,15 @@ class Journal:
         clock, last_start = asyncio.get_running_loop().time, 0.0
         while True:
             await self._has_work.wait()
-            if self._gathering.size < BATCH_BYTES and not self._is_hurried.is_set():
+            if self._pending.size < BATCH_BYTES and not self._flush_requested.is_set():
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(last_start + _COMMIT_GAP_S):
-                        await self._is_hurried.wait()
-            self._is_hurried.clear()
+                    async with asyncio.timeout_at(last_start + _LINGER_S):
+                        await self._flush_requested.wait()
+            self._flush_requested.clear()
             last_start = clock()
             self._has_work.clear()
-            group = self._committing = self._gathering
-            self._gathering = CommitGroup(self._dedupe)
+            group = self._committing = self._pending
+            self._pending = CommitGroup(self._dedupe)
             if group:
                 await self._commit(lambda: self._committing.as_change(self.store, is_direct=self.is_direct))
             self._note_positions(group.marks)
@@ -154,7 +153,7 @@ class Journal:
         self.notify()
 
     async def patiently(self, work: Callable[[], T]) -> T:
-        """Do some work on the store in a thread, for as long as it takes a full disk to have room."""
+        """Run blocking work on the store in a thread. While the disk is full, try again every second."""
         has_warned = False
         while True:
             try:
@@ -166,15 +165,15 @@ class Journal:
                 has_warned = True
                 await asyncio.sleep(FULL_DISK_RETRY_S)
             finally:
-                self._rest_later()
+                self._restart_idle_timer()
 
     def _note_positions(self, marks: Mapping[str, bytes | None]) -> None:
         for name, value in marks.items():
-            if name.startswith(_POSITION_MARKS):
+            if name.startswith(_POSITION_PREFIXES):
                 self.positions[name] = int(value or 0)
 
-    def _rest_later(self) -> None:
-        if self._rest_timer:
-            self._rest_timer.cancel()
+    def _restart_idle_timer(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
         loop = asyncio.get_running_loop()
-        self._rest_timer = loop.call_later(_REST_AFTER_S, loop.run_in_executor, None, self.store.rest)
+        self._idle_timer = loop.call_later(_CLOSE_IDLE_INDEX_AFTER_S, loop.run_in_executor, None, self.store.rest)

@@ -17,7 +17,7 @@ class LogEntry(msgspec.Struct, frozen=True, gc=False):
     message: str
 
     def describe(self, bucket: str = "") -> str:
-        """One line. Messages quote records, so what would move a terminal's cursor or fake an entry is escaped."""
+        """The entry as one line. Messages quote records, so control characters that could fake an entry are escaped."""
         message = self.message if self.message.isprintable() else _CONTROL.sub(_escaped, self.message)
         return f"{self.time} {self.level.ljust(5)} {bucket and f'{bucket} '}{self.subsystem}: {message}"
 

@@ -95,6 +95,6 @@ def stored_buckets(home: Path | None = None) -> list[str]:
 
 
 def snapshot(address: Address, days: Collection[date] | None = None) -> list[Extent]:
-    """All that is committed now, or all that is filed under some days."""
+    """The extents of a stream that are committed now, or only those that are filed under `days`."""
     with open_view(address.bucket) as view:
         return joined(view.after(address.stream, 0, limit=-1, days=days))

@@ -1,7 +1,7 @@
 """Appending a commit's frames to their segments.
 
-This runs in a thread beside the one that reads input. Each call into a file or SQLite lets go of the GIL and must then
-wait for it, so frames are gathered and written in a few large calls.
+This runs in a thread beside the one that reads input. Each call into a file or SQLite releases the GIL and must then
+wait for it, so frames are buffered and written in a few large calls.
 """
 
 import os
@@ -21,7 +21,7 @@ from tailrace.store.names import PRIVATE
 from tailrace.store.reading import StoreView
 
 SEGMENT_BYTES = 32 << 20
-_GATHERED_BYTES = 64 << 20
+_MAX_BUFFERED_BYTES = 64 << 20
 
 _KEY = "stream, day, arrival_day, is_derived, is_shared"
 """What the frames of one segment have in common. Retention and replay remove whole segments."""
@@ -35,7 +35,7 @@ class _OpenSegment:
     size: int
     is_shared: bool
     last_arrival_ms: int = 0
-    gathered: list[bytes] = field(default_factory=list)
+    buffered: list[bytes] = field(default_factory=list)
 
 
 def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Counter[str]:
@@ -43,21 +43,21 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
     today = day_of(now_ms())
     before, added = Counter(StoreView(folder, index).counters()), Counter[str]()
     segments: dict[_Key, _OpenSegment] = {}
-    extents, gathered_bytes = [], 0
+    extents, buffered_bytes = [], 0
     for frame in change.frames:
         key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived, frame.is_shared)
         segment = segments[key] = segments.get(key) or _open(folder, index, key, today)
         first, size = before[frame.stream] + added[frame.stream], len(frame.packed)
-        place = (frame.stream, first, frame.records, segment.id, segment.size, size)
-        extents.append((*place, frame.source, frame.lines, frame.arrival_ms, change.is_muted))
+        location = (frame.stream, first, frame.records, segment.id, segment.size, size)
+        extents.append((*location, frame.source, frame.lines, frame.arrival_ms, change.is_muted))
         added[frame.stream] += frame.records
-        segment.gathered.append(frame.packed)
+        segment.buffered.append(frame.packed)
         segment.size += size
         segment.last_arrival_ms = max(segment.last_arrival_ms, frame.arrival_ms)
-        gathered_bytes += size
-        if segment.size >= SEGMENT_BYTES or gathered_bytes >= _GATHERED_BYTES:
+        buffered_bytes += size
+        if segment.size >= SEGMENT_BYTES or buffered_bytes >= _MAX_BUFFERED_BYTES:
             _write(index, segments.values())
-            segments, gathered_bytes = {}, 0
+            segments, buffered_bytes = {}, 0
     _write(index, segments.values())
     execute_for_all(index, "INSERT INTO extents VALUES {rows}", 10, list(chain.from_iterable(extents)))
     return added
@@ -90,9 +90,9 @@ def _open(folder: Path, index: sqlite3.Connection, key: _Key, today: str) -> _Op
 def _write(index: sqlite3.Connection, segments: Iterable[_OpenSegment]) -> None:
     shared = None
     for segment in segments:
-        start = segment.size - sum(map(len, segment.gathered))
-        if not (shared and _is_other_name(segment, shared, is_new=start == 0)):
-            write_synced(segment.path, start, b"".join(segment.gathered))
+        start = segment.size - sum(map(len, segment.buffered))
+        if not (shared and _link_to(segment, shared, is_new=start == 0)):
+            write_synced(segment.path, start, b"".join(segment.buffered))
         shared = segment if segment.is_shared else shared
         index.execute(
             "UPDATE segments SET size = ?, last_arrival_ms = max(last_arrival_ms, ?) WHERE id = ?",
@@ -100,13 +100,13 @@ def _write(index: sqlite3.Connection, segments: Iterable[_OpenSegment]) -> None:
         )
 
 
-def _is_other_name(segment: _OpenSegment, written: _OpenSegment, *, is_new: bool) -> bool:
-    """Whether a segment is, or could now be made, a hard link to one that has got the same bytes.
+def _link_to(segment: _OpenSegment, written: _OpenSegment, *, is_new: bool) -> bool:
+    """Make a new shared segment a hard link to `written`, which has the same bytes. Returns whether they are one file.
 
-    It is not on a file system without links, or in a store that was copied without them.
+    They are not on a file system without hard links, or in a store that was copied without them.
     """
     with suppress(OSError):
-        if segment.is_shared and (segment.size, segment.gathered) == (written.size, written.gathered):
+        if segment.is_shared and (segment.size, segment.buffered) == (written.size, written.buffered):
             if is_new:
                 make_folders(segment.path.parent, PRIVATE)
                 segment.path.hardlink_to(written.path)

@@ -18,16 +18,16 @@ from tailrace.store.change import Change
 from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, explained, segment_path
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import Segment, StoreView
-from tailrace.store.sealing import finished_segments, is_fragmented, seal_in_place, seal_merged_copy
+from tailrace.store.sealing import compact, finished_segments, is_fragmented, seal_in_place
 from tailrace.store.segments import append_frames
 
-_MOST_AWAKE = 96
-_awake: dict["Store", None] = {}
+_MAX_OPEN_INDEXES = 96
+_open_indexes: dict["Store", None] = {}
 """The stores whose index is open, oldest first. Each costs three descriptors and a quarter of a megabyte."""
 
 
 class Store:
-    """Safe to use from several threads, which take turns."""
+    """The only writer of one bucket's data. It holds the bucket's lock file, and is thread-safe."""
 
     def __init__(self, name: str, home: Path | None = None) -> None:
         self.name = name
@@ -36,10 +36,10 @@ class Store:
         self._lock_file = take_lock(
             self.folder / "lock", f"{name} is running already, in another process. Stop that one first."
         )
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._index: sqlite3.Connection | None = None
         try:
-            self._cut_uncommitted()
+            self._truncate_uncommitted()
         except BaseException:
             self.close()
             raise
@@ -52,7 +52,7 @@ class Store:
     def commit(self, change: Change) -> dict[str, int]:
         """Returns the counters as they now stand; a stream's counter is the position of its next record."""
         with self._connected() as index:
-            for segment in finished_segments(index, today_too=change.seals):
+            for segment in finished_segments(index, include_today=change.seals):
                 if segment not in change.drops_segments:
                     self._seal(index, segment)
             with self._transaction(index, drops=change.drops_segments):
@@ -61,61 +61,61 @@ class Store:
 
     def rest(self) -> None:
         """Close the index until it is needed again. An idle bucket holds only its lock."""
-        with self._turn:
+        with self._lock:
             if self._index:
                 self._index.close()
             self._index = None
-            _awake.pop(self, None)
+            _open_indexes.pop(self, None)
 
     def close(self) -> None:
         self.rest()
         self._lock_file.close()
 
-    def _rest_unless_busy(self) -> None:
-        if self._turn.acquire(blocking=False):
+    def _close_index_unless_busy(self) -> None:
+        if self._lock.acquire(blocking=False):
             try:
                 self.rest()
             finally:
-                self._turn.release()
+                self._lock.release()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, explained(self.folder):
+        with self._lock, explained(self.folder):
             if not self._index:
                 index = connect(self.folder, writes=True)
                 index.execute("PRAGMA journal_mode = WAL")  # so that readers never wait for a commit
                 self._index = index
-                _awake[self] = None
-                for oldest in list(_awake)[:-_MOST_AWAKE]:
-                    oldest._rest_unless_busy()
+                _open_indexes[self] = None
+                for oldest in list(_open_indexes)[:-_MAX_OPEN_INDEXES]:
+                    oldest._close_index_unless_busy()
             yield self._index
 
     @contextmanager
     def _transaction(self, index: sqlite3.Connection, *, drops: Sequence[int] = ()) -> Iterator[None]:
-        """The segments that it `drops` go at its end, and their files once that is durable."""
+        """The segments in `drops` leave the index with the commit. Their files go once the commit is durable."""
         try:
             index.execute("BEGIN IMMEDIATE")
             for segment in drops:
-                seal_in_place(index, segment)  # or new frames could join it, and go with it
+                seal_in_place(index, segment)  # or new frames could be appended to it, and be dropped too
             yield
             dropped = [self._drop(index, segment) for segment in drops]
             index.execute("COMMIT")
         except BaseException:
             index.rollback()
-            self._cut_uncommitted()
+            self._truncate_uncommitted()
             raise
         for path in dropped:
             _remove(path)
 
     def _seal(self, index: sqlite3.Connection, segment: int) -> None:
         if is_fragmented(index, segment):
-            # Merging only saves room, so nothing that hinders it may hold up a commit.
+            # Compaction only saves space, so its failure must not stop a commit.
             with (
                 suppress(DiskFull, DamagedFile, OSError),
                 explained(self.folder),
                 self._transaction(index, drops=[segment]),
             ):
-                seal_merged_copy(self.folder, index, segment)
+                compact(self.folder, index, segment)
         seal_in_place(index, segment)
 
     def _drop(self, index: sqlite3.Connection, segment: int) -> Path:
@@ -124,14 +124,14 @@ class Store:
         index.execute("DELETE FROM extents WHERE segment = ?", [segment])
         return segment_path(self.folder, stream, day, segment)
 
-    def _cut_uncommitted(self) -> None:
+    def _truncate_uncommitted(self) -> None:
         found = [path for stream in STREAMS for path in self.folder.glob(f"{stream}/*/*/*/*.jsonl.zst")]
         if found and not (self.folder / INDEX_FILE).exists():
             # Without this, every segment would pass for uncommitted and be removed.
             raise TailraceError(f"{self.folder}: {INDEX_FILE} is missing. Restore it, or move the folder away.")
         with self.view() as view:
             segments = view.segments()
-        _check_none_has_moved(segments, set(found))
+        _check_index_is_current(segments, set(found))
         sizes = {segment.path: segment.size for segment in segments}
         for path in found:
             if path not in sizes:
@@ -140,8 +140,8 @@ class Store:
                 os.truncate(path, sizes[path])
 
 
-def _check_none_has_moved(segments: list[Segment], found: set[Path]) -> None:
-    """An index from before a segment was merged would take the only copy of its records for uncommitted."""
+def _check_index_is_current(segments: list[Segment], found: set[Path]) -> None:
+    """Refuse an index from before a compaction, which would treat the only copy of some records as uncommitted."""
     unlisted = {path.parent: path for path in found - {segment.path for segment in segments}}
     for segment in segments:
         if not segment.is_sealed and segment.path not in found and (copy := unlisted.get(segment.path.parent)):

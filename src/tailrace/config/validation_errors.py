@@ -1,4 +1,4 @@
-"""What pydantic finds, in the user's words and at the user's line."""
+"""Turning pydantic's validation errors into problems in the user's words, with line numbers."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,10 +22,10 @@ _EXPECTED = {
 
 
 class Conflicts(ValueError):
-    """Carries what `Settings.conflicts` gave through pydantic."""
+    """Carries the result of `Settings.conflicts` out through pydantic."""
 
 
-def is_stray(details: "ErrorDetails") -> bool:
+def is_unknown_key(details: "ErrorDetails") -> bool:
     return details["type"] == "unexpected_keyword_argument"
 
 
@@ -38,7 +38,7 @@ def explain(details: "ErrorDetails", document: Document) -> Iterator[Problem]:
     name = _dotted(document.locate(location)) or "the file"
     section = _dotted(document.locate(location[:-1]))
     within = f" in {section}" if section else ""
-    if is_stray(details):
+    if is_unknown_key(details):
         hint = did_you_mean(str(location[-1]), given) or f" The keys here are {', '.join(given)}."
         message = f'unknown key "{location[-1]}"{within}.{hint}'
     elif kind == "missing":
