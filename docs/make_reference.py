@@ -45,7 +45,8 @@ def sections(kind: type, path: str, places: dict[type, str]) -> Iterator[str]:
         text = key.meaning
         for inner in settings_in(key.hint):
             if inner not in places:
-                places[inner] = f"{path}.{key.name}".lstrip(".")
+                connector = f" ({inner.KIND})" if hasattr(inner, "KIND") else ""
+                places[inner] = f"{path}.{key.name}".lstrip(".") + connector
                 nested.append(inner)
             text += (
                 f" See `{places[inner]}` below." if inner in nested else f" The keys are those of `{places[inner]}`."
@@ -54,7 +55,7 @@ def sections(kind: type, path: str, places: dict[type, str]) -> Iterator[str]:
     yield table(["Key", "Default", "Meaning"], rows)
     for inner in nested:
         yield f"### {places[inner]}"
-        yield from sections(inner, places[inner], places)
+        yield from sections(inner, places[inner].partition(" (")[0], places)
 
 
 def settings_in(hint: object) -> list[type]:
