@@ -45,3 +45,10 @@ def test_changed_notices_a_link_that_leads_elsewhere(site):
         (site.folder / "current").unlink(missing_ok=True)
         (site.folder / "current").symlink_to(target)
         assert site.run({"S": stream("current")}, changed=True)["S"].status == "published"
+
+
+def test_placeholders_work_beside_and_inside_braces(site):
+    for n, name in enumerate(["2017/a-12.json", "2017/b-12.json", "2017/c-12.json", "old/a-12.json", "2017/a-13.json"]):
+        site.write(f"in/{name}", lines({"n": n}))
+    site.run({"S": stream("in/{{yyyy},old}/{a,b}-{dd}.json")}, format="json")
+    assert sorted(site.values("S", "n")) == [0, 1, 3]

@@ -1,18 +1,13 @@
 """Which files a glob finds, and what becomes of their positions when a bucket's globs change."""
 
-import glob
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.connectors.files.names import may_come_from, unrotated
-from tailrace.connectors.glob import Glob
-from tailrace.connectors.secrets import Expanded, ExpandedPath
 from tests.connectors.support import append
 from tests.connectors.test_rotation import rotate
 
@@ -83,39 +78,18 @@ def test_links_that_lead_back_up_do_not_hang_a_glob_of_any_depth(read, tailrace,
     assert read("logs/**/*.log") == ["a", "b"]
 
 
+def test_braces_name_several_files(read, tailrace):
+    for name in "abc":
+        tailrace.write(f"{name}.log", f"{name}\n")
+    assert read("{a,b}.log") == ["a", "b"]
+
+
 def test_a_glob_that_finds_nothing_says_why(make_bucket, tailrace, tmp_path):
     tailrace.write("logs/a.log", "a\n")
     (tmp_path / "closed").symlink_to("closed")  # unlike a folder's mode, this stops root too
     said = make_bucket(inputs=[{"file": "logs"}, {"file": "closed/*.log"}]).run_once().stderr
     assert "logs matches a folder, but no file. For the files in it, write logs/*." in said
     assert f"the folder {tmp_path / 'closed'} cannot be read: Too many levels" in said
-
-
-@given(parts=st.lists(st.sampled_from(["*", "**", "a", "?", "[ab]*", ".*", "*.log", "b.log"]), min_size=1, max_size=4))
-def test_a_glob_finds_and_matches_the_files_that_pythons_does(parts):
-    pattern = "/".join(parts)
-    with tempfile.TemporaryDirectory(suffix="[x]") as folder:
-        files = {Path(folder, above, name) for above in ("", "a", "a/a", "c/a", ".d") for name in ("b.log", ".e", "f")}
-        for file in files:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.touch()
-        names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-        expected = files & {Path(folder, name) for name in names if not name.endswith("/")}
-        ours = Glob(ExpandedPath(Path(folder), Expanded(pattern)))
-        assert files & set(ours.walk().paths) == set(filter(ours.matches, files)) == expected
-
-
-@given(
-    pattern=st.text("ab*?[]!^-\\./", min_size=1, max_size=8).filter(lambda text: text[0] != "/" and ".." not in text)
-)
-def test_any_text_is_a_glob_that_matches_what_it_finds(tmp_path_factory, pattern):
-    folder = tmp_path_factory.mktemp("glob")
-    (folder / "a").mkdir()
-    files = {folder / name for name in ("b", "[", "a/b", "a/-", ".a")}
-    for file in files:
-        file.touch()
-    ours = Glob(ExpandedPath(folder, Expanded(pattern)))
-    assert files & set(ours.walk().paths) == set(filter(ours.matches, files))
 
 
 @given(

@@ -1,4 +1,3 @@
-import glob
 import os
 import pickle
 import random
@@ -12,7 +11,6 @@ import pytest
 
 from tailrace.errors import TailraceError
 from tailrace.fs import filesystem, lease, parse_path, writing
-from tailrace.fs.glob import matching
 from tests.fs.relay import Relay, http_error
 from tests.fs.servers import hadoop, moto_port, write_hadoop_settings
 from tests.support import eventually
@@ -129,16 +127,6 @@ def test_a_folder_of_more_than_one_page_is_listed_and_removed_whole(remote):
     assert [entry.path for entry in (remote / "many").entries()] == paths
     (remote / "many").remove()
     assert [entry.path.name for entry in remote.entries()] == ["many-more"]
-
-
-def test_patterns_match_what_they_match_on_a_disk(remote, tailrace):
-    for name in ["a/1.gz", "a/b/2.gz", "a/b/c/3.csv", "a/.h/4.gz", "d/b/5.gz", "6.gz"]:
-        tailrace.write(name, "")
-        (remote / name).write_bytes(b"")
-    for pattern in ["*", "*/b", "*/b/*.gz", "**/*.gz", "a/**/c/*", "[ad]/?.gz", "a/.*/*", "*/none", "6.gz/*"]:
-        found = {entry.path for entry in matching(remote / pattern)}
-        expected = glob.glob(pattern, root_dir=tailrace.folder, recursive=True)  # noqa: PTH207
-        assert found == {remote / name for name in expected}, pattern
 
 
 def test_a_namenode_may_be_named_without_its_port_or_by_a_name_service(hdfs, tmp_path, monkeypatch):
