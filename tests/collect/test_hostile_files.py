@@ -16,11 +16,11 @@ import pytest
 from tailrace.collect.operators.columns import apply_columns
 from tailrace.collect.plan import plan_collection
 from tailrace.collect.readers import tables
-from tailrace.collect.readers.splits import read_pieces
+from tailrace.collect.readers.splits import read_parts
 from tailrace.config.document import load_document
 from tailrace.errors import TailraceError
-from tailrace.fs.local import zstd
 from tailrace.records.batch import Reject
+from tailrace.records.formats import zstd
 from tests.collect.site import lines
 from tests.collect.test_reading import COLUMNS, RECORDS, SCHEMA, as_avro, as_csv, as_parquet
 
@@ -57,7 +57,7 @@ def read(site):
 
     def read(name, data):
         rows, rejects = [], []
-        for item in read_pieces([site.write(name, data)], table):
+        for item in read_parts([site.write(name, data)], table):
             frame, more = (None, [item]) if isinstance(item, Reject) else apply_columns(item, table)
             rows += [] if frame is None else frame.rows()
             rejects += more
@@ -137,7 +137,7 @@ def test_a_long_value_that_parquet_stores_once_is_unpacked_for_a_few_rows_at_a_t
     pq.write_table(rows, site.folder / "a.parquet", store_schema=keeps_types, dictionary_pagesize_limit=2 << 20)
     site.declare({"S": {"path": "a.parquet", "columns": {"s": "s"}}})
     table = plan_collection(load_document(site.spec)).streams["S"]
-    counts = [records.count for records in read_pieces([site.folder / "a.parquet"], table)]
+    counts = [records.count for records in read_parts([site.folder / "a.parquet"], table)]
     assert sum(counts) == rows.num_rows
     assert max(counts) < 256
 

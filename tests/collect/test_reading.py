@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.collect.readers.tables import Block, cut_blocks
-from tailrace.fs.local import zstd
+from tailrace.collect.readers.tables import CsvBlock, cut_blocks
 from tailrace.records.builder import BatchBuilder
+from tailrace.records.formats import zstd
 from tailrace.records.rows import RowParser
 from tailrace.records.table import Layout
 from tests.collect.site import lines
@@ -291,7 +291,7 @@ def test_any_table_has_the_same_rows_wherever_it_is_cut(layout):
     rng, marks = random.Random(6), ['"', '"', "x", "°", " ", layout.delimiter, layout.delimiter, "\n", "\r\n", "\r"]
     for _ in range(3000):
         data = "".join(rng.choices(marks, k=40)).encode()
-        blocks = cut_blocks(io.BytesIO(data), Block("t", layout, 1, b""), rng.randint(1, 20))
+        blocks = cut_blocks(io.BytesIO(data), CsvBlock("t", layout, 1, b""), rng.randint(1, 20))
         assert parsed(block.data for block in blocks) == parsed([data])
 
 

@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 
 PACKERS = {
     "gz": gzip.compress,

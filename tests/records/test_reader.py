@@ -12,13 +12,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tailrace.errors import TailraceError
-from tailrace.fs.local import zstd
 from tailrace.records.batch import MAX_RECORD_BYTES, Chunk
 from tailrace.records.builder import BatchBuilder
+from tailrace.records.formats import zstd
 from tailrace.records.lines import LineParser
 from tailrace.records.reader import Reader, ReadOptions, decode
-from tailrace.records.spans import load
-from tailrace.records.splits import read_file, split_file
+from tailrace.records.splits import load, read_file, split_file
 from tests.support import json_lines
 
 

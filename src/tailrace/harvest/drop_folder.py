@@ -22,9 +22,10 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
-from tailrace.fs.local import is_compressed, make_folders, open_input, sync_folder
+from tailrace.fs.local import make_folders, sync_folder
 from tailrace.processes.tree import remove_tree
 from tailrace.records.batch import BATCH_BYTES, Batch, Reject
+from tailrace.records.formats import is_compressed, open_input
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal

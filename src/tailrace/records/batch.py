@@ -69,9 +69,27 @@ class Chunk(msgspec.Struct):
     format: LineFormat
 
 
-class Span(msgspec.Struct, frozen=True):
-    """A part of a plain file that no record crosses, for a worker to read by itself."""
+class InputSplit(msgspec.Struct, frozen=True, rename={"path": "place", "id": "unit"}):  # Spark's state has those keys
+    """A byte range of a file that no record crosses. A worker reads it itself, so only this reference is sent."""
 
     path: str
-    start: int
-    stop: int
+    start: int = 0
+    stop: int = 0
+    """Zero stands for a whole file that was not cut, which may be compressed."""
+    id: str = ""
+    """On Spark: a key that sorts the splits in input order."""
+    source: str = ""
+    """On Spark: what messages call the file."""
+    is_last: bool = False
+    """On Spark: whether this is the last split of a file that was cut."""
+
+    @property
+    def is_whole_file(self) -> bool:
+        return not self.stop
+
+    @property
+    def unit(self) -> str:  # TRANSITIONAL: unit -> id
+        return self.id
+
+
+Span = InputSplit  # TRANSITIONAL: Span -> records.splits.InputSplit, and the class moves there

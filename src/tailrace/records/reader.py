@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.fs.local import plain_suffix
 from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, Format
 from tailrace.records.builder import TOO_LARGE, BatchBuilder
+from tailrace.records.formats import detect_format, without_holes
 from tailrace.records.lines import LineParser, decode, ends_between_records, plain_lines
 from tailrace.records.multiline import MultilineParser
 from tailrace.records.rows import RowParser
@@ -31,7 +31,7 @@ class ReadOptions:
     """Field names that the user mentions, which a table's header may spell in another letter case."""
 
     def format_of(self, source: str) -> Format:
-        return "csv" if self.format == "auto" and plain_suffix(source) in (".csv", ".tsv") else self.format
+        return "csv" if self.format == "auto" and detect_format(source) == "csv" else self.format
 
 
 class _State(TextState, kw_only=True):
@@ -48,9 +48,13 @@ class Reader:
         parser = _parser(source, options)
         self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser=parser)
         state = self._state
-        self._text = TextConverter(state, options.encoding, is_table=isinstance(parser, RowParser))
+        self._text = TextConverter(state, source, options.encoding, is_table=isinstance(parser, RowParser))
         with self._naming_bad_text():
             state.held = self._text.reconvert(state.held)
+
+    def start_mid_file(self) -> None:
+        """Say that the first line to come is not the file's first, so it declares no encoding, format or line end."""
+        self._state.at_start, self._state.line_end = False, "lf"
 
     def save(self) -> bytes:
         """Everything that was fed and has not come out yet."""
@@ -127,7 +131,7 @@ class Reader:
             _, newline, data = data.partition(b"\n")
             state.in_oversize_line = not newline
         held, state.held = state.held, b""
-        return held, data
+        return held, without_holes(data, at_line_start=held[-1:] in (b"", b"\n"))
 
     @contextmanager
     def _naming_bad_text(self) -> Iterator[None]:

@@ -5,18 +5,12 @@ from typing import Literal
 
 import msgspec
 
-_ENCODING_OF_MARK = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, with which it starts
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+from tailrace.records.formats import BYTE_ORDER_MARKS, byte_order_mark, is_partial_signature, require_text
 
 
 def needs_converting(first_line: bytes) -> bool:
     """Whether a source with this first line can be read only from its start, which says how to read the rest."""
-    is_marked = first_line.removeprefix(codecs.BOM_UTF8).startswith(tuple(_ENCODING_OF_MARK))
+    is_marked = bool(byte_order_mark(first_line.removeprefix(codecs.BOM_UTF8)))
     return is_marked or b"\r" in first_line.removesuffix(b"\r\n")
 
 
@@ -35,8 +29,8 @@ class TextState(msgspec.Struct):
 class TextConverter:
     """Converts a source however it is cut. In a table, a bad byte is an error, and line ends are left to its parser."""
 
-    def __init__(self, state: TextState, encoding: str, *, is_table: bool) -> None:
-        self._state = state
+    def __init__(self, state: TextState, source: str, encoding: str, *, is_table: bool) -> None:
+        self._state, self._source, self._encoding = state, source, encoding
         self._is_table = is_table
         self._decoder = self._decoder_for(state.marked_as or encoding)
         if self._decoder and state.decoder:
@@ -45,7 +39,7 @@ class TextConverter:
     def convert(self, data: bytes, *, final: bool) -> bytes:
         """Raises `UnicodeError`."""
         if self._state.at_start:
-            data = self._without_mark(self._state.start + data, final=final)
+            data = self._check_start(self._state.start + data, final=final)
         if self._decoder:
             data = self._decoder.decode(data, final).encode(errors="replace")
         self._state.decoder = self._decoder.getstate() if self._decoder else None
@@ -64,16 +58,17 @@ class TextConverter:
             return None
         return codecs.getincrementaldecoder(encoding)("strict" if self._is_table else "replace")
 
-    def _without_mark(self, data: bytes, *, final: bool) -> bytes:
-        if not final and any(mark.startswith(data) for mark in _ENCODING_OF_MARK):
+    def _check_start(self, data: bytes, *, final: bool) -> bytes:
+        """Refuse a source that is not text, and act on a byte-order mark and remove it."""
+        if not final and is_partial_signature(data):
             self._state.start = data
             return b""
+        require_text(self._source, data, self._encoding)
         self._state.at_start, self._state.start = False, b""
-        for mark, encoding in _ENCODING_OF_MARK.items():
-            if data.startswith(mark):
-                self._state.marked_as, self._decoder = encoding, self._decoder_for(encoding)
-                return data.removeprefix(mark)
-        return data
+        if mark := byte_order_mark(data):
+            self._state.marked_as = BYTE_ORDER_MARKS[mark]
+            self._decoder = self._decoder_for(BYTE_ORDER_MARKS[mark])
+        return data.removeprefix(mark)
 
     def _with_line_feeds(self, data: bytes, *, final: bool) -> bytes:
         state = self._state

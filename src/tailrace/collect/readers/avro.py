@@ -15,11 +15,11 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import polars as pl
 
 from tailrace.collect.plan import TablePlan
-from tailrace.collect.readers.records import RecordFrame, Run, spellings
+from tailrace.collect.readers.records import RecordFrame, RecordList, spellings
 from tailrace.errors import TailraceError
-from tailrace.fs.local import DamagedFile, zstd
+from tailrace.fs.local import DamagedFile
+from tailrace.records.formats import AVRO_MAGIC, zstd
 
-MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
 _MAX_BLOCK_BYTES = 256 << 20
 _UNPACKED_AT_ONCE = 32 << 20
@@ -79,7 +79,7 @@ def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
     from fastavro import schemaless_reader as read
 
     with _naming_damage(source):
-        if file.read(len(MAGIC)) != MAGIC:
+        if file.read(len(AVRO_MAGIC)) != AVRO_MAGIC:
             raise ValueError("it does not start as Avro does")
         metadata: Any = read(file, {"type": "map", "values": "bytes"})
         schema, codec = json.loads(metadata["avro.schema"]), metadata.get("avro.codec", b"null").decode()
@@ -116,7 +116,7 @@ def _number(file: BinaryIO, byte: bytes) -> int:
     raise EOFError
 
 
-def read_blocks(blocks: Blocks, table: TablePlan) -> Iterator[RecordFrame | Run]:
+def read_blocks(blocks: Blocks, table: TablePlan) -> Iterator[RecordFrame | RecordList]:
     """Blocks that were small while packed may be too large to hold together."""
     first = end = blocks.numbers.start
     unpacked, size = [], 0
@@ -130,7 +130,7 @@ def read_blocks(blocks: Blocks, table: TablePlan) -> Iterator[RecordFrame | Run]
     yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
 
 
-def _read_unpacked(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> RecordFrame | Run:
+def _read_unpacked(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> RecordFrame | RecordList:
     with _naming_damage(blocks.source):
         if len(blocks.numbers) > sum(map(len, unpacked)) + _PIECE_RECORDS:  # records of nulls alone take no bytes
             raise ValueError("a block counts more records than it has bytes")
@@ -184,7 +184,7 @@ def _last_value(kind: Any) -> object:
     return _LAST_VALUES.get(kind) if isinstance(kind, str) else None
 
 
-def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> Run:
+def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> RecordList:
     import fastavro
 
     with _naming_damage(blocks.source):
@@ -193,7 +193,7 @@ def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> Run:
         if data.read(1):
             raise ValueError("a block holds more than its records")
     records = [one if isinstance(one, dict) else {"value": one} for one in values]
-    return Run(blocks.source, blocks.numbers, records, size=data.tell())
+    return RecordList(blocks.source, blocks.numbers, records, size=data.tell())
 
 
 @contextmanager

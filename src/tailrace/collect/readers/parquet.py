@@ -12,11 +12,11 @@ from typing import IO, Any, NamedTuple
 import polars as pl
 
 from tailrace.collect.plan import TablePlan
-from tailrace.collect.readers.records import RecordFrame, Run, spellings
+from tailrace.collect.readers.records import RecordFrame, RecordList, spellings
 from tailrace.fs import AnyPath, RemotePath
-from tailrace.fs.local import DamagedFile, is_compressed, open_input
+from tailrace.fs.local import DamagedFile
+from tailrace.records.formats import is_compressed, open_input
 
-MAGIC = b"PAR1"
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 32 << 20
 _PROBE_ROWS = 1024
@@ -41,7 +41,7 @@ def cut_row_groups(path: AnyPath, size: int) -> Iterator[RowGroups]:
             start, first, weight = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
 
 
-def read_row_groups(piece: RowGroups, table: TablePlan) -> Iterator[RecordFrame | Run]:
+def read_row_groups(piece: RowGroups, table: TablePlan) -> Iterator[RecordFrame | RecordList]:
     names = {field.from_ for field in table.fields}
     wanted = {path[0] for name in names for path in spellings(name)}
     first = piece.first_record
@@ -94,20 +94,22 @@ def _longest_in_dictionary(batches: Iterator[Any]) -> int:
     return 0
 
 
-def _records(batch: Any, names: set[str], source: str, first: int, size: int) -> RecordFrame | Run:
+def _records(batch: Any, names: set[str], source: str, first: int, size: int) -> RecordFrame | RecordList:
     import pyarrow as pa
 
-    def as_run() -> Run:
-        return Run(source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=size)
+    def as_list() -> RecordList:
+        return RecordList(
+            source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=size
+        )
 
     flat = pa.Table.from_batches([batch])
     while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
         flat = flat.flatten()
     is_plain = all(_PLAIN_TYPE.match(str(kind)) for kind in flat.schema.types)
     if not is_plain or len(set(flat.column_names)) < flat.num_columns:
-        return as_run()
+        return as_list()
     batch.validate(full=True)
-    return RecordFrame(pl.DataFrame(flat), as_run, size=size)
+    return RecordFrame(pl.DataFrame(flat), as_list, size=size)
 
 
 @contextmanager

@@ -25,8 +25,8 @@ _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 
 
 @dataclass
-class Run:
-    """Neighbouring records of one source, as dicts or as `Shape` decodes them."""
+class RecordList:
+    """Neighbouring records of one source, as dicts or as `TypedDecoder` decodes them."""
 
     source: str
     lines: Sequence[int]
@@ -55,7 +55,7 @@ class RecordFrame:
     """Neighbouring records of one source, which a native parser has read into columns."""
 
     columns: pl.DataFrame
-    as_run: Callable[[], Run]
+    as_list: Callable[[], RecordList]
     """Reads them again, to place a reject."""
     is_csv: bool = False
     size: int = 0
@@ -69,11 +69,11 @@ class RecordFrame:
         return self.is_csv == other.is_csv and self.columns.schema == other.columns.schema
 
     def reject(self, index: int, cause: str) -> Reject:
-        return self._run.reject(index, cause)
+        return self._list.reject(index, cause)
 
     @cached_property
-    def _run(self) -> Run:
-        return self.as_run()
+    def _list(self) -> RecordList:
+        return self.as_list()
 
 
 class _Number(str):
@@ -98,7 +98,7 @@ def spellings(name: str) -> list[_Path]:
     return [(head, *tail) for tail in tails] + [(f"{head}.{tail[0]}", *tail[1:]) for tail in tails]
 
 
-class Shape:
+class TypedDecoder:
     """A JSON parser that builds only the fields which a table needs, and checks the rest as it passes."""
 
     def __init__(self, fields: Iterable[Field]) -> None:
@@ -128,7 +128,7 @@ class Shape:
 class Records(ABC):
     """A batch of records, from one file or many."""
 
-    def __init__(self, members: Sequence[Run | RecordFrame]) -> None:
+    def __init__(self, members: Sequence[RecordList | RecordFrame]) -> None:
         self._members = members
         self._starts = [0, *accumulate(member.height for member in members)]
         self.count = self._starts[-1]
@@ -143,11 +143,11 @@ class Records(ABC):
         return self._members[member].reject(index - self._starts[member], cause)
 
 
-class Objects(Records):
-    def __init__(self, runs: Sequence[Run], shape: Shape) -> None:
-        super().__init__(runs)
-        self._shape = shape
-        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in runs))}
+class RowRecords(Records):
+    def __init__(self, lists: Sequence[RecordList], decoder: TypedDecoder) -> None:
+        super().__init__(lists)
+        self._decoder = decoder
+        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in lists))}
 
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
         for path in spellings(name):
@@ -163,14 +163,14 @@ class Objects(Records):
         return self._values[path]
 
     def _children(self, parents: list[Any], key: str) -> list[Any]:
-        attribute = self._shape.attributes[key]
+        attribute = self._decoder.attributes[key]
         try:
             return list(map(attrgetter(attribute), parents))
         except AttributeError:
             return [parent.get(key) if type(parent) is dict else getattr(parent, attribute, None) for parent in parents]
 
 
-class Columns(Records):
+class ColumnRecords(Records):
     def __init__(self, frames: Sequence[RecordFrame]) -> None:
         super().__init__(frames)
         self._frame = pl.concat([frame.columns for frame in frames], rechunk=True)

@@ -12,12 +12,14 @@ from typing import BinaryIO, NamedTuple
 import polars as pl
 
 from tailrace.collect.plan import KEY, TablePlan
-from tailrace.collect.readers.json_lines import read_piece
-from tailrace.collect.readers.records import RecordFrame, Run, Shape
+from tailrace.collect.readers.json_lines import read_chunk
+from tailrace.collect.readers.records import RecordFrame, RecordList, TypedDecoder
 from tailrace.errors import TailraceError, did_you_mean
-from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Reject, Span
+from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Reject
 from tailrace.records.builder import BatchBuilder
+from tailrace.records.formats import require_text, without_holes
 from tailrace.records.rows import RowParser
+from tailrace.records.splits import InputSplit
 from tailrace.records.table import Layout, sniff_table
 
 BLOCK_BYTES = 4 << 20
@@ -31,7 +33,7 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 _MISREAD_STARTS = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5/\xfd")
 
 
-class Block(NamedTuple):
+class CsvBlock(NamedTuple):
     """Whole rows of a table."""
 
     source: str
@@ -42,15 +44,19 @@ class Block(NamedTuple):
 
 def read_layout(file: BinaryIO, source: str, table: TablePlan) -> tuple[Layout, int, bytes]:
     """A table's layout, the size of what stands above its rows, and the bytes that were read beyond that."""
-    head = file.read(_HEAD_BYTES)
+    hole, head = 0, file.read(_HEAD_BYTES)
+    while head.startswith(b"\0"):
+        hole += (length := len(head) - len(head.lstrip(b"\0")))
+        head = head[length:] + file.read(length)
+    require_text(source, head)
     start = 3 if head.startswith(b"\xef\xbb\xbf") else 0
     names = tuple(field.from_ for field in table.fields)
     if not table.settings.header:
         width = max(map(int, names), default=0) + 1
-        return Layout(table.settings.delimiter, list(map(str, range(width))), 0), start, head[start:]
+        return Layout(table.settings.delimiter, list(map(str, range(width))), 0), hole + start, head[start:]
     first_line = head[start : head.find(b"\n") + 1]
     if layout := _plain_header(first_line, names):
-        return layout, start + len(first_line), head[start + len(first_line) :]
+        return layout, hole + start + len(first_line), head[start + len(first_line) :]
     parser = RowParser(names)
     sample = head[start:] + b"\n" if len(head) < _HEAD_BYTES else head[start:]
     parser.parse(sample, BatchBuilder(source), final=True, quiet=True)
@@ -58,7 +64,7 @@ def read_layout(file: BinaryIO, source: str, table: TablePlan) -> tuple[Layout, 
     _check_header(layout, source, table)
     for _, line in zip(range(layout.skip_lines), _LINE.finditer(head, start), strict=False):
         start = line.end()
-    return layout, start, head[start:]
+    return layout, hole + start, head[start:]
 
 
 @lru_cache(maxsize=16)
@@ -78,7 +84,7 @@ def _check_header(layout: Layout, source: str, table: TablePlan) -> None:
             raise TailraceError(f'{source}:{layout.skip_lines}: the header has no "{wanted[0]}" for {purpose}.{hint}')
 
 
-def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator[Block]:
+def cut_blocks(file: BinaryIO, held: CsvBlock, size: int = BLOCK_BYTES) -> Iterator[CsvBlock]:
     """`held` is what has been read already, and where it stands."""
     while more := file.read(size):
         data = held.data + more
@@ -91,18 +97,19 @@ def cut_blocks(file: BinaryIO, held: Block, size: int = BLOCK_BYTES) -> Iterator
     yield held
 
 
-def cut_spans(path: Path, layout: Layout, start: int, length: int) -> Iterator[Span]:
+def split_rows(path: Path, layout: Layout, start: int, length: int) -> Iterator[InputSplit]:
     size = _OVER_THE_LIMIT  # so that each window has an end of rows in it
     with path.open("rb") as file:
         while start + size < length:
             offset = start - start % mmap.ALLOCATIONGRANULARITY
             with mmap.mmap(file.fileno(), start + size - offset, offset=offset, access=mmap.ACCESS_READ) as window:
                 stop = offset + _end_of_rows(window, start - offset, layout)
-            yield Span(str(path), start, stop)
+            yield InputSplit(str(path), start, stop)
             file.seek(stop - 1)
             rest = _after_this_line(file) if _stops_in_a_line(file.read(1)) else b""
             start = file.tell() - len(rest)
-    yield Span(str(path), start, length)
+    if start < length:
+        yield InputSplit(str(path), start, length)
 
 
 def _stops_in_a_line(rows: bytes) -> bool:
@@ -149,23 +156,24 @@ def _whole_rows(delimiter: str, is_spaced: bool) -> re.Pattern[bytes]:
 
 
 def read_block(
-    block: Block, table: TablePlan, shape: Shape, *, may_cut: bool = True
-) -> Iterator[RecordFrame | Run | Reject]:
-    def as_run() -> Run:
+    block: CsvBlock, table: TablePlan, decoder: TypedDecoder, *, may_cut: bool = True
+) -> Iterator[RecordFrame | RecordList | Reject]:
+    def as_list() -> RecordList:
         batch = _read_generally(block, table)
-        return Run(block.source, batch.lines, (), batch.data)
+        return RecordList(block.source, batch.lines, (), batch.data)
 
+    block = block._replace(data=without_holes(block.data))
     is_worth_it = len(block.data) >= _WORTH_NATIVE_BYTES and not _has_long_line(block.data)
     frame = _read_natively(block, table) if is_worth_it else None
     if frame is not None:
-        yield RecordFrame(frame, as_run, is_csv=True, size=len(block.data))
+        yield RecordFrame(frame, as_list, is_csv=True, size=len(block.data))
     elif may_cut and len(block.data) > 4 * _RETRY_BYTES and count_lines(block.data) > 1:
         # One broken row should slow down only its neighbours.
         for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
-            yield from read_block(part, table, shape, may_cut=False)
+            yield from read_block(part, table, decoder, may_cut=False)
     else:
-        for item in read_piece(_read_generally(block, table), shape):
-            yield replace(item, is_csv=True) if isinstance(item, Run) else item
+        for item in read_chunk(_read_generally(block, table), decoder):
+            yield replace(item, is_csv=True) if isinstance(item, RecordList) else item
 
 
 def _has_long_line(data: bytes) -> bool:
@@ -173,14 +181,14 @@ def _has_long_line(data: bytes) -> bool:
     return len(data) >= _OVER_THE_LIMIT and data.find(b"\n", 0, MAX_RECORD_BYTES) < 0
 
 
-def _read_generally(block: Block, table: TablePlan) -> Batch:
+def _read_generally(block: CsvBlock, table: TablePlan) -> Batch:
     out = BatchBuilder(block.source)
     parser = RowParser((), block.first_line, block.layout, ignores_extra=not table.settings.header)
     parser.parse(block.data + b"\n", out, final=True, quiet=True)
     return out.build()
 
 
-def _read_natively(block: Block, table: TablePlan) -> pl.DataFrame | None:
+def _read_natively(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
     """Polars pads short rows and guesses at stray quotes in silence, so it gets only blocks that have neither."""
     header, names = block.layout.header, {field.from_ for field in table.fields}
     places = [place for place, name in enumerate(header) if name in names]
@@ -212,7 +220,7 @@ def _read_natively(block: Block, table: TablePlan) -> pl.DataFrame | None:
     return frame
 
 
-def _is_well_formed(block: Block, table: TablePlan) -> bool:
+def _is_well_formed(block: CsvBlock, table: TablePlan) -> bool:
     delimiter = rf"\x{ord(block.layout.delimiter):02x}"
     cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{delimiter}]*)'
     row = rf"{cell}(?:{delimiter}{cell}){{{len(block.layout.header) - 1}{'' if table.settings.header else ','}}}"

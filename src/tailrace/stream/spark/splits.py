@@ -1,4 +1,4 @@
-"""The part of a file that one task reads."""
+"""Input splits as Spark tasks get them: numbered in input order, listed as JSON, and read on an executor."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,37 +7,31 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path
-from tailrace.fs.local import DamagedFile, open_input
+from tailrace.fs.local import DamagedFile
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.reader import Reader, ReadOptions
-from tailrace.records.splits import split_file
+from tailrace.records.splits import InputSplit, read_blocks, split_file
 
 _NOT_SHARED = "An executor cannot see {}. A local path must be the same on every machine; else use hdfs:// or s3://."
 
 
-class Stretch(msgspec.Struct, frozen=True):
-    unit: str
-    source: str
-    """What messages call the file."""
-    place: str
-    start: int = 0
-    stop: int | None = None
-    """`None` for a file that is read whole."""
-    is_last: bool = False
-    """Of several."""
-
-
-def stretches_of(
+def plan_splits(
     files: Iterable[tuple[str, AnyPath, int]], options: ReadOptions, size: int, prefix: str = ""
-) -> list[Stretch]:
-    """Cut files, each given as its name, path and size. The units sort in the order of the input."""
-    stretches: list[Stretch] = []
+) -> list[InputSplit]:
+    """Cut files, each given as (name, path, size), into splits whose ids sort in the order of the input."""
+    planned: list[InputSplit] = []
     for name, path, length in files:
-        spans = (length > size and split_file(path, options, size)) or []
-        edges: list[tuple[int, int | None, bool]] = [(span.start, span.stop, span is spans[-1]) for span in spans]
-        for start, stop, is_last in edges or [(0, None, False)]:
-            stretches.append(Stretch(f"{prefix}{len(stretches):09}", name, str(path), start, stop, is_last))
-    return stretches
+        splits = (length > size and split_file(path, options, size)) or [InputSplit(str(path))]
+        for split in splits:
+            id, is_last = f"{prefix}{len(planned):09}", split is splits[-1] and not split.is_whole_file
+            planned.append(msgspec.structs.replace(split, id=id, source=name, is_last=is_last))
+    return planned
+
+
+def decode_split(line: str | bytes) -> InputSplit:
+    """Decode a line of a stored list of splits. Older lists have a null `stop` for a whole file."""
+    fields = msgspec.json.decode(line)
+    return msgspec.convert(fields | {"stop": fields["stop"] or 0}, InputSplit)
 
 
 def check_shared(folder: AnyPath) -> None:
@@ -45,20 +39,21 @@ def check_shared(folder: AnyPath) -> None:
         raise TailraceError(_NOT_SHARED.format(folder))
 
 
-class StretchReader:
-    """Gives the same pieces each time, so that a later stage can find a record by its piece."""
+class SplitReader:
+    """Reads a split into the same chunks each time, so that a later stage can find a record by its chunk's number."""
 
-    def __init__(self, stretch: Stretch, options: ReadOptions, piece_bytes: int) -> None:
-        self._stretch, self._piece_bytes = stretch, piece_bytes
-        self._reader = Reader(stretch.source, options)
+    def __init__(self, split: InputSplit, options: ReadOptions, chunk_bytes: int) -> None:
+        self._split = split
+        self._chunk_bytes = BATCH_BYTES if split.is_whole_file else chunk_bytes
+        self._reader = Reader(split.source, options)
         self.failures: list[str] = []
-        self.line_shift = -1 if stretch.start == 0 and stretch.stop else 0
+        self.line_shift = 0
+        """What this split adds to the line numbers of its file's later splits."""
 
     def __iter__(self) -> Iterator[Batch | Chunk]:
-        """Trouble with the file is a failure. Trouble with its server is raised, so that Spark tries again."""
-        if self._stretch.start:
-            # What a file's first line may mean, such as another encoding, this one must not. So it is line 2.
-            self._reader.feed(b"\n")
+        """A bad file is added to `failures`. An error of the file's server is raised, so that Spark tries again."""
+        if self._split.start:
+            self._reader.start_mid_file()
         for block in self._blocks():
             try:
                 yield from self._reader.feed(block) if block else self._reader.finish()
@@ -67,27 +62,20 @@ class StretchReader:
                 return
 
     def _blocks(self) -> Iterator[bytes]:
-        """The last is empty, unless the file cannot be read to its end."""
-        path, name = parse_path(self._stretch.place), self._stretch.source
+        """Yield the split's bytes, and then an empty block if all of them could be read."""
+        split, path = self._split, parse_path(self._split.path)
         try:
-            yield from self._whole(path) if self._stretch.stop is None else self._between(path, self._stretch.stop)
+            for block in read_blocks(split, self._chunk_bytes, path):
+                self.line_shift += 0 if split.is_whole_file else block.count(b"\n")
+                yield block
             yield b""
         except DamagedFile as damage:
-            self.failures.append(name + str(damage).removeprefix(str(path)))
+            self.failures.append(split.source + str(damage).removeprefix(str(path)))
         except FileNotFoundError:
             check_shared(path.parent)
-            self.failures.append(f"{name}: the file was removed before it was read.")
+            self.failures.append(f"{split.source}: the file was removed before it was read.")
 
-    def _whole(self, path: AnyPath) -> Iterator[bytes]:
-        with open_input(path) as file:
-            yield from iter(lambda: file.read(BATCH_BYTES), b"")
 
-    def _between(self, path: AnyPath, stop: int) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            file.seek(self._stretch.start)
-            for start in range(self._stretch.start, stop, self._piece_bytes):
-                block = file.read(size := min(self._piece_bytes, stop - start))
-                if len(block) < size:
-                    raise DamagedFile(f"{path}: the file was cut short while it was being read.")
-                self.line_shift += block.count(b"\n")
-                yield block
+Stretch = InputSplit  # TRANSITIONAL: Stretch -> records.splits.InputSplit
+StretchReader = SplitReader  # TRANSITIONAL: StretchReader -> SplitReader
+stretches_of = plan_splits  # TRANSITIONAL: stretches_of -> plan_splits

@@ -1,0 +1,164 @@
+"""Recognising a file's format and compression. Its first bytes decide, and its name counts only where they cannot."""
+
+import codecs
+import lzma
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import PurePath
+from typing import Any, BinaryIO, Literal, cast
+
+from tailrace.errors import TailraceError
+from tailrace.fs import AnyPath
+from tailrace.fs.local import DamagedFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+FileFormat = Literal["json", "text", "csv", "avro", "parquet"]
+
+AVRO_MAGIC = b"Obj\x01"
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # listed before UTF-16's mark, which is a prefix of this one
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+# Each signature is long enough that no log line starts with it: "PAR1" or "BZh" alone could be text.
+_COMPRESSIONS = {
+    "gz": (b"\x1f\x8b",),
+    # pzstd starts each file with a skippable frame, which has 16 magic numbers (RFC 8878, 3.1.2).
+    "zst": (b"\x28\xb5\x2f\xfd", *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60))),
+    "bz2": tuple(b"BZh%d%s" % (level, block) for level in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90")),
+    "xz": (b"\xfd7zXZ",),
+}
+_BINARY_FORMATS: dict[FileFormat, bytes] = {"avro": AVRO_MAGIC, "parquet": b"PAR1\x15"}
+_UNSUPPORTED = {
+    "a zip archive or a spreadsheet": (b"PK\x03\x04", b"PK\x05\x06"),
+    "a 7z archive": (b"7z\xbc\xaf\x27\x1c",),
+    "compressed with lz4": (b"\x04\x22\x4d\x18",),
+    "compressed with Snappy": (b"\xff\x06\x00\x00sNaPpY", b"\x82SNAPPY\x00"),
+    "a Hadoop SequenceFile": (b"SEQ\x06",),
+    "an SQLite database": (b"SQLite format 3\x00",),
+}
+_COMPRESSED_STARTS = sum(_COMPRESSIONS.values(), ())
+_SIGNATURES = (*BYTE_ORDER_MARKS, *_COMPRESSED_STARTS, *_BINARY_FORMATS.values(), *sum(_UNSUPPORTED.values(), ()))
+_PARTIAL_SIGNATURES = {signature[:length] for signature in _SIGNATURES for length in range(len(signature))}
+_FORMAT_OF_SUFFIX: dict[str, FileFormat] = {".csv": "csv", ".tsv": "csv", ".avro": "avro", ".parquet": "parquet"}
+
+_SAMPLE_BYTES = 4 << 10
+_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]+")  # not those that terminals use, such as escape
+_HOLE = re.compile(rb"\n\x00+")
+
+
+def peek(file: BinaryIO) -> bytes:
+    """Return the first bytes of a file that was just opened, without consuming them."""
+    return cast(BufferedReader, file).peek(_SAMPLE_BYTES)[:_SAMPLE_BYTES]
+
+
+def is_partial_signature(start: bytes) -> bool:
+    """Whether more bytes are needed to tell if the input starts with a signature or a byte-order mark."""
+    return start in _PARTIAL_SIGNATURES
+
+
+def byte_order_mark(start: bytes) -> bytes:
+    """Return the input's byte-order mark, which is empty if there is none."""
+    return next(filter(start.startswith, BYTE_ORDER_MARKS), b"")
+
+
+def has_compressed_suffix(name: str) -> bool:
+    return PurePath(name.lower()).suffix[1:] in _COMPRESSIONS
+
+
+def plain_suffix(name: str) -> str:
+    """Return the suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
+    path = PurePath(name.lower())
+    return PurePath(path.stem).suffix if has_compressed_suffix(name) else path.suffix
+
+
+def detect_format(name: str, start: bytes = b"") -> FileFormat | None:
+    """Tell a file's format from its name and its first decompressed bytes. `None` means lines of JSON or text."""
+    by_content = (format for format, signature in _BINARY_FORMATS.items() if start.startswith(signature))
+    return next(by_content, None) or _FORMAT_OF_SUFFIX.get(plain_suffix(name))
+
+
+def detect_compression(name: str, start: bytes) -> str | None:
+    """Return the usual suffix of a file's compression, without the dot, or `None` for a plain file."""
+    for suffix, signatures in _COMPRESSIONS.items():
+        if start.startswith(signatures):
+            return suffix
+    # A browser may decompress a download and keep its name. Any other content under such a name is damaged.
+    if has_compressed_suffix(name) and (is_partial_signature(start) or _CONTROL_BYTES.search(start)):
+        return name.lower().rpartition(".")[2]
+    return None
+
+
+def is_compressed(path: AnyPath) -> bool:
+    with path.open("rb") as file:
+        return detect_compression(path.name, peek(file)) is not None
+
+
+@contextmanager
+def open_input(path: AnyPath) -> Iterator[BinaryIO]:
+    """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
+    with path.open("rb") as raw:
+        if not (compression := detect_compression(path.name, peek(raw))):
+            yield raw
+            return
+        from isal import isal_zlib
+        from xopen import xopen
+        from zlib_ng import gzip_ng, zlib_ng
+
+        damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+        # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
+        is_gzip_on_arm = compression == "gz" and os.uname().machine in ("aarch64", "arm64")
+        try:
+            with gzip_ng.open(raw) if is_gzip_on_arm else xopen(raw, "rb", threads=0, format=compression) as file:
+                yield file
+        except damage as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise  # a failure of the system, such as a full disk, says nothing about this file
+            raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error
+
+
+def why_not_text(start: bytes, encoding: str = "utf-8") -> str | None:
+    """Explain why input with these first bytes cannot be read as JSON, text or CSV. `None` means that it can."""
+    if start.startswith(_COMPRESSED_STARTS):
+        return "the input is compressed. Decompress it first, or give it as a file that is compressed only once."
+    if format := detect_format("", start):
+        return f"the input is {format.title()}, which only tailrace collect reads, with the format auto or {format}."
+    for description, signatures in _UNSUPPORTED.items():
+        if start.startswith(signatures):
+            return f"the input is {description}, which Tailrace cannot read. Extract the records first."
+    if start.startswith((b"ustar\x00", b"ustar  \x00"), 257):
+        return "the input is a tar archive, which Tailrace cannot read. Extract its files first."
+    if encoding == "utf-8" and not byte_order_mark(start) and _is_binary(start[:_SAMPLE_BYTES]):
+        return "the input is binary data. If it is text in an encoding such as utf-16-le, set that encoding."
+    return None
+
+
+def require_text(source: str, start: bytes, encoding: str = "utf-8") -> None:
+    if cause := why_not_text(start, encoding):
+        raise TailraceError(f"{source}: {cause}")
+
+
+def _is_binary(sample: bytes) -> bool:
+    """A log may have a stray control byte or a hole. Random bytes have a run of control bytes in every eleven."""
+    return 0 in sample and len(_CONTROL_BYTES.findall(sample)) > max(16, len(sample) // 16)
+
+
+def without_holes(data: bytes, *, at_line_start: bool = True) -> bytes:
+    """Drop the NUL bytes at the start of each line.
+
+    A log gets such a hole when it is truncated under a writer that does not append, or when its machine crashes.
+    """
+    if 0 not in data:
+        return data
+    return _HOLE.sub(b"\n", data.lstrip(b"\0") if at_line_start else data)
