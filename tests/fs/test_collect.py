@@ -249,7 +249,7 @@ def test_a_run_that_was_cut_off_in_its_turn_does_not_go_on_with_it_later(site, r
     site.run({"S": NUMBERS}, fout=str(remote / "out"))
     whole = files_of(day_in(remote))
     relay.on_request = refuse_until_the_turn_is_lost
-    assert "lost its turn" in site.run(fout=str(remote / "out"))["S"].error
+    assert "lost its lease" in site.run(fout=str(remote / "out"))["S"].error
     assert files_of(day_in(remote)) == whole
 
 

@@ -50,7 +50,7 @@ def test_a_url_that_lost_a_slash_does_not_pass_for_a_local_folder():
 
 
 def test_a_login_in_the_endpoint_is_not_shown(s3, monkeypatch):
-    monkeypatch.setattr(filesystem, "FIRST_PATIENCE_S", 0)
+    monkeypatch.setattr(filesystem, "FIRST_RETRY_TIMEOUT_S", 0)
     relay = Relay(moto_port())
     relay.on_request = lambda chunk: b""
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://ID:secret@127.0.0.1:{relay.port}")
@@ -76,7 +76,7 @@ def test_any_part_of_a_file_can_be_read(remote):
 
 
 def test_a_file_too_large_for_one_request_goes_in_parts_also_after_a_failure(s3, monkeypatch):
-    monkeypatch.setattr("tailrace.fs.s3._ONE_REQUEST_BYTES", 5 << 20)
+    monkeypatch.setattr("tailrace.fs.s3._MULTIPART_THRESHOLD", 5 << 20)
     relay, completions = Relay(moto_port()), count()
     relay.on_request = lambda chunk: http_error(500) if b"<CompleteMulti" in chunk and next(completions) < 2 else None
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.port}")
@@ -178,9 +178,9 @@ def test_one_that_stalls_loses_its_turn_and_knows_it(s3, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_S", 3)
     woken = threading.Event()
     stalled = lease.StorageLease(s3 / "turn")
-    monkeypatch.setattr(stalled, "_keep", woken.wait)
+    monkeypatch.setattr(stalled, "_keep_renewing", woken.wait)
     with stalled.held():
-        with lease.StorageLease(s3 / "turn").held(), pytest.raises(TailraceError, match="lost its turn"):
+        with lease.StorageLease(s3 / "turn").held(), pytest.raises(TailraceError, match="lost its lease"):
             stalled.check()
         woken.set()
     eventually(lambda: not s3.entries())

@@ -1,12 +1,15 @@
-"""Files on S3 and HDFS, behind a path that works much as a local one does.
+"""Local, S3 and HDFS files behind one kind of path.
 
-path        `RemotePath`, a value that can be sent to another process, and what works on both kinds of path
-server      what a kind of storage must do, and when a failed call is tried again
-s3, hdfs    the two kinds. Each loads its library, so each is imported only when a path of its kind is used
-download    a remote file as a seekable stream
-patterns    globs
-settings    paths in settings files
-lease       taking turns where there are no file locks
+path          `RemotePath`, and the operations that work on both remote and local paths
+glob, find    globs, and the input files that a name, a folder or a glob stands for
+local         durable writes and locks on the local disk
+state_file    versioned JSON state
+settings      paths in settings files
+lease         mutual exclusion on remote storage
+download      pinning and prefetching remote files
+range_reader  a remote file as a seekable stream
+filesystem    the interface of a remote file system, and its retry policy
+s3, hdfs      the two clients. Each loads a large library, so each is imported only when a path needs it
 """
 
 from tailrace.fs.path import AnyPath, FileInfo, RemotePath, is_url, parse_path, real_path, remove, writing

@@ -1,5 +1,7 @@
-"""What a kind of remote storage must do, and when a failed call is tried again."""
+"""The interface of a remote file system, and the retry policy that S3 and HDFS share."""
 
+import errno
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,25 +12,34 @@ from itertools import count
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from tailrace.errors import TailraceError
-from tailrace.fs.path import FileInfo, RemotePath
 from tailrace.retry import backoff
 
 T = TypeVar("T")
 
-PATIENCE_S = 30.0
-"""For how long a server that has answered before may fail. A standby NameNode takes about this long to step in."""
-FIRST_PATIENCE_S = 3.0
-"""One that has never answered is more likely a mistake in a setting."""
-_FIRST_DELAY = timedelta(seconds=0.1)
-_LONGEST_DELAY = timedelta(seconds=4)
+RETRY_TIMEOUT_S = 30.0
+"""How long to retry a server that has answered before. A standby NameNode takes about this long to take over."""
+FIRST_RETRY_TIMEOUT_S = 3.0
+"""How long to retry a server that has never answered, where the likelier cause is a wrong setting."""
+_MIN_BACKOFF = timedelta(seconds=0.1)
+_MAX_BACKOFF = timedelta(seconds=4)
 _guard: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
 
 
 class StorageUnavailable(TailraceError):
-    """A failure that may pass."""
+    """A transient failure: a later attempt may succeed."""
 
 
-class Range(NamedTuple):
+class FileStatus(NamedTuple):
+    key: str
+    is_folder: bool
+    size: int = 0
+    modified_ns: int = 0
+    version: str = ""
+
+
+class ByteRange(NamedTuple):
+    """Some bytes of a file, with the size and version that the file had when they were read."""
+
     data: bytes
     file_size: int
     version: str
@@ -36,7 +47,7 @@ class Range(NamedTuple):
 
 @contextmanager
 def guarded(check: Callable[[], None]) -> Iterator[None]:
-    """Within this, the thread calls `check` before each try of each request, and gives up if that raises."""
+    """Inside this block, the thread calls `check` before every attempt at a request, and gives up if `check` raises."""
     token = _guard.set(check)
     try:
         yield
@@ -49,41 +60,51 @@ def check_guard() -> None:
 
 
 class FileSystem(ABC):
-    """Each method does what its namesake in `RemotePath` promises, and may be called from any thread."""
+    """A thread-safe client for one S3 bucket or one HDFS. `RemotePath` documents what each operation promises."""
 
-    _has_answered = False
+    scheme: str
 
-    @abstractmethod
-    def entry(self, path: RemotePath) -> FileInfo | None: ...
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._has_answered = False
 
-    @abstractmethod
-    def entries(self, folder: RemotePath) -> list[FileInfo]: ...
-
-    @abstractmethod
-    def read(self, path: RemotePath, start: int, length: int) -> Range:
-        """Fewer bytes than `length` only at the end of the file."""
+    def url(self, key: str) -> str:
+        return f"{self.scheme}://{self._host}/{key}"
 
     @abstractmethod
-    def upload(self, path: RemotePath, file: BinaryIO) -> None: ...
+    def status(self, key: str) -> FileStatus | None: ...
 
     @abstractmethod
-    def remove(self, path: RemotePath) -> None: ...
+    def list_folder(self, key: str) -> list[FileStatus]: ...
 
     @abstractmethod
-    def make_folders(self, folder: RemotePath) -> None: ...
+    def read(self, key: str, start: int, length: int) -> ByteRange:
+        """Return fewer than `length` bytes only at the end of the file."""
 
-    def rename(self, path: RemotePath, target: RemotePath) -> None:
+    @abstractmethod
+    def upload(self, key: str, file: BinaryIO) -> None: ...
+
+    @abstractmethod
+    def remove(self, key: str) -> None: ...
+
+    @abstractmethod
+    def make_folders(self, key: str) -> None: ...
+
+    def rename(self, key: str, target_key: str) -> None:
         raise NotImplementedError
 
-    def copy(self, path: RemotePath, target: RemotePath) -> None:
+    def copy(self, key: str, target_host: str, target_key: str) -> None:
         raise NotImplementedError
 
     @abstractmethod
-    def _explain(self, error: Exception, path: RemotePath) -> Exception:
-        """A library's error as users should see it: `StorageUnavailable` if another try may succeed."""
+    def _translate_error(self, error: Exception, key: str) -> Exception:
+        """Turn a library's error into the one that users see. `StorageUnavailable` asks for a retry."""
 
-    def _call(self, path: RemotePath, request: Callable[[], T]) -> T:
-        """A request may have taken effect although it failed, so each must be safe to repeat."""
+    def _not_found(self, key: str) -> FileNotFoundError:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key))
+
+    def _with_retries(self, key: str, request: Callable[[], T]) -> T:
+        """`request` must be idempotent, because an attempt that failed may still have taken effect."""
         deadline = None
         for failures in count(1):
             check_guard()
@@ -91,13 +112,14 @@ class FileSystem(ABC):
                 answer = request()
                 break
             except Exception as error:
-                explained = self._explain(error, path)
-                deadline = deadline or time.monotonic() + (PATIENCE_S if self._has_answered else FIRST_PATIENCE_S)
-                if not isinstance(explained, StorageUnavailable):
-                    raise explained from error
+                translated = self._translate_error(error, key)
+                if not isinstance(translated, StorageUnavailable):
+                    raise translated from error
+                timeout_s = RETRY_TIMEOUT_S if self._has_answered else FIRST_RETRY_TIMEOUT_S
+                deadline = deadline or time.monotonic() + timeout_s
                 if time.monotonic() >= deadline:
                     self._has_answered = False
-                    raise explained from error
-            time.sleep(backoff(failures, _FIRST_DELAY, _LONGEST_DELAY).total_seconds())
+                    raise translated from error
+            time.sleep(backoff(failures, _MIN_BACKOFF, _MAX_BACKOFF).total_seconds())
         self._has_answered = True
         return answer

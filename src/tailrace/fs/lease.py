@@ -1,7 +1,7 @@
-"""Taking turns on storage that has no locks.
+"""Mutual exclusion on storage that has no locks.
 
-Whoever wants the turn writes a claim and then looks for others' claims; it has the turn if there are none. A claim is
-written anew every few seconds, and one that the server's own clock shows to be old is that of a dead process.
+A process writes a claim file and then lists the other claims. It holds the lease if there are none. The holder rewrites
+its claim every few seconds, so a claim that is old by the server's clock belongs to a dead process.
 """
 
 import random
@@ -19,42 +19,42 @@ LEASE_S = 30.0
 
 
 class StorageLease:
-    """Claims are the files whose names start as `subject`'s does."""
+    """A lease on `subject`. Its claims are the files beside `subject` whose names start with the same name."""
 
     def __init__(self, subject: RemotePath) -> None:
         self._subject = subject
         self._claim = subject.parent / f"{subject.name}-{token_hex(8)}"
-        self._renewed = 0.0
-        self._is_over = threading.Event()
+        self._renewed_at = 0.0
+        self._released = threading.Event()
 
     @contextmanager
     def held(self) -> Iterator["StorageLease"]:
-        """Waits for the turn."""
-        keeper = threading.Thread(target=self._keep, daemon=True)
+        """Wait for the lease, and keep renewing it until the block ends."""
+        renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         try:
-            while not self._take():
+            while not self._try_acquire():
                 self._claim.remove()
                 time.sleep(random.uniform(0.1, 1))
-            keeper.start()
+            renewer.start()
             yield self
         finally:
-            self._is_over.set()
-            if keeper.is_alive():
-                keeper.join()
-            with suppress(TailraceError):  # then it runs out
+            self._released.set()
+            if renewer.is_alive():
+                renewer.join()
+            with suppress(TailraceError):  # a claim that cannot be removed expires
                 self._claim.remove()
 
     def guarding(self) -> AbstractContextManager[None]:
-        """Make each change within this. Retries outlast a lease, so one look before the first try is not enough."""
+        """Check the lease before every attempt at a request in the block, because retries can outlast a lease."""
         return guarded(self.check)
 
     def check(self) -> None:
-        """The last third of the lease is the time that a request has to arrive."""
-        if time.time() >= self._renewed + LEASE_S * 2 / 3:  # the monotonic clock stops while a machine sleeps
-            raise TailraceError(f"this run stalled, and lost its turn at {self._subject}.")
+        """Raise once two thirds of the lease have passed. The last third lets a request in flight arrive."""
+        if time.time() >= self._renewed_at + LEASE_S * 2 / 3:  # the monotonic clock stops while a machine sleeps
+            raise TailraceError(f"this run stalled, and lost its lease on {self._subject}.")
 
-    def _take(self) -> bool:
-        self._renewed = time.time()
+    def _try_acquire(self) -> bool:
+        self._renewed_at = time.time()
         self._claim.write_bytes(b"")
         found = (entry for entry in self._claim.parent.entries() if entry.path.name.startswith(self._subject.name))
         claims = {entry.path: entry.modified_ns / 1e9 for entry in found}
@@ -63,13 +63,13 @@ class StorageLease:
             return False
         for dead in claims:
             dead.remove()
-        return time.time() < self._renewed + LEASE_S / 3
+        return time.time() < self._renewed_at + LEASE_S / 3
 
-    def _keep(self) -> None:
-        """A lease that has once run out stays so, since another may have had its turn meanwhile."""
+    def _keep_renewing(self) -> None:
+        """An expired lease is never renewed, since another process may have held it in the meantime."""
         with suppress(TailraceError):
-            while not self._is_over.wait(LEASE_S / 6):
+            while not self._released.wait(LEASE_S / 6):
                 started = time.time()
                 self._claim.write_bytes(b"")
                 self.check()
-                self._renewed = started
+                self._renewed_at = started

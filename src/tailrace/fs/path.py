@@ -1,4 +1,4 @@
-"""Paths on S3 and HDFS, and the few things that are done alike to those and to local ones."""
+"""Paths on S3 and HDFS, and the operations that work on both remote and local paths."""
 
 import io
 import os
@@ -8,15 +8,14 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
+from tailrace.fs.filesystem import FileSystem
 from tailrace.fs.local import replacing
-
-if TYPE_CHECKING:
-    from tailrace.fs.filesystem import FileSystem
+from tailrace.fs.range_reader import RangeReader
 
 Scheme = Literal["s3", "hdfs"]
 
@@ -28,13 +27,18 @@ _CONNECTING = threading.Lock()
 
 @dataclass(frozen=True, order=True, slots=True)
 class RemotePath:
-    """A missing file raises `FileNotFoundError`, and any other failure a `TailraceError` of one line."""
+    """A path on S3 or HDFS. It holds no connection, so it can be sent to another process.
+
+    A missing file raises `FileNotFoundError`, and any other failure raises a one-line `TailraceError`.
+    """
 
     scheme: Scheme
     host: str
-    """The bucket or the NameNode. Without one, the user's Hadoop settings name it."""
+    """The bucket or the NameNode. If it is empty, the user's Hadoop settings name the NameNode."""
     key: str
-    """The path below the top. One that S3 has listed is kept as it is, even with `//` or `..` in it."""
+    """The path without its leading slash. A key that S3 has listed stays as it is, even with `//` or `..` in it."""
+    region: str | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """The AWS region to use in place of the one in the user's AWS settings."""
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host}/{self.key}"
@@ -43,11 +47,11 @@ class RemotePath:
         return self.with_key(posixpath.normpath(f"/{self.key}/{relative}").lstrip("/"))
 
     def child(self, name: str) -> "RemotePath":
-        """Unlike `/`, this tidies nothing: to S3, `a//b` is another file than `a/b`."""
+        """Unlike `/`, this does not normalise: on S3, `a//b` and `a/b` are different files."""
         return self.with_key(f"{self.key}/{name}" if self.key else name)
 
     def with_key(self, key: str) -> "RemotePath":
-        return RemotePath(self.scheme, self.host, key)
+        return RemotePath(self.scheme, self.host, key, region=self.region)
 
     @property
     def name(self) -> str:
@@ -62,16 +66,17 @@ class RemotePath:
         return self.with_key(posixpath.dirname(self.key))
 
     @property
-    def server(self) -> "FileSystem":
+    def filesystem(self) -> FileSystem:
         with _CONNECTING:
-            return _server_at(self.scheme, self.host, _settings_of(self.scheme), os.getpid())
+            return _connect(self.scheme, self.host, self.region, _environment(self.scheme), os.getpid())
 
     def entry(self) -> "FileInfo | None":
-        return self.server.entry(self)
+        status = self.filesystem.status(self.key)
+        return FileInfo(self, *status[1:]) if status else None
 
     def entries(self) -> list["FileInfo"]:
-        """What is directly in this folder, by name. A folder that is not there has nothing."""
-        return sorted(self.server.entries(self))
+        """List this folder, sorted by name. A missing folder gives an empty list."""
+        return [FileInfo(self.with_key(each.key), *each[1:]) for each in sorted(self.filesystem.list_folder(self.key))]
 
     def exists(self) -> bool:
         return self.entry() is not None
@@ -83,35 +88,33 @@ class RemotePath:
         return (entry := self.entry()) is not None and not entry.is_folder
 
     def open(self, mode: Literal["rb"]) -> BinaryIO:
-        from tailrace.fs.download import Download
-
-        return io.BufferedReader(Download(self))
+        return io.BufferedReader(RangeReader(self.filesystem, self.key))
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
             return file.read()
 
     def upload(self, file: BinaryIO) -> None:
-        """Replace this file with all of a seekable one, in one step. Missing folders are made."""
-        self.server.upload(self, file)
+        """Atomically replace this file with the whole of a seekable `file`, and create any missing folders."""
+        self.filesystem.upload(self.key, file)
 
     def write_bytes(self, data: bytes) -> None:
         self.upload(io.BytesIO(data))
 
     def remove(self) -> None:
-        """Remove a file, or a folder with all that is in it, if it is there."""
-        self.server.remove(self)
+        """Remove a file, or a folder and its contents. A missing path is not an error."""
+        self.filesystem.remove(self.key)
 
     def make_folders(self) -> None:
-        self.server.make_folders(self)
+        self.filesystem.make_folders(self.key)
 
     def rename(self, target: "RemotePath") -> None:
-        """Only HDFS can. The target must not exist, and its folder must."""
-        self.server.rename(self, target)
+        """HDFS only. The target must not exist, and its folder must."""
+        self.filesystem.rename(self.key, target.key)
 
     def copy(self, target: "RemotePath") -> None:
-        """Only S3 can. The bytes stay on the server."""
-        self.server.copy(self, target)
+        """S3 only. The server makes the copy, so nothing is downloaded."""
+        self.filesystem.copy(self.key, target.host, target.key)
 
 
 class FileInfo(NamedTuple):
@@ -121,27 +124,27 @@ class FileInfo(NamedTuple):
     modified_ns: int = 0
     """By the server's clock. S3 has no time for a folder."""
     version: str = ""
-    """Changes whenever the content does."""
+    """Changes whenever the content changes."""
 
 
 AnyPath = Path | RemotePath
 
 
-def _settings_of(scheme: Scheme) -> tuple[tuple[str, str], ...]:
-    """A program that changes these variables between two calls means another server, or another user."""
+def _environment(scheme: Scheme) -> tuple[tuple[str, str], ...]:
+    """The variables that choose the server and the user. A program that changes them gets a new client."""
     return tuple(item for item in os.environ.items() if item[0].startswith("AWS_" if scheme == "s3" else "HADOOP_"))
 
 
 @cache
-def _server_at(scheme: Scheme, host: str, settings: object, process: int) -> "FileSystem":
-    """A forked process, such as a worker of Spark's, can neither use its parent's connections nor close them."""
+def _connect(scheme: Scheme, host: str, region: str | None, environment: object, pid: int) -> FileSystem:
+    """`pid` is in the cache key because a forked process, such as a Spark worker, cannot use its parent's clients."""
     if scheme == "s3":
-        from tailrace.fs.s3 import S3
+        from tailrace.fs.s3 import S3FileSystem
 
-        return S3()
-    from tailrace.fs.hdfs import Hdfs
+        return S3FileSystem(host, region)
+    from tailrace.fs.hdfs import HdfsFileSystem
 
-    return Hdfs(host)
+    return HdfsFileSystem(host)
 
 
 def is_url(text: str) -> bool:
@@ -149,7 +152,7 @@ def is_url(text: str) -> bool:
 
 
 def parse_path(text: str, start: AnyPath = Path()) -> AnyPath:
-    """A URL or a local path. A relative path begins at `start`. Raises `ValueError`."""
+    """Parse a URL or a local path. A relative path begins at `start`. Raises `ValueError`."""
     if not (url := _URL.match(text)):
         if isinstance(start, Path):
             return (start / os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises on ~nobody)
@@ -167,14 +170,14 @@ def parse_path(text: str, start: AnyPath = Path()) -> AnyPath:
 
 
 def real_path(path: AnyPath) -> str:
-    """One spelling for a place. A NameNode goes by many names, so all of them count as the same."""
+    """A canonical spelling, for comparing paths. A NameNode has many names, so the host of an HDFS path is dropped."""
     if isinstance(path, Path):
         return os.path.realpath(path)
     return f"hdfs:///{path.key}" if path.scheme == "hdfs" else str(path)
 
 
 def remove(path: AnyPath) -> None:
-    """Remove a file, or a folder with all that is in it, if it is there."""
+    """Remove a file, or a folder and its contents. A missing path is not an error."""
     if isinstance(path, RemotePath):
         path.remove()
         return
@@ -187,9 +190,9 @@ def remove(path: AnyPath) -> None:
 
 @contextmanager
 def writing(path: AnyPath) -> Iterator[BinaryIO]:
-    """A local file to fill. If the block ends well it replaces `path`, durably and in one step.
+    """Give a local file that replaces `path`, durably and atomically, unless the block raises.
 
-    A local folder must exist.
+    The folder of a local `path` must exist.
     """
     if isinstance(path, Path):
         with replacing(path) as file:

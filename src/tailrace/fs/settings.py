@@ -26,5 +26,5 @@ def _parse_hdfs_path(text: str) -> RemotePath:
 
 
 AnyPathSetting = Annotated[AnyPath, _BesideFileOrRemote()]
-"""A local path, from the file's folder, or one on S3 or HDFS."""
+"""An S3 or HDFS URL, or a local path that is relative to the settings file's folder."""
 HdfsPath = Annotated[RemotePath, FromText(_parse_hdfs_path)]
