@@ -108,7 +108,7 @@ class Store:
         return sum((Counter(output.counts) for output in self.outputs), Counter())
 
 
-class ListFeed:
+class ListSource:
     def __init__(self, events):
         self.events = iter(events)
 
@@ -128,7 +128,7 @@ class Rig:
     def run(self, program, events, store=None, partitioning=None):
         store = store or Store()
         store.summary = self.runner.run(
-            run_driver(program, ListFeed(events), store, self.pool, partitioning=partitioning)
+            run_driver(program, ListSource(events), store, self.pool, partitioning=partitioning)
         )
         return store
 

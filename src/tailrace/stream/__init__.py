@@ -1,17 +1,9 @@
-"""The stream kernel: a batch and state in; records, rejects and changed state out. It does no I/O.
+"""Stream processing: records pass through a user's JavaScript, which enriches them or aggregates them by key.
 
-    settings     the `stream:` section of a bucket file
-    script       a script with all that it needs, ready to be sent to a worker
-    outcome      what comes of a call to the kernel
-    analysis     what is known of a script before it sees a record
-    syntax       questions about a script's syntax tree
-    sharing      whether several workers may run a script
-    fields       which fields of a record a script can touch
-    narrowing    the fast path that keeps all other fields out of V8
-    shortcut     when V8 may read a chunk that nobody has checked
-    sandbox      a V8 context with nothing in it but the runtime
-    kernel       the calls into the runtime
-    runtime/     the JavaScript around the user's script; start at kernel.js
-
-Only `sandbox` and `kernel` load V8.
+settings   the `stream:` section of a bucket file
+script/    static analysis of a script, and the kernel that runs the script in V8
+runtime/   the kernel's JavaScript: watermarks, windows, state and alerts; start at kernel.js
+engine/    the driver loop, and the worker processes that host kernels
+local/     the `stream` command on one machine: files or a pipe in, JSON lines out
+spark/     the `stream` command on Spark
 """

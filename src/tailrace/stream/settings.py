@@ -82,15 +82,15 @@ class StreamSettings(Settings):
     tick: PositiveDuration = timedelta(seconds=3)
     """How often the timer ticks while input is live."""
     workers: Count | None = None
-    """The most worker processes to use. The default is one for each core."""
+    """The maximum number of worker processes. The default is one for each core."""
     max_keys: Count = 5_000_000
-    """The most keys. A key counts once in each open window. A record that needs one more is a reject."""
+    """The maximum number of keys. A key counts once in each open window. A record that needs one more is a reject."""
     ttl: PositiveDuration | None = None
     """Forget a key that has had no record for this long."""
     cpu_limit: PositiveDuration = timedelta(seconds=5)
-    """The most processor time for one record."""
+    """The limit on processor time for one record."""
     memory_limit: Size = 1 << 30
-    """The most memory for one worker, with its tables and state."""
+    """The limit on memory for one worker, with its tables and state."""
     topology: Literal["JavaScriptTopology", "JavaScriptTopology2"] | None = None
     """The Aleph2 topology that the script was written for. `JavaScriptTopology` needs no script."""
 

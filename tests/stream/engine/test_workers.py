@@ -12,7 +12,7 @@ from tailrace.stream.engine.driver import prepare, run_driver
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.engine.workers.handle import Worker
 from tailrace.stream.settings import StreamSettings
-from tests.stream.rig import BY_KEY, END, ListFeed, Store, arrived, at
+from tests.stream.rig import BY_KEY, END, ListSource, Store, arrived, at
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_more_streams_than_workers_all_finish_with_their_own_results():
     async def one(number, pool):
         program = await prepare(StreamSettings(script=BY_KEY), pool, name="test.js")
         store, events = Store(), [arrived(*[at(0, number)] * 2000)] * 5
-        await run_driver(program, ListFeed([*events, END]), store, pool, partitioning=None)
+        await run_driver(program, ListSource([*events, END]), store, pool, partitioning=None)
         return store.results
 
     async def many():
@@ -99,7 +99,7 @@ def test_the_pool_is_contended_while_someone_waits_and_ends_idle_workers(monkeyp
             await asyncio.sleep(0)
             assert pool.is_contended
             pool.release(worker)
-            await (await waiting).ask("close")
+            await (await waiting).request("close")
             assert not pool.is_contended
             pool.release(worker)
             while child.is_running():
@@ -124,15 +124,15 @@ def test_killing_workers_at_any_moment_costs_no_record(rig):
 
 
 def test_a_worker_that_is_killed_while_it_loads_the_script_is_replaced(rig, monkeypatch):
-    ask, killed = Worker.ask, []
+    request, killed = Worker.request, []
 
-    def ask_and_kill_once(worker, method, *arguments):
-        answer = ask(worker, method, *arguments)
+    def request_and_kill_once(worker, method, *arguments):
+        answer = request(worker, method, *arguments)
         if method == "examine" and not killed:
             killed.append(worker._process.kill())
         return answer
 
-    monkeypatch.setattr(Worker, "ask", ask_and_kill_once)
+    monkeypatch.setattr(Worker, "request", request_and_kill_once)
     assert rig(BY_KEY, [arrived(at(0)), END]).results == [{"key": "a", "value": 1}]
     assert killed
 

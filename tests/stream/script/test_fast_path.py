@@ -91,7 +91,7 @@ def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
 def test_lines_of_text_give_the_general_paths_result(rig, lines):
     program, event = rig.prepare("const enrich = (r) => ({r})"), arrived(b"x" * 70_000, *lines)
     assert outcome(rig.run(program, [event])) == outcome(
-        rig.run(program, [RecordsArrived(decode(event.piece), NOW, 0)])
+        rig.run(program, [RecordsArrived(decode(event.records), NOW, 0)])
     )
 
 

@@ -101,7 +101,7 @@ def test_a_damaged_line_among_lines_of_one_shape_gives_the_general_paths_result(
     for _ in range(80):
         event = arrived(padding, mutated(line, rng, '{}[]":,\\ -+.0e9ud\t\r\x7f').encode())
         fast = rig.run(program, [event])
-        general = rig.run(on_general_path(program), [RecordsArrived(decode(event.piece), NOW, 0)])
+        general = rig.run(on_general_path(program), [RecordsArrived(decode(event.records), NOW, 0)])
         assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects)
 
 
@@ -117,7 +117,7 @@ def test_any_damaged_script_is_analysed_or_refused():
         }
         with suppress(InvalidInput):
             analysis.check_text()
-            verdicts.add(analysis.traits(kinds).one_worker_because is None)
+            verdicts.add(analysis.traits(kinds).single_worker_reason is None)
     assert verdicts == {True, False}
 
 

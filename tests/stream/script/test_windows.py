@@ -148,9 +148,9 @@ def model(events, size, slide, lateness):
             del times[event.source]
             closed_until = settle()
         elif isinstance(event, RecordsArrived):
-            for record in map(json.loads, event.piece.data.splitlines()):
+            for record in map(json.loads, event.records.data.splitlines()):
                 time = record["t"]
-                times[event.piece.source].append(time)
+                times[event.records.source].append(time)
                 closed_until = settle()
                 ends = [start + size for start in range(time // slide * slide, time - size, -slide)]
                 for end in (end for end in ends if end > closed_until):
@@ -172,7 +172,7 @@ def event_lists(draw):
         events.append(arrived(*records, source=source))
         number += len(drawn)
     for source in "xy":
-        last = max(i for i, event in enumerate(events) if getattr(event, "piece", event).source == source)
+        last = max(i for i, event in enumerate(events) if getattr(event, "records", event).source == source)
         events.insert(max(last + 1, 2), SourceEnded(source))
     return [
         replace(event, position=i + 1) if hasattr(event, "position") else event
@@ -192,7 +192,7 @@ def event_lists(draw):
 def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
     rig, monkeypatch, events, shape, lateness, workers, merges, kills
 ):
-    monkeypatch.setattr(worker_group, "_WORTH_A_WORKER", 0)
+    monkeypatch.setattr(worker_group, "_SCALE_OUT_BYTES", 0)
     monkeypatch.setattr(driver, "COMMIT_SECONDS", 0)
     script = BY_KEY + "function update(key, list, value) { (list ??= []).push(value); return list; }"
     script += "function merge(a, b) { a.push(...b); return a.sort((x, y) => x - y); }" * merges

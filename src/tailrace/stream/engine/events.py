@@ -1,4 +1,4 @@
-"""What the pump takes in and gives out. `run`, `test`, `replay` and `stream` differ only in their feed and sink."""
+"""The driver loop's input and output. `run`, `test`, `replay` and `stream` differ only in their source and sink."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +16,11 @@ class RecordsArrived:
     piece: Batch | Chunk | Span
     arrival_ms: int
     position: int
-    """Where the feed would go on from, once these records are committed."""
+    """The offset from which the source resumes once these records are committed."""
     format: LineFormat = "auto"
     """How to read the lines of a span."""
     parts: Sequence[Batch] = ()
-    """If the piece is several small files joined: their own batches, from which rejects take their source."""
+    """If several small files were joined: the batch of each file, so that rejects name the right source."""
 
     @property
     def records(self) -> Batch | Chunk | Span:  # TRANSITIONAL: piece -> records
@@ -29,47 +29,47 @@ class RecordsArrived:
 
 @dataclass(frozen=True, slots=True)
 class SourceOpened:
-    """A source that holds windows open from now on, even before its first record."""
+    """A source starts to hold back the watermark, even before its first record."""
 
     source: str
 
 
 @dataclass(frozen=True, slots=True)
 class SourceEnded:
-    """A source that holds no window open any longer. If it gives records again, it is open again."""
+    """A source no longer holds back the watermark. More records from that source open it again."""
 
     source: str
 
 
 @dataclass(frozen=True, slots=True)
 class Tick:
-    """The timer. The pump has no clock of its own for anything that shows in results."""
+    """A processing-time timer. Time arrives as an event, so results never depend on the driver's own clock."""
 
     now_ms: int
     quiet_until_ms: Mapping[str, int]
-    """For each source with no backlog: the moment up to which it is known to have had nothing more to give."""
+    """For each idle source: the wall time up to which it is known to have had no more records."""
 
 
 @dataclass(frozen=True, slots=True)
 class EndOfInput:
-    """A finite input is over: one last tick, and with `close_windows` every window is reported."""
+    """The end of a bounded input. It causes a last tick, and with `close_windows` every open window is emitted."""
 
     now_ms: int
     close_windows: bool
     position: int | None = None
-    """Committed with the last tick, for a feed that must not give it twice."""
+    """An offset to commit with the last tick, for a source that must not repeat this event."""
 
 
 @dataclass(frozen=True, slots=True)
 class KernelCall:
-    """A call to the keeper's kernel, from a feed that shares out the work itself, as on Spark."""
+    """A direct call to the stateful worker's kernel, from a source that partitions the work itself, as on Spark."""
 
     method: str
     arguments: tuple[object, ...]
-    take: Callable[[KernelOutput], None]
-    """Gets the outcome, once and in its turn. The sink does not."""
+    on_output: Callable[[KernelOutput], None]
+    """Receives the output in place of the sink, exactly once and in event order."""
     size: int = 0
-    """The bytes in the arguments, which are held until the next commit."""
+    """The size of the arguments in bytes. The driver holds them until the next commit."""
 
 
 Event = RecordsArrived | SourceOpened | SourceEnded | Tick | EndOfInput | KernelCall
@@ -77,26 +77,26 @@ Event = RecordsArrived | SourceOpened | SourceEnded | Tick | EndOfInput | Kernel
 
 class EventSource(Protocol):
     async def next(self) -> Event | None:
-        """The next event, waiting for one if need be. After `None` the pump commits, frees its workers and returns."""
+        """Wait for the next event. After `None`, the driver commits, releases its workers and returns."""
 
 
 @dataclass(slots=True)
 class OutputBatch:
-    """What came of some events."""
+    """The output of one event, as the sink receives it."""
 
     records: list[Lines] = field(default_factory=list)
     results: list[Lines] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
-    """What else users should be able to count, such as `undated` records and `suppressed` alerts."""
+    """Metrics for users, such as the number of `undated` records and `suppressed` alerts."""
     arrival_ms: int = 0
-    """When the input arrived, or the time of the tick. One output never mixes input from two days of arrival."""
+    """The input's arrival time, or the tick's time. One batch never mixes input from two days of arrival."""
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """The kernel's state: all of it, or what changed since the checkpoint before."""
+    """The kernel's state: full, or incremental since the previous checkpoint."""
 
     data: bytes
     is_full: bool
@@ -104,10 +104,10 @@ class Checkpoint:
 
 class Sink(Protocol):
     async def restore(self) -> Sequence[bytes]:
-        """The last committed full checkpoint and the changes since, oldest first."""
+        """The last committed full checkpoint and the incremental ones after it, oldest first."""
 
     async def write(self, output: OutputBatch) -> None:
-        """Take output, in order. None of it counts until the next commit."""
+        """Accept output, in order. It takes effect only at the next commit."""
 
     async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
-        """Make the output so far, the feed's position and the state durable as one. `None` leaves a part as it is."""
+        """Atomically persist the output so far, the source's offset and the state. `None` leaves a part unchanged."""

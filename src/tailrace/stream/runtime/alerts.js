@@ -1,37 +1,38 @@
-// Turns emissions into alerts. An episode is one key's time of trouble; its alerts share an id.
+// Turns a script's emissions into alerts. An episode lasts from a key's first emission until that key is resolved.
+// All alerts of one episode have the same id.
 
 import { isoText } from "./calendar.js";
-import { IdleTimers } from "./deadlines.js";
 import { nativeStringify } from "./json.js";
 import { output } from "./output.js";
-import { paneNamed } from "./panes.js";
+import { getPane } from "./state.js";
+import { IdleTimers } from "./timers.js";
 
 export class Alerts {
-  #episodes = paneNamed("episodes");
-  #silentIds = paneNamed("silent");
+  #episodes = getPane("episodes");
+  #silentIds = getPane("silent");
 
   /**
-   * A round is a window, known by its end, or without windows a tick. If there `areRounds`, an episode is resolved by
-   * the first one with no emission. Else it lapses after a cooldown with none.
+   * A round is one evaluation of all keys: a window, identified by its end, or without windows a tick. With `resolve`
+   * and rounds, the first round with no emission resolves an episode. Otherwise it lapses after a cooldown with none.
    */
-  constructor({ cooldown, resolve, silence }, streamName, areRounds) {
+  constructor({ cooldown, resolve, silence }, streamName, hasRounds) {
     this.cooldown = cooldown;
     this.resolve = resolve;
     this.streamName = streamName;
-    this.lapses = resolve && areRounds ? null : new IdleTimers("emitted", cooldown);
-    /** When each key last fired, which holds back a new episode too. */
-    this.firings = this.lapses ? null : new IdleTimers("fired", cooldown);
-    this.silences = silence ? new IdleTimers("heard", silence) : null;
+    this.lapseTimers = resolve && hasRounds ? null : new IdleTimers("emitted", cooldown);
+    /** When each key last fired. The cooldown suppresses a new episode too. */
+    this.cooldownTimers = this.lapseTimers ? null : new IdleTimers("fired", cooldown);
+    this.silenceTimers = silence ? new IdleTimers("heard", silence) : null;
   }
 
-  /** The stream's time at which `expire` has something to do. */
+  /** The watermark at which `expire` next has work to do. */
   get next() {
-    return Math.min(this.lapses?.next ?? Infinity, this.silences?.next ?? Infinity);
+    return Math.min(this.lapseTimers?.next ?? Infinity, this.silenceTimers?.next ?? Infinity);
   }
 
   /** The last round in which each firing key emitted. */
   get rounds() {
-    return this.lapses ? [] : Array.from(this.#episodes.cells.values(), ({ state }) => state.round);
+    return this.lapseTimers ? [] : Array.from(this.#episodes.cells.values(), ({ state }) => state.round);
   }
 
   hasFired(key, round) {
@@ -45,40 +46,40 @@ export class Alerts {
       round,
     };
     episode.round = Math.max(episode.round, round);
-    if (Math.max(time - episode.sentAt, 0) >= this.cooldown && !this.firings?.isNear(key, time)) {
+    if (Math.max(time - episode.sentAt, 0) >= this.cooldown && !this.cooldownTimers?.isNear(key, time)) {
       Object.assign(episode, { sentAt: time, details });
-      this.firings?.touch(key, time);
+      this.cooldownTimers?.touch(key, time);
       send(episode.id, "firing", key, time, details, window);
     } else {
       output.count("suppressed");
     }
     this.#episodes.set(key, episode);
-    this.lapses?.touch(key, time);
+    this.lapseTimers?.touch(key, time);
   }
 
   endRound(round, time, window) {
-    if (this.lapses) return;
-    for (const { key, state } of this.#episodes.inOrder()) {
+    if (this.lapseTimers) return;
+    for (const { key, state } of this.#episodes.sortedCells()) {
       if (state.round >= round) continue;
       if (state.sentAt > -Infinity) send(state.id, "resolved", key, time, state.details, window);
       this.#episodes.delete(key);
     }
-    this.firings.expire(window?.start ?? time, () => {});
+    this.cooldownTimers.expire(window?.start ?? time, () => {});
   }
 
-  heard(key, time) {
-    if (this.silences?.touch(key, time)) this.#endSilence(key, time);
+  recordSeen(key, time) {
+    if (this.silenceTimers?.touch(key, time)) this.#endSilence(key, time);
   }
 
   expire(now) {
-    this.lapses?.expire(now, (key, _last, hasReturned) => hasReturned || this.#episodes.delete(key));
-    this.silences?.expire(now, this.#startSilence, this.#endSilence);
+    this.lapseTimers?.expire(now, (key, _last, hasReturned) => hasReturned || this.#episodes.delete(key));
+    this.silenceTimers?.expire(now, this.#startSilence, this.#endSilence);
   }
 
   #startSilence = (key, last) => {
     const id = this.#idOf("silent", key, last);
     this.#silentIds.set(key, id);
-    send(id, "silent", key, last + this.silences.span, nativeStringify({ last_seen: isoText(last) }));
+    send(id, "silent", key, last + this.silenceTimers.timeout, nativeStringify({ last_seen: isoText(last) }));
   };
 
   #endSilence = (key, time) => {
@@ -91,7 +92,7 @@ export class Alerts {
     this.#silentIds.delete(key);
   }
 
-  /** The same episode gets the same id when its records are processed again. The hash is 64-bit FNV-1a. */
+  /** Deterministic, so that a replay gives an episode the same id. The hash is 64-bit FNV-1a. */
   #idOf(...parts) {
     let hash = 0xcbf29ce484222325n;
     for (const character of nativeStringify([this.streamName, ...parts])) {

@@ -1,22 +1,24 @@
-// The causes that rejects give.
+// Traces a failure to its record: the text of a reject's cause, and the current-record marker.
 
 const SCRIPT_LINE = /\btailrace-script:(\d+)/;
 
-export const origin = { name: "", firstLine: 1 };
+export const scriptLocation = { name: "", firstLine: 1 };
 
-/** Tailrace's own reason to reject something. Its message is the whole cause. */
-export class Refusal extends Error {}
+/** A reject or a failure that the runtime raises itself. The message is the whole cause, with no script location. */
+export class RejectError extends Error {}
 
-/** An error that the script may not have made with `new Error`, as `file:line: Kind: message`. */
-export function causeOf(error) {
-  if (error instanceof Refusal) return error.message;
+/** Formats anything that a script threw as `file:line: Kind: message`. */
+export function describeError(error) {
+  if (error instanceof RejectError) return error.message;
   try {
     const line = SCRIPT_LINE.exec(error?.stack)?.[1];
-    const place = line ? `${origin.name}:${origin.firstLine + Number(line) - 1}` : origin.name;
+    const location = line
+      ? `${scriptLocation.name}:${scriptLocation.firstLine + Number(line) - 1}`
+      : scriptLocation.name;
     const text = error instanceof Error || typeof error !== "object" ? String(error) : JSON.stringify(error);
-    return `${place}: ${withAdvice(text).slice(0, 2000)}`.toWellFormed();
+    return `${location}: ${withAdvice(text).slice(0, 2000)}`.toWellFormed();
   } catch {
-    return `${origin.name}: the script threw something that cannot be shown`;
+    return `${scriptLocation.name}: the script threw something that cannot be shown`;
   }
 }
 
@@ -27,9 +29,41 @@ function withAdvice(text) {
   return text.includes("Maximum call stack") ? `${text} (the recursion is too deep)` : text;
 }
 
-/** A value as a message should name it. */
+/** A value's type, for messages: "an Array", "a string". */
 export function kindOf(value) {
   if (value === null || value === undefined) return String(value);
   const name = typeof value === "object" ? (value.constructor?.name ?? "object") : typeof value;
   return `${/^[aeio]/i.test(name) ? "an" : "a"} ${name}`;
 }
+
+const BETWEEN_STEPS = -1;
+
+/**
+ * The current-record marker. A step is one record, or one key's check; isolate.py gives the numbering. The limits apply
+ * to each step. `word` is shared memory, so the supervisor can read it after a crash and retry without that step.
+ */
+export const marker = {
+  word: new Int32Array(1),
+  skipped: new Map(),
+  checks: 0,
+
+  begin(skipped) {
+    this.skipped = new Map(skipped);
+    this.checks = 0;
+    this.leave();
+  },
+
+  /** Throws if the step exceeded a limit on an earlier attempt. */
+  enter(step) {
+    this.word[0] = step;
+    if (this.skipped.size > 0 && this.skipped.has(step)) throw new RejectError(this.skipped.get(step));
+  },
+
+  enterCheck() {
+    this.enter(BETWEEN_STEPS - ++this.checks);
+  },
+
+  leave() {
+    this.word[0] = BETWEEN_STEPS;
+  },
+};

@@ -1,4 +1,4 @@
-// JSON that loses nothing on the way in or out.
+// Lossless JSON: large integers keep their digits, and a value that JSON cannot hold is an error and never `null`.
 
 import { kindOf } from "./errors.js";
 
@@ -20,27 +20,27 @@ export function parseExact(text, reviver) {
     });
   }
   const value = nativeParse(text);
-  return hasUnsafeNumber(value) ? withBigInts(value, String(text)) : value;
+  return hasUnsafeNumber(value) ? restoreBigInts(value, String(text)) : value;
 }
 
-/** Gives the numbers beyond 2^53 in a parsed value the digits that they have in its text. */
-export function withBigInts(value, text) {
-  const spellings = new Map();
+/** Replaces each number beyond 2^53 in a parsed value with the exact value from its JSON text. */
+export function restoreBigInts(value, text) {
+  const sourceTexts = new Map();
   LARGE_NUMBER.lastIndex = 0;
   for (let match = LARGE_NUMBER.exec(text); match; match = LARGE_NUMBER.exec(text)) {
     const number = Number(match[1]);
     if (!isUnsafe(number)) continue;
-    if ((spellings.get(number) ?? match[1]) !== match[1]) return nativeParse(text, exactNumber); // sure, but slow
-    spellings.set(number, match[1]);
+    if ((sourceTexts.get(number) ?? match[1]) !== match[1]) return nativeParse(text, exactNumber); // two texts round to one double: use the slow reviver
+    sourceTexts.set(number, match[1]);
   }
-  return respelled(value, spellings);
+  return withExactNumbers(value, sourceTexts);
 }
 
-function respelled(value, spellings) {
-  if (typeof value === "number") return exactNumber("", value, { source: spellings.get(value) });
+function withExactNumbers(value, sourceTexts) {
+  if (typeof value === "number") return exactNumber("", value, { source: sourceTexts.get(value) });
   if (typeof value !== "object" || value === null) return value;
   for (const key of Array.isArray(value) ? value.keys() : Object.keys(value)) {
-    if (typeof value[key] !== "string") value[key] = respelled(value[key], spellings);
+    if (typeof value[key] !== "string") value[key] = withExactNumbers(value[key], sourceTexts);
   }
   return value;
 }
@@ -88,10 +88,10 @@ function checkWritable(value, name, levelsLeft) {
   }
 }
 
-/** One line of JSON for what `giver` gave as a record. */
-export function recordText(record, giver) {
+/** Serialises a record as one line of JSON. `producer` names the script's function for error messages. */
+export function recordText(record, producer) {
   const text = typeof record === "object" ? nativeStringify(record) : undefined;
-  if (text?.[0] !== "{") throw new TypeError(`${giver} gave ${kindOf(record)}, but a record must be an object`);
+  if (text?.[0] !== "{") throw new TypeError(`${producer} gave ${kindOf(record)}, but a record must be an object`);
   if (text.length > MAX_RECORD_BYTES) throw new RangeError("the record is over the limit of 16 MB");
   const isSafe = isFlatAndFinite(record) || (text.length <= 2 * MAX_RECORD_DEPTH && !text.includes("null"));
   if (!isSafe) checkWritable(record, "", MAX_RECORD_DEPTH);
@@ -106,13 +106,13 @@ function isFlatAndFinite(record) {
   return record.toJSON === undefined;
 }
 
-/** What takes the place of a record's closing brace, when `enrich` has added these fields. */
-export function endingWith(fields) {
+/** The text that replaces a record's closing brace, to append these fields. */
+export function jsonSuffix(fields) {
   const text = recordText(fields, "enrich");
   return text.length > 2 ? `,${text.slice(1)}` : "}";
 }
 
-/** A record's text for `map`. The float 1e20 is written with 21 digits and no point, and would be read as a BigInt. */
+/** A record's text for `map`. Without this, the float 1e20 would be written as 21 digits and read back as a BigInt. */
 export function withFloatsKept(record, text) {
   if (!/[:,[]-?\d{16}/.test(text)) return text;
   return nativeStringify(record, (_key, value) =>
@@ -127,17 +127,17 @@ export function withoutLoneSurrogates(json) {
   return json.replace(escapes, (sequence, lone) => (lone ? "\\ufffd" : sequence));
 }
 
-/** Without these, `JSON.stringify` throws on a BigInt and writes `{}` for the others. */
-export function teachJson() {
-  const teach = (kind, convert) => {
+/** Adds `toJSON` methods. Without them, `JSON.stringify` throws on a BigInt and writes `{}` for the other types. */
+export function installToJson() {
+  const install = (kind, convert) => {
     const toJSON = function () {
       return convert(this);
     };
     Object.defineProperty(kind.prototype, "toJSON", { value: toJSON, writable: true, configurable: true });
   };
-  teach(BigInt, (integer) => rawJSON(String(integer)));
-  teach(Map, (entries) => Object.fromEntries(entries));
-  teach(Error, String);
-  teach(RegExp, String);
-  teach(Set, (members) => [...members]);
+  install(BigInt, (integer) => rawJSON(String(integer)));
+  install(Map, (entries) => Object.fromEntries(entries));
+  install(Error, String);
+  install(RegExp, String);
+  install(Set, (members) => [...members]);
 }

@@ -1,52 +1,51 @@
-// The runtime's door: the commands that kernel.py gives, in the order in which it first gives them.
+// The runtime's entry point: `dispatch` runs the commands that kernel.py sends.
 //
-//   records ─▶ mapper.js ─▶ entries.js ─▶ stream.js ─▶ folder.js ─▶ alerts.js ─▶ output.js
-//              enrich, map                time, windows  update, checkEmit
+//   batch ─▶ mapper.js ─▶ shuffle.js ─▶ operator.js ─▶ aggregator.js ─▶ alerts.js ─▶ output.js
+//            enrich, map   by key        event time     update, checkEmit
+//
+// A batch comes from batches.js or projection.js. The operator uses watermark.js, windows.js and timers.js. State is
+// kept in state.js, changed through transaction.js, and copied by values.js. aleph2/ has all that emulates Aleph2.
 
-import { firstTopology } from "./aleph2_topology.js";
+import { Aggregator } from "./aggregator.js";
+import { firstTopology } from "./aleph2/topologies.js";
 import { JsonBatch, TextBatch } from "./batches.js";
 import { arrival } from "./calendar.js";
-import { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
-import { Entries } from "./entries.js";
-import { causeOf, origin, Refusal } from "./errors.js";
-import { Folder } from "./folder.js";
-import { defineGlobals, lookupTable } from "./globals.js";
-import { KeyGroups } from "./groups.js";
-import { nativeParse, parseExact, teachJson } from "./json.js";
-import { lockDown } from "./lockdown.js";
+import { describeError, marker, RejectError, scriptLocation } from "./errors.js";
+import { defineGlobals, lockDown, lookupTable } from "./globals.js";
+import { installToJson, nativeParse, parseExact } from "./json.js";
 import { Mapper } from "./mapper.js";
-import { ColumnBatch, ShapedBatch } from "./narrowed.js";
+import { StatefulOperator } from "./operator.js";
 import { output } from "./output.js";
-import { panes } from "./panes.js";
-import { steps } from "./steps.js";
-import { Stream } from "./stream.js";
+import { ColumnBatch, UniformBatch } from "./projection.js";
+import { Entries, KeyGroups } from "./shuffle.js";
+import { loadCheckpoint, panes, saveCheckpoint } from "./state.js";
 import { classify } from "./values.js";
 
-const running = {
+const kernel = {
   tables: [],
   saved: undefined,
   mapper: null,
-  folder: null,
-  stream: null,
+  aggregator: null,
+  operator: null,
   groups: null,
-  /** The mapper, while it is the one calling the script. */
-  stage: null,
-  isOneByOne: false,
+  /** The mapper while it is calling the script, and null while the aggregator is. */
+  activeMapper: null,
+  isSequential: false,
   fields: null,
 };
 
 const COMMANDS = {
   table({ name }, text) {
-    running.tables.push([name, lookupTable(text)]);
+    kernel.tables.push([name, lookupTable(text)]);
   },
 
-  /** Before the script is loaded. */
+  /** Runs before the script is loaded. */
   prepare({ name, firstLine }, params, { buffer, offset }) {
-    Object.assign(origin, { name, firstLine });
-    steps.gauge = new Int32Array(buffer, offset, 1);
+    Object.assign(scriptLocation, { name, firstLine });
+    marker.word = new Int32Array(buffer, offset, 1);
     lockDown();
-    teachJson();
-    defineGlobals(running, parseExact(params));
+    installToJson();
+    defineGlobals(kernel, parseExact(params));
   },
 
   classify: (_, __, globals) =>
@@ -55,7 +54,7 @@ const COMMANDS = {
     ),
 
   restore(_, checkpoint) {
-    running.saved = loadCheckpoint(checkpoint);
+    kernel.saved = loadCheckpoint(checkpoint);
   },
 
   start(options, _, globals) {
@@ -63,87 +62,87 @@ const COMMANDS = {
     const script = options.isFirstTopology ? firstTopology(functions, globalThis.params, globalThis.emit) : functions;
     const provided = new Set(options.provided);
     const uses = (...names) => Boolean(script.fold) || names.some((name) => provided.has(name));
-    const folder = new Folder(script, {
+    const aggregator = new Aggregator(script, {
       maxKeys: options.maxKeys,
       provided,
       isRepeatable: options.isRepeatable,
     });
     const { window } = options;
-    const canMerge = Boolean(folder.merge) && !uses("emit", "store", "reset", "allEntries", "_map", "mapValueJson");
+    const canMerge = Boolean(aggregator.merge) && !uses("emit", "store", "reset", "allEntries", "_map", "mapValueJson");
     const canSlice = canMerge && window?.size > window?.slide && window.size % window.slide === 0;
     checkSavedWindows(window, canMerge);
     output.timeField = options.timeField;
-    Object.assign(running, {
-      folder,
+    Object.assign(kernel, {
+      aggregator,
       mapper: new Mapper(script, { ...options, valuesAsJson: uses("mapValueJson") }),
-      stream: new Stream(folder, { ...options, canSlice }, running.saved),
-      isOneByOne: options.isOneByOne,
+      operator: new StatefulOperator(aggregator, { ...options, canSlice }, kernel.saved),
+      isSequential: options.isSequential,
       fields: options.fields,
     });
-    running.groups = options.keyGroups ? new KeyGroups(options.keyGroups, running.stream) : null;
+    kernel.groups = options.keyGroups ? new KeyGroups(options.keyGroups, kernel.operator) : null;
   },
 
-  /** The first stage alone. */
+  /** The stateless stage alone. */
   map: withBatch((_, batch) => {
     const entries = mapBatch(batch);
-    output.mapped = running.groups ? running.groups.split(entries) : entries.pack();
+    output.mapped = kernel.groups ? kernel.groups.split(entries) : entries.pack();
   }),
 
-  /** The second stage alone. */
+  /** The stateful stage alone. */
   fold({ source }, mapped) {
-    running.stream.listenTo(source);
-    if (running.groups) running.groups.fold(mapped);
+    kernel.operator.selectSource(source);
+    if (kernel.groups) kernel.groups.fold(mapped);
     else foldEntries(Entries.unpack(mapped));
   },
 
   /** Both stages. */
   process: withBatch(({ source }, batch) => {
-    running.stream.listenTo(source);
-    foldEntries(mapBatch(batch, running.isOneByOne ? foldAtOnce : undefined));
+    kernel.operator.selectSource(source);
+    foldEntries(mapBatch(batch, kernel.isSequential ? foldImmediately : undefined));
   }),
 
   opened({ source }) {
-    running.stream.clock.open(source);
+    kernel.operator.watermark.open(source);
   },
 
   ended({ source }) {
-    running.stream.clock.end(source);
-    running.stream.catchUp();
+    kernel.operator.watermark.end(source);
+    kernel.operator.fireTimers();
   },
 
   tick({ quietUntil }) {
-    running.stream.tick(new Map(Object.entries(quietUntil)));
+    kernel.operator.tick(new Map(Object.entries(quietUntil)));
   },
 
   finish({ closeWindows }) {
-    running.stream.finish(closeWindows);
+    kernel.operator.finish(closeWindows);
   },
 
-  settle() {
+  validateState() {
     for (const pane of panes.values()) {
-      for (const cell of pane.unsaved) if (cell.history) running.folder.transaction.settle(cell);
+      for (const cell of pane.dirty) if (cell.history) kernel.aggregator.transaction.validate(cell);
     }
   },
 
   checkpoint({ isFull }) {
-    output.pages = saveCheckpoint(running.stream.save(), isFull);
+    output.pages = saveCheckpoint(kernel.operator.save(), isFull);
   },
 
   page() {
     output.mapped = output.nextPage();
   },
 
-  summary: () => running.stream.summary(),
+  summary: () => kernel.operator.summary(),
 };
 
 const BATCHES = {
   json: (text) => new JsonBatch(text),
   text: (text) => TextBatch.of(text),
-  columns: (text) => new ColumnBatch(text, running.fields),
-  "one shape": (text) => ShapedBatch.of(text, running.fields),
+  columns: (text) => new ColumnBatch(text, kernel.fields),
+  uniform: (text) => UniformBatch.of(text, kernel.fields),
 };
 
-/** Answers with the number of records, or with null, having done nothing, if they do not have the form named. */
+/** Wraps a command that takes a batch. It returns the record count, or null if the text lacks the named form. */
 function withBatch(command) {
   return (header, text) => {
     const batch = BATCHES[header.form](text);
@@ -153,37 +152,39 @@ function withBatch(command) {
 }
 
 function mapBatch(batch, afterRecord) {
-  running.stage = running.mapper;
-  const entries = running.mapper.run(batch, afterRecord);
-  running.stage = null;
+  kernel.activeMapper = kernel.mapper;
+  const entries = kernel.mapper.run(batch, afterRecord);
+  kernel.activeMapper = null;
   return entries;
 }
 
 function foldEntries(entries) {
-  running.stage = null;
-  running.stream.fold(entries);
+  kernel.activeMapper = null;
+  kernel.operator.fold(entries);
 }
 
-/** A script with more state than its key's may see, in `map`, what the last record's `update` did. */
-function foldAtOnce(entries, passed) {
-  if (passed && entries.length > 0) foldEntries(entries);
-  else if (passed) running.folder.commit();
-  else running.folder.rollBack();
+/** Folds each record before the next is mapped, as a script with shared state may read that state in `map`. */
+function foldImmediately(entries, succeeded) {
+  if (succeeded && entries.length > 0) foldEntries(entries);
+  else if (succeeded) kernel.aggregator.commit();
+  else kernel.aggregator.rollBack();
   entries.truncate(0);
-  running.stage = running.mapper;
+  kernel.activeMapper = kernel.mapper;
 }
 
 function checkSavedWindows(window, canMerge) {
-  if (!running.saved) return;
-  const saved = running.saved.windows;
+  if (!kernel.saved) return;
+  const saved = kernel.saved.windows;
   const advice = "or start afresh with --reset-state.";
   if (["size", "slide", "lateness"].some((setting) => saved?.[setting] !== window?.[setting])) {
     const was = saved ? `size ${saved.size}ms, slide ${saved.slide}ms, lateness ${saved.lateness}ms` : "no window";
-    throw new Refusal(`the window settings differ from those of the saved state (${was}). Put them back, ${advice}`);
+    throw new RejectError(
+      `the window settings differ from those of the saved state (${was}). Put them back, ${advice}`,
+    );
   }
   if (saved?.isSliced && !canMerge) {
-    throw new Refusal(
-      `the saved windows need merge, and a script with no emit, store or reset. Keep to that, ${advice}`,
+    throw new RejectError(
+      `the saved windows need merge, and a script with no emit, store or reset. Restore such a script, ${advice}`,
     );
   }
 }
@@ -191,12 +192,12 @@ function checkSavedWindows(window, canMerge) {
 export function dispatch(headerJson, text = "", argument = undefined) {
   const header = nativeParse(headerJson);
   arrival.time = header.time ?? arrival.time;
-  steps.begin(header.skipped);
+  marker.begin(header.skipped);
   try {
     return output.reply({ answer: COMMANDS[header.command](header, text, argument) });
   } catch (error) {
-    return output.reply({ failure: causeOf(error) });
+    return output.reply({ failure: describeError(error) });
   } finally {
-    steps.leave();
+    marker.leave();
   }
 }

@@ -1,13 +1,13 @@
-// The first stage, which any worker can run: `enrich` and `map` on each record of a batch.
+// The stateless stage, which any worker can run: `enrich` and `map` on each record of a batch.
 
-import { arrival, DAY, isoText, readTime } from "./calendar.js";
-import { EMITTED, Entries } from "./entries.js";
-import { kindOf, Refusal } from "./errors.js";
-import { asObject } from "./java.js";
+import { asObject } from "./aleph2/java.js";
+import { arrival, DAY, isoText } from "./calendar.js";
+import { kindOf, marker, RejectError } from "./errors.js";
 import { nativeStringify, stringifyExact, withFloatsKept } from "./json.js";
-import { checkedKey } from "./keys.js";
 import { output } from "./output.js";
-import { steps } from "./steps.js";
+import { timeInUsualFormat } from "./parse_time.js";
+import { EMITTED, Entries } from "./shuffle.js";
+import { checkedKey } from "./state.js";
 import { copy, detached } from "./values.js";
 
 export class Mapper {
@@ -20,25 +20,25 @@ export class Mapper {
     this.valuesAsJson = valuesAsJson;
   }
 
-  /** `afterRecord(entries, passed)` is for a script that must see each record folded before the next is mapped. */
+  /** `afterRecord(entries, succeeded)` is for a script that needs each record folded before the next is mapped. */
   run(batch, afterRecord) {
     this.entries = new Entries();
-    for (this.index = 0; this.index < batch.count; this.index++) this.take(batch, afterRecord);
-    steps.leave();
+    for (this.index = 0; this.index < batch.count; this.index++) this.processRecord(batch, afterRecord);
+    marker.leave();
     return this.entries;
   }
 
-  take(batch, afterRecord) {
+  processRecord(batch, afterRecord) {
     const { enrich, map } = this.script;
     const input = batch.input(this.index);
     const entriesBefore = this.entries.length;
     try {
-      if (!enrich && this.wantsRecords) output.fileRecord(output.timeOf(input));
-      steps.enter(this.index);
+      if (!enrich && this.wantsRecords) output.addRecordDay(output.timeOf(input));
+      marker.enter(this.index);
       if (!enrich) {
         if (map) this.addMapped(map(input));
-      } else if (batch.isNarrow) {
-        this.enrichNarrow(input, batch);
+      } else if (batch.isProjected) {
+        this.enrichProjected(input, batch);
       } else {
         this.enrichAndMap(batch.parsed(input), batch);
       }
@@ -51,39 +51,39 @@ export class Mapper {
     }
   }
 
-  /** fields.py has proved that `enrich` gives the record, a copy of it with more fields, or null. */
-  enrichNarrow(record, batch) {
+  /** fields.py has proved that `enrich` returns the record, a copy of it with more fields, or null. */
+  enrichProjected(record, batch) {
     const { enrich } = this.script;
     const returned = enrich(record);
     if (returned === null) return batch.drop();
     const enriched = returned ?? record;
-    this.keep(output.timeOf(enriched), batch.textOf(enriched, this.index));
+    this.writeRecord(output.timeOf(enriched), batch.textOf(enriched, this.index));
   }
 
   enrichAndMap(record, batch) {
     const { enrich, map } = this.script;
     const returned = enrich(record);
     if (Array.isArray(returned)) {
-      const records = withoutGaps(returned);
+      const records = withoutNulls(returned);
       const texts = records.map((enriched) => batch.textOf(enriched));
-      for (let i = 0; i < records.length; i++) this.keep(output.timeOf(records[i]), texts[i]);
+      for (let i = 0; i < records.length; i++) this.writeRecord(output.timeOf(records[i]), texts[i]);
       if (map) for (let i = 0; i < records.length; i++) this.addMapped(map(withFloatsKept(records[i], texts[i])));
     } else if (returned !== null) {
       const enriched = returned === undefined ? record : returned;
       const text = batch.textOf(enriched);
-      this.keep(output.timeOf(enriched), text);
+      this.writeRecord(output.timeOf(enriched), text);
       if (map) this.addMapped(map(withFloatsKept(enriched, text)));
     }
   }
 
-  keep(time, text) {
+  writeRecord(time, text) {
     if (!this.wantsRecords) return;
-    output.fileRecord(time);
+    output.addRecordDay(time);
     output.records.add(text);
   }
 
   addMapped(returned) {
-    if (Array.isArray(returned)) for (const entry of withoutGaps(returned)) this.addEntry(entry);
+    if (Array.isArray(returned)) for (const entry of withoutNulls(returned)) this.addEntry(entry);
     else if (returned !== null && returned !== undefined && returned !== false) this.addEntry(returned);
   }
 
@@ -108,16 +108,16 @@ export class Mapper {
   }
 }
 
-const withoutGaps = (list) => list.filter((item) => item !== null && item !== undefined);
+const withoutNulls = (list) => list.filter((item) => item !== null && item !== undefined);
 
-/** `{time: record.ts}` on a record without `ts` is a mistake, and not a wish for the time of arrival. */
+/** `{time: record.ts}` on a record without `ts` is an error. Only an entry with no `time` gets the arrival time. */
 function eventTime(entry) {
   if (!("time" in entry)) return arrival.time;
-  const time = readTime(entry.time);
+  const time = timeInUsualFormat(entry.time);
   if (Number.isNaN(time)) {
     const given = typeof entry.time === "string" ? nativeStringify(entry.time.slice(0, 100)) : String(entry.time);
-    throw new Refusal(`the time ${given} is unreadable; give a Date, ISO 8601 text or an epoch number`);
+    throw new RejectError(`the time ${given} is unreadable; give a Date, ISO 8601 text or an epoch number`);
   }
-  if (time > arrival.time + DAY) throw new Refusal(`the time ${isoText(time)} is over a day after its arrival`);
+  if (time > arrival.time + DAY) throw new RejectError(`the time ${isoText(time)} is over a day after its arrival`);
   return time;
 }

@@ -1,7 +1,7 @@
-// What one call gives back to the host.
+// Collects the records, results, errors and log lines of one call, and serialises them for kernel.py.
 
 import { arrival, DAY } from "./calendar.js";
-import { causeOf } from "./errors.js";
+import { describeError } from "./errors.js";
 import { nativeStringify, parseExact, withoutLoneSurrogates } from "./json.js";
 import { timeInUsualFormat } from "./parse_time.js";
 
@@ -9,7 +9,7 @@ const LOG_LINES_PER_SECOND = 100;
 const MAX_LOG_LINE = 4000;
 const LINES_PER_PAGE = 20_000;
 
-/** Lines of JSON and, if they are to be filed, their days as runs of `[day, count]`. */
+/** Lines of JSON, with their days run-length encoded as `[day, count]`. */
 class Lines {
   texts = [];
   days = [];
@@ -18,7 +18,7 @@ class Lines {
     this.texts[this.texts.length] = text;
   }
 
-  file(time) {
+  addDay(time) {
     const day = Math.floor(time / DAY);
     const run = this.days.at(-1);
     if (run?.[0] === day) run[1]++;
@@ -26,20 +26,20 @@ class Lines {
   }
 }
 
-const joined = (texts) => withoutLoneSurrogates(texts.concat("").join("\n"));
+const joinLines = (texts) => withoutLoneSurrogates(texts.concat("").join("\n"));
 
 function* pagesOf(texts) {
   for (let start = 0; start < texts.length; start += LINES_PER_PAGE) {
-    yield joined(texts.slice(start, start + LINES_PER_PAGE));
+    yield joinLines(texts.slice(start, start + LINES_PER_PAGE));
   }
 }
 
 class Output {
   timeField = null;
   pages = null;
-  /** Gives what stands before a key's result, for key groups. */
+  /** With key groups: returns the sort label that is written before a key's result. */
   labelOf = null;
-  logBudget = { second: 0, left: 0 };
+  logBudget = { second: 0, remaining: 0 };
 
   constructor() {
     this.clear();
@@ -55,19 +55,19 @@ class Output {
     this.mapped = "";
   }
 
-  /** Counts a record towards its day. */
-  fileRecord(time) {
+  /** Assigns the next record to a day: that of its time, or that of its arrival if the time is NaN. */
+  addRecordDay(time) {
     if (Number.isNaN(time)) this.count("undated");
-    this.records.file(Number.isNaN(time) ? arrival.time : time);
+    this.records.addDay(Number.isNaN(time) ? arrival.time : time);
   }
 
   addResult(text, window, key) {
     const time = window?.start ?? this.timeOf(text);
     this.results.add(this.labelOf ? this.labelOf(key) + text : text);
-    this.results.file(Number.isNaN(time) ? arrival.time : time);
+    this.results.addDay(Number.isNaN(time) ? arrival.time : time);
   }
 
-  /** The time to file a record or its JSON text under; NaN if it has none that can be read. */
+  /** The time that decides the day of a record or its JSON text, or NaN if that time cannot be read. */
   timeOf(recordOrText) {
     if (!this.timeField) return arrival.time;
     const record = typeof recordOrText === "string" ? parseExact(recordOrText) : recordOrText;
@@ -76,12 +76,12 @@ class Output {
   }
 
   reject(index, error) {
-    this.faults.push([index, causeOf(error)]);
+    this.faults.push([index, describeError(error)]);
   }
 
-  /** For an error that no record is to blame for, as in `checkEmit`. */
+  /** Rejects a key, for an error that no single record caused, as in `checkEmit`. */
   rejectKey(key, details, error) {
-    this.keyFaults.push([causeOf(error), nativeStringify({ key, ...details })]);
+    this.keyFaults.push([describeError(error), nativeStringify({ key, ...details })]);
   }
 
   count(name) {
@@ -90,15 +90,15 @@ class Output {
 
   print(values) {
     const second = Math.floor(Date.now() / 1000);
-    if (second !== this.logBudget.second) this.logBudget = { second, left: LOG_LINES_PER_SECOND };
-    if (this.logBudget.left-- <= 0) return this.count("unlogged");
-    this.log.push(values.map(shown).join(" ").slice(0, MAX_LOG_LINE).toWellFormed());
+    if (second !== this.logBudget.second) this.logBudget = { second, remaining: LOG_LINES_PER_SECOND };
+    if (this.logBudget.remaining-- <= 0) return this.count("unlogged");
+    this.log.push(values.map(printable).join(" ").slice(0, MAX_LOG_LINE).toWellFormed());
   }
 
   /**
-   * A line of JSON, the results, a line of NUL, which JSON never holds, and the records; then NUL and what was mapped,
-   * if anything. One string is the cheapest thing to take out of V8. It is copied several times on the way, so what may
-   * be as large as the state is left for `nextPage`.
+   * The reply is one string, the cheapest thing to take out of V8: a JSON header line, the results, a line of NUL
+   * (which JSON never contains), the records, and then NUL and any mapped entries. The string is copied several times,
+   * so output that may be as large as the state is fetched through `nextPage`.
    */
   reply(outcome) {
     const { faults, keyFaults, log, counts, records, results, mapped } = this;
@@ -116,16 +116,16 @@ class Output {
     if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
     const lines = [nativeStringify(header)].concat(isPaged ? [] : results.texts, "\0", records.texts);
-    return joined(lines) + (mapped && `\0${mapped}`);
+    return joinLines(lines) + (mapped && `\0${mapped}`);
   }
 
-  /** Empty after the last one. */
+  /** Returns an empty string after the last page. */
   nextPage() {
     return this.pages.next().value ?? "";
   }
 }
 
-function shown(value) {
+function printable(value) {
   try {
     return typeof value === "object" && !(value instanceof Error) ? nativeStringify(value) : String(value);
   } catch {
@@ -134,3 +134,20 @@ function shown(value) {
 }
 
 export const output = new Output();
+
+/** The stages of handling one record or tick, in order. Within a stage, results sort by time, part and key. */
+export const STAGES = { closing: 0, silence: 1, expiry: 2, record: 3, tick: 4 };
+
+/** The current position in one call's results. It labels each result, so that key groups can be merged in order. */
+export const resultOrder = {
+  record: 0,
+  stage: 0,
+  time: 0,
+  part: 0,
+
+  moveTo(stage, time = 0, part = 0) {
+    this.stage = stage;
+    this.time = time;
+    this.part = part;
+  },
+};

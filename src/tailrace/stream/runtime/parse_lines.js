@@ -1,4 +1,4 @@
-// `parse.syslog`, `parse.accessLog` and `parse.keyValues`. A line that does not fit gives null.
+// `parse.syslog`, `parse.accessLog` and `parse.keyValues`. The first two return null for a line in another format.
 
 import { parseTime } from "./parse_time.js";
 
@@ -39,8 +39,8 @@ export function parseAccessLog(line) {
 
 /** RFC 5424, RFC 3164, and the lines that syslog daemons write to files. */
 export function parseSyslog(line, zone) {
-  const modern = RFC_5424.exec(line);
-  const match = modern ?? RFC_3164.exec(line);
+  const rfc5424 = RFC_5424.exec(line);
+  const match = rfc5424 ?? RFC_3164.exec(line);
   if (!match) return null;
   const [, priority, stamp, host, program, pid] = match;
   const time = parseTime(stamp, null, zone);
@@ -53,7 +53,7 @@ export function parseSyslog(line, zone) {
     message: match.at(-1) ?? "",
   };
   if (priority) Object.assign(entry, { facility: priority >> 3, severity: priority & 7 });
-  return modern ? Object.assign(entry, { msgid: orNull(modern[6]), data: orNull(modern[7]) }) : entry;
+  return rfc5424 ? Object.assign(entry, { msgid: orNull(rfc5424[6]), data: orNull(rfc5424[7]) }) : entry;
 }
 
 /** The `a=1 b="two words"` pairs in a line. Values stay text, so that `007` keeps its zeros. */

@@ -1,26 +1,26 @@
-// A step changes all the states that it touches, or none of them.
+// A transaction makes one step atomic: the step changes all the states that it touches, or none of them.
 //
-// The script works on a copy of a state. Copying a large one for every record would take quadratic time, so `update`
-// changes those in place, and the cell keeps a history: an older copy, and the values folded in since. To undo a step
-// is then to fold them in again. A new history starts once the old one is as long as the state is large.
+// The script works on a copy of a state. Copying a large state for every record would take quadratic time, so `update`
+// changes it in place, and the cell keeps a history: a snapshot, and the values folded in since. A rollback replays
+// those values. A new snapshot is taken once the history has as many values as the state.
 
-import { Refusal } from "./errors.js";
+import { RejectError } from "./errors.js";
 import { output } from "./output.js";
-import { ABSENT, countStates } from "./panes.js";
-import { copy, isPrimitive, measure } from "./values.js";
+import { ABSENT, countStates } from "./state.js";
+import { copy, isPrimitive, sizeOf } from "./values.js";
 
 const LARGE_STATE = 12;
 
 export class Transaction {
-  // Stacks with a height of their own: emptying an array for each record would free and allocate it each time.
+  // The open cells and their previous states. `#size` is kept apart, as emptying an array would reallocate it.
   #cells = [];
   #before = [];
-  #height = 0;
-  /** At least this many more states fit under `maxKeys`. Those that have gone are counted when it runs out. */
-  #room = 0;
+  #size = 0;
+  /** A lower bound on how many more states fit under `maxKeys`. The states are recounted when it reaches zero. */
+  #freeKeys = 0;
   emitted = [];
 
-  /** `replay(key, state, value)` repeats an update. It is null if that might not give the same state again. */
+  /** `replay(key, state, value)` repeats an update. It is null if `update` is not deterministic. */
   constructor(maxKeys, replay) {
     this.maxKeys = maxKeys;
     this.replay = replay;
@@ -29,7 +29,7 @@ export class Transaction {
   /** A key's cell, with a state that the script may change. */
   open(pane, key) {
     const cell = this.#enlist(pane, key);
-    if (cell.history) cell.history.room = 0;
+    if (cell.history) cell.history.capacity = 0;
     return cell;
   }
 
@@ -42,50 +42,50 @@ export class Transaction {
   #enlist(pane, key) {
     let cell = pane.cells.get(key);
     if (cell?.isOpen) return cell;
-    if (!cell) this.#takeRoom();
+    if (!cell) this.#reserveKey();
     cell ??= pane.cell(key);
     cell.isOpen = true;
-    this.#cells[this.#height] = cell;
-    this.#before[this.#height++] = cell.state;
+    this.#cells[this.#size] = cell;
+    this.#before[this.#size++] = cell.state;
     if (typeof cell.state === "object" && !cell.history) cell.state = copy(cell.state);
     return cell;
   }
 
-  #takeRoom() {
-    if (this.#room <= 0) this.#room = this.maxKeys - countStates();
-    if (this.#room-- > 0) return;
-    throw new Refusal(`there are ${this.maxKeys} keys already; raise max_keys, or set ttl to forget idle ones`);
+  #reserveKey() {
+    if (this.#freeKeys <= 0) this.#freeKeys = this.maxKeys - countStates();
+    if (this.#freeKeys-- > 0) return;
+    throw new RejectError(`there are ${this.maxKeys} keys already; raise max_keys, or set ttl to forget idle ones`);
   }
 
   /** Throws, with nothing committed, if a state holds what cannot be saved. */
   commit() {
     let sizes = null;
-    for (let i = 0; i < this.#height; i++) {
+    for (let i = 0; i < this.#size; i++) {
       const { state, history } = this.#cells[i];
-      if (isPrimitive(state) || state === ABSENT || history?.values.length < history?.room) continue;
-      const size = history ? this.settle(this.#cells[i]) : measure(state);
-      if (size > LARGE_STATE && this.replay && this.#before[i] !== ABSENT) sizes = { ...sizes, [i]: size };
+      if (isPrimitive(state) || state === ABSENT || history?.values.length < history?.capacity) continue;
+      const stateSize = history ? this.validate(this.#cells[i]) : sizeOf(state);
+      if (stateSize > LARGE_STATE && this.replay && this.#before[i] !== ABSENT) sizes = { ...sizes, [i]: stateSize };
     }
-    for (let i = 0; i < this.#height; i++) {
+    for (let i = 0; i < this.#size; i++) {
       const cell = this.#cells[i];
-      // A new state may be one of the script's own globals.
+      // Copy a new state, because it may be an object that one of the script's globals refers to.
       if (!this.replay && this.#before[i] === ABSENT && typeof cell.state === "object") cell.state = copy(cell.state);
-      if (cell.history || sizes?.[i]) keepHistory(cell, sizes?.[i]);
+      if (cell.history || sizes?.[i]) updateHistory(cell, sizes?.[i]);
       cell.isOpen = false;
-      cell.isFresh = true;
-      cell.pane.changed(cell);
+      cell.isChanged = true;
+      cell.pane.markDirty(cell);
     }
-    this.#height = 0;
+    this.#size = 0;
   }
 
-  /** Measures a state with a history. If it holds what cannot be saved, it is made again without the values at fault. */
-  settle(cell) {
+  /** Returns the size of a state with a history. One that cannot be saved is rebuilt without the offending values. */
+  validate(cell) {
     try {
-      return measure(cell.state);
+      return sizeOf(cell.state);
     } catch {
       const { key, history } = cell;
       const emitted = this.emitted.length;
-      Object.assign(cell, { state: history.base, history: null });
+      Object.assign(cell, { state: history.snapshot, history: null });
       for (const value of history.values) {
         try {
           cell.state = copy(this.replay(key, copy(cell.state), value));
@@ -99,27 +99,27 @@ export class Transaction {
   }
 
   rollBack() {
-    const opened = this.#cells.slice(0, this.#height);
+    const opened = this.#cells.slice(0, this.#size);
     const states = opened.map((cell, i) => (cell.history ? this.#replayed(cell) : this.#before[i]));
     opened.forEach((cell, i) => {
       Object.assign(cell, { state: states[i], history: null, isOpen: false });
       if (cell.state === ABSENT) cell.pane.cells.delete(cell.key);
     });
-    this.#height = 0;
+    this.#size = 0;
     this.emitted = [];
   }
 
   #replayed({ key, history }) {
     const values = history.values.slice(0, history.committed);
-    return values.reduce((state, value) => this.replay(key, state, value), history.base);
+    return values.reduce((state, value) => this.replay(key, state, value), history.snapshot);
   }
 }
 
-function keepHistory(cell, size) {
+function updateHistory(cell, size) {
   if (size) {
-    cell.history = { base: cell.state, values: [], committed: 0, room: size };
+    cell.history = { snapshot: cell.state, values: [], committed: 0, capacity: size };
     cell.state = copy(cell.state);
-  } else if (cell.history.values.length < cell.history.room && typeof cell.state === "object") {
+  } else if (cell.history.values.length < cell.history.capacity && typeof cell.state === "object") {
     cell.history.committed = cell.history.values.length;
   } else {
     cell.history = null;

@@ -1,7 +1,7 @@
-// What a state may hold, and how it is copied, saved and brought back as it went in.
+// The types that a state may hold, and how they are copied, compared and encoded without loss.
 
+import { ArrayList, HashMap, HashSet } from "./aleph2/java.js";
 import { kindOf } from "./errors.js";
-import { ArrayList, HashMap, HashSet } from "./java.js";
 import { nativeParse, nativeStringify } from "./json.js";
 
 const MAX_STATE_DEPTH = 200;
@@ -42,7 +42,7 @@ const BY_TAG = new Map(CONTAINERS.map((container) => [container.tag, container])
 export const isPrimitive = (value) =>
   typeof value === "object" ? value === null : typeof value !== "function" && typeof value !== "symbol";
 
-/** Gives null for a plain object. */
+/** Returns null for a plain object, and throws for a type that cannot be saved. */
 function containerOf(value, depth) {
   if (depth > MAX_STATE_DEPTH) {
     throw new RangeError(`a state or mapValue refers to itself, or is over ${MAX_STATE_DEPTH} levels deep`);
@@ -57,12 +57,12 @@ function containerOf(value, depth) {
 }
 
 /** How many values a state holds. Throws if any of them could not be saved. */
-export function measure(value, depth = 0) {
+export function sizeOf(value, depth = 0) {
   if (isPrimitive(value)) return 1;
   const container = containerOf(value, depth);
   let size = 1;
-  if (container) for (const part of container.parts(value)) size += measure(part, depth + 1);
-  else for (const key in value) size += measure(value[key], depth + 1);
+  if (container) for (const part of container.parts(value)) size += sizeOf(part, depth + 1);
+  else for (const key in value) size += sizeOf(value[key], depth + 1);
   return size;
 }
 
@@ -78,9 +78,9 @@ function mapParts(parts, convert, argument, start = 0) {
   return result;
 }
 
-// An object that a state holds in two places stays one object. These are the ones met so far inside the state in hand.
+// An object that a state refers to twice stays one object. These map the objects seen so far in the current state.
 let copies = null;
-let numbers = null;
+let objectIds = null;
 
 export function copy(value, depth = 0) {
   if (isPrimitive(value)) return value;
@@ -88,73 +88,71 @@ export function copy(value, depth = 0) {
   if (known) return known;
   const container = containerOf(value, depth);
   if (depth === 0) copies = null;
-  const made = container
+  const duplicate = container
     ? container.build(mapParts(container.parts(value), copy, depth + 1))
     : mapFields(value, copy, depth + 1);
-  if (depth === 0) return made;
+  if (depth === 0) return duplicate;
   copies ??= new Map();
-  copies.set(value, made);
-  return made;
+  copies.set(value, duplicate);
+  return duplicate;
 }
 
-/** A form that JSON can hold. Each array in it starts with a tag. Objects are numbered as they are finished. */
+/** Encodes a value as plain JSON. Each array starts with a type tag. Objects get their ids in post-order. */
 export function encode(value, depth = 0) {
   if (typeof value === "number" && !Number.isFinite(value)) return ["number", String(value)];
   if (Object.is(value, -0)) return ["number", "-0"];
   if (typeof value === "bigint") return ["BigInt", String(value)];
   if (value === undefined) return ["undefined"];
   if (isPrimitive(value)) return value;
-  if (depth === 0) numbers = null;
-  if (numbers?.has(value)) return ["again", numbers.get(value)];
+  if (depth === 0) objectIds = null;
+  if (objectIds?.has(value)) return ["again", objectIds.get(value)];
   const container = containerOf(value, depth);
   const encoded = container
     ? [container.tag].concat(mapParts(container.parts(value), encode, depth + 1))
     : mapFields(value, encode, depth + 1);
   if (depth === 0) return encoded;
-  numbers ??= new Map();
-  numbers.set(value, numbers.size);
+  objectIds ??= new Map();
+  objectIds.set(value, objectIds.size);
   return encoded;
 }
 
-export const decode = (encoded) => (isPrimitive(encoded) ? encoded : decodeAmong(encoded, []));
+export const decode = (encoded) => (isPrimitive(encoded) ? encoded : decodeValue(encoded, []));
 
-function decodeAmong(encoded, finished) {
+function decodeValue(encoded, objects) {
   if (isPrimitive(encoded)) return encoded;
   const [tag, text] = Array.isArray(encoded) ? encoded : [];
   if (tag === "number") return Number(text);
   if (tag === "BigInt") return BigInt(text);
   if (tag === "undefined") return undefined;
-  if (tag === "again") return finished[text];
-  finished.push(
-    tag
-      ? BY_TAG.get(tag).build(mapParts(encoded, decodeAmong, finished, 1))
-      : mapFields(encoded, decodeAmong, finished),
+  if (tag === "again") return objects[text];
+  objects.push(
+    tag ? BY_TAG.get(tag).build(mapParts(encoded, decodeValue, objects, 1)) : mapFields(encoded, decodeValue, objects),
   );
-  return finished.at(-1);
+  return objects.at(-1);
 }
 
 export function areEqual(a, b) {
   if (isPrimitive(a) || isPrimitive(b)) return Object.is(a, b);
   const container = containerOf(a, 0);
   if (container !== containerOf(b, 0)) return false;
-  const [ours, theirs] = [a, b].map((value) => container?.parts(value) ?? Object.entries(value));
-  return ours.length === theirs.length && ours.every((part, i) => areEqual(part, theirs[i]));
+  const [left, right] = [a, b].map((value) => container?.parts(value) ?? Object.entries(value));
+  return left.length === right.length && left.every((part, i) => areEqual(part, right[i]));
 }
 
-/** V8 keeps a slice of 13 characters or more as a view, which would hold its whole batch in memory. */
+/** Copies a string. V8 keeps a slice of 13 characters or more as a view, which would hold its whole batch in memory. */
 export const detached = (value) =>
   typeof value === "string" && value.length >= 13 ? nativeParse(nativeStringify(value)) : value;
 
-/** What a script could change about the value of one of its globals; sharing.py explains the answers. */
+/** Classifies how mutable the value of a global is. parallelism.py lists the kinds. */
 export function classify(value, depth = 0) {
   if (isPrimitive(value) || [HashMap, HashSet, ArrayList].includes(value)) return "constant";
-  if (value instanceof RegExp) return value.sticky ? "opaque" : value.global ? "cursor" : "constant";
+  if (value instanceof RegExp) return value.sticky ? "opaque" : value.global ? "regexp" : "constant";
   if (typeof value === "function") return "function";
   if (readOnly.has(value)) return "constant";
   try {
     const parts = containerOf(value, depth)?.parts(value) ?? Object.values(value);
     const kinds = new Set(parts.map((part) => classify(part, depth + 1)));
-    if (["opaque", "cursor", "function"].some((kind) => kinds.has(kind))) return "opaque";
+    if (["opaque", "regexp", "function"].some((kind) => kinds.has(kind))) return "opaque";
     if (kinds.has("flat") || kinds.has("nested")) return "nested";
     return Object.isFrozen(value) && !(value instanceof Map || value instanceof Set) ? "constant" : "flat";
   } catch {
@@ -162,5 +160,5 @@ export function classify(value, depth = 0) {
   }
 }
 
-/** Objects of Tailrace's that have methods but cannot be changed. */
+/** The runtime's own objects that have methods but are immutable, such as lookup tables. */
 export const readOnly = new Set();

@@ -1,26 +1,27 @@
-// Which windows a time falls in, and which are still open. A window is known by its end.
+// Assigns event times to tumbling or sliding windows, and tracks the open ones. A window is identified by its end.
 
 import { floorTo } from "./calendar.js";
-import { Deadlines } from "./deadlines.js";
-import { paneNamed, panes } from "./panes.js";
+import { getPane, panes } from "./state.js";
+import { TimerQueue } from "./timers.js";
 
 export class Windows {
-  #due = new Deadlines();
-  #expected = new Set();
+  #closeTimers = new TimerQueue();
+  #scheduled = new Set();
 
   /**
-   * With `isSliced`, a pane holds one slide's worth of time, and a window is several of them merged. Else a pane is a
-   * window. Every window that ends at or before `closedUntil` is closed. That may go back, but never past `sureUntil`,
-   * and the windows in `reported` stay closed if it does.
+   * With `isSliced`, a pane holds one slide of time, and a window merges several panes. Otherwise a pane is a window.
+   * Every window that ends at or before `closedUntil` is closed. A rollback of the watermark lowers `closedUntil`, but
+   * never below `finalUntil` (stored as `sureUntil`), and the windows in `reported` stay closed.
    */
   constructor({ size, slide, lateness, isSliced, closedUntil = -Infinity, sureUntil = -Infinity, reported = [] }) {
-    Object.assign(this, { size, slide, lateness, isSliced, closedUntil, sureUntil, reported: new Set(reported) });
-    for (const name of panes.keys()) if (typeof name === "number") this.#expectWindowsOf(name);
+    Object.assign(this, { size, slide, lateness, isSliced, closedUntil, reported: new Set(reported) });
+    this.finalUntil = sureUntil;
+    for (const name of panes.keys()) if (typeof name === "number") this.#scheduleWindowsOf(name);
   }
 
-  /** The stream's time at which the next window closes. */
+  /** The watermark at which the next window closes. */
   get next() {
-    return this.#due.next + this.lateness;
+    return this.#closeTimers.next + this.lateness;
   }
 
   /** The end of the first window that ends after a time. */
@@ -36,35 +37,35 @@ export class Windows {
     return false;
   }
 
-  /** Calls `visit(pane, start)` for each pane in which a time still counts. */
+  /** Calls `visit(pane, start)` for each open pane that contains a time. */
   forEachPane(time, visit) {
     const last = floorTo(time, this.slide);
     const first = this.isSliced ? last : this.endAfter(time) - this.size;
     for (let start = first; start <= last; start += this.slide) {
       if (start + this.size <= this.closedUntil) continue;
       if (this.reported.size > 0 && !this.isSliced && this.reported.has(start + this.size)) continue;
-      if (!panes.has(start)) this.#expectWindowsOf(start);
-      visit(paneNamed(start), start);
+      if (!panes.has(start)) this.#scheduleWindowsOf(start);
+      visit(getPane(start), start);
     }
   }
 
-  /** Open the windows of another key group's record, since they decide how far a first time moves the clock. */
-  hold(time) {
+  /** Opens the windows of another key group's record, as their timers decide how far an idle source advances. */
+  openPanesFor(time) {
     const first = this.endAfter(time) - this.size;
     const last = floorTo(time, this.slide);
     if (!panes.has(last) || !(this.isSliced || panes.has(first))) this.forEachPane(time, () => {});
   }
 
-  #expectWindowsOf(start) {
+  #scheduleWindowsOf(start) {
     const last = start + this.size;
-    for (let end = this.isSliced ? start + this.slide : last; end <= last; end += this.slide) this.expect(end);
+    for (let end = this.isSliced ? start + this.slide : last; end <= last; end += this.slide) this.schedule(end);
   }
 
-  /** Have a window close in its turn, even if no record falls in it. */
-  expect(end) {
-    if (end <= this.closedUntil || this.#expected.has(end)) return;
-    this.#expected.add(end);
-    this.#due.add(end, end);
+  /** Sets a timer to close a window, even if no record falls in it. */
+  schedule(end) {
+    if (end <= this.closedUntil || this.#scheduled.has(end)) return;
+    this.#scheduled.add(end);
+    this.#closeTimers.add(end, end);
   }
 
   windowStarting(start) {
@@ -82,15 +83,15 @@ export class Windows {
 
   /** The open windows that hold any state, by their end. */
   open() {
-    const windows = [...this.#expected].sort((a, b) => a - b).map((end) => this.windowStarting(end - this.size));
+    const windows = [...this.#scheduled].sort((a, b) => a - b).map((end) => this.windowStarting(end - this.size));
     return windows.filter((window) => this.panesOf(window).some((pane) => pane.cells.size > 0));
   }
 
   /** Calls `report(window)` for each window that ends at or before a time, in order, and frees its state. */
   closeUntil(time, report) {
-    while (this.#due.next <= time) {
-      const { time: end } = this.#due.take();
-      this.#expected.delete(end);
+    while (this.#closeTimers.next <= time) {
+      const { time: end } = this.#closeTimers.take();
+      this.#scheduled.delete(end);
       this.closedUntil = end;
       report(this.windowStarting(end - this.size));
       panes.delete(end - this.size);
@@ -98,23 +99,23 @@ export class Windows {
     this.closedUntil = Math.max(this.closedUntil, time);
   }
 
-  /** See to it that a window is not reported again, even if the time that closed it is taken back. */
-  noteClosed(window, isInDoubt) {
-    if (!isInDoubt) {
-      this.sureUntil = window.end;
+  /** Ensures that a window is not reported again, even if the watermark that closed it is rolled back. */
+  markClosed(window, isProvisional) {
+    if (!isProvisional) {
+      this.finalUntil = window.end;
       for (const end of this.reported) if (end <= window.end) this.reported.delete(end);
     } else if (this.panesOf(window).length > 0) {
       this.reported.add(window.end);
     }
   }
 
-  /** Take back the closing of the windows that end after a time, as far as nothing has been reported of them. */
+  /** After a rollback of the watermark, reopens the unreported windows that end after a time. */
   reopenAfter(time) {
-    this.closedUntil = Math.min(this.closedUntil, Math.max(time, this.sureUntil));
+    this.closedUntil = Math.min(this.closedUntil, Math.max(time, this.finalUntil));
   }
 
   save() {
-    const { size, slide, lateness, isSliced, closedUntil, sureUntil, reported } = this;
-    return { size, slide, lateness, isSliced, closedUntil, sureUntil, reported };
+    const { size, slide, lateness, isSliced, closedUntil, finalUntil, reported } = this;
+    return { size, slide, lateness, isSliced, closedUntil, sureUntil: finalUntil, reported };
   }
 }

@@ -1,15 +1,16 @@
-"""A script with all that it needs, in a form that can be sent to a worker."""
+"""A script with its settings, lookup tables and traits, in a form that can be sent to a worker."""
 
 import re
 
 import msgspec
 
+from tailrace.stream.script import aleph2
 from tailrace.stream.settings import StreamSettings
 
-FUNCTIONS = ("enrich", "map", "update", "checkEmit", "merge", "fold", "check", "splitIP")
-"""What Tailrace calls, if a script defines it. The last two belong to Aleph2's first topology."""
+FUNCTIONS = ("enrich", "map", "update", "checkEmit", "merge", "fold", *aleph2.FIRST_TOPOLOGY_FUNCTIONS)
+"""The functions that Tailrace calls if a script defines them."""
 
-# JavaScript moves digits-only names to the front of an object, and gives some others a meaning of their own.
+# A field name that is safe to project. JavaScript reorders names of digits, and inherits others from Object.
 PLAIN_NAME = re.compile(
     r"(?!(?:\d+|__\w+__|to(?:Locale)?String|toJSON|valueOf|constructor|hasOwnProperty|isPrototypeOf"
     r'|propertyIsEnumerable)$)[^"\\\x00-\x1f]+'
@@ -21,49 +22,53 @@ class Fields(msgspec.Struct, frozen=True):
 
     reads: tuple[str, ...] = ()
     adds: tuple[str, ...] = ()
-    """Those that it sets. It may read them too."""
+    """The fields that the script sets. It may read them too."""
 
 
 class Traits(msgspec.Struct, frozen=True):
-    """What is known of a script before it sees a record. The defaults assume nothing."""
+    """The findings of the static analysis. The defaults are the safe assumptions for an unknown script."""
 
     has_enrich: bool = False
     has_map: bool = False
-    one_worker_because: str | None = "it has not been examined"
-    """Why records must pass through the script one by one, in one process."""
+    single_worker_reason: str | None = "it has not been analysed"
+    """Why records must pass through the script one by one in one process, or `None` if it can run in parallel."""
     changes_globals: bool = True
     reads_clock: bool = True
-    """Whether it may give another answer to the same question, through the time or chance."""
+    """Whether the script may read the clock or random numbers, and so is not deterministic."""
     is_repeatable: bool = False
-    """Whether `update` depends on its arguments alone, so that a state can be made again from its values."""
+    """Whether `update` depends only on its arguments, so that replaying a key's values rebuilds its state."""
     provided: frozenset[str] = frozenset()
-    """Which of Tailrace's globals it uses."""
+    """The Tailrace globals that the script uses, such as `emit`."""
     fields: Fields | None = None
+    """The projection for the fast path, or `None` if the script needs whole records."""
 
     @property
-    def single_worker_reason(self) -> str | None:  # TRANSITIONAL: one_worker_because -> single_worker_reason
-        return self.one_worker_because
+    def one_worker_because(self) -> str | None:  # TRANSITIONAL: one_worker_because -> single_worker_reason
+        return self.single_worker_reason
 
     @property
     def keeps_state(self) -> bool:
-        return self.has_map or not self.provided.isdisjoint({"store", "_map"})
+        return self.has_map or not self.provided.isdisjoint({"store", aleph2.STATE_MAP})
 
 
 class Script(msgspec.Struct, frozen=True):
     source: str
     name: str
     first_line: int
-    """Where the source starts in the file called `name`."""
+    """The line on which the source starts in the file called `name`."""
     settings: StreamSettings
     tables: dict[str, bytes]
     """Each table as lines of JSON: an array of its keys, and then the row for each."""
     traits: Traits = Traits()
     key_groups: int | None = None
-    """If set, `map` shares its entries among this many kernels, which label their results (`runtime/groups.js`)."""
+    """If set, `map` partitions its entries by key among this many kernels (see `runtime/shuffle.js`)."""
 
 
 class DayPartitioning(msgspec.Struct, frozen=True):
-    """Asks for both records and results, split by UTC day. Without it, a script gives only one of them, unsplit."""
+    """Makes a kernel return both records and results, grouped by UTC day.
+
+    Without partitioning, a script with `map` returns only results, and any other script only records.
+    """
 
     time_field: str | None = None
-    """The field, which may be dotted, whose day a record is filed under. The default is the day of arrival."""
+    """The field, possibly dotted, that gives a record's day. The default is the day of arrival."""

@@ -1,8 +1,7 @@
-"""Which fields of a record a script can touch, where its text proves that. The fast path rests on this.
+"""Proves which fields of a record a script can read or set, so that the fast path can project the others away.
 
-The proof holds if the record is only ever used as `record.name` or taken apart by name. `enrich` may also set fields,
-and return the record or `{...record, name: value}`. Any other use, such as passing the record to a function, could
-reach every field.
+The proof holds if the record is only used as `record.name`, or destructured by name. `enrich` may also set fields, and
+return the record or `{...record, name: value}`. Any other use, such as a function argument, could reach any field.
 """
 
 from tree_sitter import Node
@@ -31,20 +30,20 @@ class _Unprovable(Exception):
 
 
 def touched_fields(syntax: Syntax, *, has_enrich: bool, has_map: bool) -> Fields | None:
-    """For a script with no changeable globals."""
+    """The fields, or `None` if there is no proof. Valid only for a script whose globals cannot change."""
     if (has_enrich and has_map) or any(text(use) == "arguments" for use in syntax.global_uses):
         return None
     try:
         if has_enrich:
-            return _of_enrich(syntax)
-        return _of_map(syntax) if has_map else Fields()
+            return _enrich_fields(syntax)
+        return _map_fields(syntax) if has_map else Fields()
     except _Unprovable:
         return None
 
 
-def _of_map(syntax: Syntax) -> Fields:
+def _map_fields(syntax: Syntax) -> Fields:
     reads: list[str] = []
-    uses = syntax.uses(_input_of("map", syntax))
+    uses = syntax.uses(_record_parameter("map", syntax))
     _require(len(uses) <= 1 and "JSON" not in syntax.globals)
     for use in uses:
         callee = call_taking(use)
@@ -59,56 +58,56 @@ def _of_map(syntax: Syntax) -> Fields:
     return Fields(reads=tuple(dict.fromkeys(reads)))
 
 
-def _of_enrich(syntax: Syntax) -> Fields:
-    record = _input_of("enrich", syntax)
-    returned = _returned(enclosing_function(record))
+def _enrich_fields(syntax: Syntax) -> Fields:
+    record = _record_parameter("enrich", syntax)
+    returned = _return_values(enclosing_function(record))
     _require(not mutates_others(syntax))
-    copies = {copy: value for value in returned if (copy := _copied(value)) in syntax.uses(record)}
+    copies = {copy: value for value in returned if (copy := _spread_source(value)) in syntax.uses(record)}
     allowed = {*syntax.uses(record), *copies.values()}
     _require(all(value in allowed or value.type in ("null", "undefined") for value in returned))
     reads: list[str] = []
-    settings = [part for value in copies.values() for part in parts(value)[1:]]
-    adds = [_plain(literal_name(part.child_by_field_name("key") or part)) for part in settings]
+    assignments = [part for value in copies.values() for part in parts(value)[1:]]
+    adds = [_require_plain(literal_name(part.child_by_field_name("key") or part)) for part in assignments]
     for use in syntax.uses(record):
         access = access_of(use)
         if access and parent(access).type == "assignment_expression" and is_field(access, "left"):
-            adds.append(_plain(accessed_name(access)))
-            settings.append(parent(access))
+            adds.append(_require_plain(accessed_name(access)))
+            assignments.append(parent(access))
         elif use not in returned and use not in copies:
             reads += _names_read(use)
-    # A field that is rewritten from itself is there in every record, so none could take the fast path.
-    for name, setting in zip(adds, settings, strict=True):
-        value = setting.child_by_field_name("right") or setting
+    # A field that is computed from itself exists in every record, so no record could take the fast path.
+    for name, assignment in zip(adds, assignments, strict=True):
+        value = assignment.child_by_field_name("right") or assignment
         _require(all(text(node) != f"{text(record)}.{name}" for node in descendants(value)))
     return Fields(tuple(name for name in dict.fromkeys(reads) if name not in adds), tuple(dict.fromkeys(adds)))
 
 
-def _copied(value: Node) -> Node | None:
+def _spread_source(value: Node) -> Node | None:
     """The `record` of `{...record, name: value}`."""
     members = parts(value) if value.type == "object" else []
     return parts(members[0])[0] if members and members[0].type == "spread_element" else None
 
 
-def _input_of(function: str, syntax: Syntax) -> Node:
+def _record_parameter(function: str, syntax: Syntax) -> Node:
     parameter = syntax.first_parameter(function)
     if parameter is None or any(text(use) == function for use in syntax.global_uses):
         raise _Unprovable
     return parameter
 
 
-def _returned(function: Node | None) -> list[Node]:
+def _return_values(function: Node | None) -> list[Node]:
     """Each expression that a function may return."""
     body = function and function.child_by_field_name("body")
     if function is None or body is None or "generator" in function.type:
         raise _Unprovable
     statements = [node for node in descendants(body) if node.type == "return_statement"]
-    waiting = [value for node in statements if enclosing_function(node) == function for value in parts(node)]
-    waiting += [] if body.type == "statement_block" else [body]
+    pending = [value for node in statements if enclosing_function(node) == function for value in parts(node)]
+    pending += [] if body.type == "statement_block" else [body]
     values = []
-    while waiting:
-        value = waiting.pop()
+    while pending:
+        value = pending.pop()
         if value.type in ("ternary_expression", "parenthesized_expression"):
-            waiting += parts(value)[-2:]
+            pending += parts(value)[-2:]
         else:
             values.append(value)
     return values
@@ -117,15 +116,15 @@ def _returned(function: Node | None) -> list[Node]:
 def _names_read(record: Node) -> list[str]:
     if access := access_of(record):
         _require(not is_assigned(access) and not is_called(access))
-        return [_plain(accessed_name(access))]
+        return [_require_plain(accessed_name(access))]
     pattern = parent(record).child_by_field_name("name") if parent(record).type == "variable_declarator" else None
     if pattern is None or pattern.type != "object_pattern":
         raise _Unprovable
     keys = (part.child_by_field_name("key") or part.child_by_field_name("left") or part for part in parts(pattern))
-    return [_plain(literal_name(key)) for key in keys]
+    return [_require_plain(literal_name(key)) for key in keys]
 
 
-def _plain(name: str | None) -> str:
+def _require_plain(name: str | None) -> str:
     if name is None or not PLAIN_NAME.fullmatch(name):
         raise _Unprovable
     return name

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import re
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,8 @@ _V8_FLAGS = (
     "--heap-growing-percent=30",  # or garbage alone could reach the memory limit
 )
 _MAP_FIXED = 0x10  # on Linux and macOS alike
-_IMPORT = re.compile(r'^import [^;]+ from "\./(.+)";$', re.MULTILINE)
+_IMPORT = re.compile(r'^import [^;]+ from "(\..+)";$', re.MULTILINE)
+_JSON_IMPORT = re.compile(r'^import (\w+) from "(.+\.json)" with \{ type: "json" \};$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?:const|class|function\*?) (\w+)", re.MULTILINE)
 _BUILT_INS = "Array, Date, Error, Map, Math, Number, Object, RegExp, Set, String"
 _V8_ERROR = re.compile(r"[^:]*:(\d+): (.*)")
@@ -30,45 +32,45 @@ def load_v8() -> None:
 
 
 class Isolate:
-    """`gauge_file`, if given, is a file in whose first word the runtime shows the step that it is on.
+    """The sandbox. The runtime writes its current-record marker to the first word of `marker_file`, if one is given.
 
-    Records are steps 0, 1, 2 …; checks of a key are -2, -3 …; and -1 is the runtime's own work. Some failures abort
-    V8 on the spot, so only a word that outlives the process can tell which record was at fault.
+    The marker holds the current step: 0, 1, 2 … for records, -2, -3 … for checks of a key, and -1 for the runtime's own
+    work. Some failures abort V8 at once, so only shared memory can tell the supervisor which record caused the crash.
     """
 
-    def __init__(self, gauge_file: int | None = None) -> None:
+    def __init__(self, marker_file: int | None = None) -> None:
         load_v8()
         self._context = MiniRacer()
-        self._dispatch = cast(JSFunction, self._context.eval(_runtime()))
+        self._dispatch = cast(JSFunction, self._context.eval(_bundled_runtime()))
         self._page: int | None = None
-        self.gauge = self._make_gauge(gauge_file)
+        self.marker = self._make_marker(marker_file)
 
-    def _make_gauge(self, gauge_file: int | None) -> JSObject:
-        """An object whose `word` is an Int32Array over the start of the file."""
+    def _make_marker(self, marker_file: int | None) -> JSObject:
+        """Make `{buffer, offset}`: an ArrayBuffer in V8, with the file's first page mapped at that offset."""
         make = cast(JSFunction, self._context.eval("(size) => ({ buffer: new ArrayBuffer(size), offset: 0 })"))
-        gauge = cast(JSFunction, make(2 * mmap.PAGESIZE))
-        if gauge_file is not None:
-            address = ctypes.addressof(ctypes.c_char.from_buffer(cast(memoryview, gauge["buffer"])))
-            gauge["offset"] = offset = -address % mmap.PAGESIZE
+        marker = cast(JSFunction, make(2 * mmap.PAGESIZE))
+        if marker_file is not None:
+            address = ctypes.addressof(ctypes.c_char.from_buffer(cast(memoryview, marker["buffer"])))
+            marker["offset"] = offset = -address % mmap.PAGESIZE
             self._page = address + offset
-            _map_page(self._page, mmap.MAP_SHARED, gauge_file)
-        return gauge
+            _map_page(self._page, mmap.MAP_SHARED, marker_file)
+        return marker
 
     def call(self, request: str, text: bytes, *arguments: JSObject) -> bytes:
         """Call the runtime's `dispatch`."""
-        # Each argument is a trip to V8's thread.
+        # Each argument costs a round trip to V8's thread, so an empty text is not passed.
         reply = self._dispatch(request, _Utf8(text), *arguments) if text or arguments else self._dispatch(request)
         return cast(str, reply).encode()
 
     def load(self, script: Script) -> None:
         try:
-            # The last line keeps the script's own last value in V8, and gives its stack frames a name.
+            # `void 0` stops the script's last value being converted to Python. `sourceURL` names its stack frames.
             self._context.eval(f"{script.source}\n;void 0\n//# sourceURL=tailrace-script")
         except JSEvalException as error:
-            raise InvalidInput(_problem(str(error), script)) from None
+            raise InvalidInput(_load_problem(str(error), script)) from None
 
     def globals_named(self, names: list[str]) -> JSObject:
-        """`const` and `let` make no property of the global object, so only code can fetch them."""
+        """An object with these globals. It takes code to read them, as `const` and `let` do not set `globalThis`."""
         members = "".join(f'{name}: typeof {name} === "undefined" ? undefined : {name},' for name in names)
         return cast(JSObject, self._context.eval(f"({{{members}}})"))
 
@@ -79,7 +81,7 @@ class Isolate:
 
 
 class _Utf8(str):
-    """mini-racer takes only `str`, and encodes it at once. This spares a batch being decoded for that alone."""
+    """Bytes that pose as `str`. mini-racer accepts only `str` and encodes it at once, so decoding would be wasted."""
 
     __slots__ = ("data",)
 
@@ -94,7 +96,7 @@ class _Utf8(str):
 
 
 def _map_page(address: int, flags: int, descriptor: int) -> None:
-    """Python's own `mmap` cannot choose the address."""
+    """Map a page at a fixed address, which Python's own `mmap` cannot do."""
     system_mmap = ctypes.CDLL(None, use_errno=True).mmap
     system_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     system_mmap.restype = ctypes.c_void_p
@@ -102,10 +104,10 @@ def _map_page(address: int, flags: int, descriptor: int) -> None:
         system_mmap(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, descriptor, 0)
         != address
     ):
-        raise OSError(ctypes.get_errno(), "the sandbox's gauge cannot be mapped")
+        raise OSError(ctypes.get_errno(), "the sandbox's current-record marker cannot be mapped")
 
 
-def _problem(report: str, script: Script) -> Problem:
+def _load_problem(report: str, script: Script) -> Problem:
     found = _V8_ERROR.match(report)
     line, cause = (int(found[1]), found[2]) if found else (1, report.partition("\n")[0])
     if frame := re.search(r"\btailrace-script:(\d+):", report):
@@ -117,18 +119,21 @@ def _problem(report: str, script: Script) -> Problem:
 
 
 @cache
-def _runtime() -> str:
-    """The runtime's modules as one expression, since mini-racer loads no modules."""
-    modules: dict[str, str] = {}
+def _bundled_runtime() -> str:
+    """Bundle the runtime's modules into one expression, because mini-racer cannot import modules."""
+    modules: dict[Path, str] = {}
 
-    def add(name: str) -> None:
-        source = (Path(__file__).parent.with_name("runtime") / name).read_text("utf-8")
-        for needed in _IMPORT.findall(source):
-            if needed not in modules:
-                add(needed)
+    def add(path: Path) -> None:
+        source = path.read_text("utf-8")
+        for statement in _JSON_IMPORT.finditer(source):
+            value = (path.parent / statement[2]).read_text("utf-8")
+            source = source.replace(statement[0], f"const {statement[1]} = {value};")
+        for imported in _IMPORT.findall(source):
+            if (dependency := Path(os.path.normpath(path.parent / imported))) not in modules:
+                add(dependency)
         exports, body = ", ".join(_EXPORT.findall(source)), _IMPORT.sub("", source).replace("\nexport ", "\n")
-        modules[name] = f"const {{{exports}}} = (() => {{{body}return {{{exports}}};}})();"
+        modules[path] = f"const {{{exports}}} = (() => {{{body}return {{{exports}}};}})();"
 
-    add("kernel.js")
-    # The runtime keeps its own hold on the built-ins, whose names a script may reuse.
+    add(Path(__file__).parent.with_name("runtime") / "kernel.js")
+    # The built-ins are captured as arguments, because a script may reuse their names.
     return f'(({_BUILT_INS}) => {{"use strict";{"".join(modules.values())}return dispatch;}})({_BUILT_INS})'

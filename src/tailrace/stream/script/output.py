@@ -1,4 +1,4 @@
-"""What comes of a call to the kernel."""
+"""What a kernel call returns, and how the script's errors become rejects."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Lines(NamedTuple):
     """JSON lines that belong to one day."""
 
     day: str | None
-    """`YYYY-MM-DD`; `None` when the lines were not to be filed by day."""
+    """`YYYY-MM-DD`, or `None` if the output is not partitioned by day."""
     data: bytes
     records: int
 
@@ -22,11 +22,11 @@ class KernelOutput(msgspec.Struct):
     results: list[Lines] = []
     rejects: list[Reject] = []
     faults: list[tuple[int, str]] = []
-    """The index and the cause of each record that the script failed on. `fold` never sees a record's text."""
+    """(index in the batch, cause) for each record that failed. The caller adds the text, which `fold` never sees."""
     log: list[str] = []
     counts: dict[str, int] = {}
     mapped: bytes = b""
-    """What `map` gives for `fold`."""
+    """The serialised entries that `Kernel.map` produces and `Kernel.fold` consumes."""
 
     def followed_by(self, later: "KernelOutput") -> "KernelOutput":
         return KernelOutput(
@@ -48,10 +48,10 @@ def rejects_of(faults: list[tuple[int, str]], batch: Batch) -> list[Reject]:
 
 
 def rejects_among(faults: list[tuple[int, str]], parts: Sequence[Batch]) -> list[Reject]:
-    """All the rejects of some batches that the script saw as one, in their order."""
+    """The rejects of several batches that were joined into one, each with its own source and line, in order."""
     rejects, start = [], 0
     for part in parts:
         own = [(index - start, cause) for index, cause in faults if start <= index < start + part.count]
-        rejects += sorted(part.rejects + (rejects_of(own, part) if own else []), key=lambda bad: bad.line or 0)
+        rejects += sorted(part.rejects + (rejects_of(own, part) if own else []), key=lambda reject: reject.line or 0)
         start += part.count
     return rejects

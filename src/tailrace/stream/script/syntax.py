@@ -1,4 +1,4 @@
-"""Questions about a script's syntax tree: what each name refers to, and what is done with it."""
+"""Queries on a script's tree-sitter syntax tree: what each name refers to, and how it is used."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-FUNCTIONS = {
+_FUNCTION_TYPES = {
     "arrow_function",
     "function_declaration",
     "function_expression",
@@ -28,7 +28,7 @@ class Syntax:
         self.root = Parser(Language(tree_sitter_javascript.language())).parse(source.encode()).root_node
         self.nodes = list(descendants(self.root))
         self.globals: dict[str, list[Node]] = defaultdict(list)
-        """Each name that the script declares at its top level, with the places where it does."""
+        """The declarations of each top-level name."""
         self._locals: dict[tuple[int, str], Node] = {}
         uses = []
         for name in (node for node in self.nodes if node.type in _NAMES):
@@ -38,7 +38,7 @@ class Syntax:
             elif scope == self.root:
                 self.globals[text(name)].append(name)
             elif self._locals.setdefault((scope.id, text(name)), name) != name:
-                uses.append(name)  # `var` again, which assigns
+                uses.append(name)  # a repeated `var` is an assignment
         self._uses: dict[Node | None, list[Node]] = defaultdict(list)
         for use in uses:
             self._uses[self.declaration(use)].append(use)
@@ -56,48 +56,48 @@ class Syntax:
         return self._uses.get(None, [])
 
     def captured_from_blocks(self) -> Iterator[Node]:
-        """Where a function uses a variable of a top-level block, which lasts as long as a global does."""
+        """Yield each use, inside a function, of a top-level block's variable. Such a variable lives like a global."""
         for declaration, uses in self._uses.items():
             if declaration and not enclosing_function(declaration):
                 yield from filter(enclosing_function, uses)
 
     def function(self, name: str) -> Node | None:
-        """A global function, if it is written out once and its name is never given another value."""
-        places = self.globals.get(name, [])
-        if len(places) != 1 or any(text(use) == name and is_assigned(use) for use in self.global_uses):
+        """The definition of a global function, if there is exactly one and its name is never reassigned."""
+        declarations = self.globals.get(name, [])
+        if len(declarations) != 1 or any(text(use) == name and is_assigned(use) for use in self.global_uses):
             return None
-        holder = parent(places[0])
-        written = holder.child_by_field_name("value") if holder.type == "variable_declarator" else holder
-        return written if written and written.type in FUNCTIONS else None
+        container = parent(declarations[0])
+        definition = container.child_by_field_name("value") if container.type == "variable_declarator" else container
+        return definition if definition and definition.type in _FUNCTION_TYPES else None
 
     def first_parameter(self, function_name: str) -> Node | None:
-        """A global function's first parameter, if it is a plain name that keeps its value."""
+        """A global function's first parameter, if it is a plain name that is never reassigned."""
         function = self.function(function_name)
         if function is None:
             return None
-        listed = function.child_by_field_name("parameters")
-        first = next(iter(parts(listed)), None) if listed else function.child_by_field_name("parameter")
+        parameters = function.child_by_field_name("parameters")
+        first = next(iter(parts(parameters)), None) if parameters else function.child_by_field_name("parameter")
         is_plain = first is not None and first.type == "identifier"
         return first if first and is_plain and not any(map(is_assigned, self.uses(first))) else None
 
     def _scope_declared_in(self, name: Node) -> Node | None:
-        target = _whole_pattern(name)
-        holder = parent(target)
-        if holder.type == "formal_parameters":
-            return holder.parent
+        target = _outermost_pattern(name)
+        container = parent(target)
+        if container.type == "formal_parameters":
+            return container.parent
         if is_field(target, "parameter") or (
-            is_field(target, "name") and holder.type in ("function_expression", "class")
+            is_field(target, "name") and container.type in ("function_expression", "class")
         ):
-            return holder
-        if holder.type == "for_in_statement" and is_field(target, "left"):
-            keyword = holder.child_by_field_name("kind")
-            return keyword and (self._around(holder, FUNCTIONS) if keyword.type == "var" else holder)
-        if not is_field(target, "name") or not holder.type.endswith(("_declaration", "_declarator")):
+            return container
+        if container.type == "for_in_statement" and is_field(target, "left"):
+            keyword = container.child_by_field_name("kind")
+            return keyword and (self._nearest(container, _FUNCTION_TYPES) if keyword.type == "var" else container)
+        if not is_field(target, "name") or not container.type.endswith(("_declaration", "_declarator")):
             return None
-        is_var = parent(holder).type == "variable_declaration"
-        return self._around(holder, FUNCTIONS if is_var else _BLOCKS)
+        is_var = parent(container).type == "variable_declaration"
+        return self._nearest(container, _FUNCTION_TYPES if is_var else _BLOCKS)
 
-    def _around(self, node: Node, types: set[str]) -> Node:
+    def _nearest(self, node: Node, types: set[str]) -> Node:
         return next((scope for scope in ancestors(node) if scope.type in types), self.root)
 
 
@@ -121,10 +121,10 @@ def ancestors(node: Node) -> Iterator[Node]:
 
 
 def descendants(node: Node) -> Iterator[Node]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += reversed(node.children)
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
 
 
 def is_field(node: Node, field: str) -> bool:
@@ -132,27 +132,27 @@ def is_field(node: Node, field: str) -> bool:
 
 
 def enclosing_function(node: Node) -> Node | None:
-    return next((scope for scope in ancestors(node) if scope.type in FUNCTIONS), None)
+    return next((scope for scope in ancestors(node) if scope.type in _FUNCTION_TYPES), None)
 
 
-def _whole_pattern(node: Node) -> Node:
-    """The outermost pattern in which a node takes a value, or the node itself."""
-    while (holder := parent(node)).type in _PATTERNS or (
-        holder.type in _PATTERN_TARGETS and is_field(node, _PATTERN_TARGETS[holder.type])
+def _outermost_pattern(node: Node) -> Node:
+    """The outermost destructuring pattern that has the node as a target, or else the node itself."""
+    while (container := parent(node)).type in _PATTERNS or (
+        container.type in _PATTERN_TARGETS and is_field(node, _PATTERN_TARGETS[container.type])
     ):
-        node = holder
+        node = container
     return node
 
 
 def is_assigned(node: Node) -> bool:
-    """Whether a name or a field is assigned to, counted up or down, or deleted."""
-    target = _whole_pattern(node)
-    holder = parent(target)
-    if holder.type in _ASSIGNMENTS:
+    """Whether a name or a field is assigned, incremented, decremented or deleted."""
+    target = _outermost_pattern(node)
+    container = parent(target)
+    if container.type in _ASSIGNMENTS:
         return is_field(target, "left")
-    if holder.type == "variable_declarator":
+    if container.type == "variable_declarator":
         return is_field(target, "name")
-    return holder.type == "update_expression" or holder.children[0].type == "delete"
+    return container.type == "update_expression" or container.children[0].type == "delete"
 
 
 def is_called(node: Node) -> bool:
@@ -162,7 +162,7 @@ def is_called(node: Node) -> bool:
 
 
 def access_of(node: Node) -> Node | None:
-    """`node.name` or `node[…]`, if that is where the node stands."""
+    """The enclosing `node.name` or `node[…]` expression, if there is one."""
     return node.parent if parent(node).type in ACCESSES and is_field(node, "object") else None
 
 
@@ -180,7 +180,7 @@ def literal_name(node: Node | None) -> str | None:
 
 
 def call_taking(argument: Node) -> Node | None:
-    """The function, as it is written, to which a node is the first argument."""
+    """The callee of the call that has this node as its first argument, if there is such a call."""
     arguments = parent(argument)
     is_first = arguments.type == "arguments" and parts(arguments)[0] == argument
     return parent(arguments).child_by_field_name("function") if is_first else None

@@ -1,30 +1,38 @@
-"""The supervisor's side of a worker: requests go out without waiting, and answers come back in their order."""
+"""The supervisor's side of a worker: pipelined requests, and the decision about what to do after a crash."""
 
 import asyncio
 import pickle
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.stream.engine.workers.process import GAUGE, take_process
-from tailrace.stream.engine.workers.wire import (
+from tailrace.config.values import format_duration
+from tailrace.errors import TailraceError
+from tailrace.stream.engine.workers.process import take_process
+from tailrace.stream.engine.workers.protocol import (
     BETWEEN_STEPS,
     FRAME_SIZE,
     SLOTS,
-    Verdict,
+    STATUS,
+    StopReason,
     frame,
     keep_freed_buffers,
 )
+from tailrace.stream.script.definition import Script
+from tailrace.stream.settings import StreamSettings
+
+MAX_UNEXPLAINED_CRASHES = 3
+_MEMORY_ADVICE = " Raise memory_limit, as with --memory-limit 4GB, or keep less state with ttl or max_keys."
 
 
 @dataclass
 class WorkerLost(Exception):
-    """A request has no answer, because the worker has died."""
+    """A request got no reply, because the worker died."""
 
     was_running: bool = False
-    """Whether the worker died on this very request. Only then do the other fields say anything."""
+    """Whether the worker died while running this request. The other fields are meaningful only then."""
     step: int = BETWEEN_STEPS
-    verdict: Verdict = Verdict.NONE
+    stop_reason: StopReason = StopReason.NONE
 
 
 class Worker:
@@ -34,26 +42,26 @@ class Worker:
         process = take_process()
         self._process, self._channel, self._shared = process.child, process.channel, process.shared
         self.is_alive = True
-        self._answers: deque[tuple[asyncio.Future[Any], int | None]] = deque()
+        self._replies: deque[tuple[asyncio.Future[Any], int | None]] = deque()
         self._free_slots = list(SLOTS)
         self._requests: asyncio.Queue[bytes] = asyncio.Queue()
         self._tasks = [self._loop.create_task(self._send()), self._loop.create_task(self._receive())]
 
     @property
     def is_idle(self) -> bool:
-        return not self._answers
+        return not self._replies
 
-    def ask(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
-        """Call a method of the worker's `Session`."""
-        answer = self._loop.create_future()
+    def request(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
+        """Call a method of the worker's `KernelHost` without waiting. Replies arrive in the order of the requests."""
+        reply = self._loop.create_future()
         if self.is_alive:
             slot = self._free_slots.pop() if self._free_slots else None
-            self._answers.append((answer, slot))
+            self._replies.append((reply, slot))
             for part in frame((slot, method, arguments)):
                 self._requests.put_nowait(part)
         else:
-            answer.set_exception(WorkerLost())
-        return answer
+            reply.set_exception(WorkerLost())
+        return reply
 
     def kill(self) -> None:
         if not self.is_alive:
@@ -62,11 +70,11 @@ class Worker:
         self._process.kill()
         for task in self._tasks:
             task.cancel()
-        while self._answers:
-            _settle(self._answers.popleft()[0], WorkerLost())
+        while self._replies:
+            _resolve(self._replies.popleft()[0], WorkerLost())
 
-    async def end(self) -> None:
-        """Kill the process, and wait until all that it held is free."""
+    async def close(self) -> None:
+        """Kill the process, wait for it to exit, and free its socket and shared memory."""
         self.kill()
         await asyncio.wait(self._tasks)
         self._process.wait()
@@ -78,20 +86,22 @@ class Worker:
             while True:
                 await self._loop.sock_sendall(self._channel, await self._requests.get())
         except ConnectionError:
-            pass  # `_receive` hears of it too
+            pass  # `_receive` gets the error too, and handles it
 
     async def _receive(self) -> None:
         try:
             while True:
                 (size,) = FRAME_SIZE.unpack(await self._read(FRAME_SIZE.size))
-                answer = pickle.loads(await self._read(size) or memoryview(self._shared)[self._answers[0][1] :])
-                future, slot = self._answers.popleft()
-                _settle(future, answer)
+                reply = pickle.loads(await self._read(size) or memoryview(self._shared)[self._replies[0][1] :])
+                future, slot = self._replies.popleft()
+                _resolve(future, reply)
                 self._free_slots += [slot] if slot else []
         except ConnectionError:
-            step, verdict = GAUGE.unpack_from(self._shared)
-            if self._answers:
-                _settle(self._answers[0][0], WorkerLost(was_running=True, step=step, verdict=Verdict(verdict)))
+            step, stop_reason = STATUS.unpack_from(self._shared)
+            if self._replies:
+                _resolve(
+                    self._replies[0][0], WorkerLost(was_running=True, step=step, stop_reason=StopReason(stop_reason))
+                )
             self.kill()
 
     async def _read(self, size: int) -> bytearray:
@@ -103,11 +113,54 @@ class Worker:
         return data
 
 
-def _settle(future: "asyncio.Future[Any]", answer: object) -> None:
+def _resolve(future: "asyncio.Future[Any]", reply: object) -> None:
     if future.done():
         return
-    if isinstance(answer, Exception):
-        future.set_exception(answer)
-        future.exception()  # nobody need wait for it: the next request hears of a lost worker too
+    if isinstance(reply, Exception):
+        future.set_exception(reply)
+        future.exception()  # mark it as retrieved: if nobody awaits it, the next request reports the loss
     else:
-        future.set_result(answer)
+        future.set_result(reply)
+
+
+def describe_crash(loss: WorkerLost, settings: StreamSettings) -> str:
+    if loss.stop_reason == StopReason.CPU_LIMIT:
+        return f"it ran for over {format_duration(settings.cpu_limit)} of processor time (cpu_limit)"
+    if _ran_out_of_memory(loss):
+        return f"it needed over {settings.memory_limit >> 20} MB of memory (memory_limit)"
+    return "its worker was killed or could not start"
+
+
+def _ran_out_of_memory(loss: WorkerLost) -> bool:
+    """When an allocation fails, V8 aborts before the watchdog can record a reason."""
+    has_aborted = loss.stop_reason == StopReason.NONE and loss.step != BETWEEN_STEPS
+    return has_aborted or loss.stop_reason in (StopReason.TOTAL_MEMORY, StopReason.STEP_MEMORY)
+
+
+@dataclass
+class CrashHistory:
+    """The worker crashes during one event. A step that caused one is skipped and rejected when the event is retried."""
+
+    skipped: list[tuple[int, str]] = field(default_factory=list)
+    """The steps to skip on the retry, each with the cause for its reject."""
+    _unexplained: list[int] = field(default_factory=list)
+
+    def record(self, loss: WorkerLost, script: Script) -> None:
+        """Record a crash. Raises `TailraceError` if no step is responsible and retries have not helped."""
+        if not loss.was_running:
+            return
+        cause = describe_crash(loss, script.settings)
+        # Without a stop reason, either V8 aborted or the worker was killed. Only an abort repeats at the same step.
+        is_step_at_fault = loss.stop_reason in (StopReason.CPU_LIMIT, StopReason.STEP_MEMORY) or (
+            loss.stop_reason == StopReason.NONE and loss.step in self._unexplained
+        )
+        if is_step_at_fault and loss.step != BETWEEN_STEPS and loss.step not in dict(self.skipped):
+            self.skipped.append((loss.step, f"{script.name}: the script was stopped: {cause}"))
+            self._unexplained.clear()
+            return
+        self._unexplained.append(loss.step)
+        if len(self._unexplained) >= MAX_UNEXPLAINED_CRASHES:
+            advice = _MEMORY_ADVICE if _ran_out_of_memory(loss) else ""
+            raise TailraceError(
+                f"{script.name}: the stream cannot continue: {cause}.{advice} What was committed is safe."
+            )

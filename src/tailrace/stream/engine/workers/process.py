@@ -1,10 +1,9 @@
-"""Starting a worker's process. This imports little, so that a command can start some before it has loaded the rest."""
+"""Starts worker processes. This module imports little, so a command can start workers before it loads the rest."""
 
 import mmap
 import os
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import time
@@ -15,16 +14,14 @@ from io import BufferedRandom
 from pathlib import Path
 
 from tailrace.processes.child import core_count
-from tailrace.stream.engine.workers.wire import BETWEEN_STEPS, SHARED_BYTES, Verdict
+from tailrace.stream.engine.workers.protocol import BETWEEN_STEPS, SHARED_BYTES, STATUS, StopReason
 
-GAUGE = struct.Struct("=ii")
-
-# Collecting garbage among the imports would take a tenth of the start.
-_PROGRAM = (
+# Garbage collection during the imports would take a tenth of the start-up time.
+_BOOTSTRAP = (
     "import gc, sys; gc.disable(); from tailrace.stream.engine.workers.main import main; main(*map(int, sys.argv[1:]))"
 )
 _SOCKET_BUFFER = 4 << 20
-_BYTES_WORTH_A_WORKER = 4 << 20
+_INPUT_BYTES_PER_WORKER = 4 << 20
 _ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "C.UTF-8"}  # V8 takes its zone and locale from these
 
 _started_early: list["WorkerProcess"] = []
@@ -32,28 +29,28 @@ _started_early: list["WorkerProcess"] = []
 
 class WorkerProcess:
     def __init__(self, *, forks: bool = False) -> None:
-        self.channel, theirs = socket.socketpair()
-        for end in (self.channel, theirs):
+        self.channel, child_end = socket.socketpair()
+        for end in (self.channel, child_end):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self.channel.setblocking(False)
-        with theirs, _memory_file() as file:
+        with child_end, _memory_file() as file:
             file.truncate(SHARED_BYTES)
             self.shared = mmap.mmap(file.fileno(), SHARED_BYTES)
-            GAUGE.pack_into(self.shared, 0, BETWEEN_STEPS, Verdict.NONE)
-            self.child = (_fork if forks else _spawn)(theirs.fileno(), file.fileno())
+            STATUS.pack_into(self.shared, 0, BETWEEN_STEPS, StopReason.NONE)
+            self.child = (_fork if forks else _spawn)(child_end.fileno(), file.fileno())
 
 
-def workers_for(inputs: Iterable[object], most: int | None) -> int:
-    """How many workers some inputs are sure to keep busy."""
+def workers_for(inputs: Iterable[object], max_workers: int | None) -> int:
+    """How many workers the input files are large enough to keep busy."""
     paths = (Path(source) for source in inputs if isinstance(source, str | Path))
     size = sum(path.stat().st_size for path in paths if os.path.isfile(path))  # noqa: PTH113, as this never raises
-    return min(most or core_count(), 1 + size // _BYTES_WORTH_A_WORKER)
+    return min(max_workers or core_count(), 1 + size // _INPUT_BYTES_PER_WORKER)
 
 
 def start_early(count: int = 1) -> None:
-    """Let workers load V8 on other cores meanwhile. Those that nobody takes end when this process does.
+    """Start workers now, so that they load V8 on other cores. Unused workers exit when this process does.
 
-    Only for a process that has no threads yet: on Linux they are forked, which spares each of them Python's start.
+    Call this only before any thread starts: on Linux the workers are forked, which saves Python's start-up time.
     """
     _started_early.extend(WorkerProcess(forks=sys.platform == "linux") for _ in range(count))
 
@@ -64,7 +61,7 @@ def take_process() -> WorkerProcess:
 
 def _spawn(channel: int, shared_file: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _PROGRAM, *map(str, (channel, shared_file, os.getpid()))],
+        [sys.executable, "-P", "-c", _BOOTSTRAP, *map(str, (channel, shared_file, os.getpid()))],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,  # V8 prints pages when it runs out of memory
@@ -95,9 +92,9 @@ def _fork(channel: int, shared_file: int) -> _Forked:
         return _Forked(pid)
     try:
         os.setsid()
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {channel, shared_file, nowhere}:  # noqa: PTH208
-            os.dup2(nowhere, descriptor)  # not closed, as the supervisor's objects still have their numbers
+        devnull = os.open(os.devnull, os.O_RDWR)
+        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {channel, shared_file, devnull}:  # noqa: PTH208
+            os.dup2(devnull, descriptor)  # not closed: inherited Python objects still refer to these numbers
         os.environ.update(_ENVIRONMENT)
         time.tzset()
         main(channel, shared_file, supervisor)
@@ -107,7 +104,7 @@ def _fork(channel: int, shared_file: int) -> _Forked:
 
 def _memory_file() -> BufferedRandom:
     if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")  # which a full disk cannot touch
+        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")  # unaffected by a full disk
     import tempfile
 
     return tempfile.TemporaryFile()

@@ -1,4 +1,4 @@
-// The Java collections that Aleph2 scripts use, as the JavaScript ones with Java's method names added.
+// Nashorn's `Java.type` and the java.util collections, built on JavaScript's own collections.
 
 export class HashMap extends Map {
   constructor(entries) {
@@ -55,7 +55,7 @@ export class HashMap extends Map {
   }
 }
 
-/** What Java's lists and sets share. */
+/** The methods that Java's lists and sets share. */
 const javaCollection = (Base) =>
   class extends Base {
     addAll(members) {
@@ -68,8 +68,8 @@ const javaCollection = (Base) =>
       return [...this];
     }
     iterator() {
-      const left = [...this].reverse();
-      return { hasNext: () => left.length > 0, next: () => left.pop() };
+      const remaining = [...this].reverse();
+      return { hasNext: () => remaining.length > 0, next: () => remaining.pop() };
     }
     toString() {
       return `[${[...this].join(", ")}]`;
@@ -140,7 +140,7 @@ export const javaGlobals = {
   },
 };
 
-/** A JavaScript object for what a script may have built as a HashMap. */
+/** Converts a HashMap that a script built to a plain object. Other values are returned as they are. */
 export function asObject(value) {
   return value instanceof Map ? { ...value, ...Object.fromEntries(value) } : value;
 }

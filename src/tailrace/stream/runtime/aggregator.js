@@ -1,11 +1,9 @@
-// Calls the script's stateful functions, each call inside a transaction: `update` or `fold`, `merge` and `checkEmit`.
+// The aggregator calls the script's stateful functions (`update` or `fold`, `merge`, `checkEmit`) inside transactions.
 
-import { Refusal } from "./errors.js";
+import { marker, RejectError } from "./errors.js";
 import { parseExact, recordText } from "./json.js";
-import { checkedKey, compareKeys } from "./keys.js";
 import { output } from "./output.js";
-import { ABSENT, Pane } from "./panes.js";
-import { steps } from "./steps.js";
+import { ABSENT, checkedKey, compareKeys, Pane } from "./state.js";
 import { Transaction } from "./transaction.js";
 import { areEqual, copy } from "./values.js";
 
@@ -13,11 +11,11 @@ const countOne = (_key, count) => (count ?? 0) + 1;
 const addCounts = (a, b) => a + b;
 
 /** One line of JSON for a record or its JSON text. */
-export const emissionText = (record, giver) =>
-  recordText(typeof record === "string" ? parseExact(record) : record, giver);
+export const emissionText = (record, producer) =>
+  recordText(typeof record === "string" ? parseExact(record) : record, producer);
 
-export class Folder {
-  /** What `emit`, `store` and `reset` refer to while the script runs. */
+export class Aggregator {
+  /** The context that `emit`, `store` and `reset` act on while the script runs. */
   pane = null;
   key = null;
   window = undefined;
@@ -28,12 +26,12 @@ export class Folder {
     this.merge = script.merge ?? (script.update ? null : addCounts);
     this.checkEmit = script.map && script.checkEmit;
     this.hasDefaultEmit = script.map && !script.checkEmit && !provided.has("emit");
-    this.needsState = provided.isDisjointFrom(new Set(["emit", "store", "reset", "_map"]));
+    this.mustReturnState = provided.isDisjointFrom(new Set(["emit", "store", "reset", "_map"]));
     this.keepsLastValue = provided.has("mapValueJson");
-    this.transaction = new Transaction(maxKeys, isRepeatable ? (...update) => this.#repeat(...update) : null);
+    this.transaction = new Transaction(maxKeys, isRepeatable ? (...update) => this.#replayUpdate(...update) : null);
   }
 
-  /** Fold a value into a key's state, as part of the transaction in hand. */
+  /** Folds a value into a key's state, within the current transaction. */
   add(pane, window, key, value) {
     this.pane = pane;
     this.window = window;
@@ -47,10 +45,10 @@ export class Folder {
     if (cell.state === ABSENT) cell.state = null;
     const returned = update(key, cell.state, value);
     if (cell.state !== ABSENT && returned !== undefined) cell.state = returned;
-    else if (cell.state === null && this.needsState) throw new TypeError("update must return the new state");
+    else if (cell.state === null && this.mustReturnState) throw new TypeError("update must return the new state");
   }
 
-  #repeat(key, state, value) {
+  #replayUpdate(key, state, value) {
     const { update } = this;
     const logged = output.log.length;
     const returned = update(key, state, value);
@@ -58,7 +56,7 @@ export class Folder {
     return returned === undefined ? state : returned;
   }
 
-  /** Ends the transaction, and gives what the script emitted in it. */
+  /** Commits the transaction. Returns what the script emitted during it, or null. */
   commit() {
     const { transaction } = this;
     transaction.commit();
@@ -73,53 +71,81 @@ export class Folder {
     this.transaction.emitted.push({ text, key: this.key, window: this.window });
   }
 
-  /** A key's cell, for the script to read or change. */
+  /** A key's cell, enlisted in the transaction so that the script may change its state. */
   open(key) {
-    return this.transaction.open(this.paneInHand(), checkedKey(key));
+    return this.transaction.open(this.currentPane(), checkedKey(key));
   }
 
-  paneInHand() {
-    if (!this.pane) throw new TypeError("state is at hand only in update, fold and checkEmit");
+  currentPane() {
+    if (!this.pane) throw new TypeError("state is available only in update, fold and checkEmit");
     return this.pane;
   }
 
-  /** A window's slices as one pane. A key whose states cannot be merged is left out, and told to `onError`. */
+  hasState(key) {
+    return this.currentPane().get(checkedKey(key)) !== undefined;
+  }
+
+  getState(key) {
+    return this.hasState(key) ? this.open(key).state : null;
+  }
+
+  setState(key, state) {
+    this.open(key).state = state ?? null;
+  }
+
+  deleteState(key) {
+    const existed = this.hasState(key);
+    if (existed) this.open(key).state = ABSENT;
+    return existed;
+  }
+
+  keys() {
+    return Iterator.from(this.currentPane().sortedCells()).map((cell) => cell.key);
+  }
+
+  entries() {
+    return this.keys().map((key) => [key, this.getState(key)]);
+  }
+
+  /**
+   * Merges a window's slices into one pane. A key whose states cannot be merged is left out and passed to `onError`.
+   */
   merged(slices, onError) {
     const { merge } = this;
-    const whole = new Pane();
+    const mergedPane = new Pane();
     const parts = new Map();
     for (const slice of slices) {
       for (const cell of slice.cells.values()) parts.get(cell.key)?.push(cell) ?? parts.set(cell.key, [cell]);
     }
     for (const key of [...parts.keys()].sort(compareKeys)) {
       try {
-        steps.enterCheck();
+        marker.enterCheck();
         let state = ABSENT;
         for (const cell of parts.get(key)) {
-          if (cell.history) this.transaction.settle(cell);
+          if (cell.history) this.transaction.validate(cell);
           state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
-          if (state === undefined) throw new Refusal("merge returned nothing; it must return the merged state");
+          if (state === undefined) throw new RejectError("merge returned nothing; it must return the merged state");
         }
-        whole.cell(key).state = state;
+        mergedPane.cell(key).state = state;
       } catch (error) {
         onError(key, error);
       }
     }
-    steps.leave();
-    return whole;
+    marker.leave();
+    return mergedPane;
   }
 
-  /** Run `checkEmit` for a cell, as part of the transaction in hand. */
+  /** Runs `checkEmit` for a cell, within the current transaction. */
   check(cell, window) {
     const { checkEmit } = this;
-    if (cell.history) this.transaction.settle(cell);
+    if (cell.history) this.transaction.validate(cell);
     const { pane, key, state: before } = cell;
     this.pane = pane;
     this.key = key;
     this.window = window;
-    steps.enterCheck();
+    marker.enterCheck();
     if (!checkEmit) {
-      if (window || cell.isFresh) this.emit(recordText({ key, value: before, ...window }, "update"));
+      if (window || cell.isChanged) this.emit(recordText({ key, value: before, ...window }, "update"));
       return;
     }
     if (this.keepsLastValue) globalThis.mapValueJson = cell.lastValue ?? null;
