@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from tailrace.clock import now_ms
-from tailrace.records.batch import Reject, Span
+from tailrace.records.batch import Reject
 from tailrace.records.reader import decode
-from tailrace.records.spans import LineCounter, load
+from tailrace.records.splits import InputSplit, LineCounter, load
 from tailrace.stream.engine.events import (
     Checkpoint,
     EndOfInput,
@@ -122,7 +122,7 @@ class _Driver:
 
     async def _accept(self, event: Event) -> None:
         if isinstance(event, RecordsArrived):
-            self._uncommitted_bytes += 0 if isinstance(event.records, Span) else len(event.records.data)
+            self._uncommitted_bytes += 0 if isinstance(event.records, InputSplit) else len(event.records.data)
         elif isinstance(event, KernelCall):
             self._uncommitted_bytes += event.size
         elif not self._keeps_state and not isinstance(event, EndOfInput):
@@ -182,7 +182,7 @@ class _Driver:
             return rejects + rejects_among(output.faults, event.parts)
         if output.faults:
             rejects = rejects + rejects_of(output.faults, decode(load(event.records, event.format)))
-        if rejects and isinstance(event.records, Span):
+        if rejects and isinstance(event.records, InputSplit):
             before = self._lines.lines_before(event.records)
             rejects = [msgspec.structs.replace(reject, line=reject.line and reject.line + before) for reject in rejects]
         return sorted(rejects, key=lambda reject: reject.line or 0)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tailrace.records.batch import Batch, Chunk, LineFormat, Reject, Span
+from tailrace.records.batch import Batch, Chunk, LineFormat, Reject
+from tailrace.records.splits import InputSplit
 from tailrace.stream.script.output import KernelOutput
 from tailrace.stream.script.output import Lines as Lines
 
@@ -13,17 +14,17 @@ from tailrace.stream.script.output import Lines as Lines
 class RecordsArrived:
     """Records from one source."""
 
-    piece: Batch | Chunk | Span
+    piece: Batch | Chunk | InputSplit
     arrival_ms: int
     position: int
     """The offset from which the source resumes once these records are committed."""
     format: LineFormat = "auto"
-    """How to read the lines of a span."""
+    """How to read the lines of an input split."""
     parts: Sequence[Batch] = ()
     """If several small files were joined: the batch of each file, so that rejects name the right source."""
 
     @property
-    def records(self) -> Batch | Chunk | Span:  # TRANSITIONAL: piece -> records
+    def records(self) -> Batch | Chunk | InputSplit:  # TRANSITIONAL: piece -> records
         return self.piece
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tailrace.records.batch import Span
+from tailrace.records.splits import InputSplit
 from tailrace.stream.engine.events import EndOfInput, Event, KernelCall, RecordsArrived, SourceEnded, SourceOpened, Tick
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.engine.workers.handle import CrashHistory, Worker, WorkerLost
@@ -79,7 +79,7 @@ class WorkerGroup:
     def _least_loaded(self, event: RecordsArrived) -> Worker:
         """Choose the worker to map a batch. Lease another if all are busy and the batch is large."""
         worker = min(reversed(self._workers), key=self._load.__getitem__)
-        is_large = isinstance(event.records, Span) or len(event.records.data) >= _SCALE_OUT_BYTES
+        is_large = isinstance(event.records, InputSplit) or len(event.records.data) >= _SCALE_OUT_BYTES
         if (
             self._load[worker]
             and is_large
@@ -112,7 +112,7 @@ class WorkerGroup:
             elif mapped is None:
                 reply = self._send_batch(stateful, "process", event, skipped)
             else:
-                source = event.records.path if isinstance(event.records, Span) else event.records.source
+                source = event.records.path if isinstance(event.records, InputSplit) else event.records.source
                 reply = stateful.request("call", "fold", mapped.mapped, source, event.arrival_ms, skipped)
             sent.set_result(True)
             return mapped.followed_by(await reply) if mapped else await reply

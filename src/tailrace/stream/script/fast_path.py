@@ -108,7 +108,7 @@ class DirectParse:
         )
 
     def parsed_batch(self, chunk: Batch | Chunk, count: int | None) -> Batch | None:
-        """The batch of `count` lines that V8 parsed, or `None` if it refused. Text stays text: only `enrich` sees it."""
+        """The `count` lines that V8 parsed, or `None` if it refused. Plain text stays text, for `enrich` alone."""
         if count is None:
             self._backoff = _BACKOFF_BATCHES
             return None

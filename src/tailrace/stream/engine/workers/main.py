@@ -16,8 +16,8 @@ from threading import Event, Thread
 from typing import Any, NoReturn
 
 from tailrace.errors import TailraceError
-from tailrace.records.batch import Batch, Chunk, LineFormat, Span
-from tailrace.records.spans import load
+from tailrace.records.batch import Batch, Chunk, LineFormat
+from tailrace.records.splits import InputSplit, load
 from tailrace.stream.engine.workers.protocol import (
     BETWEEN_STEPS,
     FRAME_SIZE,
@@ -56,7 +56,7 @@ class KernelHost:
         kernel.start(partitioning, checkpoints)
 
     def run_batch(
-        self, method: str, records: Batch | Chunk | Span, format: LineFormat, arrival_ms: int, skipped: Skipped
+        self, method: str, records: Batch | Chunk | InputSplit, format: LineFormat, arrival_ms: int, skipped: Skipped
     ) -> object:
         return self.call(method, load(records, format), arrival_ms, skipped)
 
