@@ -85,14 +85,14 @@ const COMMANDS = {
   /** The stateless stage alone. */
   map: withBatch((_, batch) => {
     const entries = mapBatch(batch);
-    output.mapped = kernel.groups ? kernel.groups.split(entries) : entries.pack();
+    output.mapped = kernel.groups ? kernel.groups.split(entries) : entries.serialize();
   }),
 
   /** The stateful stage alone. */
   fold({ source }, mapped) {
     kernel.operator.selectSource(source);
     if (kernel.groups) kernel.groups.fold(mapped);
-    else foldEntries(Entries.unpack(mapped));
+    else foldEntries(Entries.deserialize(mapped));
   },
 
   /** Both stages. */
