@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 import tailrace as package
-from tailrace.service.schemas import json_schema
+from tailrace.api.schemas import json_schema
 from tests.support import PATH, ROOT, needs_program
 
 FILES = {

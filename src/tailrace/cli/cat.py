@@ -8,7 +8,7 @@ from tailrace.cli._parsing import BUCKET, DAYS, tailrace_command
 from tailrace.cli._server import stored_lines, with_client
 
 if TYPE_CHECKING:
-    from tailrace.service.client import Client
+    from tailrace.api.client import Client
 
 
 @tailrace_command("cat")

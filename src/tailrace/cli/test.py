@@ -10,7 +10,7 @@ from tailrace.cli._server import with_client
 from tailrace.errors import TailraceError
 
 if TYPE_CHECKING:
-    from tailrace.service.client import Client
+    from tailrace.api.client import Client
 
 
 @tailrace_command("test")

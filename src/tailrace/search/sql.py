@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tailrace.fs.local import DamagedFile, write_atomically, zstd
+from tailrace.fs.local import DamagedFile, write_atomically
 from tailrace.records.batch import MAX_RECORD_BYTES
+from tailrace.records.formats import zstd
 from tailrace.search.inference import JsonType, column_type, common_type, infer_type
 from tailrace.store.names import Address, Stream
 from tailrace.store.reading import Segment, StoreView, open_view

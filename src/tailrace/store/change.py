@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tailrace.clock import day_of
-from tailrace.fs.local import zstd
 from tailrace.records.batch import Reject, encode_rejects
+from tailrace.records.formats import zstd
 from tailrace.store.names import Stream
 
 STREAM_POSITION = "stream/position"

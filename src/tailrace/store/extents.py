@@ -11,8 +11,9 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from tailrace.fs.local import DamagedFile, zstd
+from tailrace.fs.local import DamagedFile
 from tailrace.records.batch import Batch, concatenated
+from tailrace.records.formats import zstd
 from tailrace.store.index import connect, explained, segment_path
 from tailrace.store.names import Stream
 
