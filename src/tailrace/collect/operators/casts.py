@@ -1,11 +1,13 @@
-"""Text to typed values. What does not fit its type comes out as null, for the caller to reject."""
+"""Casting text to a column's type. A value that does not fit becomes null, and the caller rejects its record."""
 
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Context, Decimal, Inexact
 from functools import cache, partial
+from importlib.resources import files
 
 import polars as pl
 
@@ -20,18 +22,21 @@ DTYPES: dict[ColumnType, pl.DataType] = {
     "time": pl.Datetime("us"),
 }
 TIME_TEXT = "%Y-%m-%dT%H:%M:%S%.fZ"
-EXPECTED = {"int": "a whole number of at most 64 bits", "float": "a number", "bool": "true or false", "time": "a time"}
+EXPECTED = {
+    "int": "a whole number of at highest 64 bits",
+    "float": "a number",
+    "bool": "true or false",
+    "time": "a time",
+}
 
 _Parser = Callable[[pl.Series], pl.Series]
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_TIME_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
-_YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
-_DAY_THEN_CLOCK = re.compile(r"[\dW-]{7,10}(?:[T _]|$)")  # Python would take even a zone's sign as the separator
-_COMPACT_MINUTE = r"^\s*(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d\s*$"
 _EXACT = Context(traps=[Inexact])
-_DAYS_IN_WORDS = ("%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
+_KNOWN = json.loads(files("tailrace.records").joinpath("time_formats.json").read_bytes())
+_MONTH_NUMBERS = {text: f"{number}" for number, name in enumerate(_KNOWN["months"], 1) for text in (name, name[:3])}
+# The commonest of the known formats, which Polars reads faster without a regular expression.
+_FAST_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
 
 
 def cast(text: pl.Series, column: Column) -> pl.Series:
@@ -41,6 +46,9 @@ def cast(text: pl.Series, column: Column) -> pl.Series:
     for parse in others:
         if values.null_count() == text.null_count():
             break
+        if not values.count():
+            values = parse(text.str.strip_chars())
+            continue
         unread = (values.is_null() & text.is_not_null()).arg_true()
         values = values.scatter(unread, parse(text.gather(unread).str.strip_chars()))
     return values
@@ -55,7 +63,7 @@ def scaled(values: pl.Series, column: Column) -> pl.Series:
 
 
 def literal(text: str, type: ColumnType) -> object:
-    """A value that is written in a collection file, or `None` if it is not of the type."""
+    """Parse a value from a collection file. Return `None` if the text does not fit the type."""
     return cast(pl.Series([text], dtype=pl.String), Column(type=type)).item()
 
 
@@ -82,8 +90,7 @@ def _parsers(column: Column) -> list[_Parser]:
         case "time" if column.format:
             return [_time_in(column.format)] * 2
         case "time":
-            spellings = [*map(_time_in, _TIME_FORMATS), _one_by_one(_iso_time, DTYPES["time"]), _time_in_words]
-            return [lambda text: _epoch(text, column.unit), *spellings]
+            return [partial(_epoch, unit=column.unit), *map(_fast_time_in, _FAST_FORMATS), *_known_time_parsers()]
 
 
 def _one_by_one(parse: Callable[[str], object], dtype: pl.DataType) -> _Parser:
@@ -115,45 +122,96 @@ def _time_in(format: str) -> _Parser:
     return parser
 
 
-def _time_in_words(text: pl.Series) -> pl.Series:
-    bare = text.str.replace(" (UTC|GMT)$", "")
-    formats = [day + clock for day in _DAYS_IN_WORDS for clock in _CLOCKS]
-    return pl.select(pl.coalesce(_time_in(format)(bare) for format in formats)).to_series()
+def _fast_time_in(format: str) -> _Parser:
+    """Polars would move a leap second into the next minute, so those are left to the slower parsers."""
+    parse = _time_in(format)
+
+    def parser(text: pl.Series) -> pl.Series:
+        times = parse(text)
+        suspects = (times.to_physical() % 60_000_000 < 1_000_000).arg_true()
+        leaps = suspects.filter(text.gather(suspects).str.contains(":60", literal=True)) if len(suspects) else suspects
+        return times.scatter(leaps, None) if len(leaps) else times
+
+    return parser
 
 
-def _iso_time(text: str) -> datetime | None:
-    text = _YEAR_FIRST.sub(_as_iso_day, text.upper().removesuffix(" UTC"))
-    with suppress(ValueError, OverflowError):
-        if _DAY_THEN_CLOCK.match(text):
-            time = datetime.fromisoformat(text)
-            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
-    return None
+@cache
+def _known_time_parsers() -> list[_Parser]:
+    """A table's records have no time of arrival that could supply a year, so formats without one are left out."""
+    patterns = (
+        re.sub(r"\{([a-zA-Z]+)\}", lambda part: _KNOWN["parts"][part[1]], each) for each in _KNOWN["formats"].values()
+    )
+    return [_time_matching(pattern.replace(" ", r"(?:\s+)")) for pattern in patterns if "<year>" in pattern]
 
 
-def _as_iso_day(day: re.Match[str]) -> str:
-    return "{}-{:0>2}-{:0>2}".format(*day.groups())
+def _time_matching(pattern: str) -> _Parser:
+    time = _time_of_groups(set(re.findall(r"\(\?<(\w+)>", pattern)))
+
+    def parser(text: pl.Series) -> pl.Series:
+        groups = text.str.extract_groups(f"(?i-u)^{pattern}$").struct.unnest()
+        return groups.select(time).to_series() if groups["year"].count() else _no_times(len(text))
+
+    return parser
+
+
+def _time_of_groups(names: set[str]) -> pl.Expr:
+    """The time that a pattern's named groups spell. This mirrors `timeOf` in parse_time.js."""
+    if "week" in names:
+        day = pl.format("{}-{}-{}", "year", "week", pl.col("dayOfWeek").fill_null("1")).str.to_date(
+            "%G-%V-%u", strict=False
+        )
+    else:
+        month = (
+            pl.col("month")
+            if "month" in names
+            else pl.col("monthName").str.to_lowercase().replace_strict(_MONTH_NUMBERS, default=None)
+        )
+        day = pl.format("{}-{}-{}", "year", month.str.zfill(2), pl.col("day").str.zfill(2)).str.to_date(
+            "%F", strict=False
+        )
+    hour, minute, second = (_number(pl.col(name)) for name in ("hour", "minute", "second"))
+    offset = pl.col("zone").str.replace(":", "").str.extract(r"^([+-]\d+)").str.pad_end(5, "0")
+    zone_hours, zone_minutes = _number(offset.str.slice(1, 2)), _number(offset.str.slice(3))
+    is_valid = (hour < 24) & (minute < 60) & (second <= 60) & (zone_hours < 24) & (zone_minutes < 60)
+    is_valid &= offset.is_null() | pl.col("hour").is_not_null()  # in 2017-04-12-05:00 it may be the time of day
+    if "half" in names:
+        half = pl.col("half").str.to_lowercase()
+        is_valid &= half.is_null() | hour.is_between(1, 12)
+        hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p").cast(pl.Int64))
+    minutes = hour * 60 + minute - _number(offset).sign() * (zone_hours * 60 + zone_minutes)
+    fraction = _number(pl.col("fraction").str.slice(0, 6).str.pad_end(6, "0"))
+    time = day.cast(DTYPES["time"]) + pl.duration(minutes=minutes, seconds=second.clip(0, 59), microseconds=fraction)
+    return pl.when(is_valid & time.dt.year().is_between(1, 9999)).then(time)
+
+
+def _number(digits: pl.Expr) -> pl.Expr:
+    return digits.cast(pl.Int64).fill_null(0)
+
+
+def _no_times(count: int) -> pl.Series:
+    return pl.repeat(None, count, dtype=DTYPES["time"], eager=True)
 
 
 def _epoch(text: pl.Series, unit: str | None) -> pl.Series:
     """With no unit, a number's size tells it: only one unit puts it between the years 1973 and 2286."""
     numbers = text.cast(pl.Float64, strict=False)
-    least, most = numbers.min(), numbers.max()
+    lowest, highest = numbers.min(), numbers.max()
     low, high = (-3e10, 2.5e11) if unit else (1e8, 1e10)
     steps = [_NANOSECONDS[unit]] if unit else list(_NANOSECONDS.values())
-    if isinstance(least, float) and isinstance(most, float):  # as a rule, one unit is left
-        steps = [step for step in steps if least * (step / 1e9) <= high and most * (step / 1e9) >= low]
+    if isinstance(lowest, float) and isinstance(highest, float):  # as a rule, one unit is left
+        steps = [step for step in steps if lowest * (step / 1e9) <= high and highest * (step / 1e9) >= low]
     if not (steps and numbers.count()):
-        return pl.repeat(None, len(text), dtype=DTYPES["time"], eager=True)
+        return _no_times(len(text))
     times = pl.coalesce(_microseconds(step, low, high) for step in steps)
     times = times.cast(pl.Int64, strict=False).cast(DTYPES["time"])
     if not unit:  # 201704121100 is hardly milliseconds in 1976
-        times = pl.when(~pl.col("text").str.contains(_COMPACT_MINUTE)).then(times)
+        times = pl.when(~pl.col("text").str.contains(_KNOWN["notEpoch"])).then(times)
     return pl.DataFrame({"text": text, "number": numbers}).select(times).to_series()
 
 
 @cache
 def _microseconds(step: int, low: float, high: float) -> pl.Expr:
-    """For numbers that count steps of so many nanoseconds. Null unless they are from `low` to `high` seconds."""
+    """Convert numbers whose unit is `step` nanoseconds. Those outside `low` to `high` seconds become null."""
     number = pl.col("number")
     whole = pl.col("text").cast(pl.Int64, strict=False).cast(pl.Int128) * step // 1000
     microseconds = pl.coalesce(whole, (number * (step / 1000)).round().cast(pl.Int128, strict=False))
