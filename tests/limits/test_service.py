@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from tailrace.service.buckets.ingest import Behind, Intake
+from tailrace.service.buckets.ingest import Ingester, Overloaded
 from tests.limits import bombs
 from tests.service.server import Service, jar
 
@@ -13,7 +13,7 @@ TABLE = b"x" * 300 + b"\n" + b"1\n" * (4 << 20)
 def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
     service = Service(tailrace)
     service.write("b.json", {"description": "Takes what is posted."})
-    admin, bomb = service.start().admin, bombs.packed("gz")
+    admin, bomb = service.start().admin, bombs.archive_bytes("gz")
     for method, path, body, headers, status, message in [
         ("POST", "/api/records/b", bomb, GZIP, 413, "limit of 64 MB"),
         ("POST", "/api/records/b", b'{"\n' * 1_000_000, None, 400, "over 100,000 lines"),
@@ -39,10 +39,10 @@ def test_the_playground_cuts_off_what_it_shows_and_stops_a_slow_script(tailrace)
 
 
 def test_posts_under_way_share_one_limit_and_free_it_as_they_end():
-    intake = Intake(max_backlog=1)
-    with intake.holding() as first, intake.holding() as second:
+    ingester = Ingester(max_backlog=1)
+    with ingester.reserving_memory() as first, ingester.reserving_memory() as second:
         first(256 << 20)
-        with pytest.raises(Behind):
+        with pytest.raises(Overloaded):
             second(1)
-    with intake.holding() as third:
+    with ingester.reserving_memory() as third:
         third(256 << 20)

@@ -117,7 +117,7 @@ class Api:
 
 
 def jar(**members):
-    with zipfile.ZipFile(packed := BytesIO(), "w") as archive:
+    with zipfile.ZipFile(archive_bytes := BytesIO(), "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)
-    return packed.getvalue()
+    return archive_bytes.getvalue()

@@ -46,13 +46,13 @@ def test_every_route_has_a_row(admin):
 
 def test_each_route_admits_its_role_under_its_prefix_and_nobody_else(service, admin):
     callers = {role: service.caller(role, role, "/team") for role in ROLES[:2]} | {"admin": admin}
-    strangers = [Api(service, None), Api(service, "tr_wrong")]
+    outsiders = [Api(service, None), Api(service, "tr_wrong")]
     for route, (least, suffix, body) in ROUTES.items():
         method, path = route.split()
         for name in ["team/b", "teammate", "other/team"] if "{name}" in path else ["team/b"]:
             url = path.format(name=name) + suffix
-            for stranger in strangers:
-                assert stranger.request(method, url, body).status == (401 if least else 200), url
+            for outsider in outsiders:
+                assert outsider.request(method, url, body).status == (401 if least else 200), url
             for role, caller in callers.items():
                 admin.put(f"/{name}", DOCUMENT)
                 may = ROLES.index(role) >= ROLES.index(least or "viewer") and (role == "admin" or name == "team/b")
@@ -61,10 +61,10 @@ def test_each_route_admits_its_role_under_its_prefix_and_nobody_else(service, ad
 
 
 def test_only_the_health_check_and_the_page_answer_without_a_token(service):
-    stranger = Api(service, None)
+    outsider = Api(service, None)
     for path in ["/openapi.json", "/docs", "/nothing", "/static/../client.py", "/static/%2e%2e/client.py", "/api"]:
-        assert stranger.request("GET", path).status == 401
-    page = stranger.request("GET", "/")
+        assert outsider.request("GET", path).status == 401
+    page = outsider.request("GET", "/")
     assert page.status == 200 and "default-src 'self'" in page.headers["Content-Security-Policy"]
 
 

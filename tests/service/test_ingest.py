@@ -64,11 +64,11 @@ def test_every_acknowledged_record_survives_kill_9_once(service, admin):
                 admin.post(name, *({"n": n} for n in batch))
                 acknowledged[name] += batch
 
-    for turn in range(1, 4):
+    for round_number in range(1, 4):
         posters = [threading.Thread(target=post_until_killed, args=[name]) for name in [*acknowledged] * 2]
         for poster in posters:
             poster.start()
-        eventually(lambda: min(map(len, acknowledged.values())) > turn * 3000)  # noqa: B023
+        eventually(lambda: min(map(len, acknowledged.values())) > round_number * 3000)  # noqa: B023
         service.kill()
         for poster in posters:
             poster.join()

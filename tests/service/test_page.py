@@ -23,12 +23,12 @@ def browser():
 def page(browser, stopped):
     """Fails on any error in the page, and on any request for something that the service does not serve."""
     with browser.new_context() as context:
-        page, trouble = context.new_page(), []
-        page.on("pageerror", lambda error: trouble.append(error.message))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("request", lambda request: request.url.startswith(stopped.url) or trouble.append(request.url))
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error.message))
+        page.on("dialog", lambda dialog: problems.append(dialog.message))
+        page.on("request", lambda request: request.url.startswith(stopped.url) or problems.append(request.url))
         yield page
-    assert trouble == []
+    assert problems == []
 
 
 def sign_in(page, caller):

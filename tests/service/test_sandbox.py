@@ -102,12 +102,12 @@ def test_a_cursor_that_is_no_plain_file_fails_the_run_and_is_never_read_or_writt
 
 
 def test_a_path_or_a_link_inside_a_jar_leads_nowhere(editor, secret, home):
-    with zipfile.ZipFile(packed := BytesIO(), "w") as archive:
+    with zipfile.ZipFile(archive_bytes := BytesIO(), "w") as archive:
         link = zipfile.ZipInfo("link.sh")
         link.external_attr = (stat.S_IFLNK | 0o777) << 16
         archive.writestr(link, str(secret))
         archive.writestr("../../../escaped.sh", "echo from the jar")
-    editor("PUT", "/api/libraries/team/x.jar", packed.getvalue())
+    editor("PUT", "/api/libraries/team/x.jar", archive_bytes.getvalue())
     for number, resource in enumerate(["link.sh", "../../../escaped.sh"]):
         editor.put(f"/team/{number}", harvest={"resource_name": resource, "library_ids_or_names": "x.jar"})
         eventually(lambda: editor.runs(f"/team/{number}"))  # noqa: B023

@@ -55,14 +55,14 @@ def _open_registry(cluster: ClusterAddress | None, *, notify_nodes: bool = False
         yield local
         return
     with needs_extra("cluster", "--cluster"):
-        from tailrace.service.cluster.shared import Shared
+        from tailrace.service.cluster.state import ClusterState
         from tailrace.service.cluster.zookeeper import Unreachable
 
-    with closing(Shared(cluster, local)) as shared:
-        yield shared.registry
+    with closing(ClusterState(cluster, local)) as state:
+        yield state.registry
         if notify_nodes:
             with suppress(Unreachable):  # the change is stored, and each node reads the tokens at every heartbeat
-                shared.spread()
+                state.broadcast()
 
 
 def _current_user() -> str:

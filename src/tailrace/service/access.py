@@ -21,8 +21,8 @@ ROOT_PREFIX = "/"
 HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
 """Stands for a problem in an admin's file, which may quote any value there."""
 
-Switch = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
-Scoped = Literal["path", "write", "env", "prefix", "archive"]
+PlainGrantKind = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
+ScopedGrantKind = Literal["path", "write", "env", "prefix", "archive"]
 
 
 class Forbidden(TailraceError):
@@ -37,11 +37,11 @@ class Conflict(TailraceError):
     """The request is sound, but does not fit how things stand."""
 
 
-class Elsewhere(TailraceError):
+class WrongNode(TailraceError):
     """Another node of the cluster is the one to ask."""
 
 
-class Behind(TailraceError):
+class Overloaded(TailraceError):
     """Nothing was stored, and the same request will do later."""
 
 
@@ -86,7 +86,7 @@ def parse_prefix(text: str) -> str:
 class Grant(NamedTuple):
     """One way in which editors' buckets may reach beyond their sandbox."""
 
-    kind: Switch | Scoped
+    kind: PlainGrantKind | ScopedGrantKind
     scope: str = ""
 
     def __str__(self) -> str:
@@ -101,20 +101,20 @@ class Grant(NamedTuple):
 
 def parse_grant(text: str) -> Grant:
     kind, _, scope = text.partition(":")
-    if kind in get_args(Switch) and not scope:
+    if kind in get_args(PlainGrantKind) and not scope:
         return Grant(kind)  # type: ignore[arg-type]
     if kind == "env" and re.fullmatch(r"[A-Za-z_]\w*", scope, re.ASCII):
         return Grant("env", scope)
     if kind == "prefix":
         return Grant("prefix", parse_prefix(scope))
-    if kind == "archive" and isinstance(place := parse_path(scope), RemotePath):
-        return Grant("archive", str(place).removesuffix("/"))
+    if kind == "archive" and isinstance(url := parse_path(scope), RemotePath):
+        return Grant("archive", str(url).removesuffix("/"))
     if kind in ("path", "write") and scope.startswith("/") and "\0" not in scope:
         folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
         if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
             raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
         return Grant("path" if kind == "path" else "write", os.path.normpath(scope))
-    kinds = [*get_args(Switch), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
+    kinds = [*get_args(PlainGrantKind), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
     hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
     raise ValueError(f'"{text}" is not a grant.{hint}')
 

@@ -1,67 +1,71 @@
 """All that one process of the service runs, whoever asks for it."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailrace.service.access import Caller
 from tailrace.service.buckets.admission import Admission
-from tailrace.service.buckets.fleet import Fleet
-from tailrace.service.buckets.ingest import Intake
-from tailrace.service.faults import log
+from tailrace.service.buckets.ingest import Ingester
+from tailrace.service.buckets.manager import BucketManager
 from tailrace.service.folder import ServedFolder
 from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
+from tailrace.service.tasks import log
 from tailrace.stream.engine.pool import WorkerPool
 
-_EXPERIMENTS_AT_ONCE = 2
+_MAX_CONCURRENT_TRIALS = 2
 
 
 @dataclass(frozen=True)
 class Node:
     registry: Registry
     placement: Placement
-    fleet: Fleet
+    buckets: BucketManager
     folder: ServedFolder
-    intake: Intake
+    ingester: Ingester
     closing: asyncio.Event = field(default_factory=asyncio.Event)
-    experiments: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXPERIMENTS_AT_ONCE))
+    trial_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_CONCURRENT_TRIALS))
     """Held for a trial or a run in the playground, each of which starts workers of its own."""
 
-    async def note(self, caller: Caller, action: str, subject: str, detail: str = "") -> None:
+    async def log_change(self, caller: Caller, action: str, subject: str, detail: str = "") -> None:
         log.info("%s: %s %s", caller.name, action, f"{subject} {detail}".rstrip())
         await asyncio.to_thread(self.registry.changes.add, caller.name, action, subject, detail)
 
     async def reset(self, name: str) -> None:
         """Start a bucket's stream script with no state, from its file as that is now if it has one."""
-        file = hosted.file if (hosted := self.fleet.get(name)) else None
-        await (self.folder.reset(file, name) if file else self.fleet.reset(name))
+        file = bucket.file if (bucket := self.buckets.get(name)) else None
+        await (self.folder.reset(file, name) if file else self.buckets.reset(name))
+
+
+Coordinator = Callable[[Node], AbstractAsyncContextManager[object]]
+"""Keeps a node in step with its cluster. It is entered once the jobs are loaded, and left once they have stopped."""
 
 
 @asynccontextmanager
 async def running_node(
-    folder: Path | None, registry: Registry, placement: Placement, max_backlog: int
+    folder: Path | None, registry: Registry, placement: Placement, max_backlog: int, coordinator: Coordinator
 ) -> AsyncIterator[Node]:
     """Everything has started on entry, and has stopped on exit. Cancelling the exit kills what is left."""
     async with WorkerPool() as pool, AsyncExitStack() as until_stopped:
-        fleet = Fleet(registry, Admission(registry, pool, folder), placement)
-        served = ServedFolder(folder, fleet, placement, registry)
-        node = Node(registry, placement, fleet, served, Intake(max_backlog))
+        buckets = BucketManager(registry, Admission(registry, pool, folder), placement)
+        served_folder = ServedFolder(folder, buckets, placement, registry)
+        node = Node(registry, placement, buckets, served_folder, Ingester(max_backlog))
         try:
-            await fleet.follow_registry()
-            await served.load()
-            await until_stopped.enter_async_context(placement.serving(node))
+            await buckets.sync_with_registry()
+            await served_folder.load()
+            await until_stopped.enter_async_context(coordinator(node))
             async with asyncio.TaskGroup() as tasks:
-                upkeep = [tasks.create_task(fleet.keep_up()), tasks.create_task(served.keep_watching())]
+                background = [tasks.create_task(buckets.supervise()), tasks.create_task(served_folder.keep_watching())]
                 yield node
-                for task in upkeep:
+                for task in background:
                     task.cancel()
         finally:
             try:
-                await asyncio.gather(served.close(), fleet.close())
+                await asyncio.gather(served_folder.close(), buckets.close())
             except asyncio.CancelledError:
-                fleet.kill()
-                await fleet.close()
+                buckets.kill()
+                await buckets.close()
                 raise

@@ -1,40 +1,36 @@
 """What runs on this node. These classes are for a node that is alone; `cluster` extends them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tailrace.harvest.gate import StartGate
 from tailrace.service.buckets.status import BucketStatus
 from tailrace.store.writer import Store
-
-if TYPE_CHECKING:
-    from tailrace.service.node import Node
 
 Action = Literal["follow", "purge", "reset", "collect"]
 """What the other nodes are to do. Each begins by taking in what has changed, and with `follow` that is all."""
 
 
 @dataclass(frozen=True)
-class Job:
+class ServiceJob:
     """A bucket or a collection that would like to run."""
 
     name: str
-    moving_marks: tuple[str, ...]
+    portable_metadata: tuple[str, ...]
     """How the names start of the marks that go with it to another node."""
     refusal: str | None = None
     """Why it may not run on this machine."""
-    is_everywhere: bool = False
+    runs_on_every_node: bool = False
     has_records: bool = False
     upstream: tuple[str, ...] = ()
     """The buckets whose stores it reads."""
     report: Callable[[], BucketStatus] | None = None
 
 
-class Tenure:
+class Ownership:
     """Leave to run a job, from now until `end`."""
 
     def __init__(self) -> None:
@@ -50,19 +46,14 @@ class Tenure:
 class Placement:
     def __init__(self) -> None:
         self.gate = StartGate()
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
         """Set when a claim that was turned down may now succeed."""
         self.url: str | None = None
         """How a cluster knows this node."""
 
-    @asynccontextmanager
-    async def serving(self, node: "Node") -> AsyncIterator[None]:
-        """Entered once the jobs have been loaded, and left when they have stopped."""
-        yield
-
-    def claim(self, job: Job) -> Tenure | str:
+    def claim(self, job: ServiceJob) -> Ownership | str:
         """Asked before each start, and every few seconds while the answer is a reason not to run here."""
-        return job.refusal or Tenure()
+        return job.refusal or Ownership()
 
     def withdraw(self, name: str) -> None:
         """A job is gone, suspended or cannot start, so this node has no claim on it."""
@@ -70,22 +61,22 @@ class Placement:
     async def forget(self, name: str) -> None:
         """A bucket's store has been removed."""
 
-    async def spread(self, action: Action, name: str) -> None:
+    async def broadcast(self, action: Action, name: str) -> None:
         """Returns when the other nodes have acted on a change, or have had a fair time to."""
 
     def outage(self) -> str | None:
         """Why this node cannot vouch for its tokens and documents now."""
         return None
 
-    def runners(self, name: str) -> list[str]:
+    def nodes_running(self, name: str) -> list[str]:
         """The other nodes that run a job."""
         return []
 
-    def keepers(self, name: str) -> list[str]:
+    def nodes_storing(self, name: str) -> list[str]:
         """The other nodes that have records of a bucket."""
         return []
 
-    def foreign_file(self, name: str) -> str | None:
+    def file_on_other_node(self, name: str) -> str | None:
         """The file that defines a bucket on another node."""
         return None
 

@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractAsyncContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -20,15 +20,15 @@ from tailrace.errors import InvalidInput, TailraceError, needs_extra
 from tailrace.fs.local import take_lock
 from tailrace.pipeline.supervisor import on_stop_signals
 from tailrace.service.cluster.address import ClusterAddress, remember_cluster
-from tailrace.service.faults import log
 from tailrace.service.http.app import make_app
-from tailrace.service.node import Node, running_node
+from tailrace.service.node import Coordinator, Node, running_node
 from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
+from tailrace.service.tasks import log
 
 _THREADS = 32  # most of them wait for the disk
-_LAST_REQUESTS_S = 10
-_SHORTEST_FAILOVER = timedelta(seconds=5)
+_SHUTDOWN_GRACE_S = 10
+_MIN_FAILOVER = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,32 +46,34 @@ class ServeOptions:
 
 def serve(options: ServeOptions) -> None:
     """Run until SIGTERM or SIGINT."""
-    _check(options)
+    _check_options(options)
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(levelname)-5s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     log.setLevel(logging.INFO)
-    with _listening(options) as listener:
+    with _listen(options) as listener:
         local = Registry.under(tailrace_home())
-        in_use = f"another tailrace serve is using {tailrace_home()}. Stop that one first."
+        in_use = f"another tailrace serve is using {tailrace_home()}. Stop it first."
         try:
             with (
                 take_lock(tailrace_home() / "service" / "lock", in_use),
-                _joined(options, local, listener) as (registry, placement),
+                _join_cluster(options, local, listener) as (registry, placement, coordinator),
             ):
                 remember_cluster(options.cluster)
-                asyncio.run(_serve(options, registry, placement, listener))
+                folder = options.folder.resolve() if options.folder else None
+                starting = running_node(folder, registry, placement, options.max_backlog, coordinator)
+                asyncio.run(_serve(starting, options, listener))
         except asyncio.CancelledError:
             raise TailraceError("Stopped at once. What was committed is safe.") from None
 
 
-def _check(options: ServeOptions) -> None:
+def _check_options(options: ServeOptions) -> None:
     if options.folder and not options.folder.is_dir():
         raise InvalidInput(f"{options.folder} is not a folder.")
     if options.node_url and not options.cluster:
         raise InvalidInput("--node-url needs --cluster.")
-    if options.failover < _SHORTEST_FAILOVER:
+    if options.failover < _MIN_FAILOVER:
         raise InvalidInput(
-            f"--failover: with under {_SHORTEST_FAILOVER.seconds}s, one late heartbeat would stop every script."
+            f"--failover: with under {_MIN_FAILOVER.seconds}s, one late heartbeat would stop every script."
         )
     if options.tls_key and not options.tls_cert:
         raise InvalidInput("--tls-key needs --tls-cert.")
@@ -82,7 +84,7 @@ def _check(options: ServeOptions) -> None:
             raise InvalidInput(f"--tls-cert and --tls-key must be a PEM certificate and its key: {error}") from None
 
 
-def _listening(options: ServeOptions) -> socket.socket:
+def _listen(options: ServeOptions) -> socket.socket:
     host, port = options.listen
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -100,23 +102,26 @@ def _listening(options: ServeOptions) -> socket.socket:
 
 
 @contextmanager
-def _joined(options: ServeOptions, local: Registry, listener: socket.socket) -> Iterator[tuple[Registry, Placement]]:
+def _join_cluster(
+    options: ServeOptions, local: Registry, listener: socket.socket
+) -> Iterator[tuple[Registry, Placement, Coordinator]]:
     if not options.cluster:
-        yield local, Placement()
+        yield local, Placement(), nullcontext
         return
     with needs_extra("cluster", "--cluster"):
         from tailrace.service.cluster.placement import ClusterPlacement
-        from tailrace.service.cluster.shared import Shared
+        from tailrace.service.cluster.state import ClusterState
 
-    with closing(Shared(options.cluster, local)) as shared:
-        shared.libraries.fetch_new()
-        if names := sorted(added.name for added in local.buckets.all() if not shared.registry.buckets.has(added.name)):
+    with closing(ClusterState(options.cluster, local)) as cluster:
+        cluster.libraries.fetch_new()
+        if names := sorted(added.name for added in local.buckets.all() if not cluster.registry.buckets.has(added.name)):
             log.warning("These were added outside the cluster, and run once they are added again: %s", " ".join(names))
         url = options.node_url or _url(options, listener, socket.gethostname())
-        yield shared.registry, ClusterPlacement(shared, url, options.failover.total_seconds())
+        placement = ClusterPlacement(cluster, url, options.failover.total_seconds())
+        yield cluster.registry, placement, placement.coordinate
 
 
-async def _serve(options: ServeOptions, registry: Registry, placement: Placement, listener: socket.socket) -> None:
+async def _serve(starting: AbstractAsyncContextManager[Node], options: ServeOptions, listener: socket.socket) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     stopping, main = asyncio.Event(), asyncio.current_task()
 
@@ -126,17 +131,16 @@ async def _serve(options: ServeOptions, registry: Registry, placement: Placement
             main.cancel()
         stopping.set()
 
-    folder = options.folder.resolve() if options.folder else None
     with on_stop_signals(stop):
-        async with running_node(folder, registry, placement, options.max_backlog) as node:
+        async with starting as node:
             server = _Server(_configure(node, options))
-            answering = asyncio.create_task(server.serve([listener]))
+            http_task = asyncio.create_task(server.serve([listener]))
             _announce(node, _url(options, listener))
             await stopping.wait()
             log.info("Stopping.")
             node.closing.set()
             server.should_exit = True
-            await answering
+            await http_task
 
 
 def _configure(node: Node, options: ServeOptions) -> uvicorn.Config:
@@ -149,7 +153,7 @@ def _configure(node: Node, options: ServeOptions) -> uvicorn.Config:
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=_LAST_REQUESTS_S,
+        timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
         ssl_certfile=options.tls_cert,
         ssl_keyfile=options.tls_key,
     )
@@ -163,7 +167,7 @@ def _url(options: ServeOptions, listener: socket.socket, for_any_address: str | 
 
 
 def _announce(node: Node, url: str) -> None:
-    log.info("Listening on %s (buckets: %d, collections: %d)", url, len([*node.fleet]), len(node.folder.collections))
+    log.info("Listening on %s (buckets: %d, collections: %d)", url, len([*node.buckets]), len(node.folder.collections))
     if not node.registry.tokens.all():
         log.info("Nobody can sign in yet. Make a token with: tailrace token create NAME --role admin")
 

@@ -18,7 +18,7 @@ from tests.support import eventually, free_port, json_lines
 JAR = Path("/usr/share/java/zookeeper.jar")
 KEY = "a key for tests, long enough to be taken"
 # Only a node that is meant to fail is quick to, so that a loaded machine is not mistaken for a failure.
-PATIENT, QUICK = "5m", "8s"
+SLOW, QUICK = "5m", "8s"
 
 # Each line goes to a witness file that all nodes share, as it is printed. The child leaves the script's session.
 COUNTER = """
@@ -100,8 +100,8 @@ class Node(Service):
         """Connections stay open, and what was sent meanwhile arrives late, as when a cable is pulled and put back."""
         self.cable.wait()
 
-    def warden(self):
-        [found] = (child for child in psutil.Process(self.process.pid).children() if "warden" in str(child.cmdline()))
+    def watchdog(self):
+        [found] = (child for child in psutil.Process(self.process.pid).children() if "watchdog" in str(child.cmdline()))
         return found
 
 
@@ -114,7 +114,7 @@ class Cluster:
         self.env = os.environ | {"TAILRACE_CLUSTER_KEY": KEY, "WITNESS": str(self.witness)}
         self.nodes = []
 
-    def add(self, count, failover=PATIENT):
+    def add(self, count, failover=SLOW):
         """Returns the new nodes, once they are running."""
         self.token = getattr(self, "token", None) or self.make_token("root", "admin")
         nodes = [Node(self, f"node{len(self.nodes) + number}", failover) for number in range(count)]

@@ -1,7 +1,7 @@
 import time
 from itertools import pairwise
 
-from tests.service.cluster.nodes import COUNTER, PATIENT, QUICK
+from tests.service.cluster.nodes import COUNTER, QUICK, SLOW
 from tests.support import eventually, json_lines
 
 WELL_UNDER_WAY = 40  # lines, which take long enough for a cursor to be shared
@@ -58,13 +58,13 @@ def test_a_frozen_node_loses_its_script_and_comes_back_to_the_newer_cursor(clust
     assert_nothing_is_missing(cluster)
 
 
-def test_scripts_die_with_their_node_and_also_when_only_the_warden_is_killed(cluster):
-    node = counting(cluster, 1, PATIENT)
-    node.warden().kill()
+def test_scripts_die_with_their_node_and_also_when_only_the_watchdog_is_killed(cluster):
+    node = counting(cluster, 1, SLOW)
+    node.watchdog().kill()
     eventually(lambda: len(cluster.runs()) > 1)
-    warden = node.warden()
+    watchdog = node.watchdog()
     node.kill()
-    eventually(lambda: not warden.is_running() or warden.status() == "zombie")
+    eventually(lambda: not watchdog.is_running() or watchdog.status() == "zombie")
     lines = len(cluster.seen())
     time.sleep(1)
     assert len(cluster.seen()) == lines

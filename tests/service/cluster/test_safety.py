@@ -11,13 +11,13 @@ from kazoo.exceptions import NoAuthError
 
 from tailrace.errors import InvalidInput
 from tailrace.service.access import Caller, Conflict, Role
-from tailrace.service.cluster import libraries, warden
+from tailrace.service.cluster import libraries, watchdog
 from tailrace.service.cluster.address import parse_cluster
+from tailrace.service.cluster.assignments import assign
 from tailrace.service.cluster.key import ClusterKey
-from tailrace.service.cluster.membership import Membership
-from tailrace.service.cluster.plan import Member, assign
+from tailrace.service.cluster.membership import Member, Membership
 from tailrace.service.cluster.progress import Progress, SharingStore, read_progress
-from tailrace.service.cluster.shared import Shared
+from tailrace.service.cluster.state import ClusterState
 from tailrace.service.cluster.zookeeper import Create, Unreachable, ZooKeeper
 from tailrace.service.registry import Registry
 from tailrace.store.change import Change
@@ -30,7 +30,7 @@ from tests.support import eventually
 @pytest.fixture
 def shared(cluster, home):
     (home / "cluster.key").write_text(KEY)
-    with closing(Shared(parse_cluster(cluster.address), Registry.under(home))) as shared:
+    with closing(ClusterState(parse_cluster(cluster.address), Registry.under(home))) as shared:
         yield shared
 
 
@@ -91,26 +91,26 @@ def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucke
     assert [status["name"] for status in node.admin("GET", "/api/buckets")] == ["/b"]
 
 
-def test_of_two_nodes_that_take_a_job_after_the_same_look_only_one_gets_it(shared):
-    rosters = [Membership(shared.zookeeper, name) for name in "ab"]
-    for roster in rosters:
-        roster.look()
+def test_of_two_nodes_that_take_a_job_from_the_same_view_only_one_gets_it(shared):
+    memberships = [Membership(shared.zookeeper, name) for name in "ab"]
+    for membership in memberships:
+        membership.refresh()
     member = Member("a", "http://a", 20, holds=frozenset(["/job"]))
-    assert [roster.beat(member, takes_more=True) for roster in rosters] == [True, False]
+    assert [membership.heartbeat(member, takes_more=True) for membership in memberships] == [True, False]
 
 
-def test_a_node_that_was_evicted_can_neither_beat_nor_overwrite_a_cursor(shared):
+def test_a_node_that_was_evicted_can_neither_send_a_heartbeat_nor_overwrite_a_cursor(shared):
     stale, other = Membership(shared.zookeeper, "a"), Membership(shared.zookeeper, "b")
     member, progress = Member("a", "http://a", 0.01), Progress(None)
-    assert stale.beat(member, takes_more=False)
+    assert stale.heartbeat(member, takes_more=False)
     progress.update({"cursor": b"1"})
     stale.share_progress({"/job": progress})
-    eventually(lambda: not other.look() and not other.peers)
+    eventually(lambda: not other.refresh() and not other.peers)
     progress.update({"cursor": b"2"})
     for _ in range(2):
         stale.share_progress({"/job": progress})
-    assert not stale.beat(member, takes_more=False)
-    assert read_progress(shared.zookeeper, ["/job"])["/job"].marks == {"cursor": b"1"}
+    assert not stale.heartbeat(member, takes_more=False)
+    assert read_progress(shared.zookeeper, ["/job"])["/job"].entries == {"cursor": b"1"}
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
@@ -135,7 +135,7 @@ def test_libraries_have_a_limit_in_all_and_a_replaced_one_frees_its_room(shared,
         shared.libraries.add("/a.jar", content, author)
     with pytest.raises(Conflict):
         shared.libraries.add("/b.jar", content, author)
-    assert len(shared.zookeeper.children(libraries.PIECES)) == 2
+    assert len(shared.zookeeper.children(libraries.CHUNKS)) == 2
 
 
 def test_a_value_is_judged_by_its_size_once_compressed(shared):
@@ -149,17 +149,17 @@ def test_a_library_that_is_refused_takes_no_room_in_zookeeper(shared):
     shared.libraries.add("/team/a.jar", jar(run="true"), author)
     with pytest.raises(Conflict, match="both a library and the folder"):
         shared.libraries.add("/team/a.jar/b.jar", jar(run="true"), author)
-    assert len(shared.zookeeper.children(libraries.PIECES)) == 1
+    assert len(shared.zookeeper.children(libraries.CHUNKS)) == 1
 
 
 def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_path):
     def take_over(home, shared, then=None):
-        """Returns the cursor that it starts from, and the marks that it shares at the start."""
+        """Returns the cursor that it starts from, and the metadata that it shares at the start."""
         with closing(SharingStore("/b", tmp_path / home, progress := Progress(shared), ("harvest/",))) as store:
             with store.view() as view:
-                found = view.mark("harvest/cursor"), progress.marks
+                found = view.mark("harvest/cursor"), progress.entries
             store.commit(Change(marks={"harvest/cursor": then, "input/file": b"local"}))
-        assert progress.marks.get("harvest/cursor") == then and "input/file" not in progress.marks
+        assert progress.entries.get("harvest/cursor") == then and "input/file" not in progress.entries
         return found
 
     _, shared = take_over("a", None, then=b"5")
@@ -172,7 +172,7 @@ def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_pa
 
 def test_no_command_starts_under_a_lease_that_has_ended(tmp_path):
     (lease := tmp_path / "lease").mkdir()
-    command = [*warden.permit_scripts(lease), "printenv", "odd.name"]
+    command = [*watchdog.permit_scripts(lease), "printenv", "odd.name"]
     assert subprocess.check_output(command, env=os.environ | {"odd.name": "kept"}) == b"kept\n"
     (lease / "permit").unlink()
     done = subprocess.run(command, capture_output=True, env=os.environ | {"odd.name": "kept"})

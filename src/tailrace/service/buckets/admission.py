@@ -24,7 +24,7 @@ from tailrace.stream.engine.pool import WorkerPool
 
 
 @dataclass
-class Version:
+class BucketVersion:
     """A bucket as one text defines it."""
 
     bucket: Bucket
@@ -56,13 +56,13 @@ class Version:
         paths = [stream.script_file, *(table.path for table in stream.tables.values())] if stream else []
         return [*filter(None, paths), *self.libraries]
 
-    def runs_like(self, other: "Version") -> bool:
-        return self._essence == other._essence
+    def runs_like(self, other: "BucketVersion") -> bool:
+        return self._fingerprint == other._fingerprint
 
     def __post_init__(self) -> None:
         stream = self.program and (self.program.script.source, self.program.script.tables)
         scripts = [(script.source, script.sandbox) for script in self.bucket.scripts]
-        self._essence = self.bucket.as_json, stream, scripts, [path.stat().st_mtime_ns for path in self.libraries]
+        self._fingerprint = self.bucket.as_json, stream, scripts, [path.stat().st_mtime_ns for path in self.libraries]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Admission:
     folder: Path | None
     """The served folder, where the relative paths of admins start."""
 
-    async def of_file(self, document: Document, text: str, script: str | None = None) -> list[Version]:
+    async def load_file(self, document: Document, text: str, script: str | None = None) -> list[BucketVersion]:
         """Its bucket, and then the jobs of an Aleph2 document. A `script` stands in for the bucket's script file."""
         bucket, *jobs = await asyncio.to_thread(lambda: load_buckets(document, load_node_settings()))
         compiled = bucket
@@ -80,9 +80,9 @@ class Admission:
             stream = replace(stream, script=script, script_file=None)
             compiled = replace(bucket, settings=replace(bucket.settings, stream=stream))
         programs = await prepare_scripts([compiled, *jobs], self.pool)
-        return [Version(each, program, text) for each, program in zip([bucket, *jobs], programs, strict=True)]
+        return [BucketVersion(each, program, text) for each, program in zip([bucket, *jobs], programs, strict=True)]
 
-    async def of_text(self, name: str, text: str, author: Caller) -> Version:
+    async def load_text(self, name: str, text: str, author: Caller) -> BucketVersion:
         """Problems name the bucket where those of a file would name the file."""
         path = (self.folder or tailrace_home()) / "(sent)"
         try:
@@ -91,19 +91,19 @@ class Admission:
             renamed = (replace(each, file=name) if each.file == str(path) else each for each in error.problems)
             raise InvalidInput(*renamed) from None
         [program] = await prepare_scripts([bucket], self.pool)
-        return Version(bucket, program, text, author)
+        return BucketVersion(bucket, program, text, author)
 
     def _load(self, name: str, text: str, path: Path, author: Caller) -> Bucket:
         document = parse_document(text, path)
         if author.is_admin:
             bucket = load_bucket(document, load_node_settings(), default_name=name)
         else:
-            bucket = self._load_confined(name, document, author)
+            bucket = self._load_sandboxed(name, document, author)
         if bucket.name != name:
             raise InvalidInput(document.problem(("full_name",), f"full_name is {bucket.name}, but this is {name}."))
         return replace(bucket, path=Path(name))
 
-    def _load_confined(self, name: str, document: Document, author: Caller) -> Bucket:
+    def _load_sandboxed(self, name: str, document: Document, author: Caller) -> Bucket:
         grants = self.registry.grants_for(name)
 
         def require(needs: Iterable[Need], within: Document) -> None:
@@ -120,14 +120,16 @@ class Admission:
             expanded = with_scripts(inner)
         require(needs_of_document(expanded.data), expanded)
         node = replace(load_node_settings(), working_dir=None)
-        bucket = load_bucket(document, node, default_name=name, find_library=partial(self._library, author, grants))
+        bucket = load_bucket(
+            document, node, default_name=name, find_library=partial(self._find_library, author, grants)
+        )
         require(needs_of_settings(bucket.settings, author.prefix), expanded)
-        if bucket.scripts and (trouble := sandbox_problem()):
-            raise Forbidden(f"an editor's script runs only in the sandbox, and {trouble}.")
+        if bucket.scripts and (problem := sandbox_problem()):
+            raise Forbidden(f"an editor's script runs only in the sandbox, and {problem}.")
         sandbox = self._sandbox(grants)
         return replace(bucket, scripts=tuple(replace(script, sandbox=sandbox) for script in bucket.scripts))
 
-    def _library(self, author: Caller, grants: frozenset[Grant], written: str, folder: Path) -> Path:
+    def _find_library(self, author: Caller, grants: frozenset[Grant], written: str, folder: Path) -> Path:
         name = parse_bucket_name(written if written.startswith("/") else f"{author.prefix.removesuffix('/')}/{written}")
         if not author.sees(name) and not any(grant.includes(Grant("prefix", name)) for grant in grants):
             raise ValueError(f'the library "{name}" is not under {author.prefix}, so it needs the grant prefix:{name}')

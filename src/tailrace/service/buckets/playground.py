@@ -10,7 +10,7 @@ from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Batch
 from tailrace.service.access import Caller
-from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.admission import BucketVersion
 from tailrace.service.buckets.stored import is_stored
 from tailrace.store.reading import open_view
 from tailrace.stream.engine.driver import DayPartitioning, prepare, run_driver
@@ -19,12 +19,12 @@ from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
 
 TIME_LIMIT_S = 20
-_MOST_SHOWN = 200
-_LONGEST_SHOWN = 10_000
+_MAX_LINES_SHOWN = 200
+_MAX_LINE_BYTES = 10_000
 
 
 @dataclass
-class Outcome:
+class PlaygroundResult:
     """The lists hold the first few, with each record as JSON text so that no number loses a digit."""
 
     read: int = 0
@@ -37,7 +37,7 @@ class Outcome:
     log: list[str] = field(default_factory=list)
 
 
-async def play(version: Version, script: str, count: int, caller: Caller) -> Outcome:
+async def run_playground(version: BucketVersion, script: str, count: int, caller: Caller) -> PlaygroundResult:
     """The script gets the bucket's windows and alerts, and its params and tables if the caller may know them."""
     settings = replace(version.bucket.settings.stream or StreamSettings(), script=script, script_file=None)
     if not version.is_open_to(caller):
@@ -47,11 +47,11 @@ async def play(version: Version, script: str, count: int, caller: Caller) -> Out
         # A pool of its own, or an endless loop would take a worker from the running buckets.
         async with WorkerPool(1) as pool, asyncio.timeout(TIME_LIMIT_S):
             program = await prepare(settings, pool, name="script")
-            ends = _Ends(arrivals, shows_results=program.has_map)
-            await run_driver(program, ends, ends, pool, filing=DayPartitioning(None))
+            adapter = _SourceAndSink(arrivals, shows_results=program.has_map)
+            await run_driver(program, adapter, adapter, pool, partitioning=DayPartitioning(None))
     except TimeoutError:
         raise InvalidInput(f"the script was stopped after {TIME_LIMIT_S} s. Try it on fewer records.") from None
-    return ends.outcome
+    return adapter.result
 
 
 def _recent_input(name: str, count: int) -> list[tuple[Batch, int]]:
@@ -69,16 +69,16 @@ def _recent_input(name: str, count: int) -> list[tuple[Batch, int]]:
     ]
 
 
-class _Ends:
+class _SourceAndSink:
     """The pump's feed and its sink."""
 
     def __init__(self, arrivals: list[tuple[Batch, int]], *, shows_results: bool) -> None:
-        self.outcome = Outcome(read=sum(batch.count for batch, _ in arrivals))
+        self.result = PlaygroundResult(read=sum(batch.count for batch, _ in arrivals))
         self._shows_results = shows_results
         events: list[Event] = [RecordsArrived(batch, at, number) for number, (batch, at) in enumerate(arrivals, 1)]
         self._events = iter([*events, EndOfInput(now_ms(), close_windows=True)])
         for batch, _ in arrivals:
-            _keep_first(self.outcome.inputs, batch.data)
+            _keep_first(self.result.inputs, batch.data)
 
     async def next(self) -> Event | None:
         return next(self._events, None)
@@ -87,18 +87,18 @@ class _Ends:
         return []
 
     async def write(self, output: OutputBatch) -> None:
-        outcome = self.outcome
+        result = self.result
         for _, data, count in output.results if self._shows_results else output.records:
-            outcome.gave += count
-            _keep_first(outcome.outputs, data)
-        outcome.rejected += len(output.rejects)
-        outcome.rejects += map(msgspec.structs.asdict, output.rejects[: _MOST_SHOWN - len(outcome.rejects)])
-        outcome.log += output.log[: _MOST_SHOWN - len(outcome.log)]
+            result.gave += count
+            _keep_first(result.outputs, data)
+        result.rejected += len(output.rejects)
+        result.rejects += map(msgspec.structs.asdict, output.rejects[: _MAX_LINES_SHOWN - len(result.rejects)])
+        result.log += output.log[: _MAX_LINES_SHOWN - len(result.log)]
 
     async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
         pass
 
 
 def _keep_first(shown: list[str], data: bytes) -> None:
-    lines = data.split(b"\n", _MOST_SHOWN - len(shown))[:-1]
-    shown += (line[:_LONGEST_SHOWN].decode(errors="replace") for line in lines)
+    lines = data.split(b"\n", _MAX_LINES_SHOWN - len(shown))[:-1]
+    shown += (line[:_MAX_LINE_BYTES].decode(errors="replace") for line in lines)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 SAMPLE_S = 5
-MOST_SAMPLES = 720
-_BRIEF = 500
+MAX_SAMPLES = 720
+_MAX_BRIEF_LENGTH = 500
 
-State = Literal["running", "failing", "suspended", "waiting", "standby", "stopped", "invalid"]
+ReportedState = Literal["running", "failing", "suspended", "waiting", "standby", "stopped", "invalid"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Series:
 @dataclass(frozen=True)
 class BucketStatus:
     name: str
-    state: State
+    state: ReportedState
     """`failing`: a script, input or output is. `waiting`: it may not run here. `stopped`: it will be retried.
 
     `standby`, for a bucket that another node runs, is seen only in metrics. Elsewhere that node's state stands for it.
@@ -66,8 +66,8 @@ class BucketStatus:
 
     def brief(self) -> "BucketStatus":
         """For other nodes, which hear of every bucket every second."""
-        error = self.last_error and replace(self.last_error, message=self.last_error.message[:_BRIEF])
-        problem, description = (text and text[:_BRIEF] for text in (self.problem, self.description))
+        error = self.last_error and replace(self.last_error, message=self.last_error.message[:_MAX_BRIEF_LENGTH])
+        problem, description = (text and text[:_MAX_BRIEF_LENGTH] for text in (self.problem, self.description))
         return replace(self, last_error=error, problem=problem, description=description)
 
 
@@ -75,13 +75,13 @@ class History:
     """The last hour, in memory. An idle bucket's samples are all zero, and take no room."""
 
     def __init__(self) -> None:
-        self._samples: deque[tuple[int, int, int, int]] = deque(maxlen=MOST_SAMPLES)
+        self._samples: deque[tuple[int, int, int, int]] = deque(maxlen=MAX_SAMPLES)
         self._totals = (0, 0)
 
     def start_from(self, counters: Mapping[str, int]) -> None:
         self._totals = (counters["records"], counters["rejects"])
 
-    def note(self, step: int, counters: Mapping[str, int], lag: int) -> None:
+    def add_sample(self, step: int, counters: Mapping[str, int], lag: int) -> None:
         records, rejects = counters["records"] - self._totals[0], counters["rejects"] - self._totals[1]
         self.start_from(counters)
         if records or rejects or lag:

@@ -1,7 +1,9 @@
 """Reading a bucket's data for a response. All of this blocks, and none of it needs the bucket to be running."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Collection
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -10,15 +12,18 @@ import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
+from tailrace.pipeline.supervisor import drop_state
+from tailrace.processes.tree import remove_tree
 from tailrace.service.buckets.status import LastError
 from tailrace.store.index import INDEX_FILE
 from tailrace.store.log import decode_entries
 from tailrace.store.names import MANAGED, Address, bucket_folder
 from tailrace.store.reading import Extent, joined, open_view
+from tailrace.store.writer import Store
 
-_EXTENTS_AT_ONCE = 256
-_ENTRIES_RECALLED = 200
-_ALERTS_LOOKED_AT = 20_000
+_EXTENTS_PER_READ = 256
+_LOG_ENTRIES_SCANNED = 200
+_RESULTS_SCANNED = 20_000
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,14 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
     if not is_stored(address.bucket):
         return []
     with open_view(address.bucket) as view:
-        extents = view.after(address.stream, position, _EXTENTS_AT_ONCE, days)
+        extents = view.after(address.stream, position, _EXTENTS_PER_READ, days)
         return [each.before(stop) for each in joined(each for each in extents if each.first < stop)]
 
 
-def last_words(name: str) -> tuple[Counter[str], LastError | None]:
+def counters_and_last_error(name: str) -> tuple[Counter[str], LastError | None]:
     """The counts, and the last error if it is among the last entries of the log."""
     try:
-        entries = decode_entries(_tail(Address(name, "log"), _ENTRIES_RECALLED))
+        entries = decode_entries(_tail(Address(name, "log"), _LOG_ENTRIES_SCANNED))
         errors = [LastError(entry.time, entry.message) for entry in entries if entry.level == "ERROR"]
         return counters_of(name), errors[-1] if errors else None
     except (TailraceError, OSError):
@@ -70,7 +75,7 @@ def runs_of(name: str) -> list[PastRun]:
 def open_alerts(name: str) -> list[OpenAlert]:
     """An alert that stays open is sent again after each cooldown, so the latest results hold it."""
     latest: dict[str, OpenAlert] = {}
-    for line in _tail(Address(name, "results"), _ALERTS_LOOKED_AT).split(b"\n"):
+    for line in _tail(Address(name, "results"), _RESULTS_SCANNED).split(b"\n"):
         if line.startswith(b'{"alert_id":'):
             try:
                 alert = msgspec.json.decode(line, type=OpenAlert)
@@ -78,6 +83,36 @@ def open_alerts(name: str) -> list[OpenAlert]:
                 continue  # a result from before the bucket had alerts
             latest[alert.alert_id] = alert
     return [alert for alert in reversed(latest.values()) if alert.status != "resolved"]
+
+
+class OpenAlertCounter:
+    """The number of a bucket's open alerts. The results are scanned again only when their count has changed."""
+
+    def __init__(self, name: str) -> None:
+        self.count = 0
+        self._name = name
+        self._results = 0
+
+    async def update(self, results: int) -> None:
+        if results != self._results:
+            with suppress(TailraceError, OSError):  # as during a purge
+                self.count = len(await asyncio.to_thread(open_alerts, self._name)) if results else 0
+                self._results = results
+
+
+def drop_script_state(name: str) -> None:
+    if is_stored(name):
+        with closing(Store(name)) as store:
+            drop_state(store)
+
+
+def remove_store(name: str) -> None:
+    """The rename makes it all or nothing. It is to a name that no bucket can have."""
+    with closing(Store(name)) as store:
+        store.rest()
+        remove_tree(trash := store.folder.with_name("managed_bucket;purged"))
+        store.folder.rename(trash)
+    remove_tree(trash)
 
 
 def _tail(address: Address, count: int) -> bytes:

@@ -30,14 +30,14 @@ def parse_cluster(text: str) -> ClusterAddress:
 def remember_cluster(address: ClusterAddress | None) -> None:
     """So that `tailrace token` goes where the service on this machine looks."""
     if address:
-        write_atomically(_memory(), str(address).encode())
+        write_atomically(_address_file(), str(address).encode())
     else:
-        _memory().unlink(missing_ok=True)
+        _address_file().unlink(missing_ok=True)
 
 
 def last_cluster() -> ClusterAddress | None:
-    return parse_cluster(_memory().read_text()) if _memory().exists() else None
+    return parse_cluster(_address_file().read_text()) if _address_file().exists() else None
 
 
-def _memory() -> Path:
+def _address_file() -> Path:
     return tailrace_home() / "service" / "cluster"

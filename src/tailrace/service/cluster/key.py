@@ -16,12 +16,12 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs.local import zstd
 
-VARIABLE = "TAILRACE_CLUSTER_KEY"
-_SHORTEST = 32
+KEY_VARIABLE = "TAILRACE_CLUSTER_KEY"
+_MIN_KEY_LENGTH = 32
 _NONCE_BYTES = 12
 
 
-class Forged(TailraceError):
+class NotAuthentic(TailraceError):
     """A value was not sealed with this key, or not for this place."""
 
 
@@ -31,15 +31,17 @@ class ClusterKey:
         self.password = hmac.digest(secret, b"password", "sha256").hex()
         self._cipher = AESGCM(hmac.digest(secret, b"seal", "sha256"))
 
-    def seal(self, place: str, value: bytes) -> bytes:
+    def encrypt(self, location: str, value: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, zstd.compress(value), place.encode())
+        return nonce + self._cipher.encrypt(nonce, zstd.compress(value), location.encode())
 
-    def unseal(self, place: str, sealed: bytes) -> bytes:
+    def decrypt(self, location: str, encrypted: bytes) -> bytes:
         try:
-            return zstd.decompress(self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], place.encode()))
+            return zstd.decompress(
+                self._cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], location.encode())
+            )
         except (InvalidTag, ValueError):
-            raise Forged(f"{place} in ZooKeeper was not written by a node of this cluster.") from None
+            raise NotAuthentic(f"{location} in ZooKeeper was not written by a node of this cluster.") from None
 
 
 def key_file() -> Path:
@@ -48,13 +50,13 @@ def key_file() -> Path:
 
 def find_key() -> ClusterKey | None:
     """The variable is taken out of the environment, which scripts inherit."""
-    if secret := os.environ.pop(VARIABLE, ""):
-        return _checked(os.fsencode(secret), f"${VARIABLE}")
+    if secret := os.environ.pop(KEY_VARIABLE, ""):
+        return _checked(os.fsencode(secret), f"${KEY_VARIABLE}")
     return _checked(key_file().read_bytes(), str(key_file())) if key_file().exists() else None
 
 
 def make_key() -> ClusterKey:
-    secret = secrets.token_urlsafe(_SHORTEST).encode()
+    secret = secrets.token_urlsafe(_MIN_KEY_LENGTH).encode()
     with open(key_file(), "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(secret + b"\n")
         os.fsync(file.fileno())
@@ -62,6 +64,8 @@ def make_key() -> ClusterKey:
 
 
 def _checked(secret: bytes, source: str) -> ClusterKey:
-    if len(secret.strip()) < _SHORTEST:
-        raise InvalidInput(f"{source}: a key has at least {_SHORTEST} characters. Make one with: openssl rand -hex 32")
+    if len(secret.strip()) < _MIN_KEY_LENGTH:
+        raise InvalidInput(
+            f"{source}: a key has at least {_MIN_KEY_LENGTH} characters. Make one with: openssl rand -hex 32"
+        )
     return ClusterKey(secret.strip(), source)

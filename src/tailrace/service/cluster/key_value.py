@@ -11,18 +11,18 @@ from typing import Any, Generic
 
 import msgspec
 
-from tailrace.service.cluster.key import Forged
-from tailrace.service.cluster.zookeeper import NUMBERED, Create, Delete, ZooKeeper
-from tailrace.service.faults import log
-from tailrace.service.registry.key_value import T, decode_stored
+from tailrace.service.cluster.key import NotAuthentic
+from tailrace.service.cluster.zookeeper import SEQUENTIAL, Create, Delete, ZooKeeper
+from tailrace.service.registry.key_value import T, stored_format
+from tailrace.service.tasks import log
 
 
 class ZooKeeperKeyValueStore(Generic[T]):
     def __init__(self, zookeeper: ZooKeeper, folder: str, kind: type[T]) -> None:
         self._zookeeper = zookeeper
         self._folder = folder
-        self._kind = kind
-        self._turn = threading.RLock()
+        self._format = stored_format(kind)
+        self._lock = threading.RLock()
         self._by_path: dict[str, T | None] = {}
         self._by_stem: dict[str, T] = {}
 
@@ -37,23 +37,23 @@ class ZooKeeperKeyValueStore(Generic[T]):
         return list(self._by_stem.values())
 
     def put(self, key: str, value: T) -> None:
-        self._replace(key, Create(self._stem(key) + NUMBERED, msgspec.json.encode(value)))
+        self._replace(key, Create(self._stem(key) + SEQUENTIAL, msgspec.json.encode(value)))
 
     def remove(self, key: str) -> None:
         self._replace(key)
 
     def refresh(self, on_change: Callable[[Any], None] | None = None) -> None:
-        with self._turn:
+        with self._lock:
             while (paths := self._paths(on_change)) != list(self._by_path):
                 known = self._by_path | self._fetch([path for path in paths if path not in self._by_path])
-                if known.keys() >= set(paths):  # or one was replaced meanwhile, and would seem to have been removed
+                if known.keys() >= set(paths):  # otherwise one was just replaced, and would look removed
                     self._by_path = {path: known[path] for path in paths}
                     self._by_stem = {_stem_of(path): value for path, value in self._by_path.items() if value}
                     return
 
     def _replace(self, key: str, *creation: Create) -> None:
         stem = self._stem(key)
-        with self._turn:
+        with self._lock:
             while True:
                 older = [Delete(path) for path in self._paths() if _stem_of(path) == stem]
                 if not (older or creation) or self._zookeeper.write(*older, *creation):
@@ -61,17 +61,17 @@ class ZooKeeperKeyValueStore(Generic[T]):
 
     def _paths(self, on_change: Callable[[Any], None] | None = None) -> list[str]:
         names = self._zookeeper.children(self._folder, on_change)
-        return [f"{self._folder}/{name}" for name in sorted(names, key=lambda name: name.partition(NUMBERED)[::-1])]
+        return [f"{self._folder}/{name}" for name in sorted(names, key=lambda name: name.partition(SEQUENTIAL)[::-1])]
 
     def _fetch(self, paths: list[str]) -> dict[str, T | None]:
         try:
             values = self._zookeeper.read(paths)
-        except Forged as error:
+        except NotAuthentic as error:
             if len(paths) > 1:
                 return {path: value for each in paths for path, value in self._fetch([each]).items()}
             log.error("%s It is ignored.", error)
             return dict.fromkeys(paths)
-        return {path: decode_stored(value.data, self._kind, f"{path} in ZooKeeper") for path, value in values.items()}
+        return {path: self._format.decode(value.data, f"{path} in ZooKeeper") for path, value in values.items()}
 
     def _stem(self, key: str) -> str:
         return path_of(self._folder, key)
@@ -83,4 +83,4 @@ def path_of(folder: str, key: str) -> str:
 
 
 def _stem_of(path: str) -> str:
-    return path.partition(NUMBERED)[0]
+    return path.partition(SEQUENTIAL)[0]

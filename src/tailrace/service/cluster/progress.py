@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from tailrace.service.cluster.key_value import path_of
-from tailrace.service.cluster.zookeeper import Create, Expect, Replace, ZooKeeper
-from tailrace.service.faults import log
-from tailrace.service.registry.key_value import Stored, decode_stored
+from tailrace.service.cluster.zookeeper import CheckVersion, Create, SetData, ZooKeeper
+from tailrace.service.registry.key_value import StoredDocument, stored_format
+from tailrace.service.tasks import log
 from tailrace.store.change import Change
 from tailrace.store.writer import Store
 
@@ -19,54 +19,55 @@ _LINEAGE = "cluster/lineage"
 """A mark that a store gets anew whenever it takes over. The store whose lineage the cluster has is never behind it."""
 
 
-class _Shared(Stored):
-    marks: dict[str, bytes]
+class _StoredProgress(StoredDocument):
+    entries: dict[str, bytes] = msgspec.field(name="marks")
 
 
 class Progress:
     """The marks of one job that this node holds. They are only ever taken from what has been committed."""
 
-    def __init__(self, marks: dict[str, bytes] | None) -> None:
-        self.marks = marks or {}
+    def __init__(self, entries: dict[str, bytes] | None) -> None:
+        self.entries = entries or {}
         """Replaced, and never changed in place."""
-        self.sent = self.marks
-        self.is_stored = marks is not None
-        self._turn = threading.Lock()
+        self.sent = self.entries
+        self.is_stored = entries is not None
+        self._lock = threading.Lock()
 
     @property
-    def has_news(self) -> bool:
-        return self.marks is not self.sent
+    def has_unsent_changes(self) -> bool:
+        return self.entries is not self.sent
 
     def update(self, changes: Mapping[str, bytes | None]) -> None:
-        with self._turn:
-            marks = {name: value for name, value in {**self.marks, **changes}.items() if value is not None}
-            if marks != self.marks:
-                self.marks = marks
+        with self._lock:
+            entries = {name: value for name, value in {**self.entries, **changes}.items() if value is not None}
+            if entries != self.entries:
+                self.entries = entries
 
 
 def read_progress(zookeeper: ZooKeeper, names: Sequence[str]) -> dict[str, Progress]:
     paths = {name: path_of(PROGRESS, name) for name in names}
     values = zookeeper.read(list(paths.values()))
-    marks = {path: decode_stored(value.data, _Shared, f"{path} in ZooKeeper").marks for path, value in values.items()}
-    return {name: Progress(marks.get(path)) for name, path in paths.items()}
+    decode = stored_format(_StoredProgress).decode
+    entries = {path: decode(value.data, f"{path} in ZooKeeper").entries for path, value in values.items()}
+    return {name: Progress(entries.get(path)) for name, path in paths.items()}
 
 
-def send_progress(zookeeper: ZooKeeper, held: Mapping[str, Progress], proof: Expect) -> None:
-    sendings = []
+def send_progress(zookeeper: ZooKeeper, held: Mapping[str, Progress], fence: CheckVersion) -> None:
+    writes = []
     for name, progress in held.items():
-        if not progress.has_news:
+        if not progress.has_unsent_changes:
             continue
-        if zookeeper.fits(data := msgspec.json.encode(_Shared(marks := progress.marks))):
-            sendings.append(
-                (progress, marks, (Replace if progress.is_stored else Create)(path_of(PROGRESS, name), data))
+        if zookeeper.fits(data := msgspec.json.encode(_StoredProgress(entries := progress.entries))):
+            writes.append(
+                (progress, entries, (SetData if progress.is_stored else Create)(path_of(PROGRESS, name), data))
             )
         else:
             log.error("The cursors of %s are not shared: even compressed, they are over 1 MB.", name)
-            progress.sent = marks
-    outcomes = zookeeper.write_each([(proof, step) for _, _, step in sendings])
-    for (progress, marks, _), has_succeeded in zip(sendings, outcomes, strict=True):
+            progress.sent = entries
+    outcomes = zookeeper.write_each([(fence, operation) for _, _, operation in writes])
+    for (progress, entries, _), has_succeeded in zip(writes, outcomes, strict=True):
         if has_succeeded:
-            progress.sent, progress.is_stored = marks, True
+            progress.sent, progress.is_stored = entries, True
         else:  # a purge has removed the path, or an earlier write got through unnoticed
             progress.is_stored = not progress.is_stored
 
@@ -86,16 +87,16 @@ class SharingStore(Store):
 
     def commit(self, change: Change) -> dict[str, int]:
         counters = super().commit(change)
-        if marks := {name: value for name, value in change.marks.items() if name.startswith(self._prefixes)}:
-            self._progress.update(marks)
+        if entries := {name: value for name, value in change.marks.items() if name.startswith(self._prefixes)}:
+            self._progress.update(entries)
         return counters
 
     def _take_over(self) -> None:
         with self.view() as view:
-            own = {name: value for prefix in self._prefixes for name, value in view.marks(prefix).items()}
-        shared = self._progress.marks
-        if _LINEAGE in own and own[_LINEAGE] == shared.get(_LINEAGE):
-            self._progress.update({**dict.fromkeys(shared), **own})
+            local = {name: value for prefix in self._prefixes for name, value in view.marks(prefix).items()}
+        cluster = self._progress.entries
+        if _LINEAGE in local and local[_LINEAGE] == cluster.get(_LINEAGE):
+            self._progress.update({**dict.fromkeys(cluster), **local})
         else:
             lineage = {_LINEAGE: secrets.token_hex(8).encode()}
-            self.commit(Change(marks={**dict.fromkeys(own), **(shared or own), **lineage}))
+            self.commit(Change(marks={**dict.fromkeys(local), **(cluster or local), **lineage}))

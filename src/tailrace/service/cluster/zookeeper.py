@@ -21,24 +21,24 @@ from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
 
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.service.cluster.address import ClusterAddress
-from tailrace.service.cluster.key import VARIABLE, ClusterKey, Forged, find_key, key_file, make_key
-from tailrace.service.faults import log
+from tailrace.service.cluster.key import KEY_VARIABLE, ClusterKey, NotAuthentic, find_key, key_file, make_key
+from tailrace.service.tasks import log
 
 MAX_VALUE_BYTES = 1_000_000  # ZooKeeper hangs up on a request of over 1 MiB
-NUMBERED = "~"
+SEQUENTIAL = "~"
 """A path that ends in this gets a serial number from ZooKeeper when it is created."""
 
 _USER = "tailrace"
-_SESSION_S = 6  # nothing hangs on the session, but its timeout sets how soon kazoo gives up on a silent server
-_ANSWER_S = 5
-_FIRST_CONTACT_S = 15
+_SESSION_TIMEOUT_S = 6  # nothing hangs on the session, but its timeout sets how soon kazoo gives up on a silent server
+_REQUEST_TIMEOUT_S = 5
+_CONNECT_TIMEOUT_S = 15
 
 
 class Unreachable(TailraceError):
     """A write that ends so may have been applied, or not."""
 
 
-class Value(NamedTuple):
+class VersionedData(NamedTuple):
     data: bytes
     version: int
 
@@ -48,7 +48,7 @@ class Create(NamedTuple):
     data: bytes = b""
 
 
-class Replace(NamedTuple):
+class SetData(NamedTuple):
     path: str
     data: bytes = b""
     version: int = -1
@@ -59,12 +59,12 @@ class Delete(NamedTuple):
     version: int = -1
 
 
-class Expect(NamedTuple):
+class CheckVersion(NamedTuple):
     path: str
     version: int
 
 
-Step = Create | Replace | Delete | Expect
+Operation = Create | SetData | Delete | CheckVersion
 
 
 class ZooKeeper:
@@ -74,88 +74,90 @@ class ZooKeeper:
         self.address = address
         self._root = f"{address.path}/tailrace"
         logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns at each attempt to connect
-        self._client = KazooClient(address.hosts, _SESSION_S, connection_retry={"max_tries": -1, "max_delay": 1})
+        self._client = KazooClient(
+            address.hosts, _SESSION_TIMEOUT_S, connection_retry={"max_tries": -1, "max_delay": 1}
+        )
         try:
-            self._client.start(_FIRST_CONTACT_S)
+            self._client.start(_CONNECT_TIMEOUT_S)
         except KazooTimeoutError:
             raise Unreachable(f"ZooKeeper does not answer at {address}.") from None
-        self._has_died = threading.Semaphore(0)
-        self._client.add_listener(self._note_death)
+        self._needs_restart = threading.Semaphore(0)
+        self._client.add_listener(self._on_state_change)
         try:
-            self._enter(folders)
+            self._found_or_join(folders)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self._client.remove_listener(self._note_death)
+        self._client.remove_listener(self._on_state_change)
         self._client.stop()
         self._client.close()
 
     def children(self, path: str, on_change: Callable[[Any], None] | None = None) -> list[str]:
-        with self._answering():
-            return list(self._client.get_children_async(self._root + path, on_change).get(timeout=_ANSWER_S))
+        with self._translating_errors():
+            return list(self._client.get_children_async(self._root + path, on_change).get(timeout=_REQUEST_TIMEOUT_S))
 
-    def read(self, paths: Sequence[str]) -> dict[str, Value]:
+    def read(self, paths: Sequence[str]) -> dict[str, VersionedData]:
         """Those that exist. All are asked for at once."""
         values = {}
-        with self._answering():
-            for path, answer in [(path, self._client.get_async(self._root + path)) for path in paths]:
+        with self._translating_errors():
+            for path, response in [(path, self._client.get_async(self._root + path)) for path in paths]:
                 with suppress(NoNodeError):
-                    sealed, status = answer.get(timeout=_ANSWER_S)
-                    values[path] = Value(self._key.unseal(_place(path), sealed or b""), status.version)
+                    encrypted, status = response.get(timeout=_REQUEST_TIMEOUT_S)
+                    values[path] = VersionedData(self._key.decrypt(_location(path), encrypted or b""), status.version)
         return values
 
-    def write(self, *steps: Step) -> bool:
+    def write(self, *operations: Operation) -> bool:
         """All the steps or none. False if a path was not as its step expected."""
-        return self.write_each([steps])[0]
+        return self.write_each([operations])[0]
 
-    def write_each(self, transactions: Sequence[Sequence[Step]]) -> list[bool]:
-        with self._answering():
-            answers = [transaction.commit_async() for transaction in [*map(self._transaction, transactions)]]
-            return [_succeeded(answer.get(timeout=_ANSWER_S)) for answer in answers]
+    def write_each(self, transactions: Sequence[Sequence[Operation]]) -> list[bool]:
+        with self._translating_errors():
+            responses = [transaction.commit_async() for transaction in [*map(self._transaction, transactions)]]
+            return [_succeeded(response.get(timeout=_REQUEST_TIMEOUT_S)) for response in responses]
 
     def fits(self, data: bytes) -> bool:
-        return len(data) < MAX_VALUE_BYTES // 2 or len(self._key.seal("", data)) <= MAX_VALUE_BYTES
+        return len(data) < MAX_VALUE_BYTES // 2 or len(self._key.encrypt("", data)) <= MAX_VALUE_BYTES
 
-    def _note_death(self, state: str) -> None:
+    def _on_state_change(self, state: str) -> None:
         """kazoo's thread ends on an answer that it did not expect, and would never connect again."""
         if self._client.client_state == KeeperState.CLOSED:
-            self._has_died.release()
+            self._needs_restart.release()
 
-    def _transaction(self, steps: Sequence[Step]) -> Any:
+    def _transaction(self, operations: Sequence[Operation]) -> Any:
         transaction = self._client.transaction()
-        for step in steps:
-            path = self._root + step.path
-            match step:
+        for operation in operations:
+            path = self._root + operation.path
+            match operation:
                 case Create():
-                    transaction.create(path, self._sealed(step), sequence=path.endswith(NUMBERED))
-                case Replace():
-                    transaction.set_data(path, self._sealed(step), step.version)
+                    transaction.create(path, self._encrypted_data(operation), sequence=path.endswith(SEQUENTIAL))
+                case SetData():
+                    transaction.set_data(path, self._encrypted_data(operation), operation.version)
                 case Delete():
-                    transaction.delete(path, step.version)
-                case Expect():
-                    transaction.check(path, step.version)
+                    transaction.delete(path, operation.version)
+                case CheckVersion():
+                    transaction.check(path, operation.version)
         return transaction
 
-    def _sealed(self, step: Create | Replace) -> bytes:
-        if not self.fits(step.data):
+    def _encrypted_data(self, operation: Create | SetData) -> bytes:
+        if not self.fits(operation.data):
             raise InvalidInput("even compressed, this is over the 1 MB that ZooKeeper takes.")
-        return self._key.seal(_place(step.path), step.data)
+        return self._key.encrypt(_location(operation.path), operation.data)
 
-    def _enter(self, folders: Sequence[str]) -> None:
+    def _found_or_join(self, folders: Sequence[str]) -> None:
         """Found the cluster, or prove to belong to it."""
         key = find_key()
-        keyless = InvalidInput(
+        wrong_key = InvalidInput(
             f"the cluster at {self.address} {'has another key' if key else 'needs its key'}. Copy cluster.key from the "
-            f"$TAILRACE_HOME of the node that founded it to {key_file()}, or set ${VARIABLE}."
+            f"$TAILRACE_HOME of the node that founded it to {key_file()}, or set ${KEY_VARIABLE}."
         )
-        with self._answering():
+        with self._translating_errors():
             if not key and self._client.exists(self._root):
-                raise keyless
+                raise wrong_key
         try:
-            with self._answering():
-                self._sign_in(key or make_key())
+            with self._translating_errors():
+                self._authenticate(key or make_key())
                 if self.address.path:
                     self._client.ensure_path(self.address.path, OPEN_ACL_UNSAFE)  # others may share these
             if not self.read([""]) and self.write(Create("")):
@@ -163,36 +165,36 @@ class ZooKeeper:
                     "Founded a cluster at %s. Its other nodes need the key in %s", self.address, self._key.source
                 )
             self.read([""])
-        except Forged:
+        except NotAuthentic:
             if not key:
                 key_file().unlink(missing_ok=True)  # another node was quicker, and this must not be taken for its key
-            raise keyless from None
+            raise wrong_key from None
         self.write_each([[Create(folder)] for folder in folders])
 
-    def _sign_in(self, key: ClusterKey) -> None:
+    def _authenticate(self, key: ClusterKey) -> None:
         self._key = key
         self._client.default_acl = [make_digest_acl(_USER, key.password, all=True)]
         self._client.add_auth("digest", f"{_USER}:{key.password}")
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
-        silence = f"ZooKeeper does not answer at {self.address}."
-        if self._has_died.acquire(blocking=False):
+    def _translating_errors(self) -> Iterator[None]:
+        no_answer = f"ZooKeeper does not answer at {self.address}."
+        if self._needs_restart.acquire(blocking=False):
             self._client.start_async()
         if not self._client.connected:
-            raise Unreachable(silence)  # kazoo would queue the request, and send it at any later time
+            raise Unreachable(no_answer)  # kazoo would queue the request, and send it at any later time
         try:
             yield
         except NoAuthError:
-            raise Forged(f"ZooKeeper denies this node access to {self._root}.") from None
+            raise NotAuthentic(f"ZooKeeper denies this node access to {self._root}.") from None
         except NoNodeError:
             raise Unreachable(f"{self._root} has been removed from ZooKeeper. Restart the service.") from None
         except (KazooException, KazooTimeoutError, RuntimeError):  # the last for an answer that makes no sense
-            raise Unreachable(silence) from None
+            raise Unreachable(no_answer) from None
 
 
-def _place(path: str) -> str:
-    return path.partition(NUMBERED)[0] or "/"
+def _location(path: str) -> str:
+    return path.partition(SEQUENTIAL)[0] or "/"
 
 
 def _succeeded(results: list[Any]) -> bool:

@@ -1,4 +1,7 @@
-"""The process that checks or runs a collection. It reads an `Order` from stdin and prints an `Account` on each line."""
+"""The process that checks or runs a collection.
+
+It reads one `CollectRequest` from stdin, and prints one `StreamReport` on each line of stdout.
+"""
 
 import asyncio
 import os
@@ -20,7 +23,7 @@ from tailrace.processes.child import end_with_parent
 
 
 @dataclass(frozen=True)
-class Order:
+class CollectRequest:
     text: str
     """The last good version of the file, which may have been broken since."""
     path: str
@@ -31,7 +34,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Account:
+class StreamReport:
     """What became of one stream on one day."""
 
     day: date
@@ -47,8 +50,10 @@ class Account:
     error: str | None = None
 
 
-async def carry_out(
-    order: Order, take: Callable[[Account], Awaitable[object]] | None = None, preamble: Sequence[str] = ()
+async def run_in_child(
+    request: CollectRequest,
+    on_report: Callable[[StreamReport], Awaitable[object]] | None = None,
+    preamble: Sequence[str] = (),
 ) -> None:
     """Raises `TailraceError` with the child's last words if it could not do the work."""
     pipe = asyncio.subprocess.PIPE
@@ -57,31 +62,31 @@ async def carry_out(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=1 << 24
     )
     assert child.stdin and child.stdout and child.stderr
-    complaints = asyncio.create_task(child.stderr.read())
+    reading_stderr = asyncio.create_task(child.stderr.read())
     try:
-        child.stdin.write(msgspec.json.encode(order) + b"\n")
-        while take and (line := await child.stdout.readline()):
-            await take(msgspec.json.decode(line, type=Account))
+        child.stdin.write(msgspec.json.encode(request) + b"\n")
+        while on_report and (line := await child.stdout.readline()):
+            await on_report(msgspec.json.decode(line, type=StreamReport))
         await child.wait()
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)  # a day is swapped in whole, so nothing is left half done
         child.stdin.close()
-        said, status = (await complaints).decode(errors="replace").strip(), await child.wait()
+        stderr, status = (await reading_stderr).decode(errors="replace").strip(), await child.wait()
     if status:
-        raise (InvalidInput if status == 2 else TailraceError)(said[-4000:] or f"collect ended with status {status}.")
+        raise (InvalidInput if status == 2 else TailraceError)(stderr[-4000:] or f"collect ended with status {status}.")
 
 
 def main() -> None:
     from tailrace.collect.job import check_collection, run_collection
 
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=CollectRequest)
     end_with_parent()
     try:
-        check_collection(document := parse_document(order.text, Path(order.path)))
-        if order.days:
+        check_collection(document := parse_document(request.text, Path(request.path)))
+        if request.days:
             run_collection(
-                document, fout=order.fout, root=order.root, date=order.days, changed=True, on_result=_print_account
+                document, fout=request.fout, root=request.root, date=request.days, changed=True, on_result=_print_report
             )
     except CollectionFailed:
         pass  # its accounts say so
@@ -90,8 +95,8 @@ def main() -> None:
         sys.exit(error.exit_code)
 
 
-def _print_account(result: CollectedStream) -> None:
+def _print_report(result: CollectedStream) -> None:
     counts = {name: getattr(result.manifest, name) for name in COUNTS if result.manifest}
-    account = Account(result.day, result.stream, result.status, iso_time(now_ms()), **counts, error=result.error)
-    sys.stdout.buffer.write(msgspec.json.encode(account) + b"\n")
+    report = StreamReport(result.day, result.stream, result.status, iso_time(now_ms()), **counts, error=result.error)
+    sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
     sys.stdout.flush()

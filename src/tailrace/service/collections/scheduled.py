@@ -20,17 +20,16 @@ from tailrace.connectors.context import ConnectorContext
 from tailrace.errors import TailraceError
 from tailrace.pipeline.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
-from tailrace.service.collections.child import Account, Order, carry_out
+from tailrace.service.collections.child import CollectRequest, StreamReport, run_in_child
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
-from tailrace.service.faults import explain, log
-from tailrace.service.placement import Job, Placement, Tenure
-from tailrace.service.waiting import sleep_unless
+from tailrace.service.placement import Ownership, Placement, ServiceJob
+from tailrace.service.tasks import describe_error, log, wait_for_event
 from tailrace.store.journal import Journal
 
-_ACCOUNTS = "account/"
-_PROGRESS = "progress"
-_LONGEST_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
-_ASK_PLACEMENT_EVERY_S = 1
+_REPORT_PREFIX = "account/"
+_PROGRESS_KEY = "progress"
+_MAX_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
+_CLAIM_INTERVAL_S = 1
 _HIDDEN_ERROR = "It failed, and admins can see why."
 """An error may name the host's paths, and quote any record."""
 _RETRY_AFTER = timedelta(minutes=15)
@@ -40,16 +39,16 @@ _RETRY_AFTER = timedelta(minutes=15)
 class CollectionStatus:
     name: str
     file: str
-    state: Literal["running", "waiting"]
+    state: Literal["running", "waiting", "invalid"]
     next_run: datetime | None
     problem: str | None
-    days: list[Account]
+    days: list[StreamReport]
     """Each stream's account, newest day first."""
     node: str | None = None
     """In a cluster, the URL of the node that runs it. Only that one has the latest accounts."""
 
 
-class _Progress(msgspec.Struct):
+class _ScheduleState(msgspec.Struct):
     first_day: date
     last_run: datetime | None = None
     definition: str = ""
@@ -57,17 +56,17 @@ class _Progress(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Definition:
+class CollectionDefinition:
     path: Path
     text: str
     settings: ScheduleSettings
     streams: tuple[str, ...] = ()
 
     @classmethod
-    async def checked(cls, document: Document, text: str) -> "Definition":
+    async def load(cls, document: Document, text: str) -> "CollectionDefinition":
         definition = cls(document.path, text, validate(ScheduleSettings, document))
         check_connectors((), (), load_node_settings().kafka, definition.settings.on_failure)
-        await carry_out(definition.order([]))
+        await run_in_child(definition.request([]))
         return replace(definition, streams=tuple(document.data["streams"]))
 
     @property
@@ -78,52 +77,55 @@ class Definition:
     def digest(self) -> str:
         return sha256(self.text.encode()).hexdigest()
 
-    def order(self, days: list[date]) -> Order:
+    def request(self, days: list[date]) -> CollectRequest:
         root = self.settings.root or self.path.parent
-        return Order(self.text, str(self.path), str(self.settings.fout), str(root), days)
+        return CollectRequest(self.text, str(self.path), str(self.settings.fout), str(root), days)
 
 
 class ScheduledCollection:
-    def __init__(self, definition: Definition, placement: Placement, one_at_a_time: asyncio.Lock) -> None:
+    def __init__(self, definition: CollectionDefinition, placement: Placement, run_lock: asyncio.Lock) -> None:
         self.definition = definition
-        self.edit_problem: str | None = None
+        self._edit_problem: str | None = None
         self._placement = placement
-        self._job = Job(f"collection:{definition.name}", (_ACCOUNTS, _PROGRESS))
-        self._one_at_a_time = one_at_a_time
-        self._accounts: dict[str, Account] = {}
-        self._progress = _Progress(parse_day("yesterday"))
-        self._is_here = False
-        self._asked = asyncio.Event()
+        self._job = ServiceJob(f"collection:{definition.name}", (_REPORT_PREFIX, _PROGRESS_KEY))
+        self._run_lock = run_lock
+        self._reports: dict[str, StreamReport] = {}
+        self._progress = _ScheduleState(parse_day("yesterday"))
+        self._is_owned = False
+        self._run_requested = asyncio.Event()
         self._retry_at: datetime | None = None
         self._failure: str | None = None
         self._is_running = False
-        self._task = asyncio.create_task(self._keep())
+        self._task = asyncio.create_task(self._claim_and_serve())
 
     def status(self, days: int, caller: Caller) -> CollectionStatus:
-        accounts = sorted(self._accounts.values(), key=lambda account: (-account.day.toordinal(), account.stream))
-        shown = set(list(dict.fromkeys(account.day for account in accounts))[:days])
-        problem = self.edit_problem or self._failure
+        reports = sorted(self._reports.values(), key=lambda report: (-report.day.toordinal(), report.stream))
+        shown = set(list(dict.fromkeys(report.day for report in reports))[:days])
+        problem = self._edit_problem or self._failure
         return CollectionStatus(
             self.definition.name,
             self.definition.path.name,
             "running" if self._is_running else "waiting",
-            self._due() if self._is_here and not self._is_running else None,
+            self._next_run() if self._is_owned and not self._is_running else None,
             problem if caller.is_admin or not problem else HIDDEN_PROBLEM,
             [
-                account if caller.is_admin or not account.error else replace(account, error=_HIDDEN_ERROR)
-                for account in accounts
-                if account.day in shown
+                report if caller.is_admin or not report.error else replace(report, error=_HIDDEN_ERROR)
+                for report in reports
+                if report.day in shown
             ],
-            self._placement.url if self._is_here else next(iter(self._placement.runners(self._job.name)), None),
+            self._placement.url if self._is_owned else next(iter(self._placement.nodes_running(self._job.name)), None),
         )
 
-    def redefine(self, definition: Definition) -> None:
+    def redefine(self, definition: CollectionDefinition) -> None:
         if definition.text != self.definition.text:
             self.run_now()
-        self.definition, self.edit_problem = definition, None
+        self.definition, self._edit_problem = definition, None
+
+    def refuse_edit(self, problem: str | None) -> None:
+        self._edit_problem = problem
 
     def run_now(self) -> None:
-        self._asked.set()
+        self._run_requested.set()
 
     def withdraw(self) -> None:
         self._placement.withdraw(self._job.name)
@@ -132,41 +134,41 @@ class ScheduledCollection:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    def _due(self) -> datetime:
+    def _next_run(self) -> datetime:
         settings, last_run = self.definition.settings, self._progress.last_run
         if not last_run or self._progress.definition != self.definition.digest:
             return self._retry_at or datetime.now(UTC)
         return self._retry_at or settings.schedule.after(last_run, settings.timezone)
 
-    async def _keep(self) -> None:
+    async def _claim_and_serve(self) -> None:
         try:
             while True:
-                if isinstance(tenure := self._placement.claim(self._job), str):
-                    self._asked.clear()
-                    await asyncio.sleep(_ASK_PLACEMENT_EVERY_S)
+                if isinstance(ownership := self._placement.claim(self._job), str):
+                    self._run_requested.clear()
+                    await asyncio.sleep(_CLAIM_INTERVAL_S)
                     continue
                 try:
-                    await self._serve(tenure)
+                    await self._serve_while_owned(ownership)
                 finally:
-                    self._is_here = False
-                    tenure.end()
+                    self._is_owned = False
+                    ownership.end()
         except Exception as error:  # a fault in one collection must not end the service
-            self._failure = f"It stays stopped until the service restarts. {explain(error)}"
+            self._failure = f"It stays stopped until the service restarts. {describe_error(error)}"
             self.withdraw()
 
-    async def _serve(self, tenure: Tenure) -> None:
+    async def _serve_while_owned(self, ownership: Ownership) -> None:
         name = self.definition.name
-        with closing(tenure.open_store(name, tailrace_home() / "service" / "collections")) as store:
+        with closing(ownership.open_store(name, tailrace_home() / "service" / "collections")) as store:
             with store.view() as view:
-                accounts, progress = view.marks(_ACCOUNTS), view.mark(_PROGRESS)
-            self._accounts = {mark: msgspec.json.decode(data, type=Account) for mark, data in accounts.items()}
-            self._progress = msgspec.json.decode(progress, type=_Progress) if progress else self._progress
+                reports, progress = view.marks(_REPORT_PREFIX), view.mark(_PROGRESS_KEY)
+            self._reports = {key: msgspec.json.decode(data, type=StreamReport) for key, data in reports.items()}
+            self._progress = msgspec.json.decode(progress, type=_ScheduleState) if progress else self._progress
             self._journal = Journal(store, echo=lambda entry: log.warning("%s: %s", name, entry.message))
-            self._is_here = True
+            self._is_owned = True
             async with asyncio.TaskGroup() as tasks:
                 committing = tasks.create_task(self._journal.keep_committing())
                 running = tasks.create_task(self._run_when_due())
-                await asyncio.wait([tenure.revoked])
+                await asyncio.wait([ownership.revoked])
                 running.cancel()
                 await self._journal.sync()
                 committing.cancel()
@@ -175,34 +177,37 @@ class ScheduledCollection:
         await self._save_progress()
         while True:
             await self._wait_until_due()
-            async with self._one_at_a_time:
+            async with self._run_lock:
                 await self._run()
 
     async def _wait_until_due(self) -> None:
-        while not self._asked.is_set() and (left := (self._due() - datetime.now(UTC)).total_seconds()) > 0:
-            await sleep_unless(self._asked, min(left, _LONGEST_SLEEP_S))
+        while (
+            not self._run_requested.is_set()
+            and (remaining_s := (self._next_run() - datetime.now(UTC)).total_seconds()) > 0
+        ):
+            await wait_for_event(self._run_requested, min(remaining_s, _MAX_SLEEP_S))
 
     async def _run(self) -> None:
-        self._asked.clear()
+        self._run_requested.clear()
         definition, settings, started = self.definition, self.definition.settings, datetime.now(UTC)
-        published = {(account.day, account.stream) for account in self._accounts.values() if not account.error}
+        published = {(report.day, report.stream) for report in self._reports.values() if not report.error}
         done = {day for day, _ in published if all((day, stream) in published for stream in definition.streams)}
         first = settings.since or self._progress.first_day
         days = days_to_collect(first, parse_day("yesterday"), settings.recheck, done)
         failures: list[str] = []
 
-        async def take(account: Account) -> None:
-            mark = f"{_ACCOUNTS}{account.day}/{account.stream}"
-            known = self._accounts.get(mark)
-            if account.error and not (known and known.error == account.error):
-                failures.append(f"{account.stream} {account.day} failed: {account.error}")
-            if account.status != "unchanged" or not known or known.error:
-                self._accounts[mark] = account
-                await self._journal.add([], {mark: msgspec.json.encode(account)})
+        async def on_report(report: StreamReport) -> None:
+            key = f"{_REPORT_PREFIX}{report.day}/{report.stream}"
+            known = self._reports.get(key)
+            if report.error and not (known and known.error == report.error):
+                failures.append(f"{report.stream} {report.day} failed: {report.error}")
+            if report.status != "unchanged" or not known or known.error:
+                self._reports[key] = report
+                await self._journal.add([], {key: msgspec.json.encode(report)})
 
         self._is_running = True
         try:
-            await carry_out(definition.order(days), take, self._placement.gate.preamble)
+            await run_in_child(definition.request(days), on_report, self._placement.gate.preamble)
         except TailraceError as error:
             if self._failure != str(error):
                 failures.append(str(error))
@@ -213,17 +218,17 @@ class ScheduledCollection:
             self._progress.last_run, self._progress.definition = started, definition.digest
         finally:
             self._is_running = False
-        await self._tell(failures)
+        await self._report_failures(failures)
         await self._save_progress()
 
-    async def _tell(self, failures: list[str]) -> None:
+    async def _report_failures(self, failures: list[str]) -> None:
         if failures:
             log.error("%s: %s", self.definition.name, message := "\n".join(failures))
-            context = ConnectorContext(self._journal, load_node_settings().kafka, (), lambda trouble: None)
+            context = ConnectorContext(self._journal, load_node_settings().kafka, (), lambda problem: None)
             reporter = FailureReporter(self.definition.settings.on_failure, context)
             reporter.report("collection", "", message)
             await reporter.finish()
 
     async def _save_progress(self) -> None:
-        await self._journal.add([], {_PROGRESS: msgspec.json.encode(self._progress)})
+        await self._journal.add([], {_PROGRESS_KEY: msgspec.json.encode(self._progress)})
         await self._journal.sync()

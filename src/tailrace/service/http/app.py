@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,14 +14,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.service.access import Behind, Conflict, Elsewhere, Forbidden, NotFound
-from tailrace.service.http import buckets, experiments, metrics, records, sharing
-from tailrace.service.http.gate import PAGE_FILES, Gate
+from tailrace.service.access import Conflict, Forbidden, NotFound, Overloaded, WrongNode
+from tailrace.service.http import admin, buckets, metrics, records, trials
+from tailrace.service.http.auth import TokenMiddleware
 from tailrace.service.node import Node
 
-_STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Elsewhere: 421, Behind: 429}
-_EXPLAINED = (TailraceError, OSError, HTTPException, RequestValidationError, ClientDisconnect)
-_RECORDS = "/api/records/"
+_STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, WrongNode: 421, Overloaded: 429}
+_EXPECTED_ERRORS = (TailraceError, OSError, HTTPException, RequestValidationError, ClientDisconnect)
+_RECORDS_PATH = "/api/records/"
+_STATIC = Path(__file__).parent.parent / "static"
+_PAGE_FILES = {"/": _STATIC / "index.html"} | {f"/static/{path.name}": path for path in _STATIC.iterdir()}
+"""The web page's files. They hold no data, so they are served without a token."""
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
@@ -31,7 +35,7 @@ _PAGE_HEADERS = {
 
 
 @dataclass(frozen=True)
-class Failure:
+class ErrorResponse:
     error: str
     """What is wrong, one problem on each line."""
 
@@ -50,30 +54,30 @@ def make_app(node: Node) -> ASGIApp:
         docs_url=None,  # these two pages load from a CDN
         redoc_url=None,
         redirect_slashes=False,
-        responses={status: {"model": Failure} for status in ("4XX", 503)},
+        responses={status: {"model": ErrorResponse} for status in ("4XX", 503)},
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node = node
-    for module in (records, buckets, experiments, sharing, metrics):
+    for module in (records, buckets, trials, admin, metrics):
         app.include_router(module.router)
     app.add_api_route("/healthz", healthz, tags=["health"], openapi_extra={"security": []})
-    for path in PAGE_FILES:
+    for path in _PAGE_FILES:
         app.add_route(path, _page_file, include_in_schema=False)
-    for kind in _EXPLAINED:
-        app.add_exception_handler(kind, _explain)
-    return Gate(partial(_with_shortcut, app), node)
+    for kind in _EXPECTED_ERRORS:
+        app.add_exception_handler(kind, _error_response)
+    return TokenMiddleware(partial(_with_ingest_fast_path, app), node, public_paths={"/healthz", *_PAGE_FILES})
 
 
-async def _with_shortcut(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
+async def _with_ingest_fast_path(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
     """The usual post of records goes straight to its route, as FastAPI's layers cost as much as reading the records."""
-    if scope["method"] != "POST" or scope["query_string"] or not scope["path"].startswith(_RECORDS):
+    if scope["method"] != "POST" or scope["query_string"] or not scope["path"].startswith(_RECORDS_PATH):
         return await app(scope, receive, send)
     scope["app"] = app
     request = Request(scope, receive)
     try:
-        response = await records.post_records(request, scope["path"].removeprefix(_RECORDS))
-    except _EXPLAINED as error:
-        response = await _explain(request, error)
+        response = await records.post_records(request, scope["path"].removeprefix(_RECORDS_PATH))
+    except _EXPECTED_ERRORS as error:
+        response = await _error_response(request, error)
     return await response(scope, receive, send)
 
 
@@ -83,10 +87,10 @@ async def healthz() -> dict[str, str]:
 
 
 async def _page_file(request: Request) -> Response:
-    return FileResponse(PAGE_FILES[request.scope["path"]], headers=_PAGE_HEADERS)
+    return FileResponse(_PAGE_FILES[request.scope["path"]], headers=_PAGE_HEADERS)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
             return JSONResponse({"error": error.detail}, error.status_code, error.headers)

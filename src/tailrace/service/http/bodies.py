@@ -21,27 +21,27 @@ MAX_DOCUMENT_BYTES = 1 << 20
 _OVER_NESTED = re.compile(rb"(?:\s*+\[){%d}" % (MAX_RECORD_DEPTH + 2))
 
 
-def described_body(*media_types: str) -> dict[str, Any]:
+def request_body_schema(*media_types: str) -> dict[str, Any]:
     """What OpenAPI should say of a body that the route reads itself."""
     return {"requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in media_types}}}
 
 
-async def read_body(request: Request, limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
+async def read_body(request: Request, limit: int, reserve: Callable[[int], None] = lambda size: None) -> bytes:
     """A body that is declared too large is refused unread. The limit holds for what gzip expands to as well."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip"):
         raise HTTPException(415, f"Content-Encoding is {encoding}, and only gzip is understood.")
-    pieces, size = [], 0
-    async for piece in request.stream():
-        pieces.append(piece)
-        _check_size(size := size + len(piece), limit)
-        hold(len(piece))
-    body = b"".join(pieces)
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        _check_size(size := size + len(chunk), limit)
+        reserve(len(chunk))
+    body = b"".join(chunks)
     if encoding == "gzip":
         body = await asyncio.to_thread(_gunzip, body, limit + 1)
         _check_size(len(body), limit)
-        hold(len(body))
+        reserve(len(body))
     if _OVER_NESTED.match(body):
         raise InvalidInput(f"the body is nested more than {MAX_RECORD_DEPTH} levels deep.")
     return body
@@ -61,8 +61,8 @@ def _check_size(size: int, limit: int) -> None:
         raise HTTPException(413, f"the body is over the limit of {limit >> 20} MB.")
 
 
-def _gunzip(packed: bytes, most: int) -> bytes:
+def _gunzip(compressed: bytes, max_bytes: int) -> bytes:
     try:
-        return gzip.GzipFile(fileobj=io.BytesIO(packed)).read(most)
+        return gzip.GzipFile(fileobj=io.BytesIO(compressed)).read(max_bytes)
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidInput(f"the body is damaged gzip: {error}.") from None

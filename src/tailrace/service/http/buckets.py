@@ -10,14 +10,14 @@ from fastapi import APIRouter, Query, Request, Response
 from tailrace.harvest.history import PastRun
 from tailrace.service.access import Role
 from tailrace.service.buckets.masking import masked
-from tailrace.service.buckets.status import MOST_SAMPLES, BucketStatus
+from tailrace.service.buckets.status import MAX_SAMPLES, BucketStatus
 from tailrace.service.buckets.stored import OpenAlert, open_alerts, runs_of
-from tailrace.service.http.bodies import as_json, described_body, read_document
-from tailrace.service.http.visits import EditorOfName, Viewer, ViewerOfName, Visit
+from tailrace.service.http.auth import EditorOfName, RequestContext, Viewer, ViewerOfName
+from tailrace.service.http.bodies import as_json, read_document, request_body_schema
 
 router = APIRouter(prefix="/api", tags=["buckets"])
 
-Samples = Annotated[int, Query(ge=0, le=MOST_SAMPLES, description="How many samples of `history` to add, 5 s apart.")]
+Samples = Annotated[int, Query(ge=0, le=MAX_SAMPLES, description="How many samples of `history` to add, 5 s apart.")]
 
 
 @dataclass(frozen=True)
@@ -33,41 +33,43 @@ class BucketDetails:
 
 
 @router.get("/buckets", response_model=list[BucketStatus])
-async def list_buckets(visit: Viewer, samples: Samples = 0) -> Response:
+async def list_buckets(context: Viewer, samples: Samples = 0) -> Response:
     """Each bucket that the caller may see. Admins also see the files of which no version runs."""
-    fleet, caller = visit.node.fleet, visit.caller
-    statuses = [fleet.status_of(hosted, caller, samples) for hosted in fleet if caller.sees(hosted.name)]
-    statuses += fleet.foreign_statuses(caller)
+    buckets, caller = context.node.buckets, context.caller
+    statuses = [buckets.status_of(bucket, caller, samples) for bucket in buckets if caller.sees(bucket.name)]
+    statuses += buckets.peer_statuses(caller)
     if caller.is_admin:
-        unusable = visit.node.folder.unusable().items()
-        statuses += (BucketStatus(f"/{path.stem}", "invalid", problem=why, file=path.name) for path, why in unusable)
+        invalid = context.node.folder.invalid_files(collections=False).items()
+        statuses += (BucketStatus(f"/{path.stem}", "invalid", problem=why, file=path.name) for path, why in invalid)
     return as_json(sorted(statuses, key=lambda status: status.name))
 
 
 @router.put(
     "/buckets/{name:path}",
     responses={201: {"model": BucketStatus, "description": "The bucket is new."}},
-    openapi_extra=described_body("application/json", "application/yaml"),
+    openapi_extra=request_body_schema("application/json", "application/yaml"),
 )
 async def put_bucket(
-    visit: EditorOfName, request: Request, response: Response, reset_state: bool = False
+    context: EditorOfName, request: Request, response: Response, reset_state: bool = False
 ) -> BucketStatus:
     """Add or replace a bucket, from a native or Aleph2 document. One that is refused leaves the old one running."""
-    is_new = await visit.node.fleet.put(visit.name, await read_document(request), visit.caller, reset_state=reset_state)
-    await visit.note("add" if is_new else "change", "with its state reset" * reset_state)
-    await visit.spread("reset" if reset_state else "follow")
+    is_new = await context.node.buckets.put(
+        context.name, await read_document(request), context.caller, reset_state=reset_state
+    )
+    await context.log_change("add" if is_new else "change", "with its state reset" * reset_state)
+    await context.broadcast("reset" if reset_state else "follow")
     response.status_code = 201 if is_new else 200
-    return _status(visit)
+    return _status(context)
 
 
 @router.get("/buckets/{name:path}", responses={200: {"content": {"application/yaml": {}}}})
-async def get_bucket(visit: ViewerOfName, request: Request) -> Response:
+async def get_bucket(context: ViewerOfName, request: Request) -> Response:
     """The document, as JSON, or as it was written with `Accept: application/yaml`.
 
     A caller who may not know its secrets always gets JSON, with them masked.
     """
-    version = visit.version
-    if not version.is_open_to(visit.caller):
+    version = context.version
+    if not version.is_open_to(context.caller):
         return as_json(masked(msgspec.json.decode(version.bucket.as_json)))
     if "yaml" in request.headers.get("accept", ""):
         return Response(version.text, media_type="application/yaml")
@@ -75,56 +77,56 @@ async def get_bucket(visit: ViewerOfName, request: Request) -> Response:
 
 
 @router.delete("/buckets/{name:path}", status_code=204)
-async def delete_bucket(visit: EditorOfName) -> None:
+async def delete_bucket(context: EditorOfName) -> None:
     """Stop a bucket and forget its document. Its data stays."""
-    await visit.node.fleet.delete(visit.hosted.name)
-    await visit.note("delete")
-    await visit.spread()
+    await context.node.buckets.delete(context.bucket.name)
+    await context.log_change("delete")
+    await context.broadcast()
 
 
 @router.get("/status/{name:path}")
-async def get_status(visit: ViewerOfName, samples: Samples = 0) -> BucketDetails:
+async def get_status(context: ViewerOfName, samples: Samples = 0) -> BucketDetails:
     """A bucket's status, with its latest runs and its open alerts."""
-    hosted, caller = visit.hosted, visit.caller
-    version = hosted.version
+    bucket, caller = context.bucket, context.caller
+    version = bucket.version
     program, stream = version and version.program, version and version.bucket.settings.stream
-    runs = await asyncio.to_thread(runs_of, visit.name)
+    runs = await asyncio.to_thread(runs_of, context.name)
     return BucketDetails(
-        visit.node.fleet.status_of(hosted, caller, samples),
-        [replace(run, ending=hosted.hide_from(caller, run.ending)) for run in runs],
-        await asyncio.to_thread(open_alerts, visit.name) if stream and stream.alerts else None,
+        context.node.buckets.status_of(bucket, caller, samples),
+        [replace(run, ending=bucket.hide_from(caller, run.ending)) for run in runs],
+        await asyncio.to_thread(open_alerts, context.name) if stream and stream.alerts else None,
         bool(program and program.has_map),
         program.script.source if program and version and version.is_open_to(caller) else None,
     )
 
 
 @router.post("/suspend/{name:path}")
-async def suspend(visit: EditorOfName) -> BucketStatus:
+async def suspend(context: EditorOfName) -> BucketStatus:
     """Stop a bucket's scripts, inputs and outputs until it is resumed, also across restarts."""
-    await visit.node.fleet.suspend(visit.hosted.name, visit.caller)
-    await visit.note("suspend")
-    await visit.spread()
-    return _status(visit)
+    await context.node.buckets.suspend(context.bucket.name, context.caller)
+    await context.log_change("suspend")
+    await context.broadcast()
+    return _status(context)
 
 
 @router.post("/resume/{name:path}")
-async def resume(visit: EditorOfName) -> BucketStatus:
-    await visit.node.fleet.resume(visit.hosted.name)
-    await visit.note("resume")
-    await visit.spread()
-    return _status(visit)
+async def resume(context: EditorOfName) -> BucketStatus:
+    await context.node.buckets.resume(context.bucket.name)
+    await context.log_change("resume")
+    await context.broadcast()
+    return _status(context)
 
 
 @router.post("/reset/{name:path}")
-async def reset_state(visit: EditorOfName) -> BucketStatus:
+async def reset_state(context: EditorOfName) -> BucketStatus:
     """Start the stream script anew with no state, as a change of its windows needs. Data and cursors stay."""
-    if visit.hosted.file:
-        visit.caller.check(Role.ADMIN)  # the file is read anew, and its problems may quote any value in it
-    await visit.node.reset(visit.name)
-    await visit.note("reset")
-    await visit.spread("reset")
-    return _status(visit)
+    if context.bucket.file:
+        context.caller.check(Role.ADMIN)  # the file is read anew, and its problems may quote any value in it
+    await context.node.reset(context.name)
+    await context.log_change("reset")
+    await context.broadcast("reset")
+    return _status(context)
 
 
-def _status(visit: Visit) -> BucketStatus:
-    return visit.node.fleet.status_of(visit.hosted, visit.caller)
+def _status(context: RequestContext) -> BucketStatus:
+    return context.node.buckets.status_of(context.bucket, context.caller)

@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tailrace.service.buckets.status import BucketStatus, State
-from tailrace.service.http.visits import Viewer, Visit
+from tailrace.service.buckets.status import BucketStatus, ReportedState
+from tailrace.service.http.auth import RequestContext, Viewer
 
 router = APIRouter(tags=["health"])
 
@@ -32,48 +32,48 @@ _GAUGES: dict[str, tuple[str, Callable[[BucketStatus], int]]] = {
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def get_metrics(visit: Viewer) -> Response:
-    return Response(generate_latest(_Metrics(visit)), media_type=CONTENT_TYPE_LATEST)
+async def get_metrics(context: Viewer) -> Response:
+    return Response(generate_latest(_Metrics(context)), media_type=CONTENT_TYPE_LATEST)
 
 
 class _Metrics(Collector):
-    def __init__(self, visit: Visit) -> None:
-        self._node, self._caller = visit.node, visit.caller
+    def __init__(self, context: RequestContext) -> None:
+        self._node, self._caller = context.node, context.caller
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._of_buckets()
-        yield from self._of_collections()
+        yield from self._bucket_metrics()
+        yield from self._collection_metrics()
         yield from PROCESS_COLLECTOR.collect()
         if self._caller.is_admin:
-            count = len(self._node.folder.unusable())
+            count = sum(len(self._node.folder.invalid_files(collections=kind)) for kind in (False, True))
             yield GaugeMetricFamily("tailrace_invalid_files", "Files of which no version runs.", count)
 
-    def _of_buckets(self) -> Iterator[Metric]:
-        seen = [hosted for hosted in self._node.fleet if self._caller.sees(hosted.name)]
-        for name, meaning in _COUNTERS.items():
-            counter = CounterMetricFamily(f"tailrace_{name}", meaning, labels=["bucket"])
-            for hosted in seen:
-                counter.add_metric([hosted.name], hosted.counters[name])
+    def _bucket_metrics(self) -> Iterator[Metric]:
+        visible = [bucket for bucket in self._node.buckets if self._caller.sees(bucket.name)]
+        for name, help_text in _COUNTERS.items():
+            counter = CounterMetricFamily(f"tailrace_{name}", help_text, labels=["bucket"])
+            for bucket in visible:
+                counter.add_metric([bucket.name], bucket.counters[name])
             yield counter
-        statuses = [hosted.own_status() for hosted in seen]
-        for name, (meaning, read) in _GAUGES.items():
-            gauge = GaugeMetricFamily(f"tailrace_{name}", meaning, labels=["bucket"])
+        statuses = [bucket.local_status() for bucket in visible]
+        for name, (help_text, read) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"tailrace_{name}", help_text, labels=["bucket"])
             for status in statuses:
                 gauge.add_metric([status.name], read(status))
             yield gauge
         states = GaugeMetricFamily("tailrace_bucket_state", "1 for the bucket's state.", labels=["bucket", "state"])
-        for status, state in product(statuses, get_args(State)):
+        for status, state in product(statuses, get_args(ReportedState)):
             states.add_metric([status.name, state], state == status.state)
         yield states
 
-    def _of_collections(self) -> Iterator[Metric]:
+    def _collection_metrics(self) -> Iterator[Metric]:
         labels = ["collection"]
         failed = GaugeMetricFamily("tailrace_collection_failed_days", "Of the last 31 days.", labels=labels)
         newest = GaugeMetricFamily("tailrace_collection_newest_day_seconds", "The last whole day.", labels=labels)
         for collection in self._node.folder.collections.values():
             if self._caller.sees((status := collection.status(31, self._caller)).name):
-                bad_days = {account.day for account in status.days if account.error}
+                bad_days = {report.day for report in status.days if report.error}
                 failed.add_metric([status.name], len(bad_days))
-                if good_days := {account.day for account in status.days} - bad_days:
+                if good_days := {report.day for report in status.days} - bad_days:
                     newest.add_metric([status.name], datetime.combine(max(good_days), time(), UTC).timestamp())
         yield from (failed, newest)

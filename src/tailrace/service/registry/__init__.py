@@ -13,25 +13,25 @@ from typing import Self
 from tailrace.fs.local import make_folders
 from tailrace.service.access import Caller, Grant, covers
 from tailrace.service.registry.changes import ChangeLog
-from tailrace.service.registry.key_value import FolderKeyValueStore, KeyValueStore, Stored
+from tailrace.service.registry.key_value import FolderKeyValueStore, KeyValueStore, StoredDocument
 from tailrace.service.registry.libraries import Libraries
 from tailrace.service.registry.tokens import Token, Tokens
 from tailrace.store.names import PRIVATE
 
 
-class AddedBucket(Stored):
+class AddedBucket(StoredDocument):
     name: str
     text: str
     author: Caller
     """Who sent it, with the role and prefix that they had then."""
 
 
-class Suspension(Stored):
+class Suspension(StoredDocument):
     name: str
     by: str
 
 
-class GoodFile(Stored):
+class GoodFile(StoredDocument):
     """A file of the served folder, as it was when it last had no problem."""
 
     path: str
@@ -40,7 +40,7 @@ class GoodFile(Stored):
     """What its stream script was then."""
 
 
-class Grants(Stored):
+class Grants(StoredDocument):
     prefix: str
     grants: list[Grant]
 

@@ -7,18 +7,22 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from tailrace.errors import TailraceError
-from tailrace.fs.local import make_folders, sync_folder, write_atomically
+from tailrace.fs.local import make_folders, sync_folder
+from tailrace.fs.state_file import StateFormat
 from tailrace.store.names import PRIVATE
 
 FORMAT_VERSION = 1
 
 
-class Stored(msgspec.Struct, kw_only=True):
+class StoredDocument(msgspec.Struct, kw_only=True):
     version: int = FORMAT_VERSION
 
 
-T = TypeVar("T", bound=Stored)
+T = TypeVar("T", bound=StoredDocument)
+
+
+def stored_format(kind: type[T]) -> StateFormat[T]:
+    return StateFormat(kind, FORMAT_VERSION, version_key="version")
 
 
 class KeyValueStore(Protocol[T]):
@@ -40,19 +44,19 @@ class FolderKeyValueStore(Generic[T]):
     def __init__(self, folder: Path, kind: type[T]) -> None:
         make_folders(folder, PRIVATE)
         self._folder = folder
-        self._kind = kind
+        self._format = stored_format(kind)
 
     def get(self, key: str) -> T | None:
-        return self._read(self._path(key))
+        return self._format.read(self._path(key))
 
     def has(self, key: str) -> bool:
         return os.access(f"{self._folder}/{_file_name(key)}", os.F_OK)  # asked at each request, and pathlib is slow
 
     def all(self) -> list[T]:
-        return [value for path in self._folder.glob("[!.]*.json") if (value := self._read(path))]
+        return [value for path in self._folder.glob("[!.]*.json") if (value := self._format.read(path))]
 
     def put(self, key: str, value: T) -> None:
-        write_atomically(self._path(key), msgspec.json.encode(value))
+        self._format.write(self._path(key), value)
 
     def remove(self, key: str) -> None:
         self._path(key).unlink(missing_ok=True)
@@ -61,21 +65,6 @@ class FolderKeyValueStore(Generic[T]):
     def _path(self, key: str) -> Path:
         return self._folder / _file_name(key)
 
-    def _read(self, path: Path) -> T | None:
-        try:
-            return decode_stored(path.read_bytes(), self._kind, str(path))
-        except FileNotFoundError:
-            return None
-
 
 def _file_name(key: str) -> str:
     return f"{sha256(key.encode()).hexdigest()}.json"
-
-
-def decode_stored(data: bytes, kind: type[T], place: str) -> T:
-    try:
-        if (version := msgspec.json.decode(data, type=Stored).version) > FORMAT_VERSION:
-            raise TailraceError(f"{place}: its format version is {version}. Upgrade Tailrace to open it.")
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise TailraceError(f"{place}: the file is damaged ({error}). Restore or remove it.") from None

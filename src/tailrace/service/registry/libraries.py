@@ -10,14 +10,14 @@ from tailrace.fs.local import make_folders, write_atomically
 from tailrace.service.access import Caller, Conflict
 from tailrace.store.names import PRIVATE
 
-_LONGEST_FILE_NAME = 200
+_MAX_FILE_NAME_BYTES = 200
 
 
 def check_library(name: str, content: bytes) -> None:
     if not zipfile.is_zipfile(io.BytesIO(content)):
         raise InvalidInput(f"{name} is not a zip or jar file.")
-    if len(Path(name).name.encode()) > _LONGEST_FILE_NAME:
-        raise InvalidInput(f"the last part of a library's name is at most {_LONGEST_FILE_NAME} bytes.")
+    if len(Path(name).name.encode()) > _MAX_FILE_NAME_BYTES:
+        raise InvalidInput(f"the last part of a library's name is at most {_MAX_FILE_NAME_BYTES} bytes.")
 
 
 @dataclass

@@ -7,19 +7,19 @@ from hashlib import sha256
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.service.access import ROOT_PREFIX, Caller
-from tailrace.service.registry.key_value import KeyValueStore, Stored
+from tailrace.service.registry.key_value import KeyValueStore, StoredDocument
 
 
-class Token(Stored):
+class Token(StoredDocument):
     caller: Caller
     digest: str
     created: str
 
 
 class Tokens:
-    def __init__(self, shelf: KeyValueStore[Token]) -> None:
-        self._shelf = shelf
-        self._holders: dict[str, Caller] = {}
+    def __init__(self, store: KeyValueStore[Token]) -> None:
+        self._store = store
+        self._callers: dict[str, Caller] = {}
 
     def create(self, caller: Caller) -> str:
         """Returns the secret, which is kept nowhere."""
@@ -30,17 +30,17 @@ class Tokens:
         if any(token.caller.name == caller.name for token in self.all()):
             raise InvalidInput(f"there is a token named {caller.name} already. Revoke it, or choose another name.")
         secret = f"tr_{secrets.token_urlsafe(32)}"
-        self._shelf.put(_digest(secret), Token(caller, _digest(secret), iso_time(now_ms())))
+        self._store.put(_digest(secret), Token(caller, _digest(secret), iso_time(now_ms())))
         return secret
 
-    def holder_of(self, secret: str) -> Caller | None:
+    def authenticate(self, secret: str) -> Caller | None:
         """A token never changes, so after its first use it is only looked for."""
-        if (digest := _digest(secret)) not in self._holders and (token := self._shelf.get(digest)):
-            self._holders[digest] = token.caller
-        return self._holders.get(digest) if self._shelf.has(digest) else None
+        if (digest := _digest(secret)) not in self._callers and (token := self._store.get(digest)):
+            self._callers[digest] = token.caller
+        return self._callers.get(digest) if self._store.has(digest) else None
 
     def all(self) -> list[Token]:
-        return sorted(self._shelf.all(), key=lambda token: token.caller.name)
+        return sorted(self._store.all(), key=lambda token: token.caller.name)
 
     def revoke(self, name: str) -> None:
         tokens = self.all()
@@ -48,7 +48,7 @@ class Tokens:
             raise InvalidInput(f"there is no token named {name}.{did_you_mean(name, names)}")
         for token in tokens:
             if token.caller.name == name:
-                self._shelf.remove(token.digest)
+                self._store.remove(token.digest)
 
 
 def _digest(secret: str) -> str:

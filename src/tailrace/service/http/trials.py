@@ -12,9 +12,9 @@ from tailrace.errors import InvalidInput
 from tailrace.harvest.environment import Trial
 from tailrace.pipeline.trial import try_out
 from tailrace.service.buckets.masking import without_foreign_details
-from tailrace.service.buckets.playground import Outcome, play
-from tailrace.service.http.bodies import described_body, read_document
-from tailrace.service.http.visits import EditorOfName
+from tailrace.service.buckets.playground import PlaygroundResult, run_playground
+from tailrace.service.http.auth import EditorOfName
+from tailrace.service.http.bodies import read_document, request_body_schema
 
 router = APIRouter(prefix="/api", tags=["experiments"])
 
@@ -22,7 +22,7 @@ _LOG_LINES_KEPT = 1000
 
 
 @dataclass(frozen=True)
-class TrialOutcome:
+class TrialResult:
     lines: list[str]
     """The first results if the script has a `map`, else the first records, as JSON text."""
     rejects: list[dict[str, str | int | None]]
@@ -30,34 +30,34 @@ class TrialOutcome:
     log: list[str]
 
 
-@router.post("/trials/{name:path}", openapi_extra=described_body("application/json", "application/yaml"))
+@router.post("/trials/{name:path}", openapi_extra=request_body_schema("application/json", "application/yaml"))
 async def try_bucket(
-    visit: EditorOfName,
+    context: EditorOfName,
     request: Request,
     num_objects: Annotated[int, Query(ge=1, le=10_000)] = 10,
     max_runtime_s: Annotated[float, Query(gt=0, le=600)] = 60,
-) -> TrialOutcome:
+) -> TrialResult:
     """Run a document once from a blank state, under the rules that it would be added under."""
-    version = await visit.node.fleet.admission.of_text(visit.name, await read_document(request), visit.caller)
+    version = await context.node.buckets.admission.load_text(context.name, await read_document(request), context.caller)
     if reason := version.bucket.refusal():
-        raise InvalidInput(f"{visit.name} does not run here: {reason}.")
-    await visit.note("test")
+        raise InvalidInput(f"{context.name} does not run here: {reason}.")
+    await context.log_change("test")
     log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
     trial = Trial(num_objects, timedelta(seconds=max_runtime_s))
-    async with visit.node.experiments:
+    async with context.node.trial_slots:
         report = await try_out(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
     rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
-    failures, said = (
-        [without_foreign_details(line, visit.caller) for line in lines] for lines in (report.failures, log)
+    failures, log_lines = (
+        [without_foreign_details(line, context.caller) for line in lines] for lines in (report.failures, log)
     )
-    return TrialOutcome([line.decode() for line in report.lines], rejects, failures, said)
+    return TrialResult([line.decode() for line in report.lines], rejects, failures, log_lines)
 
 
-@router.post("/playground/{name:path}", openapi_extra=described_body("text/javascript"))
+@router.post("/playground/{name:path}", openapi_extra=request_body_schema("text/javascript"))
 async def run_in_playground(
-    visit: EditorOfName, request: Request, last: Annotated[int, Query(ge=1, le=10_000)] = 1000
-) -> Outcome:
+    context: EditorOfName, request: Request, last: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> PlaygroundResult:
     """Run the script in the body on a bucket's last raw records."""
-    version, script = visit.version, await read_document(request)
-    async with visit.node.experiments:
-        return await play(version, script, last, visit.caller)
+    version, script = context.version, await read_document(request)
+    async with context.node.trial_slots:
+        return await run_playground(version, script, last, context.caller)

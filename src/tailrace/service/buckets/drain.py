@@ -9,24 +9,24 @@ from datetime import timedelta
 from tailrace.pipeline.options import RunOptions
 from tailrace.pipeline.supervisor import open_run
 from tailrace.retry import backoff
-from tailrace.service.buckets.admission import Version
+from tailrace.service.buckets.admission import BucketVersion
 from tailrace.service.buckets.stored import is_stored
-from tailrace.service.faults import explain, log
+from tailrace.service.tasks import describe_error, log
 from tailrace.store.writer import Store
 from tailrace.stream.engine.pool import WorkerPool
 
-_EVERY = timedelta(minutes=15)
+_INTERVAL = timedelta(minutes=15)
 _FIRST_RETRY = timedelta(seconds=10)
 
 
-class Leftovers:
+class BacklogDrainer:
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
         self._task: asyncio.Task[None] | None = None
         self._due_at = 0.0
         self._failures = 0
 
-    def tend(self, version: Version, options: RunOptions) -> None:
+    def start_if_due(self, version: BucketVersion, options: RunOptions) -> None:
         """Start a run, if one is due, on only the files dropped here and the leftovers of other buckets."""
         if self._due_at <= time.monotonic() and not (self._task and not self._task.done()):
             self._stopping = asyncio.get_running_loop().create_future()
@@ -43,7 +43,7 @@ class Leftovers:
         if self._task:
             self._task.cancel()
 
-    async def _run(self, version: Version, options: RunOptions) -> None:
+    async def _run(self, version: BucketVersion, options: RunOptions) -> None:
         settings = version.bucket.settings
         local_inputs = tuple(entry for entry in settings.inputs if entry.bucket and is_stored(entry.bucket.bucket))
         node = replace(version.bucket.node, import_root=None)  # a shared folder is for the node that runs the bucket
@@ -55,9 +55,10 @@ class Leftovers:
                 self._stopping.add_done_callback(lambda _: run.stopping.set())
                 failures = (await run.run()).failures
         except Exception as error:
-            failures = [explain(error)]
-            log.warning("%s: what is left of it here must wait: %s", bucket.name, *failures)
+            failures = [describe_error(error)]
+            log.warning("%s: its backlog on this node will be tried again: %s", bucket.name, *failures)
         self._failures = self._failures + 1 if failures else 0
         self._due_at = (
-            time.monotonic() + (backoff(self._failures, _FIRST_RETRY, _EVERY) if failures else _EVERY).total_seconds()
+            time.monotonic()
+            + (backoff(self._failures, _FIRST_RETRY, _INTERVAL) if failures else _INTERVAL).total_seconds()
         )

@@ -16,11 +16,11 @@ from pathlib import Path
 from tailrace.processes.tree import ProcessTree, remove_tree
 
 _VARIABLE = "TAILRACE_LEASE"
-_ENTER = (
+_START_UNDER_LEASE = (
     f'export {_VARIABLE}="$0"; exec 9>>"$0/token" && [ -e "$0/permit" ] && exec "$@"; '
     'echo "This node has lost its lease." >&2; exit 75'
 )
-_LOOK_EVERY_S = 0.1
+_POLL_INTERVAL_S = 0.1
 
 
 def clock() -> float:
@@ -31,10 +31,10 @@ def clock() -> float:
 def permit_scripts(folder: Path) -> list[str]:
     """Returns the words to start a command with."""
     (folder / "permit").touch()
-    return [shutil.which("bash") or "/bin/bash", "--norc", "-p", "-c", _ENTER, str(folder)]
+    return [shutil.which("bash") or "/bin/bash", "--norc", "-p", "-c", _START_UNDER_LEASE, str(folder)]
 
 
-def end_scripts(folder: Path) -> None:
+def kill_scripts(folder: Path) -> None:
     (folder / "permit").unlink(missing_ok=True)
     ProcessTree((_VARIABLE, str(folder)), folder / "token").kill()
     remove_tree(folder)
@@ -44,9 +44,9 @@ def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     folder, deadline = Path(sys.argv[1]), float(sys.argv[2])
-    while (has_news := select.select([0], [], [], _LOOK_EVERY_S)[0]) or clock() < deadline:
-        if has_news:
+    while (is_readable := select.select([0], [], [], _POLL_INTERVAL_S)[0]) or clock() < deadline:
+        if is_readable:
             if not (deadlines := os.read(0, 1 << 20).split()):
                 break
             deadline = float(deadlines[-1])
-    end_scripts(folder)
+    kill_scripts(folder)

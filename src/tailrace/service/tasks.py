@@ -1,15 +1,16 @@
 """The service's own log, and what to say of an error that must not end the service."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tailrace.errors import TailraceError
 
 log = logging.getLogger("tailrace")
 
 
-def explain(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """An error that nobody foresaw also leaves its traceback in the log."""
     if isinstance(error, TailraceError | OSError):
         return str(error)
@@ -18,11 +19,18 @@ def explain(error: Exception) -> str:
 
 
 @contextmanager
-def surviving(*expected: type[Exception]) -> Iterator[None]:
+def logging_errors(*expected: type[Exception]) -> Iterator[None]:
     """Logs any error but those that are expected, and goes on."""
     try:
         yield
     except expected:
         pass
     except Exception as error:
-        log.error("%s", explain(error))
+        log.error("%s", describe_error(error))
+
+
+async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
+    """Return when the event is set or the time is up, whichever comes first."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
