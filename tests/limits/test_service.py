@@ -1,8 +1,15 @@
+import asyncio
 import gzip
 
 import pytest
 
 from tailrace.service.buckets.ingest import Ingester, Overloaded
+from tailrace.errors import InvalidInput
+from tailrace.service.access import Caller, Role
+from tailrace.service.buckets import playground
+from tailrace.service.buckets.admission import Admission
+from tailrace.service.registry import Registry
+from tailrace.stream.engine.pool import WorkerPool
 from tests.limits import bombs
 from tests.service.server import Service, jar
 
@@ -10,6 +17,7 @@ GZIP = {"Content-Encoding": "gzip"}
 TABLE = b"x" * 300 + b"\n" + b"1\n" * (4 << 20)
 
 
+@pytest.mark.slow
 def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
     service = Service(tailrace)
     service.write("b.json", {"description": "Takes what is posted."})
@@ -28,14 +36,25 @@ def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
     service.stop()
 
 
-def test_the_playground_cuts_off_what_it_shows_and_stops_a_slow_script(tailrace):
+@pytest.mark.slow
+def test_the_playground_cuts_off_what_it_shows_and_stops_a_slow_script(tailrace, monkeypatch, home):
     admin = Service(tailrace).start().admin
     admin.put("/a", description="Takes what is posted.")
     admin.post("/a", *[{}] * 201)
     outcome = admin("POST", "/api/playground/a", "const enrich = () => ({text: 'x'.repeat(20000)})")
     assert (outcome["gave"], [*map(len, outcome["outputs"])]) == (201, [10_000] * 200)
     slow = "function enrich() { for (const end = Date.now() + 1000; Date.now() < end; ); }"
-    assert "stopped after 20 s" in admin("POST", "/api/playground/a", slow, status=400)["error"]
+
+    async def run_slow_script():
+        async with WorkerPool() as pool:
+            caller = Caller("root", Role.ADMIN)
+            version = await Admission(Registry.under(home), pool, None).load_text("/a", "description: x", caller)
+        await playground.run_playground(version, slow, 1000, caller)
+
+    assert playground.TIME_LIMIT_S == 20
+    monkeypatch.setattr(playground, "TIME_LIMIT_S", 1)
+    with pytest.raises(InvalidInput, match="stopped after 1 s"):
+        asyncio.run(run_slow_script())
 
 
 def test_posts_under_way_share_one_limit_and_free_it_as_they_end():

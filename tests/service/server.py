@@ -7,6 +7,7 @@ import zipfile
 from functools import cached_property
 from io import BytesIO
 
+import psutil
 import urllib3
 
 from tailrace.config.home import tailrace_home
@@ -114,6 +115,13 @@ class Api:
 
     def command(self, *args, **options):
         return self.service.tailrace(*args, "--server", self.service.url, "--token", self.token, **options)
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def jar(**members):

@@ -6,6 +6,8 @@ from tailrace.service.access import covers
 from tests.service.server import Api, jar
 from tests.support import eventually
 
+pytestmark = pytest.mark.usefixtures("shared_service")
+
 ROLES = ["viewer", "editor", "admin"]
 DOCUMENT = '{"description": "x"}'
 
@@ -44,6 +46,7 @@ def test_every_route_has_a_row(admin):
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == set(ROUTES)
 
 
+@pytest.mark.slow
 def test_each_route_admits_its_role_under_its_prefix_and_nobody_else(service, admin):
     callers = {role: service.caller(role, role, "/team") for role in ROLES[:2]} | {"admin": admin}
     outsiders = [Api(service, None), Api(service, "tr_wrong")]
@@ -68,6 +71,7 @@ def test_only_the_health_check_and_the_page_answer_without_a_token(service):
     assert page.status == 200 and "default-src 'self'" in page.headers["Content-Security-Policy"]
 
 
+@pytest.mark.usefixtures("stopped")
 def test_lists_hold_only_what_is_under_the_prefix(service, admin, viewer):
     service.write("broken.yaml", "full_name: /team/broken\nharvets: secret")
     for name in ["/team", "/team/a", "/teammate"]:

@@ -8,14 +8,13 @@ import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.service.server import is_alive
 from tests.support import ROOT, eventually, messages, needs_program, stored
+
+pytestmark = pytest.mark.usefixtures("shared_service")
 
 FOREVER = "echo $$; sleep 600"
 COUNTING = "const map = (json) => ({mapKey: 'all'})"
-
-
-def is_alive(pid):
-    return psutil.pid_exists(int(pid)) and psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
 
 
 def test_files_are_picked_up_and_only_the_changed_bucket_restarts(stopped):
@@ -33,6 +32,7 @@ def test_files_are_picked_up_and_only_the_changed_bucket_restarts(stopped):
     assert admin.status("/removed") is None and admin.messages("/removed") == [removed]
 
 
+@pytest.mark.slow
 def test_each_job_of_an_aleph2_file_runs_as_a_bucket_until_it_leaves_the_file(stopped):
     def write(*names):
         jobs = [{"name": name, "config": {"userScript": f"const enrich = () => ({{by: '{name}'}})"}} for name in names]
@@ -50,6 +50,7 @@ def test_each_job_of_an_aleph2_file_runs_as_a_bucket_until_it_leaves_the_file(st
     eventually(lambda: not admin("GET", "/api/buckets"))
 
 
+@pytest.mark.slow
 def test_a_broken_edit_is_reported_while_the_last_good_version_runs_on(stopped):
     stopped.write("a.yaml", f"harvest: {FOREVER}")
     admin, viewer = stopped.start().admin, stopped.caller("vic", "viewer")
@@ -62,6 +63,7 @@ def test_a_broken_edit_is_reported_while_the_last_good_version_runs_on(stopped):
     assert is_alive(pid) and messages("/a") == [pid]
 
 
+@pytest.mark.slow
 def test_the_last_good_version_of_a_file_and_of_its_script_outlasts_a_restart(stopped):
     stopped.write("a.yaml", "description: good")
     stopped.write("b.js", "const enrich = () => ({version: 1})")
@@ -83,6 +85,7 @@ def test_the_last_good_version_of_a_file_and_of_its_script_outlasts_a_restart(st
     assert stopped.start().admin.status("/a")["state"] == "invalid"
 
 
+@pytest.mark.slow
 def test_a_bucket_that_is_slow_to_stop_does_not_delay_the_next_edit(stopped):
     stopped.write("slow.json", {"stream": {"script": "function enrich() { for (;;); }", "cpu_limit": "1h"}})
     admin = stopped.start().admin
@@ -94,6 +97,7 @@ def test_a_bucket_that_is_slow_to_stop_does_not_delay_the_next_edit(stopped):
     assert stopped.log.index("add /next") < stopped.log.index("change /slow")
 
 
+@pytest.mark.slow
 def test_a_changed_script_file_is_picked_up_and_a_table_is_no_broken_bucket(stopped):
     stopped.write("a.js", "const enrich = () => ({version: 1})")
     stopped.write("owners.json", '{"ip": "1"}')
@@ -130,6 +134,8 @@ def test_an_edit_that_the_saved_state_does_not_fit_is_refused_until_the_state_is
     assert admin.put("/a?reset_state=true", changed)["state"] == "running"
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_buckets_suspensions_and_ended_scripts_are_remembered_across_restarts(service, admin):
     admin.put("/ended", harvest="echo once")
     admin.put("/failed", harvest={"script": "echo once; exit 3", "watchdog_enabled": False})
@@ -152,6 +158,7 @@ def test_buckets_suspensions_and_ended_scripts_are_remembered_across_restarts(se
     eventually(lambda: len(messages("/paused")) == 2 and messages("/ended") == ["once", "again"])
 
 
+@pytest.mark.slow
 def test_deleting_keeps_data_and_purging_spares_the_buckets_below(admin, editor, tailrace):
     for name in ["/team", "/team/a"]:
         editor.put(name, description="x")
@@ -168,6 +175,7 @@ def test_deleting_keeps_data_and_purging_spares_the_buckets_below(admin, editor,
     editor("GET", "/api/records/team/a", status=404)
 
 
+@pytest.mark.slow
 def test_a_bucket_waits_for_its_assets_and_for_its_store(service, admin, tailrace, tmp_path):
     running = tailrace.start("run", tailrace.bucket("held", harvest=FOREVER), stderr=subprocess.DEVNULL)
     eventually(lambda: messages("/held"))
@@ -196,6 +204,8 @@ def test_metrics_give_each_buckets_counts_and_state(admin):
     assert values["tailrace_bucket_state", '/a"b', "running"] == 1
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_the_service_loads_no_engine(service, admin):
     shutil.copytree(ROOT / "examples/collect-web", service.folder, dirs_exist_ok=True)
     service.write("web.yaml", (service.folder / "web.yaml").read_text() + "schedule: 3am\nfout: out\n")
@@ -207,6 +217,7 @@ def test_the_service_loads_no_engine(service, admin):
     assert "msgspec" in loaded and not any(name in loaded for name in ["mini_racer", "pyarrow", "polars", "duckdb"])
 
 
+@pytest.mark.slow
 def test_the_commands_work_through_the_api(admin, tailrace):
     file = tailrace.write("web.yaml", "# as written\nharvest: echo hi; echo oops >&2\n")
     assert admin.command("test", file).stdout == '{"message":"hi"}\n' and admin.status("/web") is None
@@ -223,6 +234,8 @@ def test_the_commands_work_through_the_api(admin, tailrace):
     assert admin.command("bucket", "add", "web.yaml", status=2).stderr.startswith('web.yaml:2: unknown key "harvets"')
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_the_client_needs_no_extra_and_says_what_is_wrong(service, admin, tailrace, monkeypatch):
     for name in ["fastapi", "uvicorn", "starlette", "prometheus_client"]:
         tailrace.write(f"absent/{name}.py", "raise ModuleNotFoundError")
@@ -237,6 +250,7 @@ def test_the_client_needs_no_extra_and_says_what_is_wrong(service, admin, tailra
     assert "Is tailrace serve running" in tailrace("cat", "/a", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_second_service_and_plain_http_beyond_loopback_are_refused(service, tailrace):
     assert "another tailrace serve" in tailrace("serve", "--listen", "127.0.0.1:0", status=1).stderr
     assert "--behind-proxy" in tailrace("serve", "--listen", "0.0.0.0:0", status=2).stderr
@@ -245,6 +259,7 @@ def test_a_second_service_and_plain_http_beyond_loopback_are_refused(service, ta
 
 
 @needs_program("openssl")
+@pytest.mark.slow
 def test_tls_is_served_and_the_client_checks_the_certificate(stopped, tmp_path, monkeypatch):
     making = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=x -addext"
     subprocess.run([*making.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, capture_output=True, check=True)
@@ -256,6 +271,8 @@ def test_tls_is_served_and_the_client_checks_the_certificate(stopped, tmp_path, 
     admin.command("bucket", "list")
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_a_second_signal_stops_at_once_and_leaves_no_script(service, admin):
     admin.put("/a", harvest="trap 'echo stubborn' TERM; echo $$; while :; do sleep 1; done")
     [pid] = eventually(lambda: messages("/a"))
@@ -266,7 +283,9 @@ def test_a_second_signal_stops_at_once_and_leaves_no_script(service, admin):
     eventually(lambda: not is_alive(pid))
 
 
-def test_status_gives_a_failed_scripts_last_words_and_what_an_output_has_yet_to_send(service, admin):
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
+def test_status_gives_a_failed_scripts_stderr_and_what_an_output_has_yet_to_send(service, admin):
     admin.put("/a", harvest="echo the API is down >&2; exit 22", poll_frequency="1h")
     eventually(lambda: "the API is down" in str(admin.status("/a")["last_error"]))
     token = {"Authorization": f"Bearer {admin.token}"}
@@ -279,6 +298,7 @@ def test_status_gives_a_failed_scripts_last_words_and_what_an_output_has_yet_to_
     assert admin.records("/c") == [{"n": 1}, {"n": 2}]
 
 
+@pytest.mark.slow
 def test_a_file_whose_state_does_not_fit_says_how_to_reset_it_even_after_a_restart(stopped):
     stopped.write("a.json", {"stream": {"script": COUNTING, "window": "1h"}})
     admin = stopped.start().admin
@@ -289,6 +309,7 @@ def test_a_file_whose_state_does_not_fit_says_how_to_reset_it_even_after_a_resta
     assert admin.command("bucket", "reset", "/a").stderr == "/a is running.\n"
 
 
+@pytest.mark.slow
 def test_a_bucket_that_cannot_start_takes_no_other_with_it(stopped):
     stopped.write("a.json", {"harvest": {"script": "true", "required_assets": "x" * 300}})
     stopped.write("b.json", {"harvest": "echo hi"})
@@ -296,7 +317,8 @@ def test_a_bucket_that_cannot_start_takes_no_other_with_it(stopped):
     assert eventually(lambda: messages("/b")) == ["hi"]
 
 
-def test_a_slip_that_makes_a_file_look_like_another_kind_is_a_broken_edit(stopped):
+@pytest.mark.slow
+def test_a_typo_that_makes_a_file_look_like_another_kind_is_a_broken_edit(stopped):
     collection = "fout: out\nstreams: {A: {path: a.json, columns: {n: n}}}\n"
     stopped.write("a.json", {"stream": {"script": COUNTING}})
     stopped.write("night.yaml", f"{collection}schedule: 3am")
@@ -308,6 +330,7 @@ def test_a_slip_that_makes_a_file_look_like_another_kind_is_a_broken_edit(stoppe
     assert admin.status("/a")["state"] == "running"
 
 
+@pytest.mark.slow
 def test_a_script_that_is_far_too_slow_can_be_replaced_and_loses_nothing(admin):
     admin.put("/a", stream={"script": "function enrich() { for (;;); }", "cpu_limit": "1h"})
     admin.post("/a", {"n": 1})

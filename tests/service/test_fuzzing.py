@@ -1,9 +1,12 @@
+import pytest
 import subprocess
 import sys
 from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+pytestmark = [pytest.mark.usefixtures("shared_service"), pytest.mark.slow]
 
 KEY_NAMES = """harvest script args inputs outputs file bucket stream tables path multiline start scripting config
     separator_regex processingPipeline data_bucket harvest_configs full_name node_list_rules library_ids_or_names
@@ -17,6 +20,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.usefixtures("stopped")
 def test_schemathesis_finds_no_server_error(service, tmp_path):
     service.admin.put("/web/access", stream={"script": "const enrich = (record) => record"})
     service.admin.post("/web/access", {"n": 1})

@@ -1,3 +1,4 @@
+import pytest
 import gzip
 import itertools
 import socket
@@ -7,6 +8,8 @@ from contextlib import suppress
 import urllib3
 
 from tests.support import eventually
+
+pytestmark = pytest.mark.usefixtures("shared_service")
 
 COUNTING = "const map = (json) => ({mapKey: 'all'})"
 
@@ -31,6 +34,7 @@ def test_a_bad_line_is_kept_as_a_reject_and_named_in_the_answer(admin):
     assert [reject["source"] for reject in admin.records("/a:rejects")] == ["http"]
 
 
+@pytest.mark.slow
 def test_an_oversized_or_over_nested_body_is_refused(service, admin):
     admin.put("/a", description="x")
     host, port = service.url.removeprefix("http://").split(":")
@@ -53,6 +57,8 @@ def test_an_oversized_or_over_nested_body_is_refused(service, admin):
     assert admin.records("/a") == []
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_every_acknowledged_record_survives_kill_9_once(service, admin):
     admin.put("/plain", description="x")
     admin.put("/scripted", stream={"script": "const enrich = (record) => record"})
@@ -89,6 +95,7 @@ def test_records_posted_while_a_bucket_is_replaced_are_all_stored(admin):
     assert admin.records("/a") == [{"n": n} for n in range(posted)]
 
 
+@pytest.mark.slow
 def test_a_bucket_that_is_behind_answers_429_until_it_has_caught_up(stopped):
     admin = stopped.start("--max-backlog", "5").admin
     slow = "function enrich(record) { for (let n = 0; n < 5e7; n++) record.sum = (record.sum + n) | 0; return record }"
@@ -108,6 +115,7 @@ def test_a_suspended_or_unknown_bucket_takes_nothing(admin):
     assert 'Did you mean "/access"' in admin.post("/acess", {}, status=404)["error"]
 
 
+@pytest.mark.slow
 def test_windows_close_on_the_clock_after_a_post_and_after_a_script_has_ended(admin):
     stream = {"script": COUNTING, "window": {"size": "1s", "lateness": "0s"}, "tick": "200ms"}
     admin.put("/posted", stream=stream)
@@ -128,6 +136,8 @@ def test_stored_data_is_read_from_a_position_from_the_end_and_as_it_comes(admin)
     assert following.read1() == b'{"n": 10}\n'
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_a_window_of_posted_records_still_closes_after_a_restart(service, admin):
     admin.put("/a", stream={"script": COUNTING, "window": {"size": "1s", "lateness": "3s"}, "tick": "200ms"})
     admin.post("/a", {})
@@ -136,6 +146,7 @@ def test_a_window_of_posted_records_still_closes_after_a_restart(service, admin)
     assert [result["value"] for result in eventually(lambda: admin.records("/a:results"))] == [1]
 
 
+@pytest.mark.slow
 def test_a_table_that_would_grow_past_all_memory_is_refused(admin):
     admin.put("/a", description="posted")
     table = f"{'n' * 300},{'m' * 300}\n" + "1,2\n" * 500_000

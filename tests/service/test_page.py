@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tailrace.config.values import parse_day
 from tests.support import ROOT, eventually, needs_program
 
-pytestmark = needs_program("chromium")
+pytestmark = [needs_program("chromium"), pytest.mark.slow]
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -128,7 +128,7 @@ def test_the_page_follows_the_theme_and_says_when_the_service_is_gone(page, serv
     expect(page.get_by_role("status")).to_contain_text("does not answer")
 
 
-def test_the_example_raises_its_alert_and_a_collection_shows_each_days_account(page, stopped):
+def test_the_example_raises_its_alert_and_a_collection_shows_each_days_report(page, stopped):
     shutil.copytree(ROOT / "examples/service/buckets", stopped.folder, dirs_exist_ok=True)
     stopped.write(f"{parse_day('yesterday')}.ndjson", '{"n": 1}\n' * 1234)
     streams = "streams: {Hits: {path: '{yyyy}-{mm}-{dd}.ndjson', columns: {n: n}}}"

@@ -11,7 +11,7 @@ import pytest
 from tests.service.server import jar
 from tests.support import eventually, needs_program
 
-pytestmark = needs_program("bwrap")
+pytestmark = [needs_program("bwrap"), pytest.mark.usefixtures("shared_service")]
 
 IMPORT = '"$A2_BUCKET_HDFS_PATH/managed_bucket/import"'
 
@@ -52,6 +52,8 @@ def test_temporary_space_is_limited(editor):
     assert editor.output_of("/team/a", "df -m --output=size /tmp /dev/shm").split()[-2:] == ["256", "256"]
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_arguments_do_not_reach_bubblewrap_itself(service, editor):
     editor.put("/team/a", harvest={"script": "echo up; sleep 600", "args": {"LD_LIBRARY_PATH": "/mine"}})
     eventually(lambda: editor.messages("/team/a"))
@@ -73,6 +75,7 @@ def test_granted_folders_and_variables_are_there_to_read(admin, editor, secret):
     assert editor.output_of("/team/a", script).split() == ["swordfish", "swordfish", "read-only"]
 
 
+@pytest.mark.slow
 def test_dropped_files_are_read_but_links_and_pipes_are_rejects(editor, secret):
     script = f"cd {IMPORT}; ln -s {secret} ready/link; mkfifo ready/pipe; echo good > temp/a; mv temp/a ready/"
     editor.output_of("/team/a", script)
@@ -92,6 +95,7 @@ def test_a_drop_folder_swapped_for_a_link_is_not_followed(editor, secret):
 
 
 @pytest.mark.parametrize("swap", ["ln -sf {secret} $F", "rm $F; mkfifo $F", "rm $F; mkdir -p $F/in; chmod 0 $F"])
+@pytest.mark.slow
 def test_a_cursor_that_is_no_plain_file_fails_the_run_and_is_never_read_or_written(editor, secret, swap):
     script = f'echo "at $TAILRACE_CURSOR"; F=$TAILRACE_CURSOR_FILE; {swap.format(secret=secret)}'
     editor.put("/team/a", harvest=script, poll_frequency="200ms")
@@ -127,6 +131,8 @@ def test_an_editors_upload_never_replaces_what_an_admins_bucket_runs(admin, edit
         assert eventually(lambda: caller.messages(name)) == [said]  # noqa: B023
 
 
+@pytest.mark.usefixtures("stopped")
+@pytest.mark.slow
 def test_suspending_lets_a_script_clean_up_and_stops_children_that_hid(service, editor):
     script = "trap 'echo bye; exit' TERM; (setsid env -i sleep 600 >&- 2>&- &); echo up; sleep 600 & wait"
     editor.put("/team/a", harvest=script)
@@ -147,6 +153,7 @@ def test_a_trial_is_sandboxed_too(editor, secret):
     assert trial["lines"] == ['{"message":"unseen"}']
 
 
+@pytest.mark.slow
 def test_without_bubblewrap_an_editors_script_is_refused(stopped, tmp_path):
     (tools := tmp_path / "bin").mkdir()
     (tools / "bash").symlink_to(shutil.which("bash"))
@@ -155,6 +162,7 @@ def test_without_bubblewrap_an_editors_script_is_refused(stopped, tmp_path):
     editor.put("/a", stream={"script": "const enrich = (record) => record"})
 
 
+@pytest.mark.slow
 def test_links_that_a_sandboxed_script_left_do_not_mislead_the_admins_script_that_replaces_it(admin, editor, secret):
     editor.output_of("/team/a", f"ln -s {secret} {IMPORT}/temp/out")
     admin.put("/team/a", harvest=f"cd {IMPORT}; echo good > temp/out; mv temp/out ready/")

@@ -1,20 +1,17 @@
-"""Many buckets under one supervisor, shared by a team. V8 runs in workers, and collections in child processes.
+"""The service: many buckets under one supervisor, shared by a team. Start reading at `server`, then `node`.
 
-access        roles, prefixes and grants
-registry/     what is set through the API and the commands: documents, tokens, grants, libraries, the log of changes
-buckets/      from a document to a running bucket, and what can be learnt of one
-collections/  collection files, run on their schedule
-placement     what runs on this node
-cluster/      several nodes as one service
-folder        noticing what changes in the served folder
-faults        the service's own log, and errors that must not end it
-waiting       sleeping that an event can cut short
-node          all of the above, as one process runs it
-http/         the API, metrics, and serving the web page
-static/       the web page
-server        listening, and shutting down
-client        the other end of the API; it needs none of the `serve` extra
+server        the listening socket, signals and shutdown
+node          everything that one process of the service runs
+http/         the HTTP API and metrics; static/ holds the web page
+folder        watches the served folder, and applies changes to its files
+buckets/      the life of a bucket, from its document to its run and status
+collections/  runs collection files on their schedule
+registry/     what the API and the commands set: documents, tokens, grants, libraries and the change log
+placement     decides which jobs run on this node
+cluster/      several nodes as one service, through ZooKeeper
+access        roles, prefixes and grants, and the errors that become HTTP statuses
+tasks         the service's log, and helpers for its background tasks
 
-Two things differ among several nodes, and `Node` is handed both: the `Registry`, which says where things are
-kept, and the `Placement`, which says what runs here.
+A cluster differs from a single node in two objects, and `Node` is given both. The `Registry` says where documents
+are stored, and the `Placement` says what runs here. V8 runs in workers, and collections run in child processes.
 """

@@ -19,14 +19,14 @@ T = TypeVar("T")
 
 ROOT_PREFIX = "/"
 HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
-"""Stands for a problem in an admin's file, which may quote any value there."""
+"""Shown to non-admins in place of a problem in an admin's file, because the real message may quote a secret."""
 
 PlainGrantKind = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
 ScopedGrantKind = Literal["path", "write", "env", "prefix", "archive"]
 
 
 class Forbidden(TailraceError):
-    """The caller is known, and may not do this."""
+    """The token is valid, but does not allow the request."""
 
 
 class NotFound(TailraceError):
@@ -34,15 +34,15 @@ class NotFound(TailraceError):
 
 
 class Conflict(TailraceError):
-    """The request is sound, but does not fit how things stand."""
+    """The request is valid, but conflicts with the current state."""
 
 
 class WrongNode(TailraceError):
-    """Another node of the cluster is the one to ask."""
+    """The request must be sent to another node of the cluster."""
 
 
 class Overloaded(TailraceError):
-    """Nothing was stored, and the same request will do later."""
+    """Nothing was stored. The same request can be retried later."""
 
 
 class Role(StrEnum):
@@ -67,7 +67,7 @@ class Caller(msgspec.Struct, frozen=True):
         return covers(self.prefix, name)
 
     def check(self, role: Role, name: str | None = None) -> None:
-        """The answer does not depend on whether the name exists, so it gives nothing away."""
+        """Raise `Forbidden` unless the caller has the role and sees the name. The name need not exist."""
         if not self.role.includes(role):
             raise Forbidden(f"this takes the role {role}, and the token {self.name} has the role {self.role}.")
         if name is not None and not self.sees(name):
@@ -84,7 +84,7 @@ def parse_prefix(text: str) -> str:
 
 
 class Grant(NamedTuple):
-    """One way in which editors' buckets may reach beyond their sandbox."""
+    """A permission for editors' buckets to reach beyond their sandbox, such as `network` or `path:/var/log`."""
 
     kind: PlainGrantKind | ScopedGrantKind
     scope: str = ""
@@ -125,6 +125,7 @@ def checked_name(text: str) -> str:
 
 
 def checked(parse: Callable[[str], T], text: str) -> T:
+    """Parse the text, and raise `InvalidInput` in place of `ValueError`."""
     try:
         return parse(text)
     except ValueError as error:

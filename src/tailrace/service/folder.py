@@ -1,4 +1,4 @@
-"""The served folder: its bucket and collection files, and noticing when they, or the files that they name, change."""
+"""Watches the served folder, and applies changes to its bucket and collection files and to the files that they name."""
 
 import asyncio
 import time
@@ -26,6 +26,7 @@ _POLL_INTERVAL_S = 0.5
 _RETRY_BROKEN_AFTER = (timedelta(seconds=2), timedelta(minutes=5))  # a file that it names may turn up
 
 Fingerprint = tuple[tuple[int, int, int] | None, ...]
+"""The inode, size and change time of a file and then of each dependency, or `None` for a missing file."""
 
 
 @dataclass
@@ -42,6 +43,8 @@ class _WatchedFile:
 
 
 class ServedFolder:
+    """Polls the folder, hands bucket files to the `BucketManager`, and owns the scheduled collections."""
+
     def __init__(self, path: Path | None, buckets: BucketManager, placement: Placement, registry: Registry) -> None:
         self.collections: dict[Path, ScheduledCollection] = {}
         self._path = path
@@ -55,7 +58,10 @@ class ServedFolder:
         return next((each for each in self.collections.values() if each.definition.name == name), None)
 
     def invalid_files(self, *, collections: bool) -> dict[Path, str]:
-        """The files of which no version runs, less the tables that lie among them."""
+        """Return the problem of each collection file, or of each other file, of which no version runs.
+
+        Lookup tables that lie in the folder are left out.
+        """
         used = {bucket.file for bucket in self._buckets} | self.collections.keys()
         used.update(path for file in self._files.values() for path in file.dependencies)
         return {
@@ -65,7 +71,7 @@ class ServedFolder:
         }
 
     async def load(self) -> None:
-        """A file that has been broken since it last ran goes on as it was then."""
+        """Load every file at start-up. A file that is broken now runs in its last good version."""
         fingerprints = await asyncio.to_thread(self._scan)
         for good in self._registry.good_files.all():
             if Path(good.path) in fingerprints:
@@ -81,7 +87,7 @@ class ServedFolder:
                 self._show_problem(path)
 
     async def keep_watching(self) -> None:
-        """A file is taken once it looks the same twice in a row, so that one being written is not taken in part."""
+        """Apply a change once two scans in a row agree, so that a half-written file is not loaded."""
         async with asyncio.TaskGroup() as tasks:
             while self._path:
                 await asyncio.sleep(_POLL_INTERVAL_S)
@@ -100,7 +106,7 @@ class ServedFolder:
                     tasks.create_task(self._apply_changes(stable))  # a bucket that is slow to stop delays no later edit
 
     async def reset(self, path: Path, name: str) -> None:
-        """Take one of a file's buckets as it is now, without the saved state of its stream script."""
+        """Reload one of a file's buckets, and drop the saved state of its stream script."""
         text, document = await asyncio.to_thread(_read, path)
         versions = {each.bucket.name: each for each in await self._buckets.admission.load_file(document, text)}
         if name not in versions:
@@ -161,7 +167,7 @@ class ServedFolder:
             collection.refuse_edit(problem)
 
     async def _apply(self, document: Document, text: str, file: _WatchedFile, script: str | None = None) -> str | None:
-        """Returns the name of what the file defines, if that is something for the service."""
+        """Run what the file defines, and return its name. Return `None` for a file that the service skips."""
         path, kind = document.path, file_kind(document)
         is_scheduled = kind == "collection" and did_you_mean("schedule", document.data)
         file.is_collection = bool(is_scheduled or (kind != "bucket" and path in self.collections))

@@ -1,4 +1,4 @@
-"""All that one process of the service runs, whoever asks for it."""
+"""Everything that one process of the service runs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -21,6 +21,8 @@ _MAX_CONCURRENT_TRIALS = 2
 
 @dataclass(frozen=True)
 class Node:
+    """The parts of a running service. HTTP routes and the cluster's follower both act through it."""
+
     registry: Registry
     placement: Placement
     buckets: BucketManager
@@ -28,14 +30,14 @@ class Node:
     ingester: Ingester
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     trial_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_CONCURRENT_TRIALS))
-    """Held for a trial or a run in the playground, each of which starts workers of its own."""
+    """Limits concurrent trials and playground runs, because each starts its own workers."""
 
     async def log_change(self, caller: Caller, action: str, subject: str, detail: str = "") -> None:
         log.info("%s: %s %s", caller.name, action, f"{subject} {detail}".rstrip())
         await asyncio.to_thread(self.registry.changes.add, caller.name, action, subject, detail)
 
     async def reset(self, name: str) -> None:
-        """Start a bucket's stream script with no state, from its file as that is now if it has one."""
+        """Restart a bucket's stream script with no state. A bucket that a file defines is reloaded from that file."""
         file = bucket.file if (bucket := self.buckets.get(name)) else None
         await (self.folder.reset(file, name) if file else self.buckets.reset(name))
 
@@ -48,7 +50,7 @@ Coordinator = Callable[[Node], AbstractAsyncContextManager[object]]
 async def running_node(
     folder: Path | None, registry: Registry, placement: Placement, max_backlog: int, coordinator: Coordinator
 ) -> AsyncIterator[Node]:
-    """Everything has started on entry, and has stopped on exit. Cancelling the exit kills what is left."""
+    """Start everything on entry, and stop it on exit. Cancelling the exit kills whatever still runs."""
     async with WorkerPool() as pool, AsyncExitStack() as until_stopped:
         buckets = BucketManager(registry, Admission(registry, pool, folder), placement)
         served_folder = ServedFolder(folder, buckets, placement, registry)

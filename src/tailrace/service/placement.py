@@ -1,4 +1,4 @@
-"""What runs on this node. These classes are for a node that is alone; `cluster` extends them."""
+"""Decides which jobs run on this node. These classes serve a single node, and `cluster` subclasses them."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,27 +11,27 @@ from tailrace.service.buckets.status import BucketStatus
 from tailrace.store.writer import Store
 
 Action = Literal["follow", "purge", "reset", "collect"]
-"""What the other nodes are to do. Each begins by taking in what has changed, and with `follow` that is all."""
+"""What a node can ask of the others. Each first applies the registry's changes, and `follow` does nothing more."""
 
 
 @dataclass(frozen=True)
 class ServiceJob:
-    """A bucket or a collection that would like to run."""
+    """A bucket or a collection that asks to run on this node."""
 
     name: str
     portable_metadata: tuple[str, ...]
-    """How the names start of the marks that go with it to another node."""
+    """The key prefixes of the store's metadata, such as cursors, that move with the job to another node."""
     refusal: str | None = None
-    """Why it may not run on this machine."""
+    """Why the job may not run on this machine."""
     runs_on_every_node: bool = False
     has_records: bool = False
     upstream: tuple[str, ...] = ()
-    """The buckets whose stores it reads."""
+    """The buckets whose stores the job reads."""
     report: Callable[[], BucketStatus] | None = None
 
 
 class Ownership:
-    """Leave to run a job, from now until `end`."""
+    """This node's right to run a job, until it calls `end`. The job must stop when `revoked` completes."""
 
     def __init__(self) -> None:
         self.revoked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -40,46 +40,48 @@ class Ownership:
         return Store(name, home)
 
     def end(self) -> None:
-        """The job has stopped, and none of its processes is left."""
+        """Give the ownership up. Call this once the job has stopped and none of its processes is left."""
 
 
 class Placement:
+    """The placement of a single node, which runs every job that may run on its machine."""
+
     def __init__(self) -> None:
         self.gate = StartGate()
         self.changed = asyncio.Event()
-        """Set when a claim that was turned down may now succeed."""
+        """Set when a claim that was refused may now succeed."""
         self.url: str | None = None
-        """How a cluster knows this node."""
+        """This node's URL in a cluster."""
 
     def claim(self, job: ServiceJob) -> Ownership | str:
-        """Asked before each start, and every few seconds while the answer is a reason not to run here."""
+        """Ask to run a job. Return its ownership, or the reason why it cannot run here now."""
         return job.refusal or Ownership()
 
     def withdraw(self, name: str) -> None:
-        """A job is gone, suspended or cannot start, so this node has no claim on it."""
+        """Drop this node's claim on a job that was removed, is suspended or cannot start."""
 
     async def forget(self, name: str) -> None:
-        """A bucket's store has been removed."""
+        """Drop what the cluster knows of this node's store of a bucket, after a purge."""
 
     async def broadcast(self, action: Action, name: str) -> None:
-        """Returns when the other nodes have acted on a change, or have had a fair time to."""
+        """Tell the other nodes of a change, and wait a few seconds for them to apply it."""
 
     def outage(self) -> str | None:
-        """Why this node cannot vouch for its tokens and documents now."""
+        """Return why this node's tokens and documents may be out of date, or `None` if they are current."""
         return None
 
     def nodes_running(self, name: str) -> list[str]:
-        """The other nodes that run a job."""
+        """Return the URLs of the other nodes that run a job."""
         return []
 
     def nodes_storing(self, name: str) -> list[str]:
-        """The other nodes that have records of a bucket."""
+        """Return the URLs of the other nodes that have records of a bucket."""
         return []
 
     def file_on_other_node(self, name: str) -> str | None:
-        """The file that defines a bucket on another node."""
+        """Return the name of the file that defines a bucket on another node."""
         return None
 
     def reports(self) -> dict[str, BucketStatus]:
-        """What other nodes say of the buckets that they run, with no secret taken out."""
+        """Return the status of each bucket that another node runs, with its secrets unmasked."""
         return {}

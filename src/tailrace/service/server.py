@@ -1,4 +1,4 @@
-"""Listening, and shutting down."""
+"""The service's process: its listening socket, its signals and its shutdown."""
 
 import asyncio
 import ipaddress
@@ -126,7 +126,7 @@ async def _serve(starting: AbstractAsyncContextManager[Node], options: ServeOpti
     stopping, main = asyncio.Event(), asyncio.current_task()
 
     def stop() -> None:
-        """The first signal lets everything finish its step. A second one kills the scripts and waits for nothing."""
+        """The first signal starts a graceful shutdown. The second kills the scripts and waits for nothing."""
         if stopping.is_set() and main:
             main.cancel()
         stopping.set()
@@ -175,5 +175,5 @@ def _announce(node: Node, url: str) -> None:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again when it is done, before the buckets have stopped."""
+        """Keep uvicorn away from signals. It would raise them again before the buckets have stopped."""
         yield

@@ -1,4 +1,4 @@
-"""The service's own log, and what to say of an error that must not end the service."""
+"""The service's own log, and helpers for its background tasks, which must outlive any error."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ log = logging.getLogger("tailrace")
 
 
 def describe_error(error: Exception) -> str:
-    """An error that nobody foresaw also leaves its traceback in the log."""
+    """Return a message for the user. An unexpected error also gets its traceback logged."""
     if isinstance(error, TailraceError | OSError):
         return str(error)
     log.error("This is a fault in Tailrace:", exc_info=error)
@@ -20,7 +20,7 @@ def describe_error(error: Exception) -> str:
 
 @contextmanager
 def logging_errors(*expected: type[Exception]) -> Iterator[None]:
-    """Logs any error but those that are expected, and goes on."""
+    """Swallow every error in the block, and log those that are not `expected`."""
     try:
         yield
     except expected:

@@ -1,8 +1,13 @@
-import time
+import pytest
 from itertools import pairwise
 
+import psutil
+
 from tests.service.cluster.nodes import COUNTER, QUICK, SLOW
+from tests.service.server import is_alive
 from tests.support import eventually, json_lines
+
+pytestmark = pytest.mark.slow
 
 WELL_UNDER_WAY = 40  # lines, which take long enough for a cursor to be shared
 
@@ -62,12 +67,11 @@ def test_scripts_die_with_their_node_and_also_when_only_the_watchdog_is_killed(c
     node = counting(cluster, 1, SLOW)
     node.watchdog().kill()
     eventually(lambda: len(cluster.runs()) > 1)
-    watchdog = node.watchdog()
+    run = cluster.runs()[-1][0]["run"]
+    eventually(lambda: {"run": run} in cluster.seen())  # the script's child is running too
+    processes = psutil.Process(node.process.pid).children(recursive=True)
     node.kill()
-    eventually(lambda: not watchdog.is_running() or watchdog.status() == "zombie")
-    lines = len(cluster.seen())
-    time.sleep(1)
-    assert len(cluster.seen()) == lines
+    eventually(lambda: not any(is_alive(each.pid) for each in processes))
     assert_nothing_is_missing(cluster)
 
 

@@ -34,6 +34,7 @@ def shared(cluster, home):
         yield shared
 
 
+@pytest.mark.slow
 def test_the_first_node_makes_a_private_key_and_none_joins_without_it(cluster, tailrace, home, tmp_path):
     listing = ["token", "list", "--cluster", cluster.address]
     founding = tailrace("token", "create", "ops", "--role", "admin", "--cluster", cluster.address)
@@ -47,6 +48,7 @@ def test_the_first_node_makes_a_private_key_and_none_joins_without_it(cluster, t
     assert "ops" in tailrace(*listing, env=other).stdout
 
 
+@pytest.mark.slow
 def test_of_nodes_that_start_together_only_the_founder_is_left_with_a_key(shared, home, monkeypatch):
     (home / "cluster.key").unlink()
     monkeypatch.setattr(KazooClient, "exists", lambda *_: None)  # as it was a moment before the other founded it
@@ -55,6 +57,7 @@ def test_of_nodes_that_start_together_only_the_founder_is_left_with_a_key(shared
     assert not (home / "cluster.key").exists()
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_running_nodes_home_cannot_join(cluster, tailrace):
     [node] = cluster.add(1)
     tailrace.write("copy/service/node", (node.home / "service" / "node").read_text())
@@ -63,6 +66,7 @@ def test_a_copy_of_a_running_nodes_home_cannot_join(cluster, tailrace):
     assert f"is a copy of the home of {node.url}" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_token_is_revoked_even_on_a_node_that_cannot_take_in_other_changes(cluster, shared):
     [node] = cluster.add(1)
     node.admin("GET", "/api/me")
@@ -73,7 +77,8 @@ def test_a_token_is_revoked_even_on_a_node_that_cannot_take_in_other_changes(clu
     eventually(lambda: node.admin.request("GET", "/api/me").status == 401)
 
 
-def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucket(cluster):
+@pytest.mark.slow
+def test_zookeeper_admits_no_outsider_holds_no_secret_and_cannot_forge_a_bucket(cluster):
     [node] = cluster.add(1)
     script = 'echo "key: ${TAILRACE_CLUSTER_KEY:-none}"'
     assert node.admin.output_of("/b", script, args={"PASSWORD": "hunter2"}) == "key: none"
@@ -91,6 +96,7 @@ def test_zookeeper_admits_no_stranger_holds_no_secret_and_cannot_make_up_a_bucke
     assert [status["name"] for status in node.admin("GET", "/api/buckets")] == ["/b"]
 
 
+@pytest.mark.slow
 def test_of_two_nodes_that_take_a_job_from_the_same_view_only_one_gets_it(shared):
     memberships = [Membership(shared.zookeeper, name) for name in "ab"]
     for membership in memberships:
@@ -99,6 +105,7 @@ def test_of_two_nodes_that_take_a_job_from_the_same_view_only_one_gets_it(shared
     assert [membership.heartbeat(member, takes_more=True) for membership in memberships] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_node_that_was_evicted_can_neither_send_a_heartbeat_nor_overwrite_a_cursor(shared):
     stale, other = Membership(shared.zookeeper, "a"), Membership(shared.zookeeper, "b")
     member, progress = Member("a", "http://a", 0.01), Progress(None)
@@ -114,7 +121,8 @@ def test_a_node_that_was_evicted_can_neither_send_a_heartbeat_nor_overwrite_a_cu
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-def test_the_connection_comes_back_after_an_answer_that_makes_no_sense(cluster, shared):
+@pytest.mark.slow
+def test_the_connection_comes_back_after_a_malformed_response(cluster, shared):
     with closing(Relay(cluster.zookeeper.port)) as relay:
         address = parse_cluster(f"zk://127.0.0.1:{relay.port}{cluster.path}")
         with closing(ZooKeeper(address, [])) as zookeeper:
@@ -128,6 +136,7 @@ def test_the_connection_comes_back_after_an_answer_that_makes_no_sense(cluster, 
             assert not is_answered() and eventually(is_answered)
 
 
+@pytest.mark.slow
 def test_libraries_have_a_limit_in_all_and_a_replaced_one_frees_its_room(shared, monkeypatch):
     content, author = jar(padding=bytes(700_000)), Caller("ops", Role.ADMIN)
     monkeypatch.setattr(libraries, "MAX_TOTAL_BYTES", len(content))
@@ -138,12 +147,14 @@ def test_libraries_have_a_limit_in_all_and_a_replaced_one_frees_its_room(shared,
     assert len(shared.zookeeper.children(libraries.CHUNKS)) == 2
 
 
+@pytest.mark.slow
 def test_a_value_is_judged_by_its_size_once_compressed(shared):
     assert shared.zookeeper.write(Create("/plain", bytes(2_000_000)))
     with pytest.raises(InvalidInput, match="over the 1 MB"):
         shared.zookeeper.write(Create("/random", os.urandom(1_000_000)))
 
 
+@pytest.mark.slow
 def test_a_library_that_is_refused_takes_no_room_in_zookeeper(shared):
     author = Caller("eve", Role.EDITOR, "/team")
     shared.libraries.add("/team/a.jar", jar(run="true"), author)
@@ -202,5 +213,6 @@ def test_every_node_plans_alike_and_gives_each_job_to_one_that_wants_it(wants, r
         (["--failover", "1s"], "one late heartbeat"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_flag_is_refused_before_anything_starts(tailrace, flags, refusal):
     assert refusal in tailrace("serve", "--listen", "127.0.0.1:0", *flags, status=2).stderr

@@ -1,3 +1,4 @@
+import pytest
 import random
 from collections import Counter
 from functools import partial
@@ -7,6 +8,8 @@ from tests.connectors.test_kafka import Cluster as Kafka
 from tests.service.cluster.nodes import QUICK
 from tests.service.server import Api, jar
 from tests.support import eventually, needs_program
+
+pytestmark = pytest.mark.slow
 
 
 def test_buckets_spread_over_the_nodes_that_their_rules_and_assets_allow(cluster):
@@ -122,7 +125,7 @@ def test_an_editors_script_gets_no_hold_of_the_lease_that_all_scripts_share(clus
     assert "/dev/null" in open_files and "leases" not in open_files
 
 
-def test_a_collection_runs_on_one_node_and_its_account_moves_with_it(cluster):
+def test_a_collection_runs_on_one_node_and_its_reports_move_with_it(cluster):
     write = cluster.tailrace.write
     write(f"served/logs/{parse_day('yesterday')}.ndjson", '{"n": 1}\n')
     streams = "streams: {Hits: {path: 'logs/{yyyy}-{mm}-{dd}.ndjson', columns: {n: {type: int}}}}"

@@ -1,14 +1,14 @@
-"""From a document to a running bucket, and what can be learnt of one.
+"""The life of a bucket in the service, from its document to its run and status.
 
-admission    a document becomes a bucket that is ready to run, or is refused
-vetting      what an editor's document needs a grant for, judged before anything of the host is looked at
-masking      a document or a log without its secrets
-hosted       one bucket: starting, stopping, replacing and feeding it
-leftovers    what a node still has of a bucket that has moved to another
-fleet        all of them, and the changes that callers and files make
-status       what is shown of a bucket, with its recent history
-showing      that status as a caller gets it
-stored       reading a bucket's data for a response
-ingest       a request's body as records
-playground   a script on a bucket's recent input
+admission    validates a document, and returns a version that is ready to run
+vetting      finds which grants an editor's document needs, before anything on the host is looked at
+masking      hides the secrets in a document or a log
+manager      holds all the buckets, and applies the changes that callers, files and other nodes make
+served       one bucket: starts it, stops it, replaces its version and takes its posted records
+lifecycle    the state machine that says which state a bucket is in, and why
+status       the status that the API shows, and the samples for the page's charts
+drain        finishes this node's backlog of a bucket that has moved to another node
+stored       reads, resets and purges a bucket's store
+ingest       parses a posted body into records, with backpressure
+playground   runs a script on a bucket's recent input
 """

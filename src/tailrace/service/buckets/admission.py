@@ -1,4 +1,4 @@
-"""A document becomes a bucket that is ready to run, or is refused. Nothing starts and nothing is stored."""
+"""Validates a bucket's document, and returns a version that is ready to run. Nothing is started or stored."""
 
 import asyncio
 import os
@@ -25,20 +25,20 @@ from tailrace.stream.engine.pool import WorkerPool
 
 @dataclass
 class BucketVersion:
-    """A bucket as one text defines it."""
+    """A validated bucket with its compiled stream script, and the text that defines it."""
 
     bucket: Bucket
     program: Program | None
     text: str
     author: Caller | None = None
-    """`None` for a file in the served folder."""
+    """Who sent the document, or `None` for a file in the served folder."""
 
     @property
     def is_sandboxed(self) -> bool:
         return self.author is not None and not self.author.is_admin
 
     def is_open_to(self, caller: Caller) -> bool:
-        """An editor may know what editors wrote. An admin's secrets are for admins."""
+        """Whether the caller may see the secrets. Editors may see editors' documents, but not admins'."""
         return caller.is_admin or (self.is_sandboxed and caller.role.includes(Role.EDITOR))
 
     @cached_property
@@ -51,12 +51,13 @@ class BucketVersion:
 
     @property
     def dependencies(self) -> list[Path]:
-        """The files that were read to make it."""
+        """The script file, tables and libraries that this version was built from."""
         stream = self.bucket.settings.stream
         paths = [stream.script_file, *(table.path for table in stream.tables.values())] if stream else []
         return [*filter(None, paths), *self.libraries]
 
     def runs_like(self, other: "BucketVersion") -> bool:
+        """Whether both versions behave the same, as when only a comment has changed."""
         return self._fingerprint == other._fingerprint
 
     def __post_init__(self) -> None:
@@ -67,13 +68,18 @@ class BucketVersion:
 
 @dataclass(frozen=True)
 class Admission:
+    """Turns documents into versions. An editor's document is checked against the grants, and sandboxed."""
+
     registry: Registry
     pool: WorkerPool
     folder: Path | None
-    """The served folder, where the relative paths of admins start."""
+    """The served folder. Relative paths in admins' documents start there."""
 
     async def load_file(self, document: Document, text: str, script: str | None = None) -> list[BucketVersion]:
-        """Its bucket, and then the jobs of an Aleph2 document. A `script` stands in for the bucket's script file."""
+        """Return the file's bucket, followed by one bucket for each job of an Aleph2 document.
+
+        If `script` is given, it replaces the content of the bucket's `script_file`.
+        """
         bucket, *jobs = await asyncio.to_thread(lambda: load_buckets(document, load_node_settings()))
         compiled = bucket
         if script is not None and (stream := bucket.settings.stream) and stream.script_file:
@@ -83,7 +89,7 @@ class Admission:
         return [BucketVersion(each, program, text) for each, program in zip([bucket, *jobs], programs, strict=True)]
 
     async def load_text(self, name: str, text: str, author: Caller) -> BucketVersion:
-        """Problems name the bucket where those of a file would name the file."""
+        """Load a document that was sent to the API. Its problems name the bucket, since there is no file."""
         path = (self.folder or tailrace_home()) / "(sent)"
         try:
             bucket = await asyncio.to_thread(self._load, name, text, path, author)

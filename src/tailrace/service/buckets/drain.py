@@ -1,4 +1,4 @@
-"""What a node still has of a bucket that has moved: its backlog is worked off, delivered, archived and expired."""
+"""Finishes this node's backlog of a bucket that has moved to another node."""
 
 import asyncio
 import time
@@ -20,6 +20,8 @@ _FIRST_RETRY = timedelta(seconds=10)
 
 
 class BacklogDrainer:
+    """Runs the bucket once every 15 minutes without its scripts, to process, deliver, archive and expire its data."""
+
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
         self._task: asyncio.Task[None] | None = None
@@ -27,7 +29,7 @@ class BacklogDrainer:
         self._failures = 0
 
     def start_if_due(self, version: BucketVersion, options: RunOptions) -> None:
-        """Start a run, if one is due, on only the files dropped here and the leftovers of other buckets."""
+        """Start a run that reads only this node's dropped files and its stores of upstream buckets."""
         if self._due_at <= time.monotonic() and not (self._task and not self._task.done()):
             self._stopping = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._run(version, options))

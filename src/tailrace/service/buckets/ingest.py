@@ -1,4 +1,4 @@
-"""A request's body as records, and turning requests away while the service is behind."""
+"""Parses a posted body into records, and applies backpressure while a bucket or the service is behind."""
 
 import asyncio
 import time
@@ -32,17 +32,19 @@ class Receipt:
     accepted: int
     rejected: int
     rejects: list[RejectedLine]
-    """The first few. All of them are kept, in the bucket's `:rejects`."""
+    """The first few rejected lines. All of them are kept in the bucket's `:rejects`."""
 
 
 class Ingester:
+    """Takes the posts of all buckets, so that they share one limit on memory."""
+
     def __init__(self, max_backlog: int) -> None:
         self._max_backlog = max_backlog
         self._bytes_in_flight = 0
         self._waiting_since: dict[str, list[float]] = {}
 
     def check_capacity(self, bucket: ServedBucket) -> None:
-        """Raises `Overloaded`. Ask before reading the body."""
+        """Raise `Overloaded` if the bucket is behind. Call this before reading the body."""
         if bucket.lag > self._max_backlog:
             raise Overloaded(f"{bucket.name} has {bucket.lag:,} records that its script has yet to see.")
         if (waiting := self._waiting_since.get(bucket.name)) and time.monotonic() - waiting[0] > _MAX_COMMIT_WAIT_S:
@@ -50,7 +52,7 @@ class Ingester:
 
     @contextmanager
     def reserving_memory(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that counts a body's bytes as they come, and raises `Overloaded` when memory is short."""
+        """Yield a function that counts a body's bytes as they arrive, and raises `Overloaded` past the limit."""
         reserved = 0
 
         def reserve(size: int) -> None:
@@ -66,7 +68,7 @@ class Ingester:
             self._bytes_in_flight -= reserved
 
     async def ingest(self, bucket: ServedBucket, body: bytes, options: ReadOptions) -> Receipt:
-        """Returns once the records, and the rejects, are durable."""
+        """Store the body's records and rejects, and return once they are durable."""
         self.check_capacity(bucket)
         with self._tracking_wait(bucket.name):
             is_large = len(body) > BATCH_BYTES

@@ -1,4 +1,4 @@
-"""All the buckets of the service, and the changes that callers and files make to them."""
+"""Holds all the buckets of the service, and applies the changes that callers, files and other nodes make."""
 
 import asyncio
 import time
@@ -23,6 +23,11 @@ _Errors = type[Exception] | tuple[()]
 
 
 class BucketManager:
+    """Keeps the `ServedBucket`s in step with the registry and the served folder. The `Node` owns it.
+
+    Changes to one bucket are serialised by that bucket's lock. Different buckets change concurrently.
+    """
+
     def __init__(self, registry: Registry, admission: Admission, placement: Placement) -> None:
         self.admission = admission
         self._registry = registry
@@ -68,7 +73,7 @@ class BucketManager:
         ]
 
     async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> bool:
-        """Add a bucket or replace it. True if it is new."""
+        """Add or replace a bucket, and return whether it is new. A refused document leaves the old one in place."""
         version = await self.admission.load_text(name, text, author)
         async with self._locked(name) as bucket:
             self._refuse_if_in_file(bucket, "Edit")
@@ -83,7 +88,7 @@ class BucketManager:
         return before is None
 
     async def delete(self, name: str) -> None:
-        """Its data stays."""
+        """Stop a bucket and remove its document. Its data stays."""
         async with self._locked(name) as bucket:
             self._refuse_if_in_file(bucket, "Remove")
             await asyncio.to_thread(self._registry.buckets.remove, name)
@@ -106,7 +111,7 @@ class BucketManager:
                     await bucket.undefine()
 
     async def sync_with_registry(self, only: str | None = None) -> None:
-        """Take in the documents and suspensions that are new: all at the start, and later those of other nodes."""
+        """Apply the registry's documents and suspensions: all at start-up, and later other nodes' changes."""
         documents = {added.name: added for added in self._registry.buckets.all()}
         suspended = {suspension.name for suspension in self._registry.suspensions.all()}
 
@@ -120,7 +125,7 @@ class BucketManager:
         await asyncio.gather(*map(self._sync, filter(needs_sync, sorted(names))))
 
     async def apply_grants(self, prefix: str) -> None:
-        """A bucket must not run on with what has been taken from it."""
+        """Reload editors' buckets under a prefix whose grants changed. A bucket that now lacks a grant stops."""
 
         def is_affected(added: AddedBucket) -> bool:
             running = self._buckets[added.name].version  # can be an editor's, if an admin's edit was incompatible
@@ -129,7 +134,7 @@ class BucketManager:
         await self._reload_added(is_affected, tolerated=())
 
     async def apply_library(self, name: str, uploader: Caller) -> None:
-        """An editor's upload is nothing to an admin's bucket."""
+        """Reload the buckets that use an uploaded library. An editor's upload never affects an admin's bucket."""
         file_name = Path(name).name
 
         def is_affected(added: AddedBucket) -> bool:
@@ -166,7 +171,7 @@ class BucketManager:
             await bucket.purge()
 
     async def supervise(self) -> None:
-        """Watch the drop folders, take samples, and start again what has stopped."""
+        """Watch the drop folders, sample the counters, and restart buckets whose retry is due."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(keep_watching(self._drop_folders))
             tasks.create_task(self._count_alerts())
@@ -198,7 +203,7 @@ class BucketManager:
 
     @asynccontextmanager
     async def _locked(self, name: str) -> AsyncIterator[ServedBucket]:
-        """A name keeps its `ServedBucket` when its bucket is gone, so that all who wait for it wait on one lock."""
+        """Lock a bucket, creating it if needed. A deleted bucket keeps its object, so a name has only one lock."""
         if is_new := name not in self._buckets:
             self._buckets[name] = ServedBucket(name, self.admission.pool, self._placement)
             allow_files_for(len(self._buckets))
@@ -232,7 +237,7 @@ class BucketManager:
         await asyncio.gather(*(reload(bucket.name) for bucket in self if bucket.added and is_affected(bucket.added)))
 
     async def _load_added(self, bucket: ServedBucket, added: AddedBucket, *, tolerated: _Errors) -> None:
-        """After a problem that is `tolerated`, the last good version runs on."""
+        """Load and run a document from the registry. Only a `tolerated` error leaves the old version running."""
         bucket.define_by(added)
         try:
             await self._switch(bucket, await self.admission.load_text(added.name, added.text, added.author))

@@ -1,4 +1,4 @@
-"""A script on a bucket's recent input, from a blank state. Nothing is stored or sent."""
+"""Runs a script on a bucket's recent input, starting with no state. Nothing is stored or sent."""
 
 import asyncio
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _MAX_LINE_BYTES = 10_000
 
 @dataclass
 class PlaygroundResult:
-    """The lists hold the first few, with each record as JSON text so that no number loses a digit."""
+    """The counts, and the first entries of each list. Records are JSON text, so that no number loses a digit."""
 
     read: int = 0
     gave: int = 0
@@ -38,7 +38,7 @@ class PlaygroundResult:
 
 
 async def run_playground(version: BucketVersion, script: str, count: int, caller: Caller) -> PlaygroundResult:
-    """The script gets the bucket's windows and alerts, and its params and tables if the caller may know them."""
+    """Use the bucket's windows and alerts. Its params and tables are used only if the caller may see them."""
     settings = replace(version.bucket.settings.stream or StreamSettings(), script=script, script_file=None)
     if not version.is_open_to(caller):
         settings = replace(settings, params={}, tables={})
@@ -70,7 +70,7 @@ def _recent_input(name: str, count: int) -> list[tuple[Batch, int]]:
 
 
 class _SourceAndSink:
-    """The pump's feed and its sink."""
+    """Feeds the driver loop from a list, and collects its output."""
 
     def __init__(self, arrivals: list[tuple[Batch, int]], *, shows_results: bool) -> None:
         self.result = PlaygroundResult(read=sum(batch.count for batch, _ in arrivals))

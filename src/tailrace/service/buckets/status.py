@@ -1,4 +1,4 @@
-"""What is shown of a bucket, with its recent history."""
+"""A bucket's status as the API shows it, and the recent samples for the page's charts."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class LastError:
 
 @dataclass(frozen=True)
 class Series:
-    """A sample every `step_s` seconds, oldest first. Records and rejects are what each step added."""
+    """One sample every `step_s` seconds, oldest first. Records and rejects are the increase during each step."""
 
     step_s: int
     end_ms: int
@@ -41,38 +41,38 @@ class Series:
 class BucketStatus:
     name: str
     state: ReportedState
-    """`failing`: a script, input or output is. `waiting`: it may not run here. `stopped`: it will be retried.
+    """`failing`: a script, input or output fails. `waiting`: it may not run here. `stopped`: it will be retried.
 
-    `standby`, for a bucket that another node runs, is seen only in metrics. Elsewhere that node's state stands for it.
+    `standby` means that another node runs the bucket. Only metrics show it; the API shows that node's state.
     """
     counts: Counts = field(default_factory=Counts)
     lag: int = 0
     """Raw records that the stream script has yet to see."""
     undelivered: int = 0
-    """What the output that is furthest behind has yet to send."""
+    """How many records the slowest output has yet to send."""
     open_alerts: int = 0
     last_error: LastError | None = None
     problem: str | None = None
-    """Why the bucket is not running, or why its latest edit is not."""
+    """Why the bucket is not running, or why its latest edit was refused."""
     description: str | None = None
     file: str | None = None
-    """The file in the served folder that defines it."""
+    """The file in the served folder that defines the bucket."""
     author: str | None = None
-    """The token that added it."""
+    """The name of the token that added the bucket."""
     is_sandboxed: bool = False
     nodes: tuple[str, ...] = ()
-    """In a cluster, the URLs of the nodes that run it. The state and counts are those of the first."""
+    """In a cluster, the URLs of the nodes that run the bucket. The state and counts are the first node's."""
     history: Series | None = None
 
     def brief(self) -> "BucketStatus":
-        """For other nodes, which hear of every bucket every second."""
+        """Return a copy with shortened texts, for the heartbeat that carries every bucket's status each second."""
         error = self.last_error and replace(self.last_error, message=self.last_error.message[:_MAX_BRIEF_LENGTH])
         problem, description = (text and text[:_MAX_BRIEF_LENGTH] for text in (self.problem, self.description))
         return replace(self, last_error=error, problem=problem, description=description)
 
 
 class History:
-    """The last hour, in memory. An idle bucket's samples are all zero, and take no room."""
+    """The last hour's samples, in memory. Samples that are all zero are not stored."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[int, int, int, int]] = deque(maxlen=MAX_SAMPLES)

@@ -1,4 +1,4 @@
-"""Reading a bucket's data for a response. All of this blocks, and none of it needs the bucket to be running."""
+"""Reads, resets and purges a bucket's store. The functions block, and none needs the bucket to be running."""
 
 import asyncio
 from collections import Counter
@@ -47,7 +47,7 @@ def counters_of(name: str) -> Counter[str]:
 
 
 def extents_after(address: Address, position: int, days: Collection[date] | None, stop: int) -> list[Extent]:
-    """The next few that begin before `stop`."""
+    """Return the next few extents from `position` on, cut off at `stop`."""
     if not is_stored(address.bucket):
         return []
     with open_view(address.bucket) as view:
@@ -56,7 +56,7 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
 
 
 def counters_and_last_error(name: str) -> tuple[Counter[str], LastError | None]:
-    """The counts, and the last error if it is among the last entries of the log."""
+    """Return the stored counters, and the last error if it is among the log's latest entries."""
     try:
         entries = decode_entries(_tail(Address(name, "log"), _LOG_ENTRIES_SCANNED))
         errors = [LastError(entry.time, entry.message) for entry in entries if entry.level == "ERROR"]
@@ -73,7 +73,7 @@ def runs_of(name: str) -> list[PastRun]:
 
 
 def open_alerts(name: str) -> list[OpenAlert]:
-    """An alert that stays open is sent again after each cooldown, so the latest results hold it."""
+    """Scan the latest results. An open alert is emitted again after each cooldown, so it is among them."""
     latest: dict[str, OpenAlert] = {}
     for line in _tail(Address(name, "results"), _RESULTS_SCANNED).split(b"\n"):
         if line.startswith(b'{"alert_id":'):
@@ -107,7 +107,7 @@ def drop_script_state(name: str) -> None:
 
 
 def remove_store(name: str) -> None:
-    """The rename makes it all or nothing. It is to a name that no bucket can have."""
+    """Remove the store atomically, by first renaming it to a name that no bucket can have."""
     with closing(Store(name)) as store:
         store.rest()
         remove_tree(trash := store.folder.with_name("managed_bucket;purged"))

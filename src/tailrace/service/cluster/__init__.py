@@ -1,22 +1,21 @@
 """Several nodes as one service, through ZooKeeper. Only `address` can be imported without the `cluster` extra.
 
-address      where the cluster is
-key          the secret that its nodes share, and sealing with it
-zookeeper    the connection: blocking calls that time out, on sealed values
-shelf        documents by key, mirrored in memory
-libraries    jars in pieces, and their copies on this node
-roster       the nodes, each with what it wants and holds: heartbeats and eviction
-plan         which node takes what nobody holds
-lease        how long this node may run scripts without a word from ZooKeeper
-warden       the process that kills them when the node cannot
-progress     cursors on their way between a store and the cluster
-orders       what one node asks of the others
-shared       all that is kept in ZooKeeper
-holdings     which jobs this node wants, holds and runs
-placement    this node's rounds, which tie the above together
-follower     applying what other nodes have changed
+placement    this node's heartbeat loop, which ties the rest together
+membership   each node's record of the jobs that it wants and holds; heartbeats and eviction
+assignments  this node's jobs, and the rule that assigns free jobs to nodes
+lease        how long this node may run scripts without reaching ZooKeeper
+watchdog     the fencing watchdog: a process that kills the scripts when the lease ends
+progress     copies a job's committed cursors between its store and ZooKeeper
+follower     applies other nodes' changes, and executes their commands
+state        everything that is stored in ZooKeeper
+key_value    a key-value store in ZooKeeper, mirrored in memory
+libraries    jars, stored in chunks and copied to each node
+zookeeper    the connection: blocking calls with timeouts, on encrypted values
+key          the secret that the nodes share
+address      the `zk://` address
 
-Why a script never runs twice at once: a node holds a bucket only once its record in the roster says so, and a record
-is evicted only after it has stood unchanged for the failover time. The node's lease, which each change of that record
-renews, ends well before. None of this rests on ZooKeeper's sessions, whose timeout a server may shorten unasked.
+A script never runs on two nodes at once. A node holds a job only after its membership record says so, and others
+evict that record only after it has been unchanged for the failover time. Each heartbeat changes the record and renews
+the node's lease, which ends well before the failover time. None of this relies on ZooKeeper's sessions, because a
+server may shorten their timeout.
 """

@@ -1,4 +1,4 @@
-"""Where the cluster is."""
+"""A cluster's `zk://` address, and the one that this machine's service joined last."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def parse_cluster(text: str) -> ClusterAddress:
 
 
 def remember_cluster(address: ClusterAddress | None) -> None:
-    """So that `tailrace token` goes where the service on this machine looks."""
+    """Save the address, so that `tailrace token` uses the same registry as the service on this machine."""
     if address:
         write_atomically(_address_file(), str(address).encode())
     else:

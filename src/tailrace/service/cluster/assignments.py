@@ -1,4 +1,4 @@
-"""The jobs of this node: which it wants, holds and runs. Nothing here waits for ZooKeeper."""
+"""This node's jobs, and the rule that assigns free jobs to nodes. Nothing here waits for ZooKeeper."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -14,17 +14,20 @@ from tailrace.service.placement import Ownership, ServiceJob
 from tailrace.store.writer import Store
 
 _ASSIGNMENT_DELAY_S = 3
-"""How long a job waits for nodes that have not said whether they want it, and a new node for others to come."""
+"""How long a new job waits for all nodes to see it, and how long a new node waits for others to join."""
 
 
 def assign(names: Iterable[str], members: Collection[Member], last_nodes: Mapping[str, str]) -> dict[str, Member]:
-    """A job goes back to the node that has its records. Any other goes to the willing node with the fewest."""
+    """Assign each job to the node that has its records, or else to the least loaded node that wants it.
+
+    Every node computes the same result, and takes only its own jobs.
+    """
     load = {member.node: len(member.holds) for member in members}
     eligible = {name: [member for member in members if name in member.wants] for name in names}
     for name, candidates in eligible.items():
         eligible[name] = [member for member in candidates if member.node == last_nodes.get(name)] or candidates
     chosen = {}
-    for name in sorted(eligible, key=lambda name: (len(eligible[name]), name)):  # those without a choice count first
+    for name in sorted(eligible, key=lambda name: (len(eligible[name]), name)):  # the most constrained jobs go first
         if eligible[name]:
             chosen[name] = min(eligible[name], key=lambda member: (load[member.node], _tie_breaker(name, member)))
             load[chosen[name].node] += 1
@@ -52,9 +55,11 @@ class _ClusterOwnership(Ownership):
 
 
 class Assignments:
+    """Tracks the jobs that this node wants, holds and runs. A job is held before it runs, and until after it stops."""
+
     def __init__(self, identity: Member, on_change: Callable[[], None]) -> None:
         self.held: dict[str, Progress] = {}
-        """The jobs that no other node may run."""
+        """The jobs that are assigned to this node, with their shared cursors. No other node may run them."""
         self.ownerships: dict[str, Ownership] = {}
         self._identity = identity
         self._on_change = on_change
@@ -106,7 +111,7 @@ class Assignments:
                 ownership.revoked.set_result(None)
 
     def reconcile(self) -> Member:
-        """Give up what is no longer wanted, once it has stopped and its progress is shared. Returns the record."""
+        """Release each unwanted job once it has stopped and shared its cursors. Return this node's new record."""
         wants = frozenset(name for name, job in self._jobs.items() if not (job.runs_on_every_node or self.refusal(job)))
         self.revoke(self.held.keys() - wants)
         for name in self.held.keys() - wants - self.ownerships.keys():
@@ -119,7 +124,7 @@ class Assignments:
         )
 
     def jobs_to_take(self, own: Member, peers: Sequence[Peer]) -> list[str]:
-        """The free jobs that fall to this node."""
+        """Return the free jobs that are assigned to this node."""
         now, members = time.monotonic(), [own, *(peer.member for peer in peers if peer.is_live)]
         self._joined_at = self._joined_at or now
         free = set().union(*(member.wants for member in members)) - own.holds
@@ -136,7 +141,10 @@ class Assignments:
         ]
 
     def missing_placements(self) -> list[PlacementRecord]:
-        """A bucket with records from before it was in a cluster has one too, so that it goes on where they are."""
+        """Return the placement records that this node has yet to write.
+
+        A bucket with records from before the node joined gets one too, so that it continues where its records are.
+        """
         running = {*self.held, *self.ownerships}
         unrecorded = {name for name, job in self._jobs.items() if job.has_records and name not in self._latest_records}
         placements = (PlacementRecord(name, self._identity.node, self._identity.url) for name in running | unrecorded)

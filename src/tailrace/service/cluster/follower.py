@@ -1,4 +1,4 @@
-"""Applying what other nodes have changed, and carrying out their orders."""
+"""Applies the changes that other nodes make, and executes the commands that they send to this node."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -29,7 +29,7 @@ class ChangeFollower:
         self._loop = asyncio.get_running_loop()
 
     async def keep_following(self) -> None:
-        """Each change is applied by a task of its own, so a bucket that is slow to stop delays nothing else."""
+        """Apply each change in its own task, so that a bucket that is slow to stop delays nothing else."""
         async with asyncio.TaskGroup() as tasks:
             while True:
                 with logging_errors(Unreachable):
@@ -70,7 +70,7 @@ class ChangeFollower:
     async def _execute(self, command: NodeCommand) -> None:
         while not await self._try_once(command) and command.action == "purge":
             await asyncio.sleep(_RETRY_PURGE_S)
-        while self._cluster.commands.has(command.id):  # or it would be carried out twice
+        while self._cluster.commands.has(command.id):  # until it is removed, or it would run twice
             try:
                 await self._publish_status()
                 await asyncio.to_thread(self._cluster.commands.remove, command.id)

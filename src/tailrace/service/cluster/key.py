@@ -1,7 +1,7 @@
 """The secret that a cluster's nodes share.
 
-ZooKeeper's password crosses the network in the clear, and its snapshots are plain files. So that password is only
-derived from the key, and a second derived key seals every value: without it, none can be read or made up.
+ZooKeeper's password crosses the network in the clear, and its snapshots are plain files. The password is therefore only
+derived from the key. A second derived key encrypts every value, so that outsiders can neither read nor forge one.
 """
 
 import hmac
@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 
 KEY_VARIABLE = "TAILRACE_CLUSTER_KEY"
 _MIN_KEY_LENGTH = 32
@@ -22,7 +22,7 @@ _NONCE_BYTES = 12
 
 
 class NotAuthentic(TailraceError):
-    """A value was not sealed with this key, or not for this place."""
+    """A value was not encrypted with this cluster's key, or was encrypted for another path."""
 
 
 class ClusterKey:
@@ -49,7 +49,7 @@ def key_file() -> Path:
 
 
 def find_key() -> ClusterKey | None:
-    """The variable is taken out of the environment, which scripts inherit."""
+    """Read the key from the environment or the key file. The variable is removed, so that scripts do not inherit it."""
     if secret := os.environ.pop(KEY_VARIABLE, ""):
         return _checked(os.fsencode(secret), f"${KEY_VARIABLE}")
     return _checked(key_file().read_bytes(), str(key_file())) if key_file().exists() else None

@@ -1,7 +1,7 @@
-"""Documents by key, mirrored in memory, so that no read waits for ZooKeeper.
+"""A key-value store in ZooKeeper. It is mirrored in memory, so that no read waits for ZooKeeper.
 
-A document is never changed in place: a new one with a higher number replaces it. The names in a shelf's folder
-therefore say all that is new, and one watch covers them.
+A document is never changed in place. A znode with a higher sequence number replaces it. Listing the folder therefore
+reveals every change, and one watch covers the whole store.
 """
 
 import threading
@@ -33,7 +33,7 @@ class ZooKeeperKeyValueStore(Generic[T]):
         return self._stem(key) in self._by_stem
 
     def all(self) -> list[T]:
-        """In the order in which they were written."""
+        """Return the documents in the order in which they were written."""
         return list(self._by_stem.values())
 
     def put(self, key: str, value: T) -> None:
@@ -78,7 +78,7 @@ class ZooKeeperKeyValueStore(Generic[T]):
 
 
 def path_of(folder: str, key: str) -> str:
-    """A key may hold slashes, and characters that ZooKeeper refuses."""
+    """Hash the key, because it may hold slashes and characters that ZooKeeper refuses."""
     return f"{folder}/{sha256(key.encode()).hexdigest()[:32]}"
 
 

@@ -1,4 +1,4 @@
-"""How long this node may run scripts without a word from ZooKeeper. A lease that has ended is never renewed."""
+"""A lease: how long this node may run scripts without reaching ZooKeeper. An expired lease is never renewed."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ from tailrace.fs.local import make_folders
 from tailrace.service.cluster import watchdog
 from tailrace.store.names import PRIVATE
 
-# Shares of the failover time. Between the two lies the grace that scripts get after TERM.
+# Fractions of the failover time. The gap between them is the grace period that scripts get after TERM.
 _STOP_AT = 0.45
 _KILL_AT = 0.7
 
@@ -23,7 +23,7 @@ def is_fresh(heartbeat_sent: float, failover_s: float) -> bool:
 
 class Lease:
     def __init__(self, failover_s: float, heartbeat_sent: float) -> None:
-        """Time counts from when a heartbeat was sent, which is before any other node can have seen it."""
+        """Start the watchdog. Time counts from the sending of a heartbeat, before any other node can have seen it."""
         self._failover_s = failover_s
         self._heartbeat_sent = heartbeat_sent
         self._folder = _leases() / secrets.token_hex(8)
@@ -48,7 +48,7 @@ class Lease:
                 self._pipe.write(f"{self._deadline()}\n".encode())
 
     def end(self) -> None:
-        """Returns when nothing that was started under it is left."""
+        """Kill every script that was started under this lease, and return once they are gone."""
         self._pipe.close()
         if self._watchdog.wait():
             watchdog.kill_scripts(self._folder)
@@ -58,7 +58,7 @@ class Lease:
 
 
 def end_earlier_leases() -> None:
-    """A lease's folder is still there if its warden was killed along with the node."""
+    """Kill the scripts of leases whose watchdog died together with the node."""
     for folder in _leases().glob("*"):
         watchdog.kill_scripts(folder)
 

@@ -1,4 +1,4 @@
-"""Jars in pieces that ZooKeeper takes, and their copies on this node."""
+"""Stores jars in ZooKeeper, in chunks below its size limit, and copies them to this node."""
 
 import secrets
 import threading
@@ -42,7 +42,7 @@ class SharedLibraries(Libraries):
         self._copied: dict[str, SharedLibrary] = {}
 
     def add(self, name: str, content: bytes, author: Caller) -> None:
-        """The entry is written last, so no node ever sees a part of a library."""
+        """Write the chunks first and the entry last, so that no node ever sees part of a library."""
         check_library(name, content)
         key = _key(name, is_trusted=author.is_admin)
         with self._lock:
@@ -61,7 +61,7 @@ class SharedLibraries(Libraries):
             self._remove_unused_chunks(before)
 
     def fetch_new(self) -> list[SharedLibrary]:
-        """Copy to this node what other nodes have added, and return that."""
+        """Copy the libraries that other nodes have added to this node, and return them."""
         fetched = []
         with self._lock:
             for library in self._store.all():
@@ -94,7 +94,7 @@ class SharedLibraries(Libraries):
         return {path for library in self._store.all() for path in library.chunks}
 
     def _remove_unused_chunks(self, used_before: set[str]) -> None:
-        """Those of replaced libraries, and of uploads that broke off long ago."""
+        """Remove the chunks of replaced libraries, and of uploads that were abandoned long ago."""
         names = self._zookeeper.children(CHUNKS)
         old = {f"{CHUNKS}/{name}" for name in names if int(name.partition("-")[0]) < time.time() - _MAX_UPLOAD_S}
         self._zookeeper.write_each([[Delete(path)] for path in (old | used_before) - self._chunks_in_use()])

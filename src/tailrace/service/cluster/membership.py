@@ -1,4 +1,4 @@
-"""The nodes, each with one record that says what it wants and holds. Writing that record is its heartbeat."""
+"""Cluster membership. Each node has one record of the jobs that it wants and holds, and writing it is a heartbeat."""
 
 import secrets
 import time
@@ -15,15 +15,15 @@ from tailrace.service.tasks import log
 
 MEMBERS = "/members"
 _SUSPECT_FRACTION = 0.25
-"""A node that has been silent for this share of its failover time is given nothing new."""
+"""A node that has been silent for this fraction of its failover time is assigned no new jobs."""
 _DUPLICATE_CHECK_S = 4
 
 
 class Member(StoredDocument):
-    """What a node says of itself. The names are those of jobs: buckets and collections."""
+    """A node's membership record. `wants`, `declines` and `holds` are names of jobs: buckets and collections."""
 
     node: str
-    """Outlasts a restart."""
+    """The node's id, which stays the same across restarts."""
     url: str
     failover_s: float
     wants: frozenset[str] = frozenset()
@@ -31,17 +31,19 @@ class Member(StoredDocument):
     holds: frozenset[str] = frozenset()
     reports: tuple[BucketStatus, ...] = ()
     files: frozenset[tuple[str, str]] = frozenset()
-    """The buckets of its served folder, whether they run or not, each with the name of its file."""
+    """(bucket name, file name) for each bucket in the node's served folder, whether or not it runs."""
     has_left: bool = False
-    """Its scripts have stopped. It keeps what it holds until it is evicted, in case it is only restarting."""
+    """The node has shut down cleanly. It keeps its jobs until it is evicted, in case it is only restarting."""
 
 
 @dataclass(frozen=True)
 class Peer:
+    """Another node's record, as this node last read it."""
+
     member: Member
     version: int
     since: float
-    """When this version of its record was first seen, by this node's clock. No two clocks are ever compared."""
+    """When this node first saw this version of the record, by its own clock. Nodes never compare their clocks."""
 
     @property
     def silence_fraction(self) -> float:
@@ -61,7 +63,7 @@ def read_members(zookeeper: ZooKeeper) -> dict[str, Peer]:
 
 
 def find_duplicate(zookeeper: ZooKeeper, node: str) -> Member | None:
-    """A running node with this one's identity. The record that a crash has left does not change."""
+    """Return a running node that has this node's id. A record that a crash left behind does not change."""
     before = {path: peer for path, peer in read_members(zookeeper).items() if peer.member.node == node}
     if all(peer.member.has_left for peer in before.values()):
         return None
@@ -72,7 +74,10 @@ def find_duplicate(zookeeper: ZooKeeper, node: str) -> Member | None:
 
 
 class Membership:
-    """One thread uses it. Each write names the version that it replaces, so one that was held up cannot land late."""
+    """Reads and writes membership records, from one thread.
+
+    Each write names the version that it replaces, so a delayed write cannot take effect late.
+    """
 
     def __init__(self, zookeeper: ZooKeeper, node: str) -> None:
         self.peers: list[Peer] = []
@@ -84,10 +89,8 @@ class Membership:
         self._assignment_epoch = 0
 
     def refresh(self) -> bool:
-        """Read the others' records, and evict those that are due. False if this node has no record."""
-        self._assignment_epoch = self._zookeeper.read([MEMBERS])[
-            MEMBERS
-        ].version  # first, so that it covers all that follows
+        """Read the other nodes' records, and evict the expired ones. Return whether this node has a record."""
+        self._assignment_epoch = self._zookeeper.read([MEMBERS])[MEMBERS].version  # before the records
         found = read_members(self._zookeeper)
         own = found.pop(self._path, None)
         self._path, self._version = (self._path, own.version) if own else (_new_path(), None)
@@ -104,11 +107,14 @@ class Membership:
         return own is not None
 
     def restart_timeouts(self) -> None:
-        """While ZooKeeper was out of reach, the others may have had no way to write either."""
+        """Call this after ZooKeeper was unreachable, since the other nodes may have been unable to write too."""
         self._seen = {}
 
     def heartbeat(self, member: Member, *, takes_more: bool) -> bool:
-        """False if the look is out of date. Of two nodes that take jobs after the same look, only one succeeds."""
+        """Write this node's record. Return False if the last `refresh` is out of date.
+
+        If two nodes take jobs based on the same view of the cluster, only one of them succeeds.
+        """
         if not self._zookeeper.fits(data := msgspec.json.encode(member)):
             data = msgspec.json.encode(msgspec.structs.replace(member, reports=()))
         operations: list[Operation] = [SetData(MEMBERS, version=self._assignment_epoch)] if takes_more else []
@@ -120,7 +126,7 @@ class Membership:
         return has_succeeded
 
     def share_progress(self, held: Mapping[str, Progress]) -> None:
-        """A write takes effect only while this node's record stands, so a node that was evicted overwrites nothing."""
+        """Write the jobs' cursors, fenced by this node's record, so that an evicted node overwrites nothing."""
         assert self._version is not None
         send_progress(self._zookeeper, held, CheckVersion(self._path, self._version))
 

@@ -1,4 +1,7 @@
-"""This node's place in the cluster. Each round reads the roster, beats, takes its share and hands on progress."""
+"""The placement of a node in a cluster.
+
+Each round reads the membership, takes this node's free jobs, sends a heartbeat, and shares the committed cursors.
+"""
 
 import asyncio
 import secrets
@@ -55,6 +58,7 @@ class ClusterPlacement(Placement):
 
     @asynccontextmanager
     async def coordinate(self, node: Node) -> AsyncIterator[None]:
+        """Run the cluster's background tasks for the node, and leave the cluster on exit."""
         await asyncio.to_thread(end_earlier_leases)
         self._buckets = node.buckets
         follower = ChangeFollower(self._cluster, node, self._identity.node, self._wait_for_round)
@@ -159,9 +163,9 @@ class ClusterPlacement(Placement):
             await wait_for_event(self._round_requested, self._round_s - _MIN_ROUND_S if is_settled else _MIN_ROUND_S)
 
     async def _round(self) -> bool:
-        """False if the next one should come soon."""
+        """Run one round. Return False if the next round should follow soon."""
         assignments = self._assignments
-        # A heartbeat lets this node answer requests, so none is sent on the strength of what was known before.
+        # A heartbeat lets this node accept tokens again, so the tokens are read before each one.
         await self._in_cluster_thread(self._cluster.refresh if self.outage() else self._cluster.refresh_tokens)
         if not await self._in_cluster_thread(self._membership.refresh):
             assignments.revoke(assignments.held)
@@ -216,7 +220,7 @@ class ClusterPlacement(Placement):
                     await asyncio.to_thread(self._cluster.placements.put, record.key, record)
 
     async def _leave(self) -> None:
-        """Hand on the last cursors, and say that the scripts have stopped."""
+        """Share the last cursors, and record that this node's scripts have stopped."""
         final_record = replace(
             self._identity, holds=frozenset(self._assignments.held), files=self._files(), has_left=True
         )

@@ -1,4 +1,4 @@
-"""Cursors, poll times and the like, on their way between a job's store and the cluster."""
+"""Copies a job's progress (cursors, Kafka offsets, poll times) between its store's metadata and ZooKeeper."""
 
 import secrets
 import threading
@@ -16,7 +16,7 @@ from tailrace.store.writer import Store
 
 PROGRESS = "/progress"
 _LINEAGE = "cluster/lineage"
-"""A mark that a store gets anew whenever it takes over. The store whose lineage the cluster has is never behind it."""
+"""A random id that a store writes whenever it takes a job over. If ZooKeeper has the same id, the store is current."""
 
 
 class _StoredProgress(StoredDocument):
@@ -24,11 +24,11 @@ class _StoredProgress(StoredDocument):
 
 
 class Progress:
-    """The marks of one job that this node holds. They are only ever taken from what has been committed."""
+    """The portable metadata of a job that this node holds. It only ever contains committed values."""
 
     def __init__(self, entries: dict[str, bytes] | None) -> None:
         self.entries = entries or {}
-        """Replaced, and never changed in place."""
+        """Replaced on each change and never mutated, so that another thread can read it."""
         self.sent = self.entries
         self.is_stored = entries is not None
         self._lock = threading.Lock()
@@ -73,7 +73,7 @@ def send_progress(zookeeper: ZooKeeper, held: Mapping[str, Progress], fence: Che
 
 
 class SharingStore(Store):
-    """Starts from the newer of the cluster's marks and its own, and hands on those of each commit."""
+    """A store that starts from the newer of the cluster's progress and its own, and shares each commit's progress."""
 
     def __init__(self, name: str, home: Path | None, progress: Progress, prefixes: tuple[str, ...]) -> None:
         super().__init__(name, home)

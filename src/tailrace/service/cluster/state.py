@@ -1,4 +1,4 @@
-"""All that a cluster keeps in ZooKeeper."""
+"""Everything that a cluster stores in ZooKeeper."""
 
 import secrets
 import time
@@ -18,12 +18,14 @@ from tailrace.service.registry.key_value import StoredDocument
 from tailrace.service.registry.tokens import Token, Tokens
 
 DURABLE_ACTIONS = ("purge", "reset")
-"""These wait for a node that is away. Any other would tell it nothing new."""
+"""These commands wait for an absent node. The others are needless, since a returning node reads everything."""
 _MAX_WAIT_S = 8
 _POLL_INTERVAL_S = 0.05
 
 
 class NodeCommand(StoredDocument):
+    """A command for one node, which removes the command once it has executed it."""
+
     id: str
     node: str
     action: Action
@@ -31,7 +33,7 @@ class NodeCommand(StoredDocument):
 
 
 class PlacementRecord(StoredDocument):
-    """A node has run a job, and so has records of it."""
+    """Says that a node has run a job, and so has some of the job's records."""
 
     name: str
     node: str
@@ -55,8 +57,9 @@ _FOLDERS: dict[str, type[StoredDocument]] = {
 
 
 class ClusterState:
+    """The connection and the mirrored stores. The change log and the served files stay local to each node."""
+
     def __init__(self, address: ClusterAddress, local: Registry) -> None:
-        """The log of changes, and the served folder's files, stay the node's own."""
         self.zookeeper = zookeeper = ZooKeeper(address, [*_FOLDERS, MEMBERS, CHUNKS, PROGRESS])
         self._stores: dict[type, ZooKeeperKeyValueStore[Any]] = {
             kind: ZooKeeperKeyValueStore(zookeeper, folder, kind) for folder, kind in _FOLDERS.items()
@@ -85,7 +88,7 @@ class ClusterState:
         self._stores[Token].refresh()
 
     def broadcast(self, action: Action = "follow", name: str = "", live_nodes: Collection[str] | None = None) -> None:
-        """Have the nodes that answer take in what has changed and act on it, and wait for that."""
+        """Send a command to the live nodes, and wait for them to execute it."""
         if live_nodes is None:
             live_nodes = {peer.member.node for peer in read_members(self.zookeeper).values() if peer.is_live}
         if action == "purge":
@@ -93,7 +96,7 @@ class ClusterState:
         self._wait_for(self._send(live_nodes, action, name))
 
     def queue_for_absent_nodes(self, action: Action, name: str, *, but: Collection[str]) -> None:
-        """For the nodes that have records of a bucket, whenever they come back."""
+        """Leave a purge or a reset for each node that has records of the bucket, for when it returns."""
         placements = [record for record in self.placements.all() if record.name == name and record.node not in but]
         if action in DURABLE_ACTIONS:
             self._send({record.node for record in placements}, action, name)

@@ -1,8 +1,10 @@
-"""The process that kills a node's scripts when the node has died, hangs, or lets its lease run out.
+"""The fencing watchdog: a process that kills a node's scripts when the node dies, hangs or lets its lease expire.
 
-It reads deadlines from stdin, and acts when the latest has passed or stdin has ended. It belongs to one lease, whose
-folder holds a `permit` and a `token`. A script marks itself with the token first and looks for the permit second; the
-warden removes the permit first and looks for marks second. So a script is either found or never starts.
+It reads deadlines from stdin, and acts when the latest deadline has passed or stdin has closed.
+
+Each lease has a folder with a `permit` file and a `token` file. A script first opens the token, and then checks for the
+permit. The watchdog first removes the permit, and then kills whatever has the token open. A script is therefore either
+killed or never started.
 """
 
 import os
@@ -24,12 +26,12 @@ _POLL_INTERVAL_S = 0.1
 
 
 def clock() -> float:
-    """The same in every process, and on Linux it runs on while the machine sleeps."""
+    """Return a time that all processes share, and that on Linux keeps running while the machine sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def permit_scripts(folder: Path) -> list[str]:
-    """Returns the words to start a command with."""
+    """Create the permit, and return the command prefix that starts a script under this lease."""
     (folder / "permit").touch()
     return [shutil.which("bash") or "/bin/bash", "--norc", "-p", "-c", _START_UNDER_LEASE, str(folder)]
 

@@ -1,4 +1,4 @@
-"""The connection. Every call blocks, for a few seconds at most, and every value is sealed."""
+"""The connection to ZooKeeper. Every call blocks for at most a few seconds, and every value is encrypted."""
 
 import logging
 import threading
@@ -26,16 +26,16 @@ from tailrace.service.tasks import log
 
 MAX_VALUE_BYTES = 1_000_000  # ZooKeeper hangs up on a request of over 1 MiB
 SEQUENTIAL = "~"
-"""A path that ends in this gets a serial number from ZooKeeper when it is created."""
+"""ZooKeeper appends a sequence number when it creates a path that ends in this character."""
 
 _USER = "tailrace"
-_SESSION_TIMEOUT_S = 6  # nothing hangs on the session, but its timeout sets how soon kazoo gives up on a silent server
+_SESSION_TIMEOUT_S = 6  # only sets how soon kazoo gives up on a silent server
 _REQUEST_TIMEOUT_S = 5
 _CONNECT_TIMEOUT_S = 15
 
 
 class Unreachable(TailraceError):
-    """A write that ends so may have been applied, or not."""
+    """ZooKeeper did not answer. A write that raises this may or may not have been applied."""
 
 
 class VersionedData(NamedTuple):
@@ -68,7 +68,7 @@ Operation = Create | SetData | Delete | CheckVersion
 
 
 class ZooKeeper:
-    """Paths start at the cluster's own folder, to which only those who have its key are admitted."""
+    """Paths are relative to the cluster's root znode, which admits only clients that have the cluster's key."""
 
     def __init__(self, address: ClusterAddress, folders: Sequence[str]) -> None:
         self.address = address
@@ -99,7 +99,7 @@ class ZooKeeper:
             return list(self._client.get_children_async(self._root + path, on_change).get(timeout=_REQUEST_TIMEOUT_S))
 
     def read(self, paths: Sequence[str]) -> dict[str, VersionedData]:
-        """Those that exist. All are asked for at once."""
+        """Request all the paths at once, and return those that exist."""
         values = {}
         with self._translating_errors():
             for path, response in [(path, self._client.get_async(self._root + path)) for path in paths]:
@@ -109,7 +109,7 @@ class ZooKeeper:
         return values
 
     def write(self, *operations: Operation) -> bool:
-        """All the steps or none. False if a path was not as its step expected."""
+        """Apply the operations in one transaction. Return False if a path or its version was not as expected."""
         return self.write_each([operations])[0]
 
     def write_each(self, transactions: Sequence[Sequence[Operation]]) -> list[bool]:
@@ -121,7 +121,7 @@ class ZooKeeper:
         return len(data) < MAX_VALUE_BYTES // 2 or len(self._key.encrypt("", data)) <= MAX_VALUE_BYTES
 
     def _on_state_change(self, state: str) -> None:
-        """kazoo's thread ends on an answer that it did not expect, and would never connect again."""
+        """kazoo's thread exits on an unexpected response and never reconnects, so it must be restarted."""
         if self._client.client_state == KeeperState.CLOSED:
             self._needs_restart.release()
 
@@ -146,7 +146,7 @@ class ZooKeeper:
         return self._key.encrypt(_location(operation.path), operation.data)
 
     def _found_or_join(self, folders: Sequence[str]) -> None:
-        """Found the cluster, or prove to belong to it."""
+        """Found the cluster, or check that this node has the cluster's key."""
         key = find_key()
         wrong_key = InvalidInput(
             f"the cluster at {self.address} {'has another key' if key else 'needs its key'}. Copy cluster.key from the "
@@ -167,7 +167,7 @@ class ZooKeeper:
             self.read([""])
         except NotAuthentic:
             if not key:
-                key_file().unlink(missing_ok=True)  # another node was quicker, and this must not be taken for its key
+                key_file().unlink(missing_ok=True)  # another node founded the cluster first, with its own key
             raise wrong_key from None
         self.write_each([[Create(folder)] for folder in folders])
 
@@ -189,7 +189,7 @@ class ZooKeeper:
             raise NotAuthentic(f"ZooKeeper denies this node access to {self._root}.") from None
         except NoNodeError:
             raise Unreachable(f"{self._root} has been removed from ZooKeeper. Restart the service.") from None
-        except (KazooException, KazooTimeoutError, RuntimeError):  # the last for an answer that makes no sense
+        except (KazooException, KazooTimeoutError, RuntimeError):  # RuntimeError is for a malformed response
             raise Unreachable(no_answer) from None
 
 

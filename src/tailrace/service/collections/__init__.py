@@ -1,6 +1,6 @@
-"""Collection files in the served folder, run on their schedule.
+"""Runs the collection files of the served folder on their schedule.
 
-settings    the keys that the service reads, and which days a run takes
-scheduled   one collection: waiting, running, and keeping each day's account
-child       the process that does the work, so that the service loads no table library
+settings    the keys that the service reads, and which days a run collects
+scheduled   one collection: its schedule, its runs, and the report of each stream and day
+child       the process that collects, so that the service itself loads no table library
 """

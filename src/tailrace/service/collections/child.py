@@ -25,17 +25,17 @@ from tailrace.processes.child import end_with_parent
 @dataclass(frozen=True)
 class CollectRequest:
     text: str
-    """The last good version of the file, which may have been broken since."""
+    """The last good version of the file. The file on disk may have been broken since."""
     path: str
     fout: str
     root: str
     days: list[date]
-    """With none, the collection is only checked."""
+    """The days to collect. If there are none, the collection is only checked."""
 
 
 @dataclass(frozen=True)
 class StreamReport:
-    """What became of one stream on one day."""
+    """The result of collecting one stream for one day."""
 
     day: date
     stream: str
@@ -55,7 +55,7 @@ async def run_in_child(
     on_report: Callable[[StreamReport], Awaitable[object]] | None = None,
     preamble: Sequence[str] = (),
 ) -> None:
-    """Raises `TailraceError` with the child's last words if it could not do the work."""
+    """Pass each report to `on_report`. If the child fails, raise `TailraceError` with the end of its stderr."""
     pipe = asyncio.subprocess.PIPE
     command = [*preamble, sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
     child = await asyncio.create_subprocess_exec(
@@ -89,7 +89,7 @@ def main() -> None:
                 document, fout=request.fout, root=request.root, date=request.days, changed=True, on_result=_print_report
             )
     except CollectionFailed:
-        pass  # its accounts say so
+        pass  # the printed reports hold the errors
     except TailraceError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

@@ -1,4 +1,4 @@
-"""One collection: waiting, running, and keeping each day's account in a small store of its own."""
+"""One scheduled collection: its schedule, its runs, and a small store with the report of each stream and day."""
 
 import asyncio
 from contextlib import closing
@@ -31,7 +31,7 @@ _PROGRESS_KEY = "progress"
 _MAX_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
 _CLAIM_INTERVAL_S = 1
 _HIDDEN_ERROR = "It failed, and admins can see why."
-"""An error may name the host's paths, and quote any record."""
+"""Shown to non-admins, because the real error may name the host's paths and quote any record."""
 _RETRY_AFTER = timedelta(minutes=15)
 
 
@@ -43,9 +43,9 @@ class CollectionStatus:
     next_run: datetime | None
     problem: str | None
     days: list[StreamReport]
-    """Each stream's account, newest day first."""
+    """The report of each stream and day, newest day first."""
     node: str | None = None
-    """In a cluster, the URL of the node that runs it. Only that one has the latest accounts."""
+    """In a cluster, the URL of the node that runs the collection. Only that node has the latest reports."""
 
 
 class _ScheduleState(msgspec.Struct):
@@ -83,6 +83,8 @@ class CollectionDefinition:
 
 
 class ScheduledCollection:
+    """Claims its job from the placement, and runs it whenever it is due. `ServedFolder` owns it."""
+
     def __init__(self, definition: CollectionDefinition, placement: Placement, run_lock: asyncio.Lock) -> None:
         self.definition = definition
         self._edit_problem: str | None = None

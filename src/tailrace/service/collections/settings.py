@@ -1,4 +1,4 @@
-"""The keys of a collection file that the service reads, and which days a run takes."""
+"""The keys of a collection file that the service reads, and which days a run collects."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, fields
@@ -28,11 +28,11 @@ class ScheduleSettings(Settings):
     recheck: Duration = timedelta(days=7)
     """Each run looks this far back for days whose input has changed."""
     on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
-    """Who hears of a day that failed."""
+    """The outputs that are told when a day fails."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
-        """The file's other keys are the collection's own."""
+        """Keep only the schedule's keys. The file's other keys belong to the collection itself."""
         return {key.name: value[key.name] for key in fields(cls) if key.name in value}
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
@@ -41,6 +41,6 @@ class ScheduleSettings(Settings):
 
 
 def days_to_collect(first: date, last: date, recheck: timedelta, done: Container[date]) -> list[date]:
-    """Every day that lacks a table, and the recent ones again."""
+    """Return every day that is not `done`, and every day within `recheck` of the last one."""
     days = (first + timedelta(days=offset) for offset in range((last - first).days + 1))
     return [day for day in days if day not in done or last - day < max(recheck, timedelta(days=1))]

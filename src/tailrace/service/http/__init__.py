@@ -1,12 +1,11 @@
-"""The API, metrics, and serving the web page.
+"""The HTTP API, the metrics, and serving the web page.
 
-app           the routes together, and errors as responses
-gate          no request passes without a token
-visits        who is asking about what, checked against the route's role
-bodies        reading a body within its limit, and writing one
-buckets       documents, status, suspend and resume
-records       ingest, stored data and logs
-experiments   trials and the playground
-sharing       libraries, grants, collections and the log of changes
-metrics       Prometheus
+app       assembles the routes, and turns errors into responses
+auth      checks every request's token, and each route's role and prefix
+bodies    reads a request's body within its limit, and encodes responses
+buckets   documents, status, suspend, resume and reset
+records   ingest, stored data, logs and purge
+trials    trial runs and the playground
+admin     libraries, grants, collections and the change log
+metrics   Prometheus metrics
 """

@@ -1,4 +1,4 @@
-"""Libraries, grants, collections and the log of changes."""
+"""Routes for libraries, grants, collections and the change log."""
 
 import asyncio
 from dataclasses import dataclass
@@ -89,7 +89,7 @@ async def withdraw(context: Admin, name: Name, texts: GrantTexts) -> list[str]:
 async def list_collections(
     context: Viewer, days: Annotated[int, Query(ge=0, le=40_000)] = 31
 ) -> list[CollectionStatus]:
-    """Each collection that the caller may see, with the account of its last days."""
+    """List the collections that the caller may see, with their latest days. Admins also see the broken files."""
     folder = context.node.folder
     statuses = [each.status(days, context.caller) for _, each in sorted(folder.collections.items())]
     if context.caller.is_admin:

@@ -1,4 +1,4 @@
-"""The routes together, the web page, and errors as responses."""
+"""Assembles the routes and the web page, and turns errors into responses."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +69,7 @@ def make_app(node: Node) -> ASGIApp:
 
 
 async def _with_ingest_fast_path(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
-    """The usual post of records goes straight to its route, as FastAPI's layers cost as much as reading the records."""
+    """Send a plain post of records straight to its route. FastAPI's layers cost as much as parsing the records."""
     if scope["method"] != "POST" or scope["query_string"] or not scope["path"].startswith(_RECORDS_PATH):
         return await app(scope, receive, send)
     scope["app"] = app

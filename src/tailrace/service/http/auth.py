@@ -1,4 +1,8 @@
-"""Who is asking about what. A route's parameter names the least role that it takes."""
+"""Authentication and authorisation.
+
+`TokenMiddleware` checks the token before routing, so no route can forget to. A route then states its minimum role in
+the type of its `context` parameter, such as `Viewer` or `EditorOfName`.
+"""
 
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ Name = Annotated[str, Path(description="A name without its first slash.", exampl
 
 
 def authenticate(scope: Scope, node: Node) -> Caller | None:
-    """Nobody, while the node could have missed that a token was revoked."""
+    """Return the token's owner. During an outage no token is accepted, because a revocation could have been missed."""
     if node.placement.outage():
         return None
     scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
@@ -48,6 +52,8 @@ class TokenMiddleware:
 
 @dataclass(frozen=True)
 class RequestContext:
+    """An authorised request: the node, the caller, and the name in the path if there is one."""
+
     node: Node
     caller: Caller
     name: str = ""
@@ -68,7 +74,7 @@ class RequestContext:
 
 
 def authorize(request: Request, role: Role, name: str | None = None) -> RequestContext:
-    """Raises `Forbidden`."""
+    """Raise `Forbidden` unless the caller has the role, and the name is under the caller's prefix."""
     request.user.check(role, name and checked_name(name))
     return RequestContext(request.app.state.node, request.user, name or "")
 

@@ -1,4 +1,4 @@
-"""Reading a request's body within its limit, and writing a response's."""
+"""Reads a request's body within its limit, and encodes responses."""
 
 import asyncio
 import gzip
@@ -22,12 +22,12 @@ _OVER_NESTED = re.compile(rb"(?:\s*+\[){%d}" % (MAX_RECORD_DEPTH + 2))
 
 
 def request_body_schema(*media_types: str) -> dict[str, Any]:
-    """What OpenAPI should say of a body that the route reads itself."""
+    """Return the OpenAPI description of a body that the route reads itself."""
     return {"requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in media_types}}}
 
 
 async def read_body(request: Request, limit: int, reserve: Callable[[int], None] = lambda size: None) -> bytes:
-    """A body that is declared too large is refused unread. The limit holds for what gzip expands to as well."""
+    """Refuse a body that is declared too large without reading it. The limit also applies after decompression."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip"):
@@ -52,7 +52,7 @@ async def read_document(request: Request) -> str:
 
 
 def as_json(value: object, status: int = 200) -> Response:
-    """Many times faster than FastAPI's own encoding."""
+    """Encode with msgspec, which is many times faster than FastAPI's own encoder."""
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 

@@ -1,4 +1,4 @@
-"""Documents, status, suspend and resume."""
+"""Routes for buckets' documents and status, and for suspend, resume and reset."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class BucketDetails:
     runs: list[PastRun]
     """Newest first."""
     alerts: list[OpenAlert] | None
-    """`null` if the bucket raises none."""
+    """`null` if the bucket has no `alerts` setting."""
     has_results: bool
     script: str | None
     """The stream script, for callers who may see it."""
@@ -34,7 +34,7 @@ class BucketDetails:
 
 @router.get("/buckets", response_model=list[BucketStatus])
 async def list_buckets(context: Viewer, samples: Samples = 0) -> Response:
-    """Each bucket that the caller may see. Admins also see the files of which no version runs."""
+    """List the buckets that the caller may see. Admins also see the bucket files of which no version runs."""
     buckets, caller = context.node.buckets, context.caller
     statuses = [buckets.status_of(bucket, caller, samples) for bucket in buckets if caller.sees(bucket.name)]
     statuses += buckets.peer_statuses(caller)
@@ -52,7 +52,7 @@ async def list_buckets(context: Viewer, samples: Samples = 0) -> Response:
 async def put_bucket(
     context: EditorOfName, request: Request, response: Response, reset_state: bool = False
 ) -> BucketStatus:
-    """Add or replace a bucket, from a native or Aleph2 document. One that is refused leaves the old one running."""
+    """Add or replace a bucket from a native or Aleph2 document. If it is refused, the old version keeps running."""
     is_new = await context.node.buckets.put(
         context.name, await read_document(request), context.caller, reset_state=reset_state
     )
@@ -119,7 +119,7 @@ async def resume(context: EditorOfName) -> BucketStatus:
 
 @router.post("/reset/{name:path}")
 async def reset_state(context: EditorOfName) -> BucketStatus:
-    """Start the stream script anew with no state, as a change of its windows needs. Data and cursors stay."""
+    """Restart the stream script with no state, as a change of its windows needs. Data and cursors stay."""
     if context.bucket.file:
         context.caller.check(Role.ADMIN)  # the file is read anew, and its problems may quote any value in it
     await context.node.reset(context.name)

@@ -1,4 +1,4 @@
-"""Ingest, stored data and logs."""
+"""Routes for ingest, stored data, logs and purge."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -119,7 +119,7 @@ def _read_options(content_type: str, format: Format | None, names: tuple[str, ..
 
 
 def _check_known(context: RequestContext) -> None:
-    """A deleted bucket's data can still be read and purged."""
+    """Raise `NotFound` for a bucket with neither a document nor data. A deleted bucket's data is still readable."""
     if not (is_stored(context.name) or context.node.placement.nodes_storing(context.name)):
         context.node.buckets.find(context.name, context.caller)
 

@@ -1,4 +1,4 @@
-"""Trials and the playground. Both run code, and neither stores or sends anything."""
+"""Routes for trial runs and the playground. Both run code, and neither stores or sends anything."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ async def try_bucket(
     num_objects: Annotated[int, Query(ge=1, le=10_000)] = 10,
     max_runtime_s: Annotated[float, Query(gt=0, le=600)] = 60,
 ) -> TrialResult:
-    """Run a document once from a blank state, under the rules that it would be added under."""
+    """Run a document once with no state, under the same grants and sandbox as if it were added."""
     version = await context.node.buckets.admission.load_text(context.name, await read_document(request), context.caller)
     if reason := version.bucket.refusal():
         raise InvalidInput(f"{context.name} does not run here: {reason}.")

@@ -1,9 +1,9 @@
-"""What is set through the API and the commands, as opposed to what buckets store.
+"""The service's own state: what the API and the commands set, as opposed to what buckets store.
 
-shelf       small documents by key
-tokens      making, finding and revoking tokens
+key_value   a key-value store of small versioned documents
+tokens      creates, checks and revokes tokens
 libraries   uploaded jars
-changes     who changed what
+changes     the change log: who changed what
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class AddedBucket(StoredDocument):
     name: str
     text: str
     author: Caller
-    """Who sent it, with the role and prefix that they had then."""
+    """Who sent the document, with the role and prefix that they had then."""
 
 
 class Suspension(StoredDocument):
@@ -32,12 +32,12 @@ class Suspension(StoredDocument):
 
 
 class GoodFile(StoredDocument):
-    """A file of the served folder, as it was when it last had no problem."""
+    """The last version of a served file that had no problem."""
 
     path: str
     text: str
     script: str | None
-    """What its stream script was then."""
+    """The source of its stream script at that time."""
 
 
 class Grants(StoredDocument):
@@ -47,6 +47,8 @@ class Grants(StoredDocument):
 
 @dataclass(frozen=True)
 class Registry:
+    """The service's stores. In a cluster, all but `changes` and `good_files` are backed by ZooKeeper."""
+
     buckets: KeyValueStore[AddedBucket]
     suspensions: KeyValueStore[Suspension]
     grants: KeyValueStore[Grants]

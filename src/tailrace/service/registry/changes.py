@@ -1,4 +1,4 @@
-"""Who changed what, as JSON lines that are only ever appended."""
+"""The change log: who changed what, as append-only JSON lines."""
 
 import os
 from collections import deque
@@ -30,7 +30,7 @@ class ChangeLog:
     def add(self, by: str, action: str, subject: str, detail: str = "") -> None:
         line = msgspec.json.encode(LoggedChange(iso_time(now_ms()), by, action, subject, detail)) + b"\n"
         with self.path.open("a+b", buffering=0) as file:
-            is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"  # by a power cut
+            is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"  # a power cut may cut a line
             file.write(b"\n" + line if is_torn else line)
             os.fsync(file.fileno())
 

@@ -1,4 +1,4 @@
-"""Small documents by key. Reads are quick enough for the event loop; writes are not."""
+"""A key-value store of small versioned documents. Reads are quick enough for the event loop, but writes are not."""
 
 import os
 from hashlib import sha256
@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 
 
 class StoredDocument(msgspec.Struct, kw_only=True):
+    """The base of every stored value. Its subclasses' field names are part of the stored format."""
+
     version: int = FORMAT_VERSION
 
 
@@ -39,7 +41,7 @@ class KeyValueStore(Protocol[T]):
 
 
 class FolderKeyValueStore(Generic[T]):
-    """A JSON file for each key, named by its hash, since a key may hold slashes and be longer than a file's name."""
+    """One JSON file for each key. Its name is the key's hash, because a key may be long or hold slashes."""
 
     def __init__(self, folder: Path, kind: type[T]) -> None:
         make_folders(folder, PRIVATE)

@@ -1,4 +1,4 @@
-"""Uploaded jars. Those of editors are kept apart, or an upload could replace what an admin's bucket runs."""
+"""Uploaded jars. Editors' jars are stored apart, so that they cannot replace what an admin's bucket runs."""
 
 import io
 import zipfile
@@ -23,7 +23,7 @@ def check_library(name: str, content: bytes) -> None:
 @dataclass
 class Libraries:
     trusted: Path
-    """Where every bucket file looks for libraries."""
+    """Admins' uploads. Every bucket looks for libraries here."""
     untrusted: Path
 
     def path_of(self, name: str, author: Caller) -> Path:
@@ -41,7 +41,7 @@ class Libraries:
             replaced.unlink()
 
     def find(self, name: str) -> Path | None:
-        """The file that an editor's bucket gets for a name."""
+        """Return the file that an editor's bucket gets for a library's name."""
         paths = (folder / name.lstrip("/") for folder in (self.untrusted, self.trusted))
         return next(filter(Path.is_file, paths), None)
 

@@ -1,4 +1,4 @@
-"""Tokens are long and random, so a plain hash is enough to keep a stolen copy of the store from being of use."""
+"""Creates, checks and revokes tokens. Only hashes are stored; tokens are long and random, so those need no salt."""
 
 import re
 import secrets
@@ -22,7 +22,7 @@ class Tokens:
         self._callers: dict[str, Caller] = {}
 
     def create(self, caller: Caller) -> str:
-        """Returns the secret, which is kept nowhere."""
+        """Return the new token's secret, which is not stored."""
         if not re.fullmatch(r"[\w.@-]{1,64}", caller.name):
             raise InvalidInput(f'"{caller.name}" cannot name a token. Use up to 64 letters, digits and "._@-".')
         if caller.is_admin and caller.prefix != ROOT_PREFIX:
@@ -34,7 +34,7 @@ class Tokens:
         return secret
 
     def authenticate(self, secret: str) -> Caller | None:
-        """A token never changes, so after its first use it is only looked for."""
+        """Return the token's owner. Tokens never change, so after the first read only existence is checked."""
         if (digest := _digest(secret)) not in self._callers and (token := self._store.get(digest)):
             self._callers[digest] = token.caller
         return self._callers.get(digest) if self._store.has(digest) else None

@@ -12,7 +12,7 @@ export const session = {
   },
 };
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -21,7 +21,7 @@ export class Refusal extends Error {
 
 export const encodeName = (name) => name.split("/").map(encodeURIComponent).join("/");
 
-/** Asks for `api/KIND/NAME`, from where the page is, so that it works below a proxy's path. */
+/** Requests `api/KIND/NAME` relative to the page, so that it also works below a proxy's path. */
 export async function request(kind, name = "", { query = {}, headers, ...options } = {}) {
   const response = await fetch(`api/${kind}${encodeName(name)}?${new URLSearchParams(query)}`, {
     ...options,
@@ -30,14 +30,14 @@ export async function request(kind, name = "", { query = {}, headers, ...options
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => ({ error: `The service answered ${response.status}.` }));
-  throw new Refusal(body.error, response.status);
+  throw new ApiError(body.error, response.status);
 }
 
 export async function json(...parts) {
   return (await request(...parts)).json();
 }
 
-/** The last lines of a stream. Each call of `more` gives those that are new since the call before. */
+/** The last lines of a stream. Each call of `more` returns the lines that are new since the last call. */
 export class Tail {
   #position = 0;
 
@@ -50,7 +50,7 @@ export class Tail {
     const response = await request("records", this.name, { query: { after: this.#position, last: this.size } });
     const lines = (await response.text()).split("\n").slice(0, -1);
     const end = Number(response.headers.get("Tailrace-Position"));
-    this.#position = end < this.#position ? 0 : end; // it was purged
+    this.#position = end < this.#position ? 0 : end; // the bucket was purged
     return lines;
   }
 }

@@ -1,7 +1,7 @@
 // Signing in, choosing the view that the address names, and keeping it fresh.
 // A view is a `title`, its `nodes` and a `refresh`; one with tabs also has `select`.
 
-import { json, Refusal, session } from "./api.js";
+import { ApiError, json, session } from "./api.js";
 import { bucketView } from "./bucket.js";
 import { changesView } from "./changes.js";
 import { collectionsView } from "./collections.js";
@@ -22,7 +22,7 @@ const [sections, connection, callerLabel, themeButton, signOutButton] = [
 const notice = errorNotice();
 
 let caller = null;
-let shown = null;
+let currentView = null;
 let timer = null;
 let refreshing = Promise.resolve();
 
@@ -35,16 +35,16 @@ function viewAt(path) {
 function route() {
   if (!caller) return;
   const [path, tab] = location.hash.slice(1).split("?");
-  if (shown?.path !== path) {
-    shown = { path, view: viewAt(path) };
+  if (currentView?.path !== path) {
+    currentView = { path, view: viewAt(path) };
     fill(notice);
-    main.replaceChildren(notice, ...shown.view.nodes);
+    main.replaceChildren(notice, ...currentView.view.nodes);
     main.focus({ preventScroll: true });
     const links = [...sections.children];
     const current = links.find((link) => link.hash === `#${path}`) ?? links[0];
     for (const link of links) link.ariaCurrent = link === current ? "page" : null;
   }
-  shown.view.select?.(tab);
+  currentView.view.select?.(tab);
   refreshSoon();
 }
 
@@ -55,15 +55,15 @@ function refreshSoon() {
 
 async function refresh() {
   clearTimeout(timer);
-  if (!shown) return;
-  const { view } = shown;
+  if (!currentView) return;
+  const { view } = currentView;
   try {
     await view.refresh();
     fill(connection);
     fill(notice);
   } catch (error) {
     if (error.status === 401) return askForToken("The token has been revoked.");
-    if (error instanceof Refusal && error.status < 500) fill(notice, error.message);
+    if (error instanceof ApiError && error.status < 500) fill(notice, error.message);
     else fill(connection, "The service does not answer. What is shown may be old.");
   }
   document.title = `${connection.textContent ? "(offline) " : ""}${view.title} · Tailrace`;
@@ -82,13 +82,13 @@ async function signIn(token) {
   route();
 }
 
-function askForToken(complaint) {
+function askForToken(message) {
   session.end();
-  caller = shown = null;
+  caller = currentView = null;
   sections.hidden = signOutButton.hidden = true;
   document.title = "Sign in · Tailrace";
   fill(callerLabel);
-  fill(notice, complaint);
+  fill(notice, message);
   const token = el("input", { type: "password", required: true, autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();

@@ -3,7 +3,7 @@
 import { encodeName, json, request } from "./api.js";
 import { Charts } from "./charts.js";
 import { action, el, errorNotice, fill, pill } from "./dom.js";
-import { moment } from "./format.js";
+import { timestamp } from "./format.js";
 import { activityPanel, documentPanel, recordsPanel, rejectsPanel } from "./panels.js";
 import { playgroundPanel } from "./playground.js";
 
@@ -20,7 +20,7 @@ const PANELS = {
 
 export function bucketView(name, caller) {
   const mayEdit = caller.role !== "viewer";
-  const [state, facts, trouble, shown] = [el("span"), el("p.quiet"), el("div.stack"), el("div.stack")];
+  const [state, facts, problems, panelArea] = [el("span"), el("p.quiet"), el("div.stack"), el("div.stack")];
   const [notice, charts, panels] = [errorNotice(), new Charts(), new Map()];
   const tabs = Object.keys(PANELS).map((tab) => {
     const hidden = tab === "Results" || (tab === "Playground" && !mayEdit);
@@ -37,12 +37,12 @@ export function bucketView(name, caller) {
   let panel;
 
   /** A panel is kept once it has been opened, so the playground's script outlasts a look at the records. */
-  function select(word) {
-    const chosen = tabs.find((tab) => tab.textContent.toLowerCase() === word) ?? tabs[0];
+  function select(tabName) {
+    const chosen = tabs.find((tab) => tab.textContent.toLowerCase() === tabName) ?? tabs[0];
     for (const tab of tabs) tab.ariaCurrent = tab === chosen ? "page" : null;
     if (!panels.has(chosen)) panels.set(chosen, PANELS[chosen.textContent](name));
     panel = panels.get(chosen);
-    shown.replaceChildren(panel.node);
+    panelArea.replaceChildren(panel.node);
   }
 
   async function refresh() {
@@ -50,15 +50,15 @@ export function bucketView(name, caller) {
     const { status } = details;
     const origin = status.file ? `From ${status.file}` : `Added by ${status.author}`;
     fill(state, pill(status.state));
-    const place = status.nodes.length > 0 && `On ${status.nodes.join(", ")}`;
-    fill(facts, [status.description, origin, place, status.is_sandboxed && "Sandboxed"].filter(Boolean).join(" · "));
+    const nodeList = status.nodes.length > 0 && `On ${status.nodes.join(", ")}`;
+    fill(facts, [status.description, origin, nodeList, status.is_sandboxed && "Sandboxed"].filter(Boolean).join(" · "));
     const error = status.state === "failing" && status.last_error;
     fill(
-      trouble,
+      problems,
       status.problem && el("p.notice.warn", status.problem),
-      error && el("p.notice.bad", moment(error.time), ` ${error.message}`),
+      error && el("p.notice.bad", timestamp(error.time), ` ${error.message}`),
     );
-    trouble.hidden = !trouble.firstChild;
+    problems.hidden = !problems.firstChild;
     fill(toggle, status.state === "suspended" ? "Resume" : "Suspend");
     toggle.hidden = !mayEdit;
     tabs.find((tab) => tab.textContent === "Results").hidden = !details.has_results;
@@ -71,10 +71,10 @@ export function bucketView(name, caller) {
     nodes: [
       el("div.row", el("div.grow", el("div.row", el("h1", name), state), facts), toggle),
       notice,
-      trouble,
+      problems,
       charts.node,
       el("nav.tabs", { "aria-label": "Bucket" }, tabs),
-      shown,
+      panelArea,
     ],
     select,
     refresh,

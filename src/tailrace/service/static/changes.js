@@ -2,7 +2,7 @@
 
 import { json } from "./api.js";
 import { el, fill, table } from "./dom.js";
-import { moment } from "./format.js";
+import { timestamp } from "./format.js";
 
 const COLUMNS = ["Time (UTC).tight", "Who", "Did", "To.wide", "Detail.wide"];
 
@@ -13,7 +13,13 @@ export function changesView() {
     nodes: [el("h1", "Changes"), list],
     async refresh() {
       const changes = (await json("changes")).reverse();
-      const rows = changes.map(({ time, by, action, subject, detail }) => [moment(time), by, action, subject, detail]);
+      const rows = changes.map(({ time, by, action, subject, detail }) => [
+        timestamp(time),
+        by,
+        action,
+        subject,
+        detail,
+      ]);
       fill(list, table(COLUMNS, rows, "Nothing has been changed yet."));
     },
   };

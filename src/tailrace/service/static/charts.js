@@ -1,9 +1,9 @@
 // Records, rejects and lag over time.
 
 import { el, fill } from "./dom.js";
-import { clock, duration, short } from "./format.js";
+import { duration, short, timeOfDay } from "./format.js";
 
-const MOST_POINTS = 120;
+const MAX_POINTS = 120;
 const RATE_SAMPLES = 6;
 
 const MEASURES = [
@@ -28,9 +28,9 @@ export function combined(histories) {
 
 export function sparkline(history) {
   if (!history) return null;
-  const top = Math.max(...history.records, ...history.rejects);
-  const marks = [plot(history.records, top, "accent"), plot(history.rejects, top, "bad")];
-  return canvas("Recent records and rejects", marks);
+  const peak = Math.max(...history.records, ...history.rejects);
+  const shapes = [plot(history.records, peak, "accent"), plot(history.rejects, peak, "bad")];
+  return canvas("Recent records and rejects", shapes);
 }
 
 export class Charts {
@@ -66,41 +66,43 @@ class Chart {
     this.#draw();
   }
 
-  #point(share) {
-    this.#pointer = share;
+  #point(fraction) {
+    this.#pointer = fraction;
     if (this.totals) this.#draw();
   }
 
   #draw() {
     const { key, title, tone, isRate } = this.measure;
     const { history, totals } = this;
-    const span = (history?.[key].length ?? 0) * (history?.step_s ?? 0);
-    const values = history ? thinned(history[key], isRate ? history.step_s : null) : [];
-    const top = Math.max(0, ...values);
-    const marks = [plot(values, top, tone)];
+    const totalSeconds = (history?.[key].length ?? 0) * (history?.step_s ?? 0);
+    const values = history ? downsample(history[key], isRate ? history.step_s : null) : [];
+    const peak = Math.max(0, ...values);
+    const shapes = [plot(values, peak, tone)];
     let value = isRate ? rate(history, key) : totals.lag;
     let note = isRate ? `${short(totals[key])} in all` : "";
     if (this.#pointer !== null && values.length > 1) {
       const last = values.length - 1;
       const index = Math.min(Math.max(Math.round(this.#pointer * last), 0), last);
       const x = (index / last) * 100;
-      marks.push(el("line.cursor", { x1: x, x2: x, y1: 0, y2: 100 }));
+      shapes.push(el("line.cursor", { x1: x, x2: x, y1: 0, y2: 100 }));
       value = values[index];
-      note = `at ${clock(history.end_ms - ((last - index) / values.length) * span * 1000)} UTC`;
+      note = `at ${timeOfDay(history.end_ms - ((last - index) / values.length) * totalSeconds * 1000)} UTC`;
     }
     fill(this.#caption, el("span", title), el("strong", short(value)), el("span", note));
-    fill(this.#plot, canvas(`${title}: at most ${short(top)}`, marks));
-    const words = span ? [`${duration(span)} ago`, top ? `peak ${short(top)}` : "", "now"] : ["No samples yet"];
+    fill(this.#plot, canvas(`${title}: at most ${short(peak)}`, shapes));
+    const labels = totalSeconds
+      ? [`${duration(totalSeconds)} ago`, peak ? `peak ${short(peak)}` : "", "now"]
+      : ["No samples yet"];
     fill(
       this.#footer,
-      words.map((word) => el("span", word)),
+      labels.map((label) => el("span", label)),
     );
   }
 }
 
-/** Fewer points, each the mean rate of its samples or, without `seconds`, their peak. */
-function thinned(samples, seconds) {
-  const size = Math.ceil(samples.length / MOST_POINTS);
+/** Groups the samples into points. A point is its group's mean rate or, without `seconds`, its maximum. */
+function downsample(samples, seconds) {
+  const size = Math.ceil(samples.length / MAX_POINTS);
   const points = [];
   for (let end = samples.length; end >= size; end -= size) {
     const group = samples.slice(end - size, end);
@@ -109,15 +111,15 @@ function thinned(samples, seconds) {
   return points;
 }
 
-function canvas(label, marks) {
+function canvas(label, shapes) {
   const attributes = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label };
-  return el("svg", attributes, el("line.rule", { x1: 0, x2: 100, y1: 100, y2: 100 }), marks);
+  return el("svg", attributes, el("line.rule", { x1: 0, x2: 100, y1: 100, y2: 100 }), shapes);
 }
 
-function plot(values, top, tone) {
+function plot(values, peak, tone) {
   if (values.length < 2 || !values.some(Boolean)) return null;
   const points = values.map((value, index) => {
-    return `${((index / (values.length - 1)) * 100).toFixed(1)},${(100 - (value / top) * 94).toFixed(1)}`;
+    return `${((index / (values.length - 1)) * 100).toFixed(1)},${(100 - (value / peak) * 94).toFixed(1)}`;
   });
   const line = `M${points.join("L")}`;
   return [el(`path.area.${tone}`, { d: `${line}V100H0Z` }), el(`path.line.${tone}`, { d: line })];

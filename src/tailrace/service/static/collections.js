@@ -1,8 +1,8 @@
-// Each collection, with the account of each day.
+// Each collection, with the report of each day.
 
 import { json, request } from "./api.js";
 import { action, card, el, errorNotice, fill, pill, table } from "./dom.js";
-import { count, moment } from "./format.js";
+import { count, timestamp } from "./format.js";
 
 const COUNTS = ["Read", "Written", "Duplicates", "Unmatched", "Filtered", "Rejected"];
 const COLUMNS = ["Day.tight", "Stream", "Outcome.wide", ...COUNTS.map((name) => `${name}.number`), "Collected.number"];
@@ -17,11 +17,11 @@ export function collectionsView(caller) {
     });
     const controls = [
       node && el("span.quiet", `On ${node}`),
-      state === "running" ? pill(state) : next && el("span.quiet", "Next run ", moment(next), " UTC"),
+      state !== "waiting" ? pill(state) : next && el("span.quiet", "Next run ", timestamp(next), " UTC"),
       caller.role === "admin" && el("button", { type: "button", onclick: runNow }, "Run now"),
     ];
-    const accounts = table(COLUMNS, days.map(accountRow), "No day has been collected yet.");
-    return card(name, controls, problem && el("p.notice.warn", problem), el("div.scroll", accounts));
+    const reports = table(COLUMNS, days.map(reportRow), "No day has been collected yet.");
+    return card(name, controls, problem && el("p.notice.warn", problem), el("div.scroll", reports));
   }
 
   async function refresh() {
@@ -33,8 +33,8 @@ export function collectionsView(caller) {
   return { title: "Collections", nodes: [el("h1", "Collections"), notice, list], refresh };
 }
 
-function accountRow(account) {
-  const counts = COUNTS.map((name) => count(account[name.toLowerCase()], name === "Rejected" ? "bad" : ""));
-  const outcome = [pill(account.status), account.error && el("span.bad", ` ${account.error}`)];
-  return [account.day, account.stream, outcome, ...counts, moment(account.time)];
+function reportRow(report) {
+  const counts = COUNTS.map((name) => count(report[name.toLowerCase()], name === "Rejected" ? "bad" : ""));
+  const outcome = [pill(report.status), report.error && el("span.bad", ` ${report.error}`)];
+  return [report.day, report.stream, outcome, ...counts, timestamp(report.time)];
 }

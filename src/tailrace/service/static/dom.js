@@ -2,7 +2,7 @@
 
 const SVG_TAGS = new Set(["svg", "path", "line"]);
 
-/** `el("a.quiet", {href}, "text")`. The attributes may be left out, and `onclick` and its kin add listeners. */
+/** `el("a.quiet", {href}, "text")`. The attributes may be left out, and those named `on…` add listeners. */
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = SVG_TAGS.has(tag)
@@ -71,7 +71,7 @@ export function pill(word) {
   return el(`span.pill.${Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "quiet"}`, word);
 }
 
-/** A listener for a button, which ignores it while `work` runs and shows in `notice` what went wrong. */
+/** A click listener that ignores clicks while `work` runs, and shows its error in `notice`. */
 export function action(notice, work) {
   return async ({ currentTarget: button }) => {
     if (button.ariaDisabled === "true") return;

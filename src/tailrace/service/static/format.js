@@ -6,13 +6,13 @@ const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const SMALL = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*":?|[^"{}[\],\s]+|[\s\S]/g;
-const LONGEST_LINE = 2000;
+const MAX_LINE_LENGTH = 2000;
 
 export const whole = (number) => WHOLE.format(number);
 export const short = (number) => (number < 1 ? SMALL : SHORT).format(number);
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const clock = (time) => new Date(time).toISOString().slice(11, 19);
-export const cut = (text) => (text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}…` : text);
+export const timeOfDay = (time) => new Date(time).toISOString().slice(11, 19);
+export const truncate = (text) => (text.length > MAX_LINE_LENGTH ? `${text.slice(0, MAX_LINE_LENGTH)}…` : text);
 
 export function count(number, tone = "") {
   return el(`span.${number ? tone : "quiet"}`, number == null ? "–" : whole(number));
@@ -26,7 +26,7 @@ export function duration(seconds) {
 }
 
 /** The time of day for today, and the date too for any other. */
-export function moment(time) {
+export function timestamp(time) {
   const iso = new Date(time).toISOString();
   const isToday = iso.startsWith(new Date().toISOString().slice(0, 10));
   return el("time.quiet", { datetime: iso, title: iso }, iso.slice(isToday ? 11 : 0, 19).replace("T", " "));
@@ -34,7 +34,7 @@ export function moment(time) {
 
 /** Colours a record's own text. Parsing it would round its large numbers. */
 export function recordLine(text) {
-  const tokens = cut(text).match(JSON_TOKEN) ?? [];
+  const tokens = truncate(text).match(JSON_TOKEN) ?? [];
   return el(
     "div",
     tokens.map((token) => {

@@ -1,9 +1,9 @@
-// All buckets at a glance, those in trouble first.
+// All buckets at a glance, with those that need attention first.
 
 import { encodeName, json } from "./api.js";
 import { Charts, combined, rate, sparkline } from "./charts.js";
 import { el, fill, heading, pill } from "./dom.js";
-import { count, moment, plural, short } from "./format.js";
+import { count, plural, short, timestamp } from "./format.js";
 
 const SAMPLES = 60;
 const COLUMNS = [
@@ -15,9 +15,9 @@ const COLUMNS = [
   "Rejects.number",
   "Lag.number",
 ];
-const TROUBLED_STATES = new Set(["failing", "stopped", "invalid"]);
+const UNHEALTHY_STATES = new Set(["failing", "stopped", "invalid"]);
 
-const needsAttention = (bucket) => TROUBLED_STATES.has(bucket.state) || Boolean(bucket.problem || bucket.open_alerts);
+const needsAttention = (bucket) => UNHEALTHY_STATES.has(bucket.state) || Boolean(bucket.problem || bucket.open_alerts);
 const hostOf = (url) => url.split("/")[2];
 const keyOf = (bucket) => `${bucket.name} ${bucket.file}`;
 
@@ -69,18 +69,18 @@ export function listView() {
     async refresh() {
       buckets = await json("buckets", "", { query: { samples: SAMPLES } });
       buckets.sort((one, other) => needsAttention(other) - needsAttention(one));
-      const troubled = buckets.filter(needsAttention).length;
+      const unhealthy = buckets.filter(needsAttention).length;
       const running = buckets.filter((bucket) => bucket.state === "running").length;
-      const attention = el("span.bad", `${troubled} ${troubled === 1 ? "needs" : "need"} attention`);
-      fill(summary, `${running} of ${plural(buckets.length, "bucket")} running`, troubled > 0 && [" · ", attention]);
-      view.title = troubled ? `(${troubled}) Buckets` : "Buckets";
+      const attention = el("span.bad", `${unhealthy} ${unhealthy === 1 ? "needs" : "need"} attention`);
+      fill(summary, `${running} of ${plural(buckets.length, "bucket")} running`, unhealthy > 0 && [" · ", attention]);
+      view.title = unhealthy ? `(${unhealthy}) Buckets` : "Buckets";
       draw();
     },
   };
   return view;
 }
 
-/** Moving a row takes the focus from its link, so that is given back. */
+/** Moving a row takes the focus from its link, so the focus is restored. */
 function arrange(body, nodes) {
   if (nodes.length === body.children.length && nodes.every((node, index) => node === body.children[index])) return;
   const focused = document.activeElement;
@@ -110,7 +110,7 @@ class Row {
     fill(this.#name, link, tags(bucket));
     if (problem) fill(this.#note, el("span.warn", { title: problem }, problem));
     else if (state === "failing" && error)
-      fill(this.#note, moment(error.time), el("span.bad", { title: error.message }, ` ${error.message}`));
+      fill(this.#note, timestamp(error.time), el("span.bad", { title: error.message }, ` ${error.message}`));
     else fill(this.#note, el("span.quiet", bucket.description));
     const perSecond = rate(history, "records");
     [

@@ -2,7 +2,7 @@
 
 import { request, Tail } from "./api.js";
 import { card, el, fill, pill, scrolling, table } from "./dom.js";
-import { clock, count, cut, duration, moment, recordLine, whole } from "./format.js";
+import { count, duration, recordLine, timeOfDay, timestamp, truncate, whole } from "./format.js";
 
 const LOG_LINES = 500;
 const RECORDS = 50;
@@ -36,19 +36,19 @@ export function activityPanel(name) {
 }
 
 function alertRow({ status, key, time, details }) {
-  const text = (value) => cut(typeof value === "string" ? value : JSON.stringify(value));
-  return [pill(status), el("strong", text(key)), moment(time), el("code", text(details))];
+  const text = (value) => truncate(typeof value === "string" ? value : JSON.stringify(value));
+  return [pill(status), el("strong", text(key)), timestamp(time), el("code", text(details))];
 }
 
 function runRow({ started, script, ending, has_failed: hasFailed, seconds, records }) {
-  return [moment(started), script, el(hasFailed ? "span.bad" : "span", ending), duration(seconds), count(records)];
+  return [timestamp(started), script, el(hasFailed ? "span.bad" : "span", ending), duration(seconds), count(records)];
 }
 
 function logLine({ time, level, subsystem, message }) {
-  const text = el(`span.${LOG_TONES[level]}`, cut(message));
+  const text = el(`span.${LOG_TONES[level]}`, truncate(message));
   return el(
     "div",
-    el("time.quiet", { title: time }, clock(time)),
+    el("time.quiet", { title: time }, timeOfDay(time)),
     el("span.quiet", { title: subsystem }, level.padEnd(5)),
     text,
   );
@@ -74,7 +74,7 @@ export function rejectsPanel(name) {
       causes,
       table(
         ["Cause.wide", "Rejects.number"],
-        groups.map((group) => [cut(group[0].cause), whole(group.length)]),
+        groups.map((group) => [truncate(group[0].cause), whole(group.length)]),
       ),
     );
     fill(list, rejectsTable(rejects));
@@ -85,7 +85,7 @@ export function rejectsPanel(name) {
 export function rejectsTable(rejects) {
   const rows = rejects.map(({ cause, source, line, text }) => [
     el("span.quiet", line ? `${source}:${line}` : source),
-    [el("div.bad", cut(cause)), el("code", cut(text))],
+    [el("div.bad", truncate(cause)), el("code", truncate(text))],
   ]);
   return table(["Source.tight", "Cause and input.wide"], rows, "Nothing was rejected.");
 }
@@ -102,7 +102,7 @@ export function documentPanel(name) {
   };
 }
 
-/** Keeps the last lines of a stream, with a switch that holds them still for reading. */
+/** Keeps the last lines of a stream, with a checkbox that pauses updates for reading. */
 function newestFirst(address, size, draw) {
   const tail = new Tail(address, size);
   const follows = el("input", { type: "checkbox", checked: true });

@@ -16,13 +16,13 @@ export function playgroundPanel(name) {
   const summary = el("span.quiet", { role: "status" });
   const [inputs, outputs] = [scrolling(".lines.short", "Input"), scrolling(".lines", "Output")];
   const [rejects, printed] = [scrolling(".short", "Rejected"), el("pre")];
-  const later = [card("Input", null, inputs), card("Rejected", null, rejects), card("Printed", null, printed)];
-  const [inputsCard, rejectsCard, printedCard] = later;
+  const resultCards = [card("Input", null, inputs), card("Rejected", null, rejects), card("Printed", null, printed)];
+  const [inputsCard, rejectsCard, printedCard] = resultCards;
   const sizes = [100, 1000, 10_000].map((size) =>
     el("option", { value: size, selected: size === 1000 }, `Last ${whole(size)}`),
   );
   const size = el("select", { "aria-label": "Raw records" }, sizes);
-  const run = el("button.primary", { type: "button", title: "Ctrl+Enter", onclick: action(notice, play) }, "Run");
+  const run = el("button.primary", { type: "button", title: "Ctrl+Enter", onclick: action(notice, runScript) }, "Run");
   const script = el("textarea", {
     "aria-label": "Script",
     spellcheck: "false",
@@ -30,22 +30,19 @@ export function playgroundPanel(name) {
   });
   script.disabled = true; // until the bucket's script has come, which would otherwise mix with what is being typed
 
-  async function play() {
-    const outcome = await json("playground", name, { method: "POST", body: script.value, query: { last: size.value } });
-    fill(
-      summary,
-      `${plural(outcome.read, "record")} in, ${whole(outcome.gave)} out, ${whole(outcome.rejected)} rejected`,
-    );
-    fill(outputs, outcome.gave ? outcome.outputs.map(recordLine) : el("p.empty", "The script gave nothing."));
-    fill(inputs, outcome.inputs.map(recordLine));
-    fill(rejects, rejectsTable(outcome.rejects));
-    fill(printed, outcome.log.join("\n"));
-    inputsCard.hidden = !outcome.read;
-    rejectsCard.hidden = !outcome.rejected;
-    printedCard.hidden = !outcome.log.length;
+  async function runScript() {
+    const result = await json("playground", name, { method: "POST", body: script.value, query: { last: size.value } });
+    fill(summary, `${plural(result.read, "record")} in, ${whole(result.gave)} out, ${whole(result.rejected)} rejected`);
+    fill(outputs, result.gave ? result.outputs.map(recordLine) : el("p.empty", "The script gave nothing."));
+    fill(inputs, result.inputs.map(recordLine));
+    fill(rejects, rejectsTable(result.rejects));
+    fill(printed, result.log.join("\n"));
+    inputsCard.hidden = !result.read;
+    rejectsCard.hidden = !result.rejected;
+    printedCard.hidden = !result.log.length;
   }
 
-  for (const section of later) section.hidden = true;
+  for (const section of resultCards) section.hidden = true;
   fill(outputs, el("p.empty", "Run the script, or press Ctrl+Enter, to see what it gives."));
   return {
     node: el(
