@@ -3,11 +3,11 @@ import gzip
 
 import pytest
 
-from tailrace.service.buckets.ingest import Ingester, Overloaded
 from tailrace.errors import InvalidInput
 from tailrace.service.access import Caller, Role
 from tailrace.service.buckets import playground
 from tailrace.service.buckets.admission import Admission
+from tailrace.service.buckets.ingest import Ingester, Overloaded
 from tailrace.service.registry import Registry
 from tailrace.stream.engine.pool import WorkerPool
 from tests.limits import bombs

@@ -1,5 +1,6 @@
-import pytest
 from datetime import date, timedelta
+
+import pytest
 
 from tailrace.config.values import parse_day
 from tailrace.service.collections.settings import days_to_collect

@@ -1,10 +1,10 @@
-import pytest
 import gzip
 import itertools
 import socket
 import threading
 from contextlib import suppress
 
+import pytest
 import urllib3
 
 from tests.support import eventually

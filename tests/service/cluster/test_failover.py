@@ -1,7 +1,7 @@
-import pytest
 from itertools import pairwise
 
 import psutil
+import pytest
 
 from tests.service.cluster.nodes import COUNTER, QUICK, SLOW
 from tests.service.server import is_alive

@@ -1,7 +1,8 @@
-import pytest
 import random
 from collections import Counter
 from functools import partial
+
+import pytest
 
 from tailrace.config.values import parse_day
 from tests.connectors.test_kafka import Cluster as Kafka
