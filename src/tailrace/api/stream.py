@@ -1,31 +1,27 @@
-"""Pass records through a script."""
+"""Pass records through a script. `tailrace stream` starts its runs here too."""
 
-import asyncio
 import io
 import logging
 import os
-import posixpath
+import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypedDict, Unpack, get_args
 
 import msgspec
 
 from tailrace.api._loop import run_to_end
-from tailrace.config.document import Document, Location
-from tailrace.config.settings import validate
-from tailrace.config.values import format_duration
-from tailrace.errors import InvalidInput, Problem, TailraceError
+from tailrace.api.stream_setup import ConfiguredScript, configure_from_options
+from tailrace.config.values import parse_encoding, parse_regex
+from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Format, Reject
 from tailrace.records.reader import ReadOptions
-from tailrace.stream.local.paths import input_paths
-from tailrace.stream.local.run import Filter, run_filter
+from tailrace.stream.local.job import StreamCounts, StreamJob
+from tailrace.stream.local.run import run_locally
 from tailrace.stream.local.source import Records
-from tailrace.stream.settings import StreamSettings
-from tailrace.stream.spark.needed import spark_target
 
 if TYPE_CHECKING:
     from tailrace.spark.target import Conf, Master
@@ -59,27 +55,36 @@ class StreamResult:
     written: int
     rejected: int
     counts: dict[str, int]
-    """Whatever else was counted, such as `suppressed` alerts."""
+    """Other counters, such as `suppressed` alerts."""
     open_windows: int
-    """Those that `state` holds for the next run. `final` closes them."""
+    """The windows that `state` holds for the next run. `final` closes them."""
+
+
+class IncompleteInput(TailraceError):
+    """Some input was not read to its end. `result` holds what came of the rest."""
+
+    result: StreamResult
 
 
 def run_stream(
-    script: FilePath,
+    script: FilePath | ConfiguredScript,
     inputs: FilePath | Iterable[FilePath] | None = None,
     *,
     records: Records | None = None,
-    output: FilePath | None = None,
-    rejects: FilePath | None = None,
+    output: FilePath | BinaryIO | None = None,
+    rejects: FilePath | BinaryIO | None = None,
     state: FilePath | None = None,
     reset_state: bool = False,
     final: bool = False,
+    once: bool = False,
     format: Format = "auto",
     encoding: str = "utf-8",
+    multiline: str | re.Pattern[str] | None = None,
     master: "Master | None" = None,
     conf: "Conf" = (),
-    once: bool = False,
+    verbose: bool = False,
     stop: threading.Event | None = None,
+    log: Callable[[str], None] | None = None,
     **options: Unpack[StreamOptions],
 ) -> StreamResult:
     """Run a script over files, or over `records`: dictionaries, or lines of text.
@@ -88,94 +93,89 @@ def run_stream(
     >>> run_stream(script, records=[{"ip": "a"}, {"ip": "a"}]).records
     [{'key': 'a', 'value': 2}]
 
-    `script` is a path, or the JavaScript itself. What it prints goes to the logger `tailrace.stream`. A record that
-    it fails on is among the result's rejects; a wrong script, option or path raises `InvalidInput`.
+    `script` is the JavaScript itself, or the path of a script or a settings file. What the script prints goes to `log`,
+    or else to the logger `tailrace.stream`. A record that the script fails on is among the result's rejects. A wrong
+    script, option or path raises `InvalidInput`.
 
-    `once` is for inputs that will grow: their last windows stay open in `state`.
+    `once` is for inputs that will grow: their last windows stay open in `state`. Setting `stop` ends the run as TERM
+    ends the command.
 
-    `master` is the URL of a Spark master, with its settings in `conf`, or your own `SparkSession`. There, a folder or
-    a Kafka topic is followed until `stop` is set, or with `once` to its present end.
+    `master` is the URL of a Spark master, with its settings in `conf`, or your own `SparkSession`. On Spark, a folder
+    or a Kafka topic is followed until `stop` is set, or with `once` to its present end.
     """
-    is_file = not isinstance(script, str) or (script.endswith(".js") and "\n" not in script)
-    kept_output, kept_rejects = io.BytesIO(), io.BytesIO()
-    paths = _paths(inputs, records)
-    shared: dict[str, Any] = {
-        "settings": _settings({"script_file" if is_file else "script": script, **options}),
-        "options": ReadOptions(format, encoding),
-        "log": logging.getLogger("tailrace.stream").info,
-        "reset_state": reset_state,
-        "final": final,
-        "once": once,
-    }
-    if not (target := spark_target(master, conf, paths, [output, rejects, state])):
-        job = Filter(
-            inputs=[*input_paths(paths), *([] if records is None else [records])],
-            output=Path(output) if output else kept_output,
-            rejects=Path(rejects) if rejects else kept_rejects,
-            state=Path(state) if state else None,
-            **shared,
-        )
-        tally = run_to_end(run_filter(job, asyncio.Event()))
-    else:
-        from tailrace.stream.spark.job import SparkStream
-        from tailrace.stream.spark.run import run_on_spark
-
-        if records is not None:
-            raise InvalidInput("Spark's executors cannot read records=. Write them to a file.")
-        on_spark = SparkStream(
-            target=target,
-            inputs=paths,
-            output=os.fspath(output) if output else kept_output,
-            rejects=os.fspath(rejects) if rejects else kept_rejects,
-            state=os.fspath(state) if state else None,
-            **shared,
-        )
-        tally = run_on_spark(on_spark, stop or threading.Event())
-    if tally.failures:
-        raise TailraceError("\n".join(tally.failures))
-    return StreamResult(
-        msgspec.json.Decoder(float_hook=float).decode_lines(kept_output.getvalue()),
-        msgspec.json.Decoder(Reject).decode_lines(kept_rejects.getvalue()),
-        tally.written,
-        tally.rejected,
-        tally.counts,
-        tally.open_windows,
+    paths, stop = _input_names(inputs, records), stop or threading.Event()
+    if not isinstance(script, ConfiguredScript):
+        script = configure_from_options(script, options)
+    output_buffer, rejects_buffer = io.BytesIO(), io.BytesIO()
+    job = StreamJob(
+        settings=script.settings,
+        name=script.name,
+        first_line=script.first_line,
+        inputs=paths,
+        records=None if records is None else _until_stopped(records, stop),
+        options=_read_options(format, encoding, multiline),
+        output=_destination(output or output_buffer),
+        rejects=_destination(rejects or rejects_buffer),
+        state=os.fspath(state) if state else None,
+        reset_state=reset_state,
+        final=final,
+        once=once,
+        stop=stop,
+        log=log or logging.getLogger("tailrace.stream").info,
     )
+    totals = _run(job, master, conf, verbose)
+    result = StreamResult(
+        msgspec.json.Decoder(float_hook=float).decode_lines(output_buffer.getvalue()),
+        msgspec.json.Decoder(Reject).decode_lines(rejects_buffer.getvalue()),
+        totals.written,
+        totals.rejected,
+        dict(totals.counts),
+        totals.open_windows,
+    )
+    if totals.failures:
+        error = IncompleteInput("\n".join(totals.failures))
+        error.result = result
+        raise error
+    return result
 
 
-def _paths(paths: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[str]:
-    if paths is None and records is None:
+def _run(job: StreamJob, master: "Master | None", conf: "Conf", verbose: bool) -> StreamCounts:
+    if master is not None or conf:
+        from tailrace.spark.target import choose_target
+
+        if target := choose_target(master, conf, verbose=verbose):  # which checks that PySpark can be imported
+            from tailrace.stream.spark.run import run_on_spark
+
+            return run_on_spark(job, target)
+    return run_to_end(run_locally(job))
+
+
+def _input_names(inputs: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[str]:
+    if inputs is None and records is None:
         raise InvalidInput("there is no input. Give some files, or records=.")
-    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
-    if not all(isinstance(path, str | os.PathLike) for path in named):
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs or ())
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InvalidInput("inputs must be paths. Give dictionaries as records=.")
-    return [os.fspath(path) for path in named]
+    return [os.fspath(path) for path in paths]
 
 
-def _settings(options: dict[str, Any]) -> StreamSettings:
-    params = msgspec.to_builtins(options.pop("params", {}))
-    if len(options) == 1 and isinstance(params, dict):  # nothing to check that is worth pydantic's start
-        script_file = Path(posixpath.expanduser(options["script_file"])) if "script_file" in options else None
-        return StreamSettings(script=options.get("script"), script_file=script_file, params=params)
-    written = {**_as_written(options), "params": params}
+def _until_stopped(records: Records, stop: threading.Event) -> Iterator[Mapping[str, object] | str]:
+    """Every record that is taken from the caller's iterator is passed on, even if `stop` was set meanwhile."""
+    iterator = iter(records)
+    with suppress(StopIteration):
+        while not stop.is_set():
+            yield next(iterator)
+
+
+def _read_options(format: Format, encoding: str, multiline: str | re.Pattern[str] | None) -> ReadOptions:
+    if format not in get_args(Format):
+        raise InvalidInput(f'format "{format}" is not one of {", ".join(get_args(Format))}.')
     try:
-        return validate(StreamSettings, Document(Path("options"), written, dict.fromkeys(_locations(written), 1)))
-    except InvalidInput as error:
-        raise InvalidInput(*(Problem(problem.message) for problem in error.problems)) from None
+        pattern = parse_regex(multiline) if isinstance(multiline, str) else multiline
+        return ReadOptions(format, parse_encoding(encoding), pattern)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
 
 
-def _locations(value: Any, *at: str) -> Iterator[Location]:
-    for key, item in value.items() if isinstance(value, dict) else ():
-        yield (*at, key)
-        yield from _locations(item, *at, key)
-
-
-def _as_written(value: Any) -> Any:
-    match value:
-        case Mapping():
-            return {key: _as_written(item) for key, item in value.items()}
-        case timedelta():
-            return format_duration(value)
-        case os.PathLike():
-            return os.fspath(value)
-    return value
+def _destination(target: FilePath | BinaryIO) -> str | BinaryIO:
+    return os.fspath(target) if isinstance(target, os.PathLike) else target

@@ -10,7 +10,7 @@ from tailrace.errors import InvalidInput
 
 
 def spark_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command is given `master` and `conf`."""
+    """Add --master, --yarn and --conf. The command receives them as `master` and `conf`."""
 
     @click.option("--master", metavar="URL", help="Run on this Spark master, such as spark://host:7077 or local[4].")
     @click.option("--yarn", is_flag=True, help="Run on Spark, on the YARN cluster that HADOOP_CONF_DIR describes.")

@@ -1,10 +1,10 @@
-"""Where a filter's records and rejects go."""
+"""Writing the output and the rejects exactly once: a rerun after a kill truncates each file to its committed length."""
 
 import asyncio
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -13,28 +13,70 @@ from tailrace.errors import InvalidInput, Problem
 from tailrace.records.batch import encode_rejects
 from tailrace.stream.engine.events import Checkpoint, OutputBatch
 from tailrace.stream.local.progress import Tracker
-from tailrace.stream.local.state import StateFolder
+from tailrace.stream.local.state import OR_RESET, StateFolder
 
 OutputFile = Path | BinaryIO
 
 
+class OutputFiles:
+    """The open output and rejects of a run, on either engine. Opening them changes no content.
+
+    Only regular files can be resumed, and a state knows each by its resolved path. Pipes and streams are just written.
+    """
+
+    def __init__(self, stack: ExitStack, output: OutputFile, rejects: OutputFile) -> None:
+        self._regular: dict[str, BinaryIO] = {}
+        self.output, self.rejects = self._open(output, stack), self._open(rejects, stack)
+
+    def resume_offsets(self, known: Container[str], rollback_to: Mapping[str, int]) -> dict[str, int]:
+        """Decide where writing continues in each file.
+
+        A file that the state knows is appended to, and any other file is replaced. `rollback_to` has the committed
+        length of each file that an interrupted run may have written more to.
+        """
+        offsets = {}
+        for name, size in self.lengths().items():
+            offsets[name] = rollback_to.get(name, size) if name in known else 0
+            if size < offsets[name]:
+                raise InvalidInput(f"{name} is shorter than the interrupted run left it. Put it back, {OR_RESET}")
+        return offsets
+
+    def truncate(self, offsets: Mapping[str, int]) -> None:
+        for name, size in self.lengths().items():
+            if offsets[name] < size:  # a needless truncation would make ext4 flush the file when it is closed
+                self._regular[name].truncate(offsets[name])
+
+    def lengths(self) -> dict[str, int]:
+        return {name: file.seek(0, os.SEEK_END) for name, file in self._regular.items()}
+
+    def sync(self) -> None:
+        for file in self._regular.values():
+            os.fsync(file.fileno())
+
+    def _open(self, target: OutputFile, stack: ExitStack) -> BinaryIO:
+        if not isinstance(target, Path):
+            return target
+        try:
+            file = stack.enter_context(target.open("ab"))
+        except OSError as error:
+            raise InvalidInput(Problem(f"cannot be written: {error.strerror}.", str(target))) from None
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            self._regular[str(target.resolve())] = file
+        return file
+
+
 class LocalSink:
-    """Output is written as it comes. After a kill, a rerun cuts each file back to what was committed."""
+    """The driver loop's sink. It writes output as it comes, and commits the files' lengths with each checkpoint."""
 
     def __init__(
-        self,
-        stack: ExitStack,
-        targets: tuple[OutputFile, OutputFile],
-        log: Callable[[str], None],
-        tracker: Tracker,
-        state: StateFolder | None,
+        self, files: OutputFiles, log: Callable[[str], None], tracker: Tracker, state: StateFolder | None
     ) -> None:
-        self._log, self._tracker, self._state = log, tracker, state
-        self._files: dict[str, BinaryIO] = {}
-        self._output, self._rejects = (self._open(target, stack) for target in targets)
-        self._starts: dict[str, int] | None = {name: self._start_of(name) for name in self._files}
-        """Where to cut each file. That waits until the script and the state have been found good."""
-        self._saving: asyncio.Future[None] | None = None
+        self._files, self._log, self._tracker, self._state = files, log, tracker, state
+        committed = state.manifest.lengths if state else {}
+        was_interrupted = state and state.manifest.is_running
+        self._resume_offsets = files.resume_offsets(committed, committed if was_interrupted else {})
+        self._has_begun = False
+        self._pending_commit: asyncio.Future[None] | None = None
         self.written = 0
         self.counts = Counter[str]()
 
@@ -46,76 +88,47 @@ class LocalSink:
         for message in output.log:
             self._log(message)
         for lines in output.results or output.records:
-            self._output.write(lines.data)
+            self._files.output.write(lines.data)
             self.written += lines.records
-        self._output.flush()
+        self._files.output.flush()
         if output.rejects:
-            self._rejects.write(encode_rejects(output.rejects))
-            self._rejects.flush()
+            self._files.rejects.write(encode_rejects(output.rejects))
+            self._files.rejects.flush()
             self._tracker.progress.rejects += len(output.rejects)
         self.counts.update(output.counts)
 
     async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
-        """Syncing goes on behind the stream's back. Nothing outside hears of a commit, so nothing need wait for it."""
+        """Commit in the background. No commit is acknowledged to anyone, so the stream need not wait for the disk."""
         await self._begin()
         self._tracker.commit(position or 0)
-        await self._save(checkpoint, is_running=True)
+        await self._start_commit(checkpoint, is_running=True)
 
     async def finish(self) -> None:
         await self._begin()
-        await self._save(None, is_running=False)
-        await self.settle()
+        await self._start_commit(None, is_running=False)
+        await self.wait_for_commit()
 
-    async def settle(self) -> None:
-        if saving := self._saving:
-            self._saving = None
-            await saving
+    async def wait_for_commit(self) -> None:
+        if pending := self._pending_commit:
+            self._pending_commit = None
+            await pending
 
     async def _begin(self) -> None:
-        if self._starts is not None:
-            starts, self._starts = self._starts, None
-            for name, start in starts.items():
-                if (
-                    self._files[name].seek(0, os.SEEK_END) != start
-                ):  # ext4 flushes a file that was cut, when it is closed
-                    self._files[name].truncate(self._files[name].seek(start))
-            await self._save(None, is_running=True)
-            await self.settle()
+        """Truncate the files on first use, when the script and the restored state are known to be good."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._files.truncate(self._resume_offsets)
+            await self._start_commit(None, is_running=True)
+            await self.wait_for_commit()
 
-    async def _save(self, checkpoint: Checkpoint | None, *, is_running: bool) -> None:
+    async def _start_commit(self, checkpoint: Checkpoint | None, *, is_running: bool) -> None:
         if not (state := self._state):
             return
-        progress = self._tracker.progress.copy()
-        lengths = {name: file.tell() for name, file in self._files.items()}
+        progress, lengths = self._tracker.progress.copy(), self._files.lengths()
 
-        def save() -> None:
-            for file in self._files.values():
-                os.fsync(file.fileno())
+        def commit() -> None:
+            self._files.sync()
             state.commit(progress, lengths, checkpoint, is_running=is_running)
 
-        await self.settle()
-        self._saving = asyncio.get_running_loop().run_in_executor(None, save)
-
-    def _open(self, target: OutputFile, stack: ExitStack) -> BinaryIO:
-        if not isinstance(target, Path):
-            return target
-        try:
-            file = stack.enter_context(os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT, 0o666), "wb"))
-        except OSError as error:
-            raise InvalidInput(Problem(f"cannot be written: {error.strerror}.", str(target))) from None
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            self._files[str(target.resolve())] = file
-        return file
-
-    def _start_of(self, name: str) -> int:
-        """A file that the state knows is added to, and any other is replaced."""
-        if not self._state or name not in self._state.manifest.lengths:
-            return 0
-        size, committed = os.fstat(self._files[name].fileno()).st_size, self._state.manifest.lengths[name]
-        if not self._state.manifest.is_running:
-            return size
-        if size < committed:
-            raise InvalidInput(
-                f"{name} is shorter than the interrupted run left it. Put it back, or start afresh with --reset-state."
-            )
-        return committed
+        await self.wait_for_commit()
+        self._pending_commit = asyncio.get_running_loop().run_in_executor(None, commit)

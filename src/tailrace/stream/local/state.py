@@ -1,52 +1,53 @@
-"""The folder that `--state` names: checkpoints in a file that only grows, and a manifest that says what counts."""
+"""The folder that `--state` names: an append-only file of checkpoints, and a manifest of what is committed."""
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from tailrace.errors import InvalidInput
-from tailrace.fs.local import make_folders, write_atomically
+from tailrace.fs.local import make_folders
+from tailrace.fs.state_file import StateFormat
 from tailrace.stream.engine.events import Checkpoint
 from tailrace.stream.local.progress import SourceOffsets
 
-FORMAT = 1
+FORMAT = 2
+OR_RESET = "or start afresh with --reset-state."
+
+T = TypeVar("T")
+
+
+def state_format(struct: type[T], version: int = 1) -> StateFormat[T]:
+    """The format of a JSON file in a `--state` folder, on either engine."""
+    return StateFormat(struct, version, remedy=f"Restore the folder, {OR_RESET}", error=InvalidInput)
 
 
 class StateManifest(msgspec.Struct):
     format: int = FORMAT
     progress: SourceOffsets = msgspec.field(default_factory=SourceOffsets)
     lengths: dict[str, int] = {}
-    """How much of each output file is committed."""
+    """The committed length of each output file."""
     is_running: bool = False
+    """Still true after a kill, when the output files may hold uncommitted bytes."""
     generation: int = 0
-    """Each full checkpoint starts a new file."""
+    """Numbers the checkpoint file. Each full checkpoint starts a new file, and incremental ones are appended."""
     checkpoint_sizes: list[int] = []
 
 
-class _Versioned(msgspec.Struct):
-    format: int
+_MANIFEST = state_format(StateManifest, FORMAT)
 
 
 class StateFolder:
+    """Replacing the manifest is the commit. Checkpoint bytes that the manifest does not list are ignored."""
+
     def __init__(self, folder: Path, *, reset: bool) -> None:
-        make_folders(folder, 0o700)
         self._folder = folder
         self._manifest_path = folder / "manifest.json"
-        self._lock = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self.manifest = StateManifest() if reset or not self._manifest_path.exists() else self._read_manifest()
-        except BlockingIOError:
-            self.close()
-            raise InvalidInput(f"{folder} is in use by another tailrace stream.") from None
-        except InvalidInput:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        os.close(self._lock)
+        self.manifest = (None if reset else _MANIFEST.read(self._manifest_path)) or StateManifest()
 
     def checkpoints(self) -> list[bytes]:
         sizes = self.manifest.checkpoint_sizes
@@ -55,17 +56,18 @@ class StateFolder:
         with self._checkpoint_path().open("rb") as file:
             checkpoints = [file.read(size) for size in sizes]
         if list(map(len, checkpoints)) != sizes:
-            raise self._damaged(self._checkpoint_path())
+            raise _MANIFEST.damaged(self._checkpoint_path(), "it is cut short")
         return checkpoints
 
     def commit(
         self, progress: SourceOffsets, lengths: dict[str, int], checkpoint: Checkpoint | None, *, is_running: bool
     ) -> None:
         manifest = self.manifest
+        manifest.format = FORMAT  # it may have been read in an older format
         manifest.progress, manifest.lengths, manifest.is_running = progress, lengths, is_running
         if checkpoint:
             self._append(checkpoint)
-        write_atomically(self._manifest_path, msgspec.json.encode(manifest))
+        _MANIFEST.write(self._manifest_path, manifest)
         if checkpoint and checkpoint.is_full:
             for path in set(self._folder.glob("checkpoints-*.jsonl")) - {self._checkpoint_path()}:
                 path.unlink()
@@ -84,14 +86,17 @@ class StateFolder:
     def _checkpoint_path(self) -> Path:
         return self._folder / f"checkpoints-{self.manifest.generation}.jsonl"
 
-    def _read_manifest(self) -> StateManifest:
-        data = self._manifest_path.read_bytes()
-        try:
-            if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
-                raise InvalidInput(f"{self._folder} was written by a later Tailrace. Upgrade to use it.")
-            return msgspec.json.decode(data, type=StateManifest)
-        except msgspec.DecodeError:
-            raise self._damaged(self._manifest_path) from None
 
-    def _damaged(self, path: Path) -> InvalidInput:
-        return InvalidInput(f"{path} is damaged. Restore the folder, or start afresh with --reset-state.")
+@contextmanager
+def lock_state(folder: Path, *, reset: bool) -> Iterator[StateFolder]:
+    """Open a state folder, which only one run may use at a time."""
+    make_folders(folder, 0o700)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InvalidInput(f"{folder} is in use by another tailrace stream.") from None
+        yield StateFolder(folder, reset=reset)
+    finally:
+        os.close(descriptor)

@@ -1,29 +1,28 @@
-"""`tailrace stream` on Spark: the embedded engine's reader and kernel, with Spark to move blobs between them.
+"""`tailrace stream` on Spark. Tasks run the local engine's reader and kernel, and Spark shuffles blocks between them.
 
-    input ─▶ mapping ─▶ folding ─▶ merging ─▶ drafts ─▶ outputs
-             any task   a task for  back into  (files)  on the driver
-                        each key group  one order
+    input splits ─▶ map stage ─▶ fold stage ─────▶ merge stage ─▶ staged output ─▶ outputs
+                    any task     a task for each   restores the   files written    published by
+                                 key group         input's order  by executors     the driver
+
+A script without `map` has no key groups, and needs only the map stage.
 
 On the driver:
 
-    needed      whether a run is for Spark
-    job         what was asked for, and what is checked before Spark starts
-    spread      whether a script's keys may be shared among groups
-    run         one run, from its checks to its tally
-    stages      the steps that a batch and a stream share
-    batch       named files, as one Spark job
-    following   a folder or a topic, on Structured Streaming
-    plan        the query that does so
-    folder      which files of a followed folder are new
-    kafka       Spark's Kafka source
-    saved       what `--state` holds beside Spark's checkpoint
-    outputs     the output and the rejects, each written once
-    parts       an output that is a folder
+    run          one run, from its checks to its counts; start here
+    job          the input, outputs and state that a job names, checked before Spark starts
+    key_groups   whether a script's keys may be partitioned into several key groups
+    plan         the DataFrames that connect the stages, for a batch and for a stream
+    streaming    following a folder or a topic on Structured Streaming
+    folder       which files of a followed folder are new
+    kafka        Spark's Kafka source
+    state        what `--state` holds beside Spark's checkpoint
+    outputs      writing each batch's output and rejects exactly once
 
 On the executors:
 
-    parcels     what passes from one stage to the next
-    stretches   the part of a file that one task reads
-    keeper      a kernel in its sandbox, under the pump's limits
-    mapping, folding, merging, drafts
+    splits       the byte range of a file that one task reads
+    stages       the map, fold and merge stages, as plain functions of blocks
+    blocks       the shuffle blocks that pass between stages
+    task_kernel  a sandboxed kernel for one task
+    staging      staged output files, and the folder of parts in which the driver publishes them
 """

@@ -1,4 +1,4 @@
-"""What passes from stage to stage. A row is a whole piece of input, or a page of output, and never a record."""
+"""Shuffle blocks. Each Spark row holds a whole chunk of input or a page of output, so Spark never handles a record."""
 
 import os
 import pickle
@@ -15,47 +15,50 @@ from tailrace.stream.script.output import KernelOutput
 from tailrace.stream.spark.splits import Stretch
 
 PAGE_BYTES = 1 << 20
-_SPOOL_BYTES = 64 << 20
+_SPILL_THRESHOLD_BYTES = 64 << 20
 
-FIRST, LAST = "", "~"
-"""The units that stand before and after those of the input."""
+BEFORE_INPUT, AFTER_INPUT = "", "~"
+"""Split ids that sort before and after those of all real input."""
 
 
-class Parcel(NamedTuple):
-    """The first three fields give the order in which one kernel would have done the work."""
+class StreamBlock(NamedTuple):
+    """One row of a shuffle. Sorting by split, chunk and page gives the order in which a single kernel would work."""
 
-    unit: str
-    """A stretch of a file, or a partition of a topic."""
-    piece: int
+    split: str
+    """The id of an input split, or of a topic's partition."""
+    chunk: int
     page: int
-    slot: int
-    """Stands for a key group; see `stages.slots_for`."""
+    shuffle_key: int
+    """Routes the block to its key group. See `plan.choose_shuffle_keys`."""
     source: str
     body: bytes
-    """A `Report`."""
+    """A serialized `BlockPayload`."""
 
 
-COLUMNS = "unit string, piece long, page long, slot long, source string, body binary"
-_SCHEMA = pyarrow.schema(zip(Parcel._fields, ("string", "int64", "int64", "int64", "string", "binary"), strict=True))
+BLOCK_COLUMNS = "split string, chunk long, page long, shuffle_key long, source string, body binary"
+_ARROW_TYPES = ("string", "int64", "int64", "int64", "string", "binary")
+_ARROW_SCHEMA = pyarrow.schema(zip(StreamBlock._fields, _ARROW_TYPES, strict=True))
 
 
-class Report(msgspec.Struct):
-    """What has come of a piece so far."""
+class BlockPayload(msgspec.Struct):
+    """What the stages so far have made of a chunk."""
 
     mapped: bytes = b""
+    """The entries that `map` returned, on their way to the fold stage."""
     output: bytes = b""
     written: int = 0
-    """The records in the output, or in the draft."""
-    draft: str | None = None
-    """The file to which a task wrote its unit's output."""
+    """The number of records in `output`, or in the staged file."""
+    staged_file: str | None = None
+    """The file to which a task wrote its split's output."""
     faults: list[tuple[int, str]] = []
+    """The index and cause of each record that failed in the fold stage, which does not have the records' text."""
     origin: Stretch | Batch | None = None
-    """Where to find the text of a record that `faults` names."""
+    """Where the merge stage finds the text of those records."""
     rejects: list[Reject] = []
     line_shift: int = 0
-    """What a stretch that ends here adds to the line numbers of the rest of its file."""
+    """In a split's last chunk: how much to add to the line numbers in the file's later splits."""
     ends_file: bool = False
-    """Whether the last of a file's several stretches ends here."""
+    """True in the last chunk of a file that has several splits."""
     open_windows: int = 0
     log: list[str] = []
     counts: dict[str, int] = {}
@@ -65,20 +68,19 @@ class Report(msgspec.Struct):
     """Why the run must stop."""
 
     @classmethod
-    def of(cls, outcome: KernelOutput) -> Self:
-        """All but the output."""
-        return cls(faults=outcome.faults, rejects=outcome.rejects, log=outcome.log, counts=outcome.counts)
+    def diagnostics_of(cls, result: KernelOutput) -> Self:
+        return cls(faults=result.faults, rejects=result.rejects, log=result.log, counts=result.counts)
 
     @classmethod
-    def unpack(cls, body: bytes) -> "Report":
-        report: Report = pickle.loads(body)
-        return report
+    def deserialize(cls, body: bytes) -> "BlockPayload":
+        payload: BlockPayload = pickle.loads(body)
+        return payload
 
-    def pack(self) -> bytes:
+    def serialize(self) -> bytes:
         return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
 
-    def take_on(self, other: "Report") -> None:
-        """Add what another key group has to say of the same piece, but for its output."""
+    def merge_diagnostics(self, other: "BlockPayload") -> None:
+        """Add everything but the output from another payload of the same chunk."""
         self.faults += other.faults
         self.rejects += other.rejects
         self.log += other.log
@@ -91,48 +93,46 @@ class Report(msgspec.Struct):
         self.error = self.error or other.error
 
 
-def stopping_parcel(error: TailraceError, slot: int) -> Parcel:
-    """Raised in a task, an error would lose its exit status, and Spark would repeat the task to no purpose."""
-    return Parcel(FIRST, 0, 0, slot, "", Report(error=error).pack())
+def error_block(error: TailraceError, shuffle_key: int) -> StreamBlock:
+    """Carry an error to the driver. Raising it would lose its exit status, and make Spark retry the task in vain."""
+    return StreamBlock(BEFORE_INPUT, 0, 0, shuffle_key, "", BlockPayload(error=error).serialize())
 
 
-def from_arrow(batches: Iterable[Any]) -> Iterator[Parcel]:
+def from_arrow(batches: Iterable[Any]) -> Iterator[StreamBlock]:
     for batch in batches:
-        yield from map(Parcel, *(column.to_pylist() for column in batch.columns))
+        yield from map(StreamBlock, *(column.to_pylist() for column in batch.columns))
 
 
-def to_arrow(parcels: Iterable[Parcel]) -> Iterator[Any]:
-    for some in in_bundles(parcels):
-        yield pyarrow.record_batch(list(zip(*some, strict=True)), schema=_SCHEMA)
+def to_arrow(blocks: Iterable[StreamBlock]) -> Iterator[Any]:
+    for batch in batched_by_size(blocks):
+        yield pyarrow.record_batch(list(zip(*batch, strict=True)), schema=_ARROW_SCHEMA)
 
 
-def in_bundles(parcels: Iterable[Parcel]) -> Iterator[list[Parcel]]:
-    bundle, size = [], 0
-    for parcel in parcels:
-        bundle.append(parcel)
-        if (size := size + len(parcel.body)) >= PAGE_BYTES:
-            yield bundle
-            bundle, size = [], 0
-    if bundle:
-        yield bundle
+def batched_by_size(blocks: Iterable[StreamBlock]) -> Iterator[list[StreamBlock]]:
+    batch, size = [], 0
+    for block in blocks:
+        batch.append(block)
+        if (size := size + len(block.body)) >= PAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-class Spool:
-    """A task's parcels in their order, with the bodies on disk. Spark cannot sort what a stream's task is given."""
+class BlockSorter:
+    """Sorts a task's blocks, keeping their bodies in a spill file. Spark cannot sort the input of a streaming task."""
 
-    def __init__(self, parcels: Iterable[Parcel]) -> None:
+    def __init__(self, blocks: Iterable[StreamBlock]) -> None:
         folder = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0]
-        self._file = SpooledTemporaryFile(_SPOOL_BYTES, dir=folder or None)  # noqa: SIM115
-        self._places = {
-            parcel._replace(body=b""): (self._file.tell(), self._file.write(parcel.body)) for parcel in parcels
-        }
-        self.labels = sorted(self._places)
-        """The parcels without their bodies."""
+        self._file = SpooledTemporaryFile(_SPILL_THRESHOLD_BYTES, dir=folder or None)  # noqa: SIM115
+        self._ranges = {block._replace(body=b""): (self._file.tell(), self._file.write(block.body)) for block in blocks}
+        self.headers = sorted(self._ranges)
+        """The blocks in order, without their bodies."""
 
-    def report(self, label: Parcel) -> Report:
-        start, size = self._places[label]
+    def payload(self, header: StreamBlock) -> BlockPayload:
+        start, size = self._ranges[header]
         self._file.seek(start)
-        return Report.unpack(self._file.read(size))
+        return BlockPayload.deserialize(self._file.read(size))
 
     def close(self) -> None:
         self._file.close()

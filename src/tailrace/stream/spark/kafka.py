@@ -13,18 +13,18 @@ from tailrace.errors import InvalidInput
 from tailrace.records.batch import Batch, concatenated
 from tailrace.records.reader import ReadOptions
 from tailrace.spark.target import KAFKA_PREFIX, SparkTarget
-from tailrace.stream.spark.blocks import Report
-from tailrace.stream.spark.mapping import Piece
+from tailrace.stream.spark.blocks import BlockPayload
+from tailrace.stream.spark.stages import InputChunk
 
 _URL = re.compile(r"kafka://((?:[^/,@\s]+:\d+,?)+)/([A-Za-z0-9._-]{1,249})")
 _PACKAGES = "spark.jars.packages"
-_SOURCE = "spark-sql-kafka-0-10"
-_MOST_MESSAGES = 20_000_000
-"""In one micro-batch. Spark shares them among the partitions, so that none falls behind and looks quiet."""
+_ARTIFACT = "spark-sql-kafka-0-10"
+_MAX_MESSAGES_PER_BATCH = 20_000_000
+"""Spark divides this limit among the partitions, so that none falls behind and looks idle."""
 
 
 @dataclass(frozen=True)
-class Topic:
+class KafkaTopic:
     brokers: str
     name: str
 
@@ -37,19 +37,19 @@ class Topic:
         return cls(url[1].rstrip(","), url[2])
 
     def source_options(self, conf: Mapping[str, str]) -> dict[str, str]:
-        own = {f"kafka.{key.removeprefix(KAFKA_PREFIX)}": conf[key] for key in conf if key.startswith(KAFKA_PREFIX)}
+        client = {f"kafka.{key.removeprefix(KAFKA_PREFIX)}": conf[key] for key in conf if key.startswith(KAFKA_PREFIX)}
         return {
-            "kafka.isolation.level": "read_committed",  # as a bucket reads
-            **own,
+            "kafka.isolation.level": "read_committed",  # like a bucket's Kafka input
+            **client,
             "kafka.bootstrap.servers": self.brokers,
             "subscribe": self.name,
             "startingOffsets": "earliest",
             "failOnDataLoss": "true",
-            "maxOffsetsPerTrigger": str(_MOST_MESSAGES),
+            "maxOffsetsPerTrigger": str(_MAX_MESSAGES_PER_BATCH),
         }
 
-    def pieces(self, batches: Iterable[Any], options: ReadOptions) -> Iterator[Piece]:
-        """From Arrow batches of partition, offset, value and time of arrival."""
+    def read_chunks(self, options: ReadOptions, batches: Iterable[Any]) -> Iterator[InputChunk]:
+        """`batches` are Arrow batches with the columns partition, offset, value and arrival time."""
         from tailrace.records.messages import read_messages
 
         for batch in batches:
@@ -59,16 +59,16 @@ class Topic:
                 source = f"kafka:{self.name}/{partition}"
                 found = read_messages(source, [value or b"" for value in values], offsets, options)
                 records = concatenated(found or [Batch(source, b"", [])])
-                # A message cannot be fetched again, so its text goes along.
+                # A message cannot be fetched again, so its text is shuffled with it, for rejects.
                 origin = msgspec.structs.replace(records, rejects=[])
-                yield Piece(f"{partition:09}", offsets[0], records, arrivals[0], Report(origin=origin))
+                yield InputChunk(f"{partition:09}", offsets[0], records, arrivals[0], BlockPayload(origin=origin))
 
 
 def with_kafka_source(target: SparkTarget) -> SparkTarget:
-    """Spark does not come with its Kafka source. It fetches the package, unless the user has named a copy."""
+    """Have Spark fetch its Kafka source, which is a separate package, unless the user has named a copy."""
     from pyspark import __version__
 
-    if target.session or any(_SOURCE in target.conf.get(key, "") for key in (_PACKAGES, "spark.jars")):
+    if target.session or any(_ARTIFACT in target.conf.get(key, "") for key in (_PACKAGES, "spark.jars")):
         return target
-    packages = filter(None, [target.conf.get(_PACKAGES), f"org.apache.spark:{_SOURCE}_2.13:{__version__}"])
+    packages = filter(None, [target.conf.get(_PACKAGES), f"org.apache.spark:{_ARTIFACT}_2.13:{__version__}"])
     return replace(target, conf={**target.conf, _PACKAGES: ",".join(packages)})

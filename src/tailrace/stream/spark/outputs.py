@@ -1,149 +1,113 @@
-"""The driver's end: each batch's output and rejects are written once, however often Spark does the batch."""
+"""Writing each batch's output and rejects exactly once, on the driver, however often Spark runs the batch."""
 
-import os
+import io
 import shutil
-import stat
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
-from secrets import token_hex
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from tailrace.errors import InvalidInput, Problem
 from tailrace.fs import real_path, remove
 from tailrace.records.batch import encode_rejects
-from tailrace.stream.local.run import StreamCounts
-from tailrace.stream.local.sink import OutputFile
-from tailrace.stream.spark.blocks import PAGE_BYTES, Report
-from tailrace.stream.spark.drafts import Drafts
-from tailrace.stream.spark.job import Folder, Places
-from tailrace.stream.spark.parts import PartFolder
-from tailrace.stream.spark.state import LEDGER, Ledger, Saved
+from tailrace.stream.local.job import StreamCounts
+from tailrace.stream.local.sink import OutputFiles
+from tailrace.stream.spark.blocks import PAGE_BYTES, BlockPayload
+from tailrace.stream.spark.job import JobLocations, NamedFolder
+from tailrace.stream.spark.staging import PartFolder, StagingArea, staging_beside
+from tailrace.stream.spark.state import Ledger, SparkStateFolder
 
 
-class Outputs:
-    def __init__(self, stack: ExitStack, places: Places, log: Callable[[str], None]) -> None:
+class BatchWriter:
+    """The sink of a Spark run. Before each micro-batch, it records in the ledger where that batch's output starts."""
+
+    def __init__(self, stack: ExitStack, locations: JobLocations, log: Callable[[str], None]) -> None:
+        output = locations.output
+        self._files = OutputFiles(stack, io.BytesIO() if isinstance(output, NamedFolder) else output, locations.rejects)
+        self.parts: PartFolder | None = None
+        self.staging: StagingArea | None = None
+        if isinstance(output, NamedFolder):
+            self.parts = PartFolder(output.path, stack)
+            self.staging = self.parts.staging
+        elif isinstance(output, Path) and output.is_file():
+            self.staging = staging_beside(output.resolve(), stack)
+        self.totals = StreamCounts()
         self._log = log
-        self._files: dict[str, BinaryIO] = {}
-        self.parts = PartFolder(places.output.path) if isinstance(places.output, Folder) else None
-        self._output = None if isinstance(places.output, Folder) else self._open(places.output, stack)
-        self._rejects = self._open(places.rejects, stack)
-        self.drafts: Drafts | None = None
-        if self.parts:
-            self.parts.open()
-            stack.callback(self.parts.close)
-            self.drafts = Drafts(self.parts.drafts)
-        elif isinstance(places.output, Path) and places.output.is_file():
-            self.drafts = _drafts_beside(places.output.resolve(), stack)
         self._ledger = Ledger("", [])
-        self._saved: Saved | None = None
-        self._written = self._rejected = self._open_windows = 0
-        self._counts = Counter[str]()
-        self.failures: list[str] = []
+        self._state: SparkStateFolder | None = None
 
-    def go_on_from(self, ledger: Ledger, saved: Saved) -> None:
-        self._ledger, self._saved = ledger, saved
-        self._begin(ledger.batch, is_repeat=False)
+    def resume(self, ledger: Ledger, state: SparkStateFolder) -> None:
+        self._ledger, self._state = ledger, state
+        self._begin(ledger.batch, is_retry=False)
 
-    def write(self, reports: Iterable[Report], batch: int) -> None:
-        """Nothing is touched until the work is done, and known to be good."""
-        reports = iter(reports)
-        first = list(islice(reports, 1))
+    def write(self, payloads: Iterable[BlockPayload], batch: int) -> None:
+        """Touch no output until the batch has been computed without an error, which would sort first."""
+        payloads = iter(payloads)
+        first = list(islice(payloads, 1))
         if first and first[0].error:
             raise first[0].error
-        self._begin(batch, is_repeat=batch == self._ledger.batch)
-        drafts: list[str] = []
-        lines_before = self._open_windows = 0
-        for report in chain(first, reports):
-            self._take(report, lines_before)
-            lines_before = 0 if report.ends_file else lines_before + report.line_shift
-            drafts += [report.draft] if report.draft and self.parts else []
-        for file in self._files.values() if self._saved else ():
-            os.fsync(file.fileno())
+        self._begin(batch, is_retry=batch == self._ledger.batch)
+        staged_files: list[str] = []
+        lines_before = self.totals.open_windows = 0
+        for payload in chain(first, payloads):
+            if not self.parts:
+                self._write_output(payload)
+            elif payload.staged_file:
+                staged_files.append(payload.staged_file)
+            self._write_diagnostics(payload, lines_before)
+            lines_before = 0 if payload.ends_file else lines_before + payload.line_shift
+        if self._state:
+            self._files.sync()
         if self.parts:
-            self.parts.publish(drafts, batch)
+            self.parts.publish(staged_files, batch)
 
-    def fail(self, message: str) -> None:
-        """A stream says so at once, since its end may be far off."""
-        self.failures.append(message)
-        if self._saved:
+    def add_failure(self, message: str) -> None:
+        self.totals.failures.append(message)
+        if self._state:  # the end of a stream, where failures are reported, may be far off
             self._log(message)
 
-    def tally(self) -> StreamCounts:
-        return StreamCounts(self._written, self._rejected, self._open_windows, dict(self._counts), self.failures)
+    def _write_output(self, payload: BlockPayload) -> None:
+        if self.staging and payload.staged_file:
+            with (path := self.staging.folder / payload.staged_file).open("rb") as file:
+                shutil.copyfileobj(file, self._files.output, PAGE_BYTES)
+            remove(path)
+        self._files.output.write(payload.output)
+        self._files.output.flush()
 
-    def _take(self, report: Report, lines_before: int) -> None:
-        for message in report.log:
+    def _write_diagnostics(self, payload: BlockPayload, lines_before: int) -> None:
+        """A task numbers lines from the start of its split, so `lines_before` is added to each reject's line."""
+        for message in payload.log:
             self._log(message)
-        for message in report.failures:
-            self.fail(message)
-        if self._output:
-            if self.drafts and report.draft:
-                with (draft := self.drafts.folder / report.draft).open("rb") as file:
-                    shutil.copyfileobj(file, self._output, PAGE_BYTES)
-                remove(draft)
-            self._output.write(report.output)
-            self._output.flush()
-        if report.rejects:
-            rejects = sorted(report.rejects, key=lambda bad: bad.line or 0)
-            self._rejects.write(
-                encode_rejects(replace(bad, line=bad.line and bad.line + lines_before) for bad in rejects)
-            )
-            self._rejects.flush()
-        self._written += report.written
-        self._rejected += len(report.rejects)
-        self._counts.update(report.counts)
-        self._open_windows = max(self._open_windows, report.open_windows)
+        for message in payload.failures:
+            self.add_failure(message)
+        if payload.rejects:
+            rejects = sorted(payload.rejects, key=lambda reject: reject.line or 0)
+            renumbered = (replace(reject, line=reject.line and reject.line + lines_before) for reject in rejects)
+            self._files.rejects.write(encode_rejects(renumbered))
+            self._files.rejects.flush()
+        self.totals.written += payload.written
+        self.totals.rejected += len(payload.rejects)
+        self.totals.counts.update(payload.counts)
+        self.totals.open_windows = max(self.totals.open_windows, payload.open_windows)
 
-    def _begin(self, batch: int, *, is_repeat: bool) -> None:
-        """An output that the ledger knows is added to, and any other is replaced.
+    def _begin(self, batch: int, *, is_retry: bool) -> None:
+        """Prepare the outputs for a batch, and save where it starts in them.
 
-        Spark does a batch again if it was stopped before its commit. What the first try wrote is then taken back, since
-        it is the second try's state that will be kept.
+        Spark retries a batch that was stopped before its commit. The first attempt's output is then rolled back,
+        because Spark keeps the state of the second attempt.
         """
-        ledger, starts = self._ledger, {}
-        for name, file in self._files.items():
-            size, known = file.seek(0, os.SEEK_END), ledger.starts.get(name)
-            kept = size if known is not None or name in ledger.former else 0
-            start = min(known, size) if is_repeat and known is not None else kept
-            if start < size:
-                file.truncate(file.seek(start))
-            starts[name] = start if known is None or is_repeat or batch != ledger.batch else known
+        ledger = self._ledger
+        known = {*ledger.starts, *ledger.former}
+        starts = self._files.resume_offsets(known, ledger.starts if is_retry else {})
+        self._files.truncate(starts)
+        if batch == ledger.batch:  # Spark may yet retry this batch, so it keeps its starts
+            starts = {name: ledger.starts.get(name, start) for name, start in starts.items()}
         if self.parts:
             name = real_path(self.parts.path)
-            is_known = name in ledger.starts or name in ledger.former
-            if is_repeat or not is_known:
-                self.parts.clear(batch if is_known else None)
+            if is_retry or name not in known:
+                self.parts.clear(batch if name in known else None)
             starts[name] = 0
-        ledger.former = {*ledger.former, *ledger.starts} - starts.keys()
-        ledger.batch, ledger.starts = batch, starts
-        if self._saved:
-            self._saved.write(LEDGER, ledger)
-
-    def _open(self, target: OutputFile, stack: ExitStack) -> BinaryIO:
-        if not isinstance(target, Path):
-            return target
-        try:
-            file = stack.enter_context(target.open("ab"))
-        except OSError as error:
-            raise InvalidInput(Problem(f"cannot be written: {error.strerror}.", str(target))) from None
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            self._files[str(target.resolve())] = file
-        return file
-
-
-def _drafts_beside(output: Path, stack: ExitStack) -> Drafts | None:
-    """Executors that share the file's disk need not send their output through Spark, which is much slower."""
-    scratch = output.with_name(f".{output.name}.tailrace-drafts")
-    try:
-        remove(scratch)  # what a kill has left
-        scratch.mkdir(0o700)
-        stack.callback(remove, scratch)
-        (folder := scratch / token_hex(8)).mkdir()  # which no other machine has by chance
-    except OSError:
-        return None
-    return Drafts(folder, is_shortcut=True)
+        ledger.batch, ledger.starts, ledger.former = batch, starts, known - starts.keys()
+        if self._state:
+            self._state.write_ledger(ledger)

@@ -1,87 +1,84 @@
-"""The folder that `--state` names. All of it is below `tailrace-spark/`:
+"""The folder that `--state` names on Spark. Everything is in its subfolder `tailrace-spark/`:
 
-checkpoint/   Spark's: what has been read, and each key group's state
-ledger.json   what is followed, the key groups, and where the latest micro-batch's output starts
+checkpoint/   Spark's checkpoint: the source offsets, and each key group's state
+ledger.json   the followed input, the key groups, and where the latest micro-batch's output starts
 files.json    which files of a followed folder have been taken
-lists/        those files again, for Spark to take in
+lists/        the input splits of those files, which Spark's file source reads
 """
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 
 from tailrace.errors import InvalidInput
 from tailrace.fs import AnyPath, RemotePath, remove, writing
 from tailrace.fs.local import make_folders
-from tailrace.stream.local.state import StateFolder
+from tailrace.stream.local.state import OR_RESET, lock_state, state_format
 
 FORMAT = 1
-LEDGER = "ledger.json"
-AFRESH = "or start afresh with --reset-state."
-
-T = TypeVar("T")
+_LEDGER_NAME = "ledger.json"
 
 
 class Ledger(msgspec.Struct):
+    """What a rerun must know that Spark's checkpoint does not hold."""
+
     source: str
-    slots: list[int]
+    shuffle_keys: list[int] = msgspec.field(name="slots")
     format: int = FORMAT
     batch: int = -1
+    """The latest micro-batch whose output was begun."""
     starts: dict[str, int] = {}
-    """How long each output file was before that batch. A folder of parts has 0."""
+    """The length of each output file before that batch. A folder of parts has 0."""
     former: set[str] = set()
-    """The outputs of earlier runs that are not in `starts`. They hold results which will not come again."""
+    """Outputs that only earlier runs wrote to. Their results will not be computed again, so they are never replaced."""
 
 
-class _Versioned(msgspec.Struct):
-    format: int = FORMAT
+_LEDGER = state_format(Ledger, FORMAT)
 
 
 @dataclass(frozen=True)
-class Saved:
+class SparkStateFolder:
     folder: AnyPath
 
     def url(self, name: str) -> str:
-        """Spark would look for a plain path on HDFS, if it knows of one."""
+        """A local path gets `file://`, because Spark looks for a plain path on HDFS if it knows of one."""
         return f"file://{self.folder / name}" if isinstance(self.folder, Path) else str(self.folder / name)
 
-    def make_folder(self, name: str) -> None:
-        path = self.folder / name
-        path.make_folders() if isinstance(path, RemotePath) else make_folders(path, 0o700)
+    def read_ledger(self) -> Ledger | None:
+        return _LEDGER.read(self.folder / _LEDGER_NAME)
 
-    def read(self, name: str, kind: type[T]) -> T | None:
-        if not (path := self.folder / name).exists():
-            return None
-        data = path.read_bytes()
-        try:
-            if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
-                raise InvalidInput(f"{self.folder.parent} was written by a later Tailrace. Upgrade to use it.")
-            return msgspec.json.decode(data, type=kind)
-        except msgspec.DecodeError:
-            raise InvalidInput(f"{path} is damaged. Restore the folder, {AFRESH}") from None
+    def write_ledger(self, ledger: Ledger) -> None:
+        _LEDGER.write(self.folder / _LEDGER_NAME, ledger)
 
-    def write(self, name: str, content: object) -> None:
+    def read(self, name: str, kind: type[Any]) -> Any:  # TRANSITIONAL: read -> state_format(kind).read
+        return state_format(kind).read(self.folder / name)
+
+    def write(self, name: str, content: object) -> None:  # TRANSITIONAL: write -> state_format(kind).write, fs.writing
         with writing(self.folder / name) as file:
             file.write(content if isinstance(content, bytes) else msgspec.json.encode(content))
 
 
 @contextmanager
-def open_saved(state: AnyPath, *, reset: bool) -> Iterator[Saved]:
-    saved = Saved(state / "tailrace-spark")
+def open_state_folder(path: AnyPath, *, reset: bool) -> Iterator[SparkStateFolder]:
+    folder = path / "tailrace-spark"
     with ExitStack() as stack:
-        if isinstance(state, Path):
-            embedded = StateFolder(state, reset=reset)  # which holds the folder's lock
-            stack.callback(embedded.close)
-            if embedded.manifest.generation and not saved.folder.exists():
-                raise InvalidInput(f"{state} holds the state of a run without Spark. Name another folder, {AFRESH}")
+        if isinstance(path, Path):
+            local_state = stack.enter_context(lock_state(path, reset=reset))
+            if local_state.manifest.generation and not folder.exists():
+                raise InvalidInput(f"{path} holds the state of a run without Spark. Name another folder, {OR_RESET}")
         if reset:
-            remove(saved.folder / LEDGER)  # first, so that a reset that is killed leaves nothing to go on from
-            remove(saved.folder)
-        elif (saved.folder / "checkpoint").exists() and not (saved.folder / LEDGER).exists():
-            raise InvalidInput(f"{saved.folder / LEDGER} is missing. Restore the folder, {AFRESH}")
-        saved.make_folder("lists")
-        yield saved
+            remove(folder / _LEDGER_NAME)  # first, so that no run resumes from a reset that was killed halfway
+            remove(folder)
+        elif (folder / "checkpoint").exists() and not (folder / _LEDGER_NAME).exists():
+            raise InvalidInput(f"{folder / _LEDGER_NAME} is missing. Restore the folder, {OR_RESET}")
+        lists = folder / "lists"
+        lists.make_folders() if isinstance(lists, RemotePath) else make_folders(lists, 0o700)
+        yield SparkStateFolder(folder)
+
+
+Saved = SparkStateFolder  # TRANSITIONAL: Saved -> SparkStateFolder
+open_saved = open_state_folder  # TRANSITIONAL: open_saved -> open_state_folder

@@ -1,4 +1,4 @@
-"""A kernel for one task. The pump runs it, so a script that loops or eats memory loses that record and no more."""
+"""A kernel for one task. The driver loop runs it, so a script that exceeds a limit loses only the record at fault."""
 
 import asyncio
 from collections import deque
@@ -19,73 +19,78 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Work:
-    """What every task is told."""
+class TaskSetup:
+    """What the driver sends to every task of a run."""
 
     program: Program
     options: ReadOptions
-    slots: Sequence[int]
+    shuffle_keys: Sequence[int]
     """One for each key group. A script without `map` has none."""
 
-    def reader(self, stretch: Stretch) -> StretchReader:
-        """Each key group has a call for each piece, so pieces for `map` are larger."""
-        return StretchReader(stretch, self.options, 6 * BATCH_BYTES if self.slots else BATCH_BYTES)
+    def reader(self, split: Stretch) -> StretchReader:
+        """Chunks are larger for a script with `map`, because each chunk costs a kernel call in every key group."""
+        return StretchReader(split, self.options, 6 * BATCH_BYTES if self.shuffle_keys else BATCH_BYTES)
 
 
-class Request(NamedTuple, Generic[T]):
+class KernelRequest(NamedTuple, Generic[T]):
     tag: T
-    """Comes back with the outcome."""
+    """Returned with the result of the call."""
     method: str
     arguments: tuple[object, ...]
     size: int = 0
 
 
-class Keeper(Generic[T]):
-    """Both the feed and the sink of a pump, which runs only while the task waits for an outcome."""
+class TaskKernel(Generic[T]):
+    """Iterating yields (tag, result) for each request, in order.
 
-    def __init__(self, program: Program, requests: Iterable[Request[T]], checkpoints: Sequence[bytes] = ()) -> None:
+    This is both the source and the sink of a driver loop. The loop runs only while the task waits for a result.
+    """
+
+    def __init__(
+        self, program: Program, requests: Iterable[KernelRequest[T]], checkpoints: Sequence[bytes] = ()
+    ) -> None:
         self._program = replace(program, notes=[])
         self._requests = iter(requests)
         self.checkpoints = list(checkpoints)
         self.open_windows = 0
         self._ready: deque[tuple[T, KernelOutput]] = deque()
-        self._has_news = asyncio.Event()
+        self._has_progress = asyncio.Event()
 
     def __iter__(self) -> Iterator[tuple[T, KernelOutput]]:
         with closing(asyncio.Runner()) as runner:
-            pumping = runner.get_loop().create_task(self._pump())
-            while not pumping.done():
-                runner.run(self._has_news.wait())
-                self._has_news.clear()
-                while len(self._ready) > 1:  # `write` may add to the last
+            driver = runner.get_loop().create_task(self._run_driver())
+            while not driver.done():
+                runner.run(self._has_progress.wait())
+                self._has_progress.clear()
+                while len(self._ready) > 1:  # `write` may add to the last result
                     yield self._ready.popleft()
-            pumping.result()
+            driver.result()
         yield from self._ready
 
-    async def _pump(self) -> None:
+    async def _run_driver(self) -> None:
         try:
             async with WorkerPool(1) as pool:
-                summary = await run_driver(self._program, self, self, pool, filing=None)
+                summary = await run_driver(self._program, self, self, pool)
             self.open_windows = summary.open_windows
         finally:
-            self._has_news.set()
+            self._has_progress.set()
 
     async def next(self) -> KernelCall | None:
         if (request := next(self._requests, None)) is None:
             return None
 
-        def take(outcome: KernelOutput) -> None:
-            outcome.log[:0], self._program.notes[:] = self._program.notes, []
-            self._ready.append((request.tag, outcome))
-            self._has_news.set()
+        def on_output(result: KernelOutput) -> None:
+            result.log[:0], self._program.notes[:] = self._program.notes, []
+            self._ready.append((request.tag, result))
+            self._has_progress.set()
 
-        return KernelCall(request.method, request.arguments, take, request.size)
+        return KernelCall(request.method, request.arguments, on_output, request.size)
 
     async def restore(self) -> Sequence[bytes]:
         return self.checkpoints
 
     async def write(self, output: OutputBatch) -> None:
-        """Only what is found as the state is saved comes this way."""
+        """Results go to `on_output`. Only the rejects and log lines from taking a checkpoint arrive here."""
         _, latest = self._ready[-1]
         latest.rejects += output.rejects
         latest.log += output.log
