@@ -28,11 +28,25 @@ BROKEN = '{"broken\n'
 
 def orders(*sales):
     """Each sale is a shop and a time, such as "Lyon 09:00"."""
-    return "".join(json.dumps({"shop": shop, "ts": f"2025-03-03T{at}:00Z"}) + "\n" for shop, at in map(str.split, sales))
+    return "".join(
+        json.dumps({"shop": shop, "ts": f"2025-03-03T{at}:00Z"}) + "\n" for shop, at in map(str.split, sales)
+    )
 
 
 def run_mounted(folder, *args, status, command=COMMAND):
-    mounted = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/srv", "--bind", folder, MOUNT_POINT, "--chdir", MOUNT_POINT]
+    mounted = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--tmpfs",
+        "/srv",
+        "--bind",
+        folder,
+        MOUNT_POINT,
+        "--chdir",
+        MOUNT_POINT,
+    ]
     words = [*mounted, command, "stream", "count.js", *args, *FLAGS]
     done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == status, done.stderr
@@ -59,7 +73,9 @@ def window_counts(folder):
 def _fill_local(folder, command):
     """Leaves the 09:00 window open, and a.jsonl and b.jsonl each read up to half a line."""
     (folder / "old.jsonl.gz").write_bytes(gzip.compress(orders("Lyon 08:00", "Oslo 08:10").encode()))
-    (folder / "a.jsonl").write_text(orders("Lyon 08:30") + BROKEN + orders("Lyon 09:05", "Lyon 09:06", "Lyon 09:20")[:-9])
+    (folder / "a.jsonl").write_text(
+        orders("Lyon 08:30") + BROKEN + orders("Lyon 09:05", "Lyon 09:06", "Lyon 09:20")[:-9]
+    )
     (folder / "b.jsonl").write_text(orders("Oslo 09:07", "Zürich 09:08", "Oslo 09:21")[:-9])
     (folder / "c.csv").write_text("shop,ts\n" + "".join(f"Bern,2025-03-03T09:1{n}:00Z\n" for n in range(3)))
     run_mounted(folder, *LOCAL_ARGS, status=1, command=command)

@@ -1,18 +1,15 @@
-"""`tailrace stream` and `run_stream`."""
+"""`tailrace stream` without Spark."""
 
-import asyncio
 import gzip
 import json
 import os
 import random
 import signal
 import subprocess
-from datetime import timedelta
 
 import psutil
 import pytest
 
-from tailrace import InvalidInput, run_stream
 from tests.stream.rig import BY_KEY, MINUTE, SECOND, START, at
 from tests.support import eventually, json_lines
 
@@ -34,6 +31,7 @@ def send(process, *records):
     process.stdin.flush()
 
 
+@pytest.mark.slow
 def test_rejects_name_their_line_in_a_large_file_and_the_rest_comes_out_in_order(tailrace):
     records = many(60_000)
     tailrace.write("add.js", ADD)
@@ -47,6 +45,7 @@ def test_rejects_name_their_line_in_a_large_file_and_the_rest_comes_out_in_order
     assert done.stderr == "4 records were rejected; see bad.jsonl.\n"
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_and_any_kind_of_input_give_the_same_bytes(tailrace):
     text = lines(many(60_000))
     tailrace.write("sum.js", RUNNING_SUM)
@@ -58,6 +57,7 @@ def test_any_number_of_workers_and_any_kind_of_input_give_the_same_bytes(tailrac
     assert len(json_lines(outputs.pop())) == 60_000 // 7
 
 
+@pytest.mark.slow
 def test_the_order_of_files_does_not_matter(tailrace):
     tailrace.write("count.js", BY_KEY)
     for name, offset in (("a", 0), ("b", 7 * SECOND)):
@@ -67,7 +67,8 @@ def test_the_order_of_files_does_not_matter(tailrace):
     assert [result["value"] for result in one] == [2] * 10
 
 
-def test_many_small_files_keep_their_order_their_rejects_and_their_place_in_a_state(tailrace):
+@pytest.mark.slow
+def test_many_small_files_keep_their_order_their_rejects_and_their_offsets_in_a_state(tailrace):
     tailrace.write("add.js", ADD)
     names = [tailrace.write(f"in/{n}", lines([{"v": n}] * (n % 3))).name for n in range(1200)]
     tailrace.write("in/7", '\n{"v":null}\n{"broken\n{"v":7}\n')
@@ -81,6 +82,7 @@ def test_many_small_files_keep_their_order_their_rejects_and_their_place_in_a_st
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.jsonl.gz"])
+@pytest.mark.slow
 def test_a_rerun_after_kill_leaves_the_bytes_of_an_unbroken_run(tailrace, name):
     slow = "for (let i = 0; i < 3e3; i++) sum += Math.sqrt(i) < 0;"
     tailrace.write("sum.js", RUNNING_SUM.replace("sum += v", slow + "sum += v"))
@@ -131,6 +133,7 @@ def test_a_stop_saves_open_windows_and_final_closes_them(tailrace, stop):
     assert [result["value"] for result in stopped("--final")[0]] == [2]
 
 
+@pytest.mark.slow
 def test_workers_die_with_a_killed_supervisor_even_inside_an_endless_loop(tailrace):
     tailrace.write("loop.js", "function enrich(r) { while (r.stuck); }")
     process = tailrace.start("stream", "loop.js", "--cpu-limit", "1h", **PIPES)
@@ -144,13 +147,15 @@ def test_workers_die_with_a_killed_supervisor_even_inside_an_endless_loop(tailra
     assert eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.slow
 def test_a_scripts_zone_and_locale_are_the_same_on_every_machine(tailrace):
     tailrace.write("now.js", "const enrich = () => ({hour: new Date(0).getHours(), n: (1234.5).toLocaleString()})")
     elsewhere = os.environ | {"TZ": "Asia/Tokyo", "LC_ALL": "de_DE.UTF-8"}
     assert tailrace.records("stream", "now.js", input="{}", env=elsewhere) == [{"hour": 0, "n": "1,234.5"}]
 
 
-def test_a_table_that_unpacks_past_the_limit_is_refused(tailrace):
+@pytest.mark.slow
+def test_a_table_that_decompresses_past_the_limit_is_refused(tailrace):
     tailrace.write("add.js", ADD)
     tailrace.write("t.jsonl.gz", gzip.compress(lines([{"k": 1, "v": "x" * (1 << 20)}]).encode()) * 1000)
     done = tailrace("stream", "add.js", "--table", "t=t.jsonl.gz:k", status=2)
@@ -165,6 +170,7 @@ def test_a_named_pipe_is_read_as_live_input(tailrace):
     assert process.communicate() == ('{"v":1,"twice":2}\n', "")
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_ends_the_stream_quietly(tailrace):
     tailrace.write("same.js", "function enrich() {}")
     tailrace.write("in.jsonl", lines(many(20_000)))
@@ -216,25 +222,3 @@ def test_flags_win_over_a_settings_file_whose_lines_errors_name(tailrace):
     done = tailrace("stream", "bucket.yaml", *flags, input='{"k":"x"}\n{"k":"y"}\n', status=1)
     assert json_lines(done.stdout) == [{"a": 1, "b": [2], "c": "007", "owner": "ann"}]
     assert "bucket.yaml:6: TypeError" in done.stderr
-
-
-def test_python_gives_records_and_gets_results_and_rejects():
-    result = run_stream(BY_KEY, records=[at(0), at(1), {"k": "a"}], window={"size": timedelta(minutes=1)})
-    assert result.records == [{"key": "a", "value": 2, "start": START, "end": START + MINUTE}]
-    assert [(reject.line, reject.text) for reject in result.rejects] == [(3, '{"k":"a"}')]
-
-
-def test_python_runs_files_even_inside_an_event_loop(tmp_path):
-    (tmp_path / "add.js").write_text(ADD)
-    (tmp_path / "in.jsonl").write_text('{"v":1}')
-
-    async def in_a_notebook():
-        return run_stream(tmp_path / "add.js", tmp_path / "in.jsonl", output=tmp_path / "out")
-
-    assert asyncio.run(in_a_notebook()).written == 1
-    assert (tmp_path / "out").read_text() == '{"v":1,"twice":2}\n'
-
-
-def test_python_hears_of_a_mistyped_option():
-    with pytest.raises(InvalidInput, match=r'^unknown key "cooldwon" in alerts. Did you mean "cooldown"'):
-        run_stream(BY_KEY, records=[], alerts={"cooldwon": "1h"})

@@ -74,7 +74,7 @@ def test_an_error_undoes_all_that_its_record_did_to_states_small_and_large(rig, 
         }}
         const checkEmit = (key, state) => state;"""
     program, records = rig.prepare(script), [{"v": value} for value in [1, *values]]
-    store = rig.pump(program, [arrived(*records[cut:]), END], rig.pump(program, [arrived(*records[:cut])]))
+    store = rig.run(program, [arrived(*records[cut:]), END], rig.run(program, [arrived(*records[:cut])]))
     good = [1, *(value for value in values if value >= 0)]
     assert store.results == [{"emitted": 0}] * (2 * values.count(0)) + [{"seen": good}] * 2
     assert len(store.rejects) == values.count(-1)

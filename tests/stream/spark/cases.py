@@ -1,4 +1,4 @@
-"""Scripts and awkward inputs on which Spark's engine must give what the embedded one does."""
+"""Scripts and awkward inputs on which Spark's engine must give what the local engine does."""
 
 import json
 import os
@@ -69,7 +69,7 @@ def write_lines(path, lines):
 
 
 def in_any_order_of_keys(rejects):
-    """The rejects of records, in their order, and then those of keys."""
+    """Keep the rejects of records in order, and sort the rejects of keys, whose order depends on the key groups."""
     return [bad for bad in rejects if bad.line is not None] + sorted(
         (bad for bad in rejects if bad.line is None), key=repr
     )

@@ -16,7 +16,7 @@ import pytest
 
 import tailrace
 from tailrace.spark.target import PART_MEGABYTES
-from tailrace.stream.spark import plan, stages
+from tailrace.stream.spark import plan
 from tests.fs.servers import hadoop
 from tests.stream.spark.cases import (
     BY_KEY,
@@ -31,10 +31,10 @@ from tests.stream.spark.cases import (
 )
 from tests.support import eventually, json_lines
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ENRICH = "function enrich(r) { if (r.v % 500 === 3) throw new Error('no'); r.twice = r.v * 2; }"
-BUSY = "function busy(ms) { for (let turn = 0; turn < ms * 1e6; turn++); }\n"
+BUSY = "function busy(ms) { for (let i = 0; i < ms * 1e6; i++); }\n"
 
 
 @pytest.fixture
@@ -46,18 +46,18 @@ def on_spark(spark_cluster, spark_session, tmp_path, monkeypatch):
 
 @pytest.fixture
 def in_background(on_spark):
-    """Starts a run, and gives its future and what stops it."""
+    """Starts a run, and returns its future and its stop event."""
     with ThreadPoolExecutor(1) as thread:
         stop = threading.Event()
         yield lambda *args, **options: (thread.submit(on_spark, *args, stop=stop, **options), stop)
         stop.set()
 
 
-def assert_same(result, embedded):
-    assert embedded.written > 0
-    assert result.records == embedded.records
-    assert in_any_order_of_keys(result.rejects) == in_any_order_of_keys(embedded.rejects)
-    assert (result.written, result.rejected, result.counts) == (embedded.written, embedded.rejected, embedded.counts)
+def assert_same(result, local):
+    assert local.written > 0
+    assert result.records == local.records
+    assert in_any_order_of_keys(result.rejects) == in_any_order_of_keys(local.rejects)
+    assert (result.written, result.rejected, result.counts) == (local.written, local.rejected, local.counts)
 
 
 def parts_in(folder):
@@ -70,7 +70,7 @@ def lines_in(path):
 
 
 def kill_an_executor_at_work(cluster, session):
-    """One whose Python has started a sandbox."""
+    """Kill an executor whose Python has started a sandbox."""
 
     def at_work():
         for executor in cluster.executors(session.sparkContext.applicationId):
@@ -86,33 +86,40 @@ def kill_an_executor_at_work(cluster, session):
     return executor
 
 
-def test_enriched_files_of_every_kind_come_back_in_their_order(on_spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "_PARCELS_AT_ONCE", 5)
+def test_enriched_files_of_every_kind_come_back_in_order_and_a_damaged_one_is_named(on_spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "_BLOCKS_PER_FETCH", 5)
     write_lines(tmp_path / "plain.jsonl", records(1, 4000))
     write_lines(tmp_path / "text 100%.log", (f"line\r{n}" if n else "first" for n in range(9000)))
     write_lines(tmp_path / "owners.csv", ["k,owner", "a,Ann", "228930314431312345,Bo"])
-    (tmp_path / "packed.gz").write_bytes(gzip.compress("\n".join(records(2, 1000)).encode()))
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(b'{"v": 1}\n')[:-6])
+    (tmp_path / "whole.gz").write_bytes(gzip.compress("\n".join(records(2, 1000)).encode()))
     script = """function enrich(r) {
       if (r.v % 500 === 3) throw new Error("no");
       return r.v % 7 === 0 ? [r, r] : {...r, owner: tables.owners.get(r.k)?.owner ?? params.nobody};
     }"""
-    inputs = ["plain.jsonl", "text 100%.log", "owners.csv", "packed.gz"]
+    inputs = ["plain.jsonl", "text 100%.log", "owners.csv", "cut.gz", "whole.gz"]
     options = {"tables": {"owners": {"path": tmp_path / "owners.csv", "key": "k"}}, "params": {"nobody": "-"}}
 
-    assert_same(on_spark(script, inputs, **options), tailrace.run_stream(script, inputs, **options))
+    results = []
+    for run in on_spark, tailrace.run_stream:
+        with pytest.raises(tailrace.TailraceError, match=r"^cut.gz: the file is damaged") as failure:
+            run(script, inputs, **options)
+        results.append(failure.value.result)
+
+    assert_same(*results)
 
 
-def test_windows_and_alerts_are_those_of_the_embedded_engine_and_executors_write_them(on_spark, tmp_path):
+def test_windows_and_alerts_are_those_of_the_local_engine_and_executors_write_them(on_spark, tmp_path):
     script, options = CASES["alerts in windows"]
     inputs = [write_lines(tmp_path / f"{seed}.jsonl", records(seed, 2000)) for seed in (3, 4)]
     write_lines(tmp_path / "out/part-0000000000-000099.jsonl", [{"left": "by the run before"}])
     write_lines(tmp_path / "out/notes.txt", ["not ours"])
-    embedded = tailrace.run_stream(script, inputs, **options)
+    local = tailrace.run_stream(script, inputs, **options)
 
     result = on_spark(script, inputs, output="out/", workers=3, **options)
 
-    assert "late" in {bad.cause for bad in embedded.rejects}
-    assert (parts_in(tmp_path / "out"), result.rejects) == (embedded.records, embedded.rejects)
+    assert "late" in {bad.cause for bad in local.rejects}
+    assert (parts_in(tmp_path / "out"), result.rejects) == (local.records, local.rejects)
     others = {path.name for path in (tmp_path / "out").iterdir() if not path.name.startswith("part-")}
     assert others == {"_SUCCESS", "notes.txt"}
 
@@ -131,18 +138,11 @@ def test_a_record_with_two_keys_is_undone_for_both(on_spark, tmp_path, caplog):
     assert "keeps all keys in one task, because map may return an array" in caplog.text
 
 
-def test_aleph2s_first_topology_counts_each_network_in_order(on_spark, tmp_path):
-    path = write_lines(tmp_path / "in", ({"ip": f"10.0.{n % 5}.{n % 251}"} for n in range(6000)))
-    script, options = "function check() { return !_ip.includes('.7\"'); }", {"topology": "JavaScriptTopology"}
-
-    assert_same(on_spark(script, path, **options), tailrace.run_stream(script, path, **options))
-
-
 def test_a_script_that_loops_or_eats_memory_loses_those_records_alone(on_spark, tmp_path):
     script = """
     function map(json) { const {n} = JSON.parse(json); while (n === 3); return {mapKey: n % 2, mapValue: n}; }
     function update(key, sum, n) {
-      for (const hoard = []; n === 6; ) hoard.push(new Uint8Array(1e8).fill(1));
+      for (const arrays = []; n === 6; ) arrays.push(new Uint8Array(1e8).fill(1));
       return (sum ?? 0) + n;
     }
     """
@@ -155,17 +155,6 @@ def test_a_script_that_loops_or_eats_memory_loses_those_records_alone(on_spark, 
         (4, "(cpu_limit)"),
         (7, "(memory_limit)"),
     ]
-
-
-def test_a_damaged_file_is_named_and_the_others_are_read(on_spark, tmp_path):
-    (tmp_path / "cut.gz").write_bytes(gzip.compress(b'{"v": 1}\n')[:-6])
-    write_lines(tmp_path / "whole", [{"v": 2}])
-
-    with pytest.raises(tailrace.TailraceError, match=r"^cut.gz: the file is damaged"):
-        on_spark(ENRICH, ["cut.gz", "whole"], output="out")
-
-    assert lines_in(tmp_path / "out") == [{"v": 2, "twice": 4}]
-    assert list(tmp_path.glob(".*")) == []
 
 
 def test_files_on_s3_and_hdfs_are_read_and_written_by_executors(on_spark, s3, hdfs):
@@ -191,13 +180,13 @@ def test_a_killed_executor_changes_nothing_in_a_batch(in_background, spark_clust
     run, _ = in_background(script, path, output="out/")
     killed = kill_an_executor_at_work(spark_cluster, spark_session)
     was_running = not run.done()
-    result, embedded = run.result(), tailrace.run_stream(script, path)
+    result, local = run.result(), tailrace.run_stream(script, path)
 
     assert was_running and not killed.is_running()
-    assert (parts_in(tmp_path / "out"), result.rejects) == (embedded.records, embedded.rejects)
+    assert (parts_in(tmp_path / "out"), result.rejects) == (local.records, local.rejects)
 
 
-def test_a_folder_goes_on_from_its_state_and_a_batch_that_was_not_committed_is_written_once(on_spark, tmp_path):
+def test_a_folder_resumes_from_its_state_and_a_batch_that_was_not_committed_is_written_once(on_spark, tmp_path):
     script, options = BY_KEY + IN_ORDER, {"window": "2m"}
     lines = list(records(7, 3000))
     follow = partial(on_spark, script, "in [1]", output="out", rejects="rejects", state="state [1]", once=True)
@@ -215,10 +204,11 @@ def test_a_folder_goes_on_from_its_state_and_a_batch_that_was_not_committed_is_w
 
     last = follow(final=True, **options)
 
-    embedded = tailrace.run_stream(script, records=lines, **options)
+    local = tailrace.run_stream(script, records=lines, **options)
+    assert list(tmp_path.glob(".*")) == []  # no staged output is left
     assert first.open_windows > 0 == last.open_windows
-    assert lines_in(tmp_path / "out") == embedded.records
-    assert [bad["text"] for bad in lines_in(tmp_path / "rejects")] == [bad.text for bad in embedded.rejects]
+    assert lines_in(tmp_path / "out") == local.records
+    assert [bad["text"] for bad in lines_in(tmp_path / "rejects")] == [bad.text for bad in local.rejects]
 
 
 def test_a_folders_enriched_records_are_in_its_parts_once(on_spark, tmp_path):

@@ -12,12 +12,10 @@ from contextlib import suppress
 from datetime import timedelta
 
 from tailrace.clock import now_ms
-from tailrace.errors import TailraceError
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.reader import Reader
 from tailrace.stream.engine.events import Tick
 
-_COMPRESSED_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _FLUSH_SECONDS = 2.0
 """How long a record that may have more lines, such as a stack trace, waits for them."""
 _STOP_POLL_SECONDS = 0.2
@@ -35,15 +33,12 @@ async def read_live(
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, BATCH_BYTES)
     has_timer = not stat.S_ISREG(os.fstat(descriptor).st_mode)
     next_tick, last_read = loop.time() + tick.total_seconds(), loop.time()
-    is_at_start = True
     while not stop.is_set():
         if _is_readable(descriptor):
             data, last_read = _read_available(descriptor), loop.time()
             if not data:
                 break
-            if is_at_start and data.startswith(_COMPRESSED_STARTS):
-                raise TailraceError(f"{reader.source}: the input is compressed. Name the file, or decompress it first.")
-            batches, is_at_start = reader.feed(data), False
+            batches = reader.feed(data)
         elif reader.is_waiting and loop.time() >= last_read + _FLUSH_SECONDS:
             batches, last_read = reader.flush(), loop.time()
         else:

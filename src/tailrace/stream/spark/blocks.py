@@ -11,8 +11,8 @@ import pyarrow
 
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, Reject
+from tailrace.records.splits import InputSplit
 from tailrace.stream.script.output import KernelOutput
-from tailrace.stream.spark.splits import Stretch
 
 PAGE_BYTES = 1 << 20
 _SPILL_THRESHOLD_BYTES = 64 << 20
@@ -52,7 +52,7 @@ class BlockPayload(msgspec.Struct):
     """The file to which a task wrote its split's output."""
     faults: list[tuple[int, str]] = []
     """The index and cause of each record that failed in the fold stage, which does not have the records' text."""
-    origin: Stretch | Batch | None = None
+    origin: InputSplit | Batch | None = None
     """Where the merge stage finds the text of those records."""
     rejects: list[Reject] = []
     line_shift: int = 0

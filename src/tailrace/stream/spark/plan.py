@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.streaming.state import GroupState
 
 from tailrace.clock import now_ms
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 from tailrace.spark.session import Spark
 from tailrace.spark.target import PART_MEGABYTES
 from tailrace.stream.spark.blocks import (
@@ -27,7 +27,7 @@ from tailrace.stream.spark.blocks import (
 )
 from tailrace.stream.spark.job import InputFile
 from tailrace.stream.spark.kafka import KafkaTopic
-from tailrace.stream.spark.splits import stretches_of
+from tailrace.stream.spark.splits import plan_splits
 from tailrace.stream.spark.stages import (
     FinalEvent,
     InputChunk,
@@ -68,7 +68,7 @@ def choose_shuffle_keys(session: SparkSession, groups: int) -> list[int]:
 def batch_plan(spark: Spark, task: TaskSetup, files: list[InputFile], staging: StagingArea | None) -> DataFrame:
     cores, total_bytes = spark.context.defaultParallelism, sum(file.size for file in files)
     size, arrival_ms = split_bytes(spark, total_bytes), now_ms()
-    splits = stretches_of(files, task.options, size)
+    splits = plan_splits(files, task.options, size)
     partitions = max(min(len(splits), max(cores, ceil(total_bytes / size))), 1)
 
     def read(batches: Iterable[Any]) -> Iterator[InputChunk]:

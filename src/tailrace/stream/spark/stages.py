@@ -16,9 +16,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from tailrace.errors import TailraceError
-from tailrace.fs.local import zstd
 from tailrace.records.batch import Batch, Chunk
+from tailrace.records.formats import zstd
 from tailrace.records.reader import decode
+from tailrace.records.splits import InputSplit
 from tailrace.stream.script.output import rejects_of
 from tailrace.stream.spark.blocks import (
     AFTER_INPUT,
@@ -29,7 +30,7 @@ from tailrace.stream.spark.blocks import (
     StreamBlock,
     error_block,
 )
-from tailrace.stream.spark.splits import Stretch
+from tailrace.stream.spark.splits import decode_split
 from tailrace.stream.spark.task_kernel import KernelRequest, TaskKernel, TaskSetup
 
 InputKind = Literal["files", "folder", "topic"]
@@ -69,20 +70,20 @@ class KeyGroupState(msgspec.Struct):
         return zstd.compress(msgspec.msgpack.encode(self), 1)
 
 
-def read_split(task: TaskSetup, split: Stretch, arrival_ms: int) -> Iterator[InputChunk]:
+def read_split(task: TaskSetup, split: InputSplit, arrival_ms: int) -> Iterator[InputChunk]:
     """Yield a split's chunks, then an empty one that says how reading ended. So even an empty file is a source."""
     reader, number = task.reader(split), -1
     for number, records in enumerate(reader):
-        yield InputChunk(split.unit, number, records, arrival_ms, BlockPayload(origin=split))
+        yield InputChunk(split.id, number, records, arrival_ms, BlockPayload(origin=split))
     end = BlockPayload(line_shift=reader.line_shift, ends_file=split.is_last, failures=reader.failures)
-    yield InputChunk(split.unit, number + 1, Batch(split.source, b"", []), arrival_ms, end)
+    yield InputChunk(split.id, number + 1, Batch(split.source, b"", []), arrival_ms, end)
 
 
 def read_listed_splits(task: TaskSetup, batches: Iterable[Any]) -> Iterator[InputChunk]:
     """`batches` are Arrow batches with two columns: a split as JSON, and its arrival time."""
     for batch in batches:
         for line, arrival_ms in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            yield from read_split(task, msgspec.json.decode(line, type=Stretch), arrival_ms)
+            yield from read_split(task, decode_split(line), arrival_ms)
 
 
 def map_stage(task: TaskSetup, chunks: Iterator[InputChunk]) -> Iterator[StreamBlock]:
@@ -252,10 +253,10 @@ class _ChunkRereader:
 
     def __init__(self, task: TaskSetup) -> None:
         self._task = task
-        self._split: Stretch | None = None
+        self._split: InputSplit | None = None
         self._chunks: Iterator[tuple[int, Batch | Chunk]] = iter(())
 
-    def read(self, origin: Stretch | Batch, chunk: int) -> Batch:
+    def read(self, origin: InputSplit | Batch, chunk: int) -> Batch:
         """A split's chunks must be asked for in order."""
         if isinstance(origin, Batch):
             return origin

@@ -13,7 +13,8 @@ from secrets import token_hex
 from typing import Any
 
 from tailrace.fs import AnyPath, RemotePath, remove, writing
-from tailrace.fs.local import make_folders, sync_folder, zstd
+from tailrace.fs.local import make_folders, sync_folder
+from tailrace.records.formats import zstd
 from tailrace.stream.spark.blocks import BlockPayload, StreamBlock, to_arrow
 from tailrace.stream.spark.splits import check_shared
 

@@ -9,11 +9,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 from tailrace.records.batch import BATCH_BYTES
 from tailrace.records.reader import ReadOptions
+from tailrace.records.splits import InputSplit
 from tailrace.stream.engine.driver import Program, run_driver
 from tailrace.stream.engine.events import Checkpoint, KernelCall, OutputBatch
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.script.output import KernelOutput
-from tailrace.stream.spark.splits import Stretch, StretchReader
+from tailrace.stream.spark.splits import SplitReader
 
 T = TypeVar("T")
 
@@ -27,9 +28,9 @@ class TaskSetup:
     shuffle_keys: Sequence[int]
     """One for each key group. A script without `map` has none."""
 
-    def reader(self, split: Stretch) -> StretchReader:
+    def reader(self, split: InputSplit) -> SplitReader:
         """Chunks are larger for a script with `map`, because each chunk costs a kernel call in every key group."""
-        return StretchReader(split, self.options, 6 * BATCH_BYTES if self.shuffle_keys else BATCH_BYTES)
+        return SplitReader(split, self.options, 6 * BATCH_BYTES if self.shuffle_keys else BATCH_BYTES)
 
 
 class KernelRequest(NamedTuple, Generic[T]):
