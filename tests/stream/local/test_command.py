@@ -195,7 +195,7 @@ def test_compressed_bytes_on_stdin_are_not_taken_for_text(tailrace):
     done = tailrace("stream", "add.js", input=gzip.compress(b'{"v":1}\n'), text=False, status=1)
     assert (done.stdout, done.stderr) == (
         b"",
-        b"stdin: the input is compressed. Name the file, or decompress it first.\n",
+        b"stdin: the input is compressed. Decompress it first, or give it as a file that is compressed only once.\n",
     )
 
 

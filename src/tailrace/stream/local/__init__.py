@@ -1,8 +1,11 @@
-"""`tailrace stream`: the pump as a Unix filter, with files or a pipe for its feed and a file for its sink.
+"""`tailrace stream` without Spark: the driver loop as a Unix filter, from files or a pipe to a file or stdout.
 
-run          one run, from its checks to its last commit
-places       the files that the inputs' names stand for
-feed         the inputs in their order: each a `named_file` or `live`, and small files in a `bundle`
-sink         the output and the rejects
-state        the folder that `--state` names, which holds the `progress` through files as `marks`
+run          one run, from its checks to its last commit; start here
+job          what a run is asked to do, and the checks of its files, for both engines
+source       the inputs in order, as the driver loop's events
+named_file   one file, from the offset that a state has for it
+live         a pipe or a terminal, with timer ticks
+progress     the committed offset in each file
+sink         the output and the rejects, and how both engines resume them after a kill
+state        the folder that `--state` names
 """
