@@ -11,7 +11,7 @@ from tailrace.bucket.settings import BucketSettings
 from tailrace.config.document import load_document
 from tailrace.config.settings import validate
 from tailrace.connectors.context import ConnectorContext
-from tailrace.connectors.outputs import make_output
+from tailrace.connectors.delivery import OutputDelivery
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Chunk
 from tailrace.store.journal import Journal
@@ -71,7 +71,7 @@ def drain(bucket, records=()):
     async def main():
         async with bucket.opened() as (bucket_settings, context):
             await store_records(context, records)
-            await make_output(bucket_settings.outputs[0], "records", context).drain()
+            await OutputDelivery(bucket_settings.outputs[0], "records", context).drain()
 
     asyncio.run(main())
 

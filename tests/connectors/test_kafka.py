@@ -7,8 +7,7 @@ from collections import defaultdict
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from tailrace.connectors import kafka
-from tailrace.connectors.inputs import make_input
+from tailrace.connectors.kafka import client
 from tailrace.errors import TailraceError
 from tailrace.store.names import signature
 from tests.connectors.support import as_lines, drain, numbered
@@ -141,14 +140,14 @@ def test_brokers_that_are_down_lose_nothing_and_stay_secret(
 ):
     async def read_once():
         async with bucket.opened() as (settings, context):
-            topic = make_input(settings.inputs[0], context)
+            topic = settings.inputs[0].create_input(context)
             await topic.open()
             await topic.run(once=True)
 
     brokers = {"brokers": "${ENV.BROKERS}"}
     bucket = make_bucket(inputs=[{"kafka": brokers}], outputs=[{"kafka": brokers | {"topic": "events"}}])
     with monkeypatch.context() as outage:
-        outage.setattr(kafka, "ANSWER_S", 0.2)
+        outage.setattr(client, "REQUEST_TIMEOUT_S", 0.2)
         outage.setenv("BROKERS", dead_address)
         for attempt in (lambda: drain(bucket, numbered(2)), lambda: asyncio.run(read_once())):
             with pytest.raises(TailraceError, match=r"^kafka .*The next run goes on from here"):

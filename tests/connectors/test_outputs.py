@@ -8,7 +8,8 @@ import signal
 import pytest
 
 from tailrace.clock import DAY_MS, now_ms
-from tailrace.connectors.outputs import make_output, notify, send_failure
+from tailrace.connectors import notify
+from tailrace.connectors.delivery import OutputDelivery, send_failure
 from tailrace.errors import TailraceError
 from tailrace.store.change import Change, pack
 from tests.connectors.support import append, as_lines, drain, numbered
@@ -73,9 +74,9 @@ def test_what_a_replay_rebuilt_is_passed_over_and_only_notify_skips_old_records(
                 frame = pack("records", as_lines([{"n": number}]).encode(), 1, now_ms() - age_ms)
                 await context.journal.commit(Change([frame], is_muted=is_muted))
             for entry in settings.outputs:
-                output = make_output(entry, "records", context)
+                output = OutputDelivery(entry, "records", context)
                 await output.drain()
-                assert await context.journal.read(lambda view: view.mark(output.mark)) == b"4"  # noqa: B023
+                assert await context.journal.read(lambda view: view.mark(output.offset_key)) == b"4"  # noqa: B023
 
     asyncio.run(main())
     assert json_lines((tmp_path / "out.jsonl").read_text()) == [{"n": 0}, {"n": 2}]
@@ -100,12 +101,12 @@ def test_a_template_is_filled_once_and_a_records_text_stays_text(make_bucket, se
 def test_a_records_text_pages_nobody_in_slack_and_never_blocks_it(
     make_bucket, server, monkeypatch, quick_retries, query
 ):
-    def on_loopback(url, load=notify.load_service):
+    def on_loopback(url, load=notify._load_service):
         service = load(url)
         service.webhook_url = server.url
         return service
 
-    monkeypatch.setattr(notify, "load_service", on_loopback)
+    monkeypatch.setattr(notify, "_load_service", on_loopback)
     server.answer = lambda _: (200, {}, b"ok")
     texts = ["<!channel> <!subteam^S1> !here> <@U1> @U2>", "<http://127.0.0.1|click>", r"<al@CORP\west> <http://a\q>"]
     slack = {"notify": f"slack://T1/B2/c3/{query}", "template": "{a}"}

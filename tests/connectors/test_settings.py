@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tailrace as package
 from tailrace.connectors.secrets import Expanded, hide
 
 
@@ -44,8 +45,7 @@ from tailrace.connectors.secrets import Expanded, hide
     ],
 )
 def test_a_mistake_is_explained_before_anything_starts(tailrace, text, expected):
-    tailrace.write("b.yaml", text)
-    assert expected in tailrace("check", "b.yaml", status=2).stderr
+    assert expected in "\n".join(map(str, package.check(tailrace.write("b.yaml", text)).problems))
 
 
 def test_a_bad_secret_is_not_quoted_in_its_error(make_bucket):
@@ -76,7 +76,7 @@ def run_python(code):
 
 
 def test_no_client_library_loads_until_a_connector_needs_it():
-    modules = "tailrace.connectors.check, tailrace.connectors.inputs, tailrace.connectors.outputs"
+    modules = "tailrace.connectors.table, tailrace.connectors.delivery"
     code = f"import sys, {modules}; print({{'urllib3', 'confluent_kafka', 'apprise'}} & set(sys.modules))"
     assert run_python(code).stdout == "set()\n"
 

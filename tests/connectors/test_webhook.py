@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.connectors import retries
-from tailrace.connectors.outputs import make_output
+from tailrace.connectors.delivery import OutputDelivery
 from tailrace.errors import TailraceError
 from tests.connectors.support import Bucket, Server, append, as_lines, drain, numbered, soon, store_records
 from tests.support import Tailrace, eventually, json_lines
@@ -149,7 +149,7 @@ def test_an_output_that_is_down_is_reported_once_and_then_gets_every_record_in_o
 
     async def main():
         async with bucket.opened() as (bucket_settings, context):
-            running = asyncio.create_task(make_output(bucket_settings.outputs[0], "records", context).run())
+            running = asyncio.create_task(OutputDelivery(bucket_settings.outputs[0], "records", context).run())
             for start in range(0, 5000, 500):
                 await store_records(context, numbered(500, start))
             await soon(lambda: len(server.requests) > 3)

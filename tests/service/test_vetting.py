@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from tailrace.bucket.aleph2.keys import OldBucket
+from tailrace.bucket.aleph2.keys import Aleph2Bucket
 from tailrace.config.settings import BesideFile, Settings
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.service.buckets.vetting import PATH_KEYS, is_linear
@@ -56,7 +56,7 @@ def test_every_setting_that_is_a_path_is_vetted():
                 elif isinstance(part, type) and issubclass(part, Settings):
                     yield from path_keys(part)
 
-    assert set(path_keys(OldBucket)) | {"local_script_url"} == set(PATH_KEYS)
+    assert set(path_keys(Aleph2Bucket)) | {"local_script_url"} == {*PATH_KEYS, "file"}
 
 
 def test_whatever_reaches_beyond_the_sandbox_names_the_grant_that_it_needs(stopped, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
-"""The bucket file, native or Aleph2's, and what it needs of the machine that runs it.
+"""The bucket file, and what a bucket needs from the machine that runs it.
 
-settings               the native keys
-scripting              Aleph2's v1 wrapper, and its `scripting` block
-aleph2_keys, aleph2    Aleph2's v2 keys, and the native settings that they stand for
-load                   from a document to a bucket that is ready to run
+settings  the keys of a bucket file, and of config.yaml
+load      from a document to a `Bucket` that is ready to run
+aleph2/   documents written for Aleph2
 """

@@ -9,7 +9,8 @@ from typing import Annotated
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import parse_positive_duration
-from tailrace.connectors.settings import InputSettings, KafkaSettings, OutputSettings
+from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.table import InputEntry, OutputEntry
 from tailrace.fs.settings import AnyPathSetting, HdfsPath
 from tailrace.harvest.placement import NodeRule, parse_rule
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
@@ -22,9 +23,10 @@ NodeRules = Annotated[tuple[Annotated[NodeRule, FromText(parse_rule)], ...], One
 
 
 def _parse_retention(text: str) -> timedelta:
-    """This deletes data, so `30` must not pass for 30 seconds, nor `6m` for six minutes."""
+    """Retention deletes data, so refuse `30` and `6m`: their author may mean days and months."""
     if re.fullmatch(r"\s*[\d.]+\s*m?\s*", text, re.IGNORECASE):
-        raise ValueError(f'"{text}" needs a unit with one meaning. Write it like 30d, 12h or 90min.')
+        cause = "could be minutes or months" if "m" in text.lower() else "has no unit"
+        raise ValueError(f'"{text}" {cause}. Write it like 30d, 12h or 90min.')
     return parse_positive_duration(text)
 
 
@@ -40,7 +42,7 @@ class BucketSettings(Settings):
     """When scripts start: `5m`, `every day at 03:00`, `monday` or a cron line. Default: at once, and on failure."""
     timezone: Annotated[tzinfo, FromText(parse_timezone)] = UTC
     """The zone of the times in `poll_frequency`."""
-    inputs: Annotated[tuple[InputSettings, ...], OneOrMany] = ()
+    inputs: Annotated[tuple[InputEntry, ...], OneOrMany] = ()
     """Files, Kafka topics and other buckets to follow."""
     dedupe: Dedupe | None = None
     """Drops an incoming record whose key was seen before."""
@@ -48,10 +50,10 @@ class BucketSettings(Settings):
     """The JavaScript that records go through."""
     time_field: str | None = None
     """Records are filed under this field's UTC day. Default: the day on which they arrive."""
-    outputs: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
+    outputs: Annotated[tuple[OutputEntry, ...], OneOrMany] = ()
     """Where results go if the script has a `map`, and otherwise records."""
-    on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
-    """Who hears of a failed run, a rise in rejects or an output that is stuck."""
+    on_failure: Annotated[tuple[OutputEntry, ...], OneOrMany] = ()
+    """Outputs that are told of a failed run, a rise in rejects or an output that is stuck."""
     archive: AnyPathSetting | None = None
     """A folder on `s3://`, on `hdfs://` or here, which gets a copy of all stored data, for `collect` to read."""
     retention: Annotated[timedelta, FromText(_parse_retention)] | None = None
@@ -59,14 +61,22 @@ class BucketSettings(Settings):
     node_list_rules: NodeRules = ()
     """The nodes that may run the bucket, each rule as `[+|-][$]pattern`."""
     multi_node_enabled: bool = False
-    """In a cluster, the bucket runs on every eligible node, each with cursors of its own, and not on one."""
+    """In a cluster, run the bucket on every eligible node instead of on one. Each node has its own cursors."""
     suspended: bool = False
-    """`run` passes over a suspended bucket."""
+    """`run` skips a suspended bucket."""
+
+    @property
+    def upstream_buckets(self) -> list[str]:
+        """The names of the buckets that this bucket reads."""
+        return [entry.upstream.bucket for entry in self.inputs if entry.upstream]
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
         for index, entry in enumerate(self.inputs):
-            if entry.bucket and entry.bucket.bucket == self.full_name:
-                yield ("inputs", index), f"{self.full_name} cannot be its own input: it would feed on itself forever."
+            if entry.upstream and entry.upstream.bucket == self.full_name:
+                yield (
+                    ("inputs", index),
+                    f"{self.full_name} cannot be its own input: it would read its own records forever.",
+                )
 
 
 @dataclass(frozen=True, kw_only=True)

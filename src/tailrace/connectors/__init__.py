@@ -1,14 +1,16 @@
-"""What a bucket reads besides its scripts, and where it sends what it stores.
+"""Connectors: what a bucket reads besides its scripts, and where it sends what it stores.
 
-settings   the entries of `inputs`, `outputs` and `on_failure`
-secrets    `${ENV.NAME}` in a setting, and keeping its value out of messages
-glob       finding the files that a pattern matches
-check      what must be true of this machine before a connector starts
-context    what a connector is given: its bucket's journal, and a way to report trouble
-marks      the names under which positions are stored
-trouble    failures in a row: backoff, reporting, giving up
-threads    blocking calls, kept apart from the threads that commit
-kafka      what Kafka's input and output share
-inputs/    followed files, Kafka, other buckets
-outputs/   the delivery loop, and files, webhooks, Kafka and notifications
+To add a connector, subclass a class of `declaration` in a new module, and add a line to `table`.
+
+declaration  what a connector declares: its settings, identity, start-up check, grant and visible keys
+table        the list of connectors, and the checks of a bucket's entries against that list
+context      what a running connector gets from its bucket
+secrets      `${ENV.NAME}` in a setting, and keeping its value out of messages
+retries      the retry policy: backoff, reporting and giving up
+reading      what an input implements, and how its records reach the journal
+watching     waking an input when a folder changes
+sending      what an output implements
+delivery     the loop that all outputs share
+
+The connectors are files/, webhook/, kafka/, bucket and notify. In a folder, `connector.py` has the declarations.
 """

@@ -1,28 +1,42 @@
-"""What a connector is given by the bucket that runs it."""
+"""What a running connector gets from its bucket, and the keys under which it stores offsets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from hashlib import blake2b
+from typing import Any
 
-from tailrace.connectors.settings import KafkaSettings
+from tailrace.connectors.kafka.settings import KafkaSettings
 from tailrace.store.journal import Journal
-
-if TYPE_CHECKING:
-    from tailrace.connectors.files.listing import Share
 
 
 @dataclass(frozen=True)
 class ConnectorContext:
+    """A connector's access to its bucket. The running bucket creates it."""
+
     journal: Journal
     kafka: KafkaSettings | None
     """The `kafka` section of config.yaml."""
-    names: tuple[str, ...]
-    """The fields that the bucket mentions, which a table's header may spell in another letter case."""
+    field_names: tuple[str, ...]
+    """The fields that the bucket mentions. A CSV header may spell them in another letter case."""
     report_failure: Callable[[str], None]
-    """Called once when an output has been stuck for a while, or an input cannot work."""
-    shares: list["Share"] = field(default_factory=list)
-    """Those of the bucket's file inputs, in order. Each adds its own when it is made, before any is opened."""
+    """Tells `on_failure`. Call it once when an output has been stuck for a while, or an input cannot work."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """State that the bucket's connectors of one kind share, by kind. All are created before any is opened."""
 
     @property
     def bucket(self) -> str:
         return self.journal.store.name
+
+    @property
+    def names(self) -> tuple[str, ...]:  # TRANSITIONAL: names -> field_names
+        return self.field_names
+
+    @property
+    def shares(self) -> Any:  # TRANSITIONAL: shares -> shared
+        return self.shared.setdefault("file", [])
+
+
+def offset_key(prefix: str, *identity: str) -> str:
+    """A key in the store's metadata. An identity may contain a password, so the key has only its digest."""
+    digest = blake2b("\0".join(identity).encode(errors="replace"), digest_size=8)
+    return f"{prefix}/{digest.hexdigest()}"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 _REFERENCE = re.compile(r"\$\{ENV\.([A-Za-z_]\w*)\}")
 _MISSPELT_REFERENCE = re.compile(r"\$\{(?!ENV\.[A-Za-z_]\w*\})(?i:env[.:])?(\w*)")
+_SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
 _WORD = re.compile(r"[\w.%+~-]{4,}")
 
 
 @dataclass(frozen=True)
 class Expanded:
-    """A setting's text, which prints as it was written."""
+    """A setting that may refer to environment variables. `str()` gives it as written, and `value` fills them in."""
 
     written: str
     secrets: tuple[tuple[str, str], ...] = field(default=(), repr=False)
@@ -49,7 +50,7 @@ def expand(text: str) -> Expanded:
 
 
 def hide(message: str, settings: Iterable[Expanded]) -> str:
-    """Take secrets out of another program's message, which may quote a part of one, such as a URL's host or path."""
+    """Replace secrets in another program's message by their references. Parts count too, such as a URL's host."""
     references = {
         part: reference
         for setting in settings
@@ -59,6 +60,18 @@ def hide(message: str, settings: Iterable[Expanded]) -> str:
     }
     longest_first = "|".join(map(re.escape, sorted(references, key=len, reverse=True)))
     return re.sub(longest_first, lambda part: references[part[0]], message) if references else message
+
+
+def named_secrets(value: Any, *, is_secret: bool = False) -> Iterator[str]:
+    """Yield the texts in nested data that are under a key with a name like `password` or `token`."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from named_secrets(item, is_secret=is_secret or bool(_SECRET_NAME.search(name)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from named_secrets(item, is_secret=is_secret)
+    elif is_secret and isinstance(value, str):
+        yield value
 
 
 @dataclass(frozen=True)
@@ -76,7 +89,7 @@ class ExpandedPath:
         return Path(self.text.value).expanduser()
 
     def shown(self, path: str) -> str:
-        """A path that this setting led to, fit for a message or a record."""
+        """Put the `${ENV.NAME}` references back into a matched path, for use in a message or a record."""
         for reference, value in self.text.secrets:
             path = path.replace(value.rstrip("/") or value, reference, 1)
         return os.fsencode(path).decode(errors="replace")

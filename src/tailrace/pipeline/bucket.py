@@ -9,12 +9,12 @@ from itertools import count
 from typing import Any
 
 from tailrace.bucket.load import Bucket
+from tailrace.connectors.bucket import register_reader
 from tailrace.connectors.context import ConnectorContext
-from tailrace.connectors.inputs import Input, make_input
-from tailrace.connectors.inputs.readers import declare_sources
-from tailrace.connectors.outputs import OutputDelivery, make_output, output_offset_key
+from tailrace.connectors.declaration import OutputSettings
+from tailrace.connectors.delivery import OutputDelivery
+from tailrace.connectors.reading import Input
 from tailrace.connectors.retries import RetryPolicy
-from tailrace.connectors.settings import OutputSettings
 from tailrace.errors import TailraceError
 from tailrace.harvest.environment import bucket_variables
 from tailrace.harvest.hdfs_drop_folder import make_drop_folder
@@ -25,7 +25,7 @@ from tailrace.pipeline.failures import FailureReporter
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.processing import Processor
 from tailrace.pipeline.retention import Retention
-from tailrace.pipeline.source import Ending
+from tailrace.pipeline.source import Shutdown
 from tailrace.records.batch import Batch
 from tailrace.retry import backoff
 from tailrace.store.journal import STREAM_POSITION, Journal
@@ -36,15 +36,17 @@ from tailrace.stream.engine.pool import WorkerPool
 
 SUBSYSTEM = "Bucket"
 POSTED_SOURCE = "http"
-_CATCH_UP_S = 10
+_SHUTDOWN_GRACE_S = 10
 """How long a shutdown waits for the script to work off its backlog. The rest is safe in the raw log."""
 
 
 class BucketRun:
+    """A running bucket. The supervisor or the service creates it, calls `run` once, and closes its store."""
+
     def __init__(
         self, bucket: Bucket, program: Program | None, store: Store, pool: WorkerPool, options: RunOptions
     ) -> None:
-        """Without a `program`, raw input is stored as records as it comes."""
+        """Without a `program`, raw input is stored directly as records."""
         settings = bucket.settings
         self.bucket, self._options = bucket, options
         self.stopping = asyncio.Event()
@@ -55,20 +57,22 @@ class BucketRun:
             is_direct=program is None,
             redact=options.redact,
         )
-        self.delivered: Stream = "results" if program and program.has_map else "records"
+        self.output_stream: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
-        self.processor = program and Processor(bucket, program, journal, pool, ticks=ticks)
+        self.processor = Processor(bucket, program, journal, pool, ticks=ticks) if program else None
         self.field_names = names = (*(program.names if program else ()), *_mentioned_fields(bucket))
         report = partial(self._report, "connector")
         context = ConnectorContext(journal, bucket.node.kafka, names, report)
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
-        self._stream_trouble = RetryPolicy(self._noting_stuck(context, STREAM_POSITION), SUBSYSTEM, "The stream")
-        self._inputs = [make_input(entry, context) for entry in settings.inputs]
+        self._stream_retries = RetryPolicy(self._tracking_stuck(context, STREAM_POSITION), SUBSYSTEM, "The stream")
+        self._inputs = [entry.create_input(context) for entry in settings.inputs]
         self._outputs = [] if options.trial else [self._make_output(entry, context) for entry in settings.outputs]
-        self._senders: list[OutputDelivery | Archive] = [*self._outputs]
+        self._deliveries: list[OutputDelivery | Archive] = [*self._outputs]
         if settings.archive and not options.trial:
-            self._senders.append(Archive(settings.archive, bucket.name, context))
-        self._retention = Retention(settings, journal, self.delivered, [output.mark for output in self._outputs])
+            self._deliveries.append(Archive(settings.archive, bucket.name, context))
+        self._retention = Retention(
+            settings, journal, self.output_stream, [output.offset_key for output in self._outputs]
+        )
         self.drop_folder = make_drop_folder(
             bucket, journal, names, partial(self._fail, "drop"), is_trial=options.trial is not None
         )
@@ -93,24 +97,24 @@ class BucketRun:
         self._has_ended = False
         self._posts: set[asyncio.Timeout] = set()
         if options.is_served and self.processor and POSTED_SOURCE in self.processor.saved_sources:
-            journal.sources[POSTED_SOURCE] = None  # so that the clock closes the windows of what was posted
+            journal.sources[POSTED_SOURCE] = None  # an idle source, so ticks close its open windows
         self._counters_at_start = journal.counters.copy()
 
     @property
     def backlog(self) -> int:
-        """Raw records that the stream script has yet to get through."""
+        """The number of raw records that the stream script has not processed yet."""
         return max(self.journal.counters["raw"] - self.journal.positions[STREAM_POSITION], 0) if self.processor else 0
 
     @property
     def undelivered(self) -> int:
-        """What the output that is furthest behind has yet to send."""
-        end = self.journal.counters[self.delivered]
-        return max((end - self.journal.positions[output.mark] for output in self._outputs), default=0)
+        """The number of records that the slowest output has not sent yet."""
+        end = self.journal.counters[self.output_stream]
+        return max((end - self.journal.positions[output.offset_key] for output in self._outputs), default=0)
 
     @property
     def is_failing(self) -> bool:
         """Whether a script's last run failed, an input has given up, or the stream or an output is stuck."""
-        return bool(self._failing) or any(self.journal.positions[mark] == at for mark, at in self._stuck_at.items())
+        return bool(self._failing) or any(self.journal.positions[key] == at for key, at in self._stuck_at.items())
 
     @property
     def report(self) -> RunReport:
@@ -128,7 +132,7 @@ class BucketRun:
                 await self.journal.sync()
                 committing.cancel()
         except* (TailraceError, OSError) as errors:
-            self._fail("bucket", f"The bucket has stopped: {_first(errors)}")
+            self._fail("bucket", f"The bucket has stopped: {_first_error(errors)}")
             await self._reporter.finish()
         finally:
             self._has_ended = True
@@ -142,7 +146,7 @@ class BucketRun:
             raise TailraceError(f"{self.bucket.name} is stopping, and takes no records now.")
         self.journal.sources.setdefault(POSTED_SOURCE, None)
         try:
-            async with asyncio.timeout(None) as post:  # which `run` ends if the commit will never come
+            async with asyncio.timeout(None) as post:  # `run` expires it if the commit will never come
                 self._posts.add(post)
                 await self.journal.add(batches)
                 await self.journal.sync(hurry=True)
@@ -152,15 +156,14 @@ class BucketRun:
             self._posts.discard(post)
 
     def _make_output(self, settings: OutputSettings, context: ConnectorContext) -> OutputDelivery:
-        return make_output(
-            settings, self.delivered, self._noting_stuck(context, output_offset_key(settings, self.delivered))
-        )
+        context = self._tracking_stuck(context, settings.offset_key(self.output_stream))
+        return OutputDelivery(settings, self.output_stream, context)
 
-    def _noting_stuck(self, context: ConnectorContext, mark: str) -> ConnectorContext:
-        """For the stream or an output, which is failing from its report until the position under `mark` moves."""
+    def _tracking_stuck(self, context: ConnectorContext, key: str) -> ConnectorContext:
+        """A context for the stream or an output. After a report, the bucket is failing until `key`'s offset moves."""
 
         def report_stuck(message: str) -> None:
-            self._stuck_at[mark] = self.journal.positions[mark]
+            self._stuck_at[key] = self.journal.positions[key]
             context.report_failure(message)
 
         return replace(context, report_failure=report_stuck)
@@ -169,25 +172,25 @@ class BucketRun:
         once = self._options.once
         await stop_strays(self.journal)
         if not self._options.trial:
-            upstream = [entry.bucket for entry in self.bucket.settings.inputs if entry.bucket]
-            await self.journal.patiently(partial(declare_sources, self.bucket.name, upstream))
+            upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
+            await self.journal.patiently(partial(register_reader, self.bucket.name, upstream))
         for entry in self._inputs:
             await entry.open()
-        trouble = None if once else self._stream_trouble
-        processing = tasks.create_task(self.processor.run(trouble)) if self.processor else None
-        upkeep = [self._retention.keep_expiring(), *([] if once else [sender.run() for sender in self._senders])]
+        retries = None if once else self._stream_retries
+        processing = tasks.create_task(self.processor.run(retries)) if self.processor else None
+        background_jobs = [self._retention.run(), *([] if once else [each.run() for each in self._deliveries])]
         if self.bucket.settings.on_failure:
-            upkeep.append(self._reporter.watch_rejects())
-        background = [tasks.create_task(job) for job in upkeep]
+            background_jobs.append(self._reporter.watch_rejects())
+        background = [tasks.create_task(job) for job in background_jobs]
 
         await self._read_sources(tasks)
         await self.journal.sync()
         if self.processor and processing:
-            self.processor.finish(self._ending())
+            self.processor.finish(self._shutdown())
             if not await self._unless_stopped(asyncio.shield(processing)):
-                self.processor.finish(self._ending())
-                # A slow script may be in the middle of a piece at its deadline. The raw log still has that piece.
-                await asyncio.wait([processing], timeout=None if self._options.final else _CATCH_UP_S + 2)
+                self.processor.finish(self._shutdown())
+                # A slow script may be in the middle of a batch at the deadline. The raw log still has that batch.
+                await asyncio.wait([processing], timeout=None if self._options.final else _SHUTDOWN_GRACE_S + 2)
                 processing.cancel()
                 await asyncio.wait([processing])
         for task in background:
@@ -224,7 +227,7 @@ class BucketRun:
             self._fail("input", str(error))
 
     async def _drain_all(self) -> None:
-        await asyncio.gather(*map(self._drain, self._senders))
+        await asyncio.gather(*map(self._drain, self._deliveries))
 
     async def _drain(self, output: OutputDelivery | Archive) -> None:
         for failures in count(1):
@@ -233,18 +236,18 @@ class BucketRun:
             except TailraceError as error:
                 if self._options.once:
                     return self._fail("output", str(error))
-                self._reporter.report("output", output.mark, str(error))
+                self._reporter.report("output", output.offset_key, str(error))
                 await asyncio.sleep(backoff(failures).total_seconds())
         return None
 
-    def _ending(self) -> Ending:
+    def _shutdown(self) -> Shutdown:
         final = self._options.final
         if self.stopping.is_set():
-            return Ending(is_finite=final, closes_windows=final, deadline=time.monotonic() + _CATCH_UP_S)
-        return Ending(is_finite=True, closes_windows=final or not self._options.once)
+            return Shutdown(is_finite=final, closes_windows=final, deadline=time.monotonic() + _SHUTDOWN_GRACE_S)
+        return Shutdown(is_finite=True, closes_windows=final or not self._options.once)
 
     async def _unless_stopped(self, work: Awaitable[object]) -> bool:
-        """Do some work, or cancel it on `stopping`. True if it was done."""
+        """Await the work, but cancel it when `stopping` is set. Return whether the work completed."""
         task, stop = asyncio.ensure_future(work), asyncio.ensure_future(self.stopping.wait())
         try:
             await asyncio.wait([task, stop], return_when=asyncio.FIRST_COMPLETED)
@@ -264,16 +267,16 @@ class BucketRun:
             self._reporter.recovered("run", name)
             return
         self._failing.add(name)
-        self._options.hear_failure(failure)
-        self._reporter.report("run", name, failure)
+        self._report("run", failure, subject=name)
         if self._options.once or not any(
             script.settings.watchdog_enabled for script in self.bucket.scripts if script.name == name
         ):
             self._failures[name] = failure
 
-    def _report(self, kind: str, message: str) -> None:
-        self._options.hear_failure(message)
-        self._reporter.report(kind, message, message)
+    def _report(self, kind: str, message: str, subject: str | None = None) -> None:
+        self._options.hear_failure(message)  # TRANSITIONAL: hear_failure -> on_failure
+        self._options.on_failure(message)
+        self._reporter.report(kind, subject or message, message)
 
     def _fail(self, kind: str, message: str) -> None:
         self.journal.log("ERROR", SUBSYSTEM, message)
@@ -286,5 +289,5 @@ def _mentioned_fields(bucket: Bucket) -> list[str]:
     return [*([time_field] if time_field else ()), *(dedupe.key if dedupe else ())]
 
 
-def _first(errors: BaseException) -> BaseException:
-    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors
+def _first_error(errors: BaseException) -> BaseException:
+    return _first_error(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

@@ -1,4 +1,4 @@
-"""Telling a bucket's `on_failure` what went wrong, without telling it the same thing every minute."""
+"""Reporting failures to a bucket's `on_failure` targets. The same failure is reported at most once an hour."""
 
 import asyncio
 import time
@@ -7,40 +7,40 @@ from typing import NamedTuple
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.connectors.context import ConnectorContext
-from tailrace.connectors.outputs import send_failure
-from tailrace.connectors.settings import OutputSettings
+from tailrace.connectors.declaration import OutputSettings
+from tailrace.connectors.delivery import send_failure
 
 REPEAT_AFTER_S = 3600
-_REJECTS_GATHER_S = 10
-_NOTABLE_SHARE = 0.01
+_REJECTS_INTERVAL_S = 10
+_MIN_REJECT_RATE = 0.01
 
 
-class Tally(NamedTuple):
+class RejectCounts(NamedTuple):
     rejects: int
     raw: int
 
     @property
-    def share(self) -> float:
+    def rate(self) -> float:
         return self.rejects / max(self.raw, self.rejects, 1)
 
 
-def is_rise(before: Tally, lately: Tally) -> bool:
-    """A source that always has a few bad lines is no news. Twice its usual share is, and so is half of its input."""
-    return lately.share >= _NOTABLE_SHARE and lately.share > min(2 * before.share, 0.5)
+def is_rise(before: RejectCounts, recent: RejectCounts) -> bool:
+    """Whether the reject rate has doubled, or is over a half. A source that always has a few bad lines is normal."""
+    return recent.rate >= _MIN_REJECT_RATE and recent.rate > min(2 * before.rate, 0.5)
 
 
 class FailureReporter:
     def __init__(self, targets: tuple[OutputSettings, ...], context: ConnectorContext) -> None:
         self._targets = targets
         self._context = context
-        self._told_at: dict[tuple[str, str], float] = {}
+        self._reported_at: dict[tuple[str, str], float] = {}
         self._sending: set[asyncio.Task[None]] = set()
-        self._tally = self._count()
+        self._counts = self._count()
 
     def report(self, kind: str, subject: str, message: str) -> None:
-        if time.monotonic() - self._told_at.get((kind, subject), -inf) < REPEAT_AFTER_S:
+        if time.monotonic() - self._reported_at.get((kind, subject), -inf) < REPEAT_AFTER_S:
             return
-        self._told_at[kind, subject] = time.monotonic()
+        self._reported_at[kind, subject] = time.monotonic()
         event = {"bucket": self._context.bucket, "time": iso_time(now_ms()), "kind": kind, "message": message}
         for target in self._targets:
             task = asyncio.create_task(send_failure(target, self._context, event))
@@ -48,25 +48,25 @@ class FailureReporter:
             task.add_done_callback(self._sending.discard)
 
     def recovered(self, kind: str, subject: str) -> None:
-        self._told_at.pop((kind, subject), None)
+        self._reported_at.pop((kind, subject), None)
 
     async def watch_rejects(self) -> None:
         while True:
-            await self._context.journal.until(lambda: self._count() != self._tally)
-            await asyncio.sleep(_REJECTS_GATHER_S)
-            self._judge_rejects()
+            await self._context.journal.until(lambda: self._count() != self._counts)
+            await asyncio.sleep(_REJECTS_INTERVAL_S)
+            self._check_reject_rate()
 
     async def finish(self) -> None:
-        self._judge_rejects()
+        self._check_reject_rate()
         await asyncio.gather(*self._sending)
 
-    def _count(self) -> Tally:
+    def _count(self) -> RejectCounts:
         counters = self._context.journal.counters
-        return Tally(counters["rejects"], counters["raw"])
+        return RejectCounts(counters["rejects"], counters["raw"])
 
-    def _judge_rejects(self) -> None:
-        before, self._tally = self._tally, self._count()
-        lately = Tally(self._tally.rejects - before.rejects, self._tally.raw - before.raw)
-        if is_rise(before, lately):
+    def _check_reject_rate(self) -> None:
+        before, self._counts = self._counts, self._count()
+        recent = RejectCounts(self._counts.rejects - before.rejects, self._counts.raw - before.raw)
+        if is_rise(before, recent):
             where = f"tailrace cat {self._context.bucket}:rejects"
-            self.report("rejects", "", f"Rejects are rising: {lately.rejects:,} new ones. See them with: {where}")
+            self.report("rejects", "", f"Rejects are rising: {recent.rejects:,} new ones. See them with: {where}")

@@ -16,15 +16,16 @@ class RunOptions:
     reset_state: bool = False
     trial: Trial | None = None
     is_served: bool = False
-    """The service has the signals, and the bucket stays open for posted records after its scripts have ended."""
+    """The service handles signals, and the bucket stays open for posted records after its scripts have ended."""
     harvests: bool = True
     """With `False`, no script runs, as when the bucket has moved to another node."""
     gate: StartGate = field(default_factory=StartGate)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
     redact: Callable[[str], str] = str
     """Takes secrets out of a message before it is stored in the log."""
-    hear_failure: Callable[[str], None] = lambda message: None
-    """Gets what `on_failure` would be told of a run or a connector, each time."""
+    hear_failure: Callable[[str], None] = lambda message: None  # TRANSITIONAL: hear_failure -> on_failure
+    on_failure: Callable[[str], None] = lambda message: None
+    """Called with each failure of a script or a connector. Unlike the bucket's `on_failure`, it gets repeats too."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class RunReport:
 
     bucket: str
     counts: Counter[str]
-    """`raw`, `records`, `results` and `rejects`, and where there were any, `duplicates`, `undated` and the like."""
+    """Always `raw`, `records`, `results` and `rejects`. Others, such as `duplicates`, only if there were any."""
     open_windows: int
     failures: list[str]
 

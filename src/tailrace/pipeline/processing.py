@@ -1,6 +1,8 @@
-"""Raw input through the pump, whenever there is some or a deadline comes. In between, no worker is held."""
+"""Runs a bucket's driver loop whenever there is raw input or a timer is due. In between, it holds no worker."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -10,14 +12,17 @@ from tailrace.bucket.load import Bucket
 from tailrace.clock import now_ms
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.errors import TailraceError
-from tailrace.pipeline.sink import StoreSink
-from tailrace.pipeline.source import SOURCES_MARK, Ending, RawLogSource
+from tailrace.pipeline.source import SOURCES_KEY, RawLogSource, Shutdown
+from tailrace.store.change import Change, Frame, pack, pack_rejects
 from tailrace.store.journal import STREAM_POSITION, Journal
+from tailrace.store.reading import StoreView
 from tailrace.stream.engine.driver import DayPartitioning, Program, prepare, run_driver
+from tailrace.stream.engine.events import Checkpoint, OutputBatch
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
 
-OPEN_WINDOWS_MARK = "stream/open_windows"
+SUBSYSTEM = "Stream"
+OPEN_WINDOWS_KEY = "stream/open_windows"
 
 
 def needs_workers(bucket: Bucket) -> bool:
@@ -25,100 +30,150 @@ def needs_workers(bucket: Bucket) -> bool:
 
 
 async def prepare_script(bucket: Bucket, pool: WorkerPool) -> Program:
-    """A bucket without a script gets the one that changes nothing."""
+    """Compile a bucket's stream script. Without a script, the program passes records through unchanged."""
     settings = bucket.settings.stream or StreamSettings()
     return await prepare(settings, pool, name=str(bucket.path), first_line=bucket.script_line)
 
 
 class Processor:
+    """Turns one bucket's raw input into records and results. The running bucket owns it."""
+
     def __init__(self, bucket: Bucket, program: Program, journal: Journal, pool: WorkerPool, *, ticks: bool) -> None:
         self._program = program
         self._journal = journal
-        self._filing = DayPartitioning(bucket.settings.time_field)
+        self._partitioning = DayPartitioning(bucket.settings.time_field)
         tick_s = (bucket.settings.stream or StreamSettings()).tick.total_seconds() if ticks else None
         self._ticks = ticks
         self._wake_at_ms: int | None = None
-        # A script's globals live only as long as its worker, so such a script has one that it never gives up.
+        # A script's globals live only as long as its worker, so such a script gets a dedicated worker.
         self._pool = WorkerPool(1) if program.keeps_globals else pool
         with journal.store.view() as view:
             marks = view.marks("stream/")
-        self._has_state = SOURCES_MARK in marks
-        self.saved_sources = msgspec.msgpack.decode(marks[SOURCES_MARK], type=list[str]) if self._has_state else []
-        self.open_windows = int(marks.get(OPEN_WINDOWS_MARK, 0))
-        self._feed_from_last_commit = partial(RawLogSource, journal, self._pool, tick_s, stays=program.keeps_globals)
-        self._feed = self._feed_from_last_commit()
+        self._has_state = SOURCES_KEY in marks
+        self.saved_sources = msgspec.msgpack.decode(marks[SOURCES_KEY], type=list[str]) if self._has_state else []
+        self.open_windows = int(marks.get(OPEN_WINDOWS_KEY, 0))
+        self._open_source = partial(RawLogSource, journal, self._pool, tick_s, holds_workers=program.keeps_globals)
+        self._source = self._open_source()
 
     async def check_state(self, pool: WorkerPool) -> None:
         """Restore the saved state, to learn its next deadline. Raises `InvalidInput` if the settings do not fit it."""
         if self._has_state:
-            await self._pump(_NoInput(), pool)
+            await self._run_driver(_EmptySource(), pool)
 
-    def finish(self, ending: Ending) -> None:
-        self._feed.ending = ending
+    def finish(self, shutdown: Shutdown) -> None:
+        self._source.shutdown = shutdown
         self._journal.notify()
 
-    async def run(self, trouble: RetryPolicy | None) -> None:
-        """Given a `trouble`, it waits out any failure, such as workers that keep dying, while raw input gathers."""
+    async def run(self, retries: RetryPolicy | None) -> None:
+        """Process until shutdown. With `retries`, restart from the last commit after a failure, such as a crash."""
         async with AsyncExitStack() as own_workers:
             if self._program.keeps_globals:
                 await own_workers.enter_async_context(self._pool)
             while True:
                 started_at = self._journal.positions[STREAM_POSITION]
                 try:
-                    return await self._follow_feed(trouble)
+                    return await self._process(retries)
                 except TailraceError as error:
-                    if not trouble:
+                    if not retries:
                         raise
                     if self._journal.positions[STREAM_POSITION] > started_at:
-                        trouble.is_over()  # it has got further, so this failure is a new one
-                    await trouble.wait_out(ConnectorUnavailable(str(error)), may_give_up=False)
-                await self._go_back_to_last_commit()
+                        retries.record_success()  # there was progress, so the backoff starts again
+                    await retries.back_off(ConnectorUnavailable(str(error)), may_give_up=False)
+                await self._rewind()
 
-    async def _follow_feed(self, trouble: RetryPolicy | None) -> None:
-        feed = self._feed
-        while not feed.is_over:
+    async def _process(self, retries: RetryPolicy | None) -> None:
+        source = self._source
+        while not source.is_exhausted:
             is_due = await self._wait_for_work()
-            if feed.ending and not feed.has_backlog and not (feed.ending.is_finite and self._has_pending_results):
+            if (
+                source.shutdown
+                and not source.has_backlog
+                and not (source.shutdown.is_finite and self._has_pending_results)
+            ):
                 return
-            feed.resume(is_due=is_due)
-            await self._pump(feed, self._pool)
-            if trouble:
-                trouble.is_over()
+            source.resume(is_due=is_due)
+            await self._run_driver(source, self._pool)
+            if retries:
+                retries.record_success()
 
-    async def _go_back_to_last_commit(self) -> None:
-        feed = await self._journal.patiently(self._feed_from_last_commit)
-        feed.ending, self._feed = self._feed.ending, feed
-        self._wake_at_ms = now_ms()  # the pump that failed did not say when its next deadline is
+    async def _rewind(self) -> None:
+        source = await self._journal.patiently(self._open_source)
+        source.shutdown, self._source = self._source.shutdown, source
+        self._wake_at_ms = now_ms()  # the failed loop did not report its next timer
 
     @property
     def _has_pending_results(self) -> bool:
-        return self._program.has_map and (self._has_state or self._feed.position > 0)
+        return self._program.has_map and (self._has_state or self._source.position > 0)
 
     async def _wait_for_work(self) -> bool:
-        """True if a deadline ended the wait."""
-        feed, sources = self._feed, dict(self._journal.sources)
+        """Wait for raw input, a shutdown or a timer. Return whether a tick is due."""
+        source, sources = self._source, dict(self._journal.sources)
         wait = None
         if self._ticks and self._wake_at_ms is not None:
-            wait = max((self._wake_at_ms - now_ms()) / 1000, feed.until_tick)
+            wait = max((self._wake_at_ms - now_ms()) / 1000, source.next_tick_in_s)
 
-        def has_news() -> bool:
-            # A source that ends or proves quiet may let a window close.
+        def sources_changed() -> bool:
+            # A source that ends or turns out to be idle may let a window close.
             return bool(self._ticks and self.open_windows and self._journal.sources != sources)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                await self._journal.until(lambda: feed.has_backlog or feed.ending or has_news())
-                return has_news()
+                await self._journal.until(lambda: source.has_backlog or source.shutdown or sources_changed())
+                return sources_changed()
         return True
 
-    async def _pump(self, feed: "RawLogSource | _NoInput", pool: WorkerPool) -> None:
-        summary = await run_driver(self._program, feed, StoreSink(self._journal, self._feed), pool, filing=self._filing)
+    async def _run_driver(self, source: "RawLogSource | _EmptySource", pool: WorkerPool) -> None:
+        summary = await run_driver(
+            self._program, source, StoreSink(self._journal, self._source), pool, partitioning=self._partitioning
+        )
         self._wake_at_ms = summary.wake_at_ms
         if summary.open_windows != self.open_windows:
             self.open_windows = summary.open_windows
-            await self._journal.add([], {OPEN_WINDOWS_MARK: b"%d" % summary.open_windows})
+            await self._journal.add([], {OPEN_WINDOWS_KEY: b"%d" % summary.open_windows})
 
 
-class _NoInput:
+class _EmptySource:
     async def next(self) -> None:
         return None
+
+
+def frames_of(output: OutputBatch, arrival_ms: int) -> list[Frame]:
+    frames = [pack("records", data, count, arrival_ms, day) for day, data, count in output.records if count]
+    frames += [pack("results", data, count, arrival_ms, day) for day, data, count in output.results if count]
+    if output.rejects:
+        frames.append(pack_rejects(output.rejects, arrival_ms))
+    return [msgspec.structs.replace(frame, is_derived=True) for frame in frames]
+
+
+class StoreSink:
+    """The driver loop's sink. It commits the output, the raw offset and the checkpoint in one transaction."""
+
+    def __init__(self, journal: Journal, source: RawLogSource) -> None:
+        self._journal = journal
+        self._source = source
+        self._frames: list[Frame] = []
+        self._counts: Counter[str] = Counter()
+
+    async def restore(self) -> Sequence[bytes]:
+        return await self._journal.read(StoreView.checkpoints)
+
+    async def write(self, output: OutputBatch) -> None:
+        if output.records or output.results or output.rejects:
+            self._frames += await asyncio.to_thread(
+                frames_of, output, self._source.days.input_arrival_ms(output.arrival_ms)
+            )
+        self._counts.update(output.counts)
+        for line in output.log:
+            self._journal.log("INFO", SUBSYSTEM, line)
+
+    async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
+        change = Change(self._frames, counts=self._counts)
+        self._frames, self._counts = [], Counter()
+        if position is not None:
+            change.marks[STREAM_POSITION] = b"%d" % position
+        if checkpoint:
+            change.checkpoints, change.drops_checkpoints = [checkpoint.data], checkpoint.is_full
+            change.marks[SOURCES_KEY] = self._source.encode_open_sources(position)
+        if change.frames or change.marks or change.counts:
+            change.marks |= self._source.days.take_metadata()
+            await self._journal.commit(change)

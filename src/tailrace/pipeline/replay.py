@@ -1,4 +1,4 @@
-"""Rebuilding what came of some days' raw input, and swapping it in with one commit."""
+"""Reprocessing the raw input of some days, and replacing their records, results and rejects in one commit."""
 
 import asyncio
 import tempfile
@@ -14,14 +14,10 @@ import msgspec
 
 from tailrace.bucket.load import Bucket
 from tailrace.clock import day_of
-from tailrace.connectors.outputs import output_offset_key
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.pipeline.days import DAY_MARKS, ArrivalDays, DayEnd
 from tailrace.pipeline.options import RunReport
-from tailrace.pipeline.pieces import Piece, pieces_of
-from tailrace.pipeline.processing import OPEN_WINDOWS_MARK, prepare_script
-from tailrace.pipeline.sink import frames_of
-from tailrace.pipeline.source import SOURCES_MARK
+from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, frames_of, prepare_script
+from tailrace.pipeline.source import DAY_END_PREFIX, SOURCES_KEY, ArrivalDays, DayEnd, RawBatch, raw_batches
 from tailrace.store.change import Change, Frame
 from tailrace.store.journal import STREAM_POSITION
 from tailrace.store.names import Stream
@@ -35,41 +31,45 @@ from tailrace.stream.settings import Window
 
 async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Callable[[str], None]) -> RunReport:
     with open_view(bucket.name):
-        pass  # an unknown bucket is an error, and not a new empty one
-    with closing(Store(bucket.name)) as store, tempfile.TemporaryFile(dir=store.folder) as aside:
+        pass  # raises for an unknown bucket, which `Store` would create
+    with closing(Store(bucket.name)) as store, tempfile.TemporaryFile(dir=store.folder) as spill_file:
         with store.view() as view:
-            marks = view.marks()
-            position = int(marks.get(STREAM_POSITION, 0))
+            metadata = view.marks()
+            position = int(metadata.get(STREAM_POSITION, 0))
             processed = [extent for extent in view.after("raw", 0, limit=-1) if extent.end <= position]
         chosen = _of_days(processed, days, bucket.name)
         window = bucket.settings.stream.window if bucket.settings.stream else None
-        fed = [*_lead_in(processed, chosen[0], window), *chosen]
-        # The rebuilt state takes over when it has seen all that the live one still depends on.
-        takes_over = chosen[-1] is processed[-1] and (chosen[0] is processed[0] or bool(window))
+        replayed = [*_warm_up_input(processed, chosen[0], window), *chosen]
+        # The rebuilt state replaces the live state only if it has seen all the input that the live state depends on.
+        replaces_state = chosen[-1] is processed[-1] and (chosen[0] is processed[0] or bool(window))
 
         async with WorkerPool() as pool:
             program = await prepare_script(bucket, pool)
-            feed = _ReplayFeed(fed, marks, _grain_ms(program, window))
-            sink = _AsideSink(aside, feed.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
-            summary = await run_driver(program, feed, sink, pool, filing=DayPartitioning(bucket.settings.time_field))
+            source = _ReplaySource(replayed, metadata, _granularity_ms(program, window))
+            sink = _SpillSink(spill_file, source.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
+            summary = await run_driver(
+                program, source, sink, pool, partitioning=DayPartitioning(bucket.settings.time_field)
+            )
 
         if sink.counts["rejects"] and not sink.counts["records"]:
             raise TailraceError(f"The script rejected every record, so nothing was replaced. {sink.last_cause}")
         with store.view() as view:
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
-            is_owed = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
-        change = Change(sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_owed))
-        if takes_over:
+            is_undelivered = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
+        change = Change(
+            sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_undelivered)
+        )
+        if replaces_state:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
-            change.marks[SOURCES_MARK] = msgspec.msgpack.encode(sorted({part.source for part in _parts(fed)}))
-            change.marks[OPEN_WINDOWS_MARK] = b"%d" % summary.open_windows
+            change.marks[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
+            change.marks[OPEN_WINDOWS_KEY] = b"%d" % summary.open_windows
         store.commit(change)
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
-        return RunReport(bucket.name, counts, summary.open_windows if takes_over else 0, [])
+        return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, [])
 
 
-def _grain_ms(program: Program, window: Window | None) -> int:
-    """How far a slow source's arrivals can be rounded, to save calls, with no record changing its day or window."""
+def _granularity_ms(program: Program, window: Window | None) -> int:
+    """How coarsely arrival times can be rounded, to make larger batches, without changing a day or a window."""
     edges = filter(None, (window.size, window.slide) if window else ())
     return gcd(1000 if program.has_map else 60_000, *(round(edge.total_seconds() * 1000) for edge in edges))
 
@@ -86,8 +86,8 @@ def _of_days(raw: list[Extent], days: Sequence[date], name: str) -> list[Extent]
     raise InvalidInput(f"{name} has processed no input that arrived on those days.{has}")
 
 
-def _lead_in(raw: list[Extent], first: Extent, window: Window | None) -> list[Extent]:
-    """The earlier days whose records may lie in windows that were still open. What they give is thrown away."""
+def _warm_up_input(raw: list[Extent], first: Extent, window: Window | None) -> list[Extent]:
+    """Return the earlier days' input that may be in windows that were still open. Its output is discarded."""
     earlier = [extent for extent in raw if extent.first < first.first]
     if not window or not earlier:
         return []
@@ -96,36 +96,38 @@ def _lead_in(raw: list[Extent], first: Extent, window: Window | None) -> list[Ex
 
 
 def _is_undelivered(view: StoreView, old: list[Segment], bucket: Bucket, stream: Stream) -> bool:
-    """Whether an output still owes some of what is replaced. It then gets what takes its place."""
+    """Whether an output has not yet sent all of the old data. If so, the replayed data is sent."""
     end = max((view.end_of(segment) for segment in old if segment.stream == stream), default=0)
-    return any(int(view.mark(output_offset_key(output, stream)) or 0) < end for output in bucket.settings.outputs)
+    return any(int(view.mark(output.offset_key(stream)) or 0) < end for output in bucket.settings.outputs)
 
 
-class _ReplayFeed:
-    def __init__(self, raw: list[Extent], marks: dict[str, bytes], grain_ms: int) -> None:
+class _ReplaySource:
+    """Gives the driver loop stored raw input, and ends each day as the original run did."""
+
+    def __init__(self, raw: list[Extent], metadata: dict[str, bytes], granularity_ms: int) -> None:
         self.days = ArrivalDays(None)
-        self._grain_ms = grain_ms
-        self._events = self._plan(raw, marks)
+        self._granularity_ms = granularity_ms
+        self._events = self._plan(raw, metadata)
 
     async def next(self) -> Event | None:
         event = next(self._events, None)
-        if isinstance(event, Piece):
+        if isinstance(event, RawBatch):
             self.days.note_arrival(event.last.arrival_ms)
             return await event.read()
         return event
 
-    def _plan(self, raw: list[Extent], marks: dict[str, bytes]) -> Iterator[Event | Piece]:
+    def _plan(self, raw: list[Extent], metadata: dict[str, bytes]) -> Iterator[Event | RawBatch]:
         open_sources: set[str] = set()
         for day, group in groupby(raw, lambda extent: day_of(extent.arrival_ms)):
             extents = list(_parts(group))
             last_of = {extent.source: extent for extent in extents}
-            saved = marks.get(DAY_MARKS + day)
+            saved = metadata.get(DAY_END_PREFIX + day)
             end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
             yield from map(SourceOpened, sorted(last_of))
             yield from map(SourceEnded, sorted(open_sources - last_of.keys() - set(end.open_sources)))
-            for piece in pieces_of(extents, self._grain_ms):
-                yield piece
-                if piece.last is last_of[source := piece.last.source] and source not in end.open_sources:
+            for batch in raw_batches(extents, self._granularity_ms):
+                yield batch
+                if batch.last is last_of[source := batch.last.source] and source not in end.open_sources:
                     yield SourceEnded(source)
             open_sources = set(end.open_sources)
             if end.closes_windows is None:
@@ -134,8 +136,8 @@ class _ReplayFeed:
                 yield EndOfInput(end.now_ms, end.closes_windows)
 
 
-class _AsideSink:
-    """Holds the rebuilt frames in a file with no name, so a replay that dies leaves nothing."""
+class _SpillSink:
+    """Spills the rebuilt frames to an unnamed file, so a replay that is killed leaves nothing behind."""
 
     def __init__(self, file: IO[bytes], arrivals: ArrivalDays, days: set[str], log: Callable[[str], None]) -> None:
         self.days = days
@@ -151,7 +153,7 @@ class _AsideSink:
         return []
 
     async def write(self, output: OutputBatch) -> None:
-        arrival_ms = self._arrivals.arrival_behind(output.arrival_ms)
+        arrival_ms = self._arrivals.input_arrival_ms(output.arrival_ms)
         if day_of(arrival_ms) in self.days:
             for frame in await asyncio.to_thread(frames_of, output, arrival_ms):
                 self._sizes.append(self._file.write(msgspec.msgpack.encode(frame)))

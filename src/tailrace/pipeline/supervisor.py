@@ -15,8 +15,8 @@ from tailrace.errors import InvalidInput, Problem, Problems, TailraceError
 from tailrace.harvest.drop_folder import keep_watching
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions, RunReport
-from tailrace.pipeline.processing import OPEN_WINDOWS_MARK, needs_workers, prepare_script
-from tailrace.pipeline.source import SOURCES_MARK
+from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, needs_workers, prepare_script
+from tailrace.pipeline.source import SOURCES_KEY
 from tailrace.store.change import Change
 from tailrace.store.index import DiskFull, explained
 from tailrace.store.journal import FULL_DISK_RETRY_S, STREAM_POSITION
@@ -31,31 +31,31 @@ _FILES_PER_BUCKET = 16
 
 
 async def supervise(buckets: Sequence[Bucket], options: RunOptions) -> list[RunReport]:
-    async with opened(buckets, options) as runs:
+    async with open_runs(buckets, options) as runs:
         return await run_all(runs, options)
 
 
 @asynccontextmanager
-async def opened(
+async def open_runs(
     buckets: Sequence[Bucket], options: RunOptions, home: Path | None = None
 ) -> AsyncIterator[list[BucketRun]]:
-    """Compile the scripts, lock the stores and restore the states. Whatever is wrong shows before anything runs."""
-    _check_together(buckets)
-    allow_files_for(len(buckets))
+    """Compile the scripts, lock the stores and restore the states. Any problem is raised before a bucket runs."""
+    _check_names_and_cycles(buckets)
+    raise_open_file_limit(len(buckets))
     async with WorkerPool() as pool:
         with ExitStack() as stores:
             programs = await prepare_scripts(buckets, pool)
             runs = []
             for bucket, program in zip(buckets, programs, strict=True):
-                runs.append(run := await _open_when_there_is_room(bucket, program, home, pool, options))
+                runs.append(run := await _open_when_disk_has_space(bucket, program, home, pool, options))
                 stores.callback(run.journal.store.close)
             yield runs
 
 
-async def _open_when_there_is_room(
+async def _open_when_disk_has_space(
     bucket: Bucket, program: Program | None, home: Path | None, pool: WorkerPool, options: RunOptions
 ) -> BucketRun:
-    """With `once` it does not wait: no lock is held yet, so the runs that cron starts would pile up."""
+    """Retry while the disk is full. With `once`, fail instead: no lock is held yet, so cron's runs would pile up."""
     has_warned = False
     while True:
         try:
@@ -78,7 +78,7 @@ async def open_run(
     try:
         if options.reset_state:
             drop_state(store)
-        leftover = program is None and _has_backlog(store)  # from when the bucket had a script
+        leftover = program is None and _has_backlog(store)  # raw input from when the bucket had a script
         run = BucketRun(bucket, await prepare_script(bucket, pool) if leftover else program, store, pool, options)
         if run.processor:
             await run.processor.check_state(pool)
@@ -90,7 +90,7 @@ async def open_run(
 
 
 def drop_state(store: Store) -> None:
-    store.commit(Change(marks={SOURCES_MARK: None, OPEN_WINDOWS_MARK: None}, drops_checkpoints=True))
+    store.commit(Change(marks={SOURCES_KEY: None, OPEN_WINDOWS_KEY: None}, drops_checkpoints=True))
 
 
 async def prepare_scripts(buckets: Sequence[Bucket], pool: WorkerPool) -> list[Program | None]:
@@ -105,21 +105,22 @@ async def prepare_scripts(buckets: Sequence[Bucket], pool: WorkerPool) -> list[P
 async def run_all(runs: Sequence[BucketRun], options: RunOptions) -> list[RunReport]:
     tasks: dict[str, asyncio.Task[RunReport]] = {}
 
-    async def in_turn(run: BucketRun) -> RunReport:
-        # "To its present end" must include what the buckets before it add in this same run.
-        if options.once and (upstream := [tasks[name] for name in _upstream(run.bucket) if name in tasks]):
+    async def run_after_upstream(run: BucketRun) -> RunReport:
+        # With `once`, a bucket must also read what its upstream buckets add during this run.
+        upstream = [tasks[name] for name in run.bucket.settings.upstream_buckets if name in tasks]
+        if options.once and upstream:
             await asyncio.wait(upstream)
         return await run.run()
 
     def stop() -> None:
-        """The first signal lets everything finish its step. A second one kills the scripts and waits for nothing."""
+        """The first signal stops the buckets in order. A second signal kills the scripts and waits for nothing."""
         for run in runs:
             if run.stopping.is_set() and not options.trial:
                 tasks[run.bucket.name].cancel()
             run.stopping.set()
 
     async with asyncio.TaskGroup() as group:
-        tasks |= {run.bucket.name: group.create_task(in_turn(run)) for run in runs}
+        tasks |= {run.bucket.name: group.create_task(run_after_upstream(run)) for run in runs}
         watching = group.create_task(keep_watching(lambda: [run.drop_folder for run in runs]))
         with nullcontext() if options.is_served else on_stop_signals(stop):
             await asyncio.wait(tasks.values())
@@ -129,7 +130,7 @@ async def run_all(runs: Sequence[BucketRun], options: RunOptions) -> list[RunRep
     return [task.result() for task in tasks.values()]
 
 
-def _check_together(buckets: Sequence[Bucket]) -> None:
+def _check_names_and_cycles(buckets: Sequence[Bucket]) -> None:
     paths: dict[str, Path] = {}
     for bucket in buckets:
         if bucket.name in paths:
@@ -140,13 +141,9 @@ def _check_together(buckets: Sequence[Bucket]) -> None:
 
 def check_no_cycle(buckets: Sequence[Bucket]) -> None:
     try:
-        TopologicalSorter({bucket.name: _upstream(bucket) for bucket in buckets}).prepare()
+        TopologicalSorter({bucket.name: bucket.settings.upstream_buckets for bucket in buckets}).prepare()
     except CycleError as error:
         raise InvalidInput(f"these buckets would feed each other forever: {' → '.join(error.args[1])}.") from None
-
-
-def _upstream(bucket: Bucket) -> list[str]:
-    return [entry.bucket.bucket for entry in bucket.settings.inputs if entry.bucket]
 
 
 def _has_backlog(store: Store) -> bool:
@@ -154,7 +151,7 @@ def _has_backlog(store: Store) -> bool:
         return int(view.mark(STREAM_POSITION) or 0) < view.counters().get("raw", 0)
 
 
-def allow_files_for(buckets: int) -> None:
+def raise_open_file_limit(buckets: int) -> None:
     wanted = buckets * _FILES_PER_BUCKET + 1024
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
@@ -164,7 +161,7 @@ def allow_files_for(buckets: int) -> None:
 
 @contextmanager
 def on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """Only the main thread can have signals, and one that is ignored, as under nohup, stays so."""
+    """Call `stop` on a stop signal, if this is the main thread. An ignored signal (nohup) stays ignored."""
     loop = asyncio.get_running_loop()
     is_main = threading.current_thread() is threading.main_thread()
     before = {
@@ -180,3 +177,6 @@ def on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
         for number, handler in before.items():
             loop.remove_signal_handler(number)
             signal.signal(number, handler)
+
+
+allow_files_for = raise_open_file_limit  # TRANSITIONAL: allow_files_for -> raise_open_file_limit

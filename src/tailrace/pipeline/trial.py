@@ -1,4 +1,4 @@
-"""A trial: the real run, on a store that is thrown away, with no outputs."""
+"""A trial runs a bucket for real, but on a temporary store and without its outputs."""
 
 import asyncio
 import tempfile
@@ -15,7 +15,7 @@ from tailrace.config.home import tailrace_home
 from tailrace.harvest.environment import Trial
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions
-from tailrace.pipeline.supervisor import opened, run_all
+from tailrace.pipeline.supervisor import open_runs, run_all
 from tailrace.records.batch import Reject
 from tailrace.store.log import LogEntry
 from tailrace.store.names import Stream
@@ -28,24 +28,24 @@ class TrialReport:
     lines: list[bytes] = field(default_factory=list)
     """The first results if the script has a `map`, else the first records, as JSON."""
     rejects: list[Reject] = field(default_factory=list)
-    """The first few."""
+    """The first few rejects."""
     failures: list[str] = field(default_factory=list)
 
 
-async def try_out(
+async def run_trial(
     bucket: Bucket, trial: Trial, echo: Callable[[str, LogEntry], None], *, is_served: bool = False
 ) -> TrialReport:
     options = RunOptions(once=True, final=True, trial=trial, is_served=is_served, echo=echo)
     bucket = replace(bucket, settings=replace(bucket.settings, retention=None))
-    parent = tailrace_home() if is_served else None  # where no grant can show one caller's trial to another
+    parent = tailrace_home() if is_served else None  # no grant covers it, so other callers cannot read it
     with tempfile.TemporaryDirectory(prefix="tailrace-test-", dir=parent) as scratch:
-        async with opened([bucket], options, Path(scratch)) as [run]:
+        async with open_runs([bucket], options, Path(scratch)) as [run]:
             limit = asyncio.create_task(_stop_at_limit(run, trial))
             [report] = await run_all([run], options)
             limit.cancel()
             rejects = await _head(run, "rejects", _REJECTS_SHOWN)
             return TrialReport(
-                await _head(run, run.delivered, trial.num_objects),
+                await _head(run, run.output_stream, trial.num_objects),
                 [msgspec.json.decode(line, type=Reject) for line in rejects],
                 report.failures,
             )
@@ -54,7 +54,7 @@ async def try_out(
 async def _stop_at_limit(run: BucketRun, trial: Trial) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(trial.max_runtime.total_seconds()):
-            await run.journal.until(lambda: run.journal.counters[run.delivered] >= trial.num_objects)
+            await run.journal.until(lambda: run.journal.counters[run.output_stream] >= trial.num_objects)
     run.stopping.set()
 
 
@@ -64,3 +64,6 @@ async def _head(run: BucketRun, stream: Stream, count: int) -> list[bytes]:
         if len(lines) < count:
             lines += extent.read().split(b"\n")[:-1]
     return lines[:count]
+
+
+try_out = run_trial  # TRANSITIONAL: try_out -> run_trial

@@ -1,6 +1,7 @@
 """Aleph2's v1 source: the wrapper around a bucket, and the `scripting` block that holds its scripts."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ _DOT_OUTSIDE_CLASS = re.compile(r"(\\.|\[(?:\\.|[^]])*+\])|\.", re.DOTALL)
 
 
 def unwrap(document: Document) -> Document:
-    """The bucket inside a v1 source. Any other document comes back as it is."""
+    """Return the bucket inside a v1 source. Return any other document unchanged."""
     if _WRAPPED[0] not in document.data:
         return document
     match document.data:
@@ -34,7 +35,7 @@ def unwrap(document: Document) -> Document:
 
 
 def with_scripts(document: Document) -> Document:
-    """Put each script where its marker stands, in keys as well as values."""
+    """Replace each marker, such as `$$SCRIPT_js$$`, by its script from the `scripting` block. Keys count too."""
     block = document.data.get("scripting") or {}
     if not isinstance(block, dict):
         raise InvalidInput(document.problem(("scripting",), "scripting must be keys with values."))
@@ -52,8 +53,17 @@ def with_scripts(document: Document) -> Document:
     return replace(document, data=data)
 
 
+def separator_patterns(data: Any) -> Iterator[tuple[Location, str]]:
+    """Yield the regular expressions that `with_scripts` would run, with their locations."""
+    match data:
+        case {"scripting": dict(block)}:
+            for name, entry in block.items():
+                if isinstance(entry, dict) and entry.get("separator_regex"):
+                    yield ("scripting", name, "separator_regex"), str(entry["separator_regex"])
+
+
 def _split(script: str, separator: object) -> list[str]:
-    """As Java splits: a dot stops at CR too, groups are not pieces, and empty pieces at the end are dropped."""
+    """Split as Java does: a dot does not match CR, groups are not returned, and trailing empty parts are dropped."""
     if not separator:
         return [script]
     try:
@@ -64,23 +74,23 @@ def _split(script: str, separator: object) -> list[str]:
     if not pattern.flags & re.DOTALL:
         text = _DOT_OUTSIDE_CLASS.sub(lambda match: match[1] or r"[^\r\n]", text)
     try:
-        pieces = limited_split(text, script)
+        parts = limited_split(text, script)
     except TimeoutError:
         raise ValueError(f"separator_regex {too_slow(pattern.pattern)}") from None
-    while len(pieces) > 1 and not pieces[-1]:
-        pieces.pop()
-    return pieces
+    while len(parts) > 1 and not parts[-1]:
+        parts.pop()
+    return parts
 
 
 class _Markers:
-    """One script may hold the markers of the next, so the limit is on all that they insert."""
+    """Replaces markers. A script may contain the markers of the next, so the limit is on the total size inserted."""
 
     def __init__(self, prefix: str, suffix: str) -> None:
         self._prefix, self._suffix = prefix, suffix
         self._inserted = 0
 
     def fill_in(self, data: Any, name: str, texts: list[str]) -> Any:
-        """`texts` are the whole script, and then its pieces."""
+        """Replace one script's markers. `texts[0]` is the whole script, and `texts[n]` is its part number n."""
         marker = re.compile(rf"{re.escape(self._prefix + name)}(?:_([1-9][0-9]{{0,8}}))?{re.escape(self._suffix)}")
 
         def text_for(match: re.Match[str]) -> str:

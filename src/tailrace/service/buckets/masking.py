@@ -1,49 +1,70 @@
-"""A document or a log without its secrets."""
+"""Masking the secrets in a bucket's document and in its log."""
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from tailrace.bucket.aleph2 import keys as aleph2
 from tailrace.bucket.load import Bucket
 from tailrace.config.home import tailrace_home
+from tailrace.connectors.secrets import named_secrets
+from tailrace.connectors.table import SECTIONS, ConnectorGroup
 from tailrace.service.access import Caller
 
 MASK = "********"
 
-_SHOWN_KEYS = {
-    *("full_name", "description", "display_name", "name", "enabled", "suspended", "poll_frequency", "timezone"),
-    *("time_field", "retention", "node_list_rules", "key", "for", "format", "encoding", "source_field", "start"),
-    *("timeout", "max_runtime_s", "max_silence_s", "watchdog_enabled", "stdout", "resource_name", "entry_point"),
-    *("library_ids_or_names", "library_names_or_ids", "local_script_url", "required_assets", "working_dir", "file"),
-    *("bucket", "topic", "body", "batch", "script_file", "window", "size", "slide", "lateness", "cooldown", "resolve"),
-    *("silence", "tick", "workers", "max_keys", "ttl", "cpu_limit", "memory_limit", "resource_name_or_id"),
-    "archive",
+_VISIBLE_KEYS = aleph2.VISIBLE_KEYS | {
+    *("full_name", "description", "name", "enabled", "suspended", "poll_frequency", "timezone", "time_field"),
+    *("retention", "archive", "node_list_rules", "key", "for", "format", "encoding", "source_field", "start"),
+    *("timeout", "max_runtime_s", "max_silence_s", "watchdog_enabled", "stdout", "resource_name"),
+    *("library_ids_or_names", "local_script_url", "required_assets", "working_dir", "script_file", "window", "size"),
+    *("slide", "lateness", "cooldown", "resolve", "silence", "tick", "workers", "max_keys", "ttl", "cpu_limit"),
+    "memory_limit",
 }
-_OPENED_SECTIONS = {
-    *("harvest", "inputs", "outputs", "on_failure", "dedupe", "stream", "multiline", "kafka", "window", "alerts"),
-    *("harvest_configs", "config", "streaming_enrichment_topology", "analytic_thread", "jobs"),
-}
+"""The keys outside connectors whose values a viewer may see. Each connector declares its own."""
+_VISIBLE_SECTIONS = aleph2.VISIBLE_SECTIONS | {"harvest", "dedupe", "stream", "multiline", "window", "alerts"}
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}:)[^\s/@]{1,500}(?=@)")
-_SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
-_SHORTEST_SECRET = 4
+_MIN_SECRET_LENGTH = 4
 _BUCKET_HINT = re.compile(r' Did you mean "(/\S*)"\??')
 
 
-def masked(value: Any, key: str | None = None, *, is_opened: bool = True) -> Any:
-    """The document's shape, with only the values that are known to hold no secret. Scripts may hold one."""
+def masked(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a bucket document with every value masked that is not known to be safe. Scripts are masked too."""
+    return {
+        key: _mask_connectors(value, SECTIONS[key]) if key in SECTIONS else _mask_setting(value, key)
+        for key, value in document.items()
+    }
+
+
+def _mask_connectors(entry: Any, group: ConnectorGroup) -> Any:
+    if isinstance(entry, list):
+        return [_mask_connectors(item, group) for item in entry]
+    connectors = group.selected_by(entry)
+    return _mask_except(entry, connectors[0].VISIBLE if len(connectors) == 1 else ())
+
+
+def _mask_except(value: Any, visible: tuple[str, ...], path: tuple[str, ...] = ()) -> Any:
     match value:
         case dict():
-            is_opened = is_opened and (key is None or key in _OPENED_SECTIONS) and value.get("enabled") is not False
-            return {name: masked(item, name, is_opened=is_opened) for name, item in value.items()}
+            return {key: _mask_except(item, visible, (*path, key)) for key, item in value.items()}
         case list():
-            return [masked(item, key, is_opened=is_opened) for item in value]
-    return value if isinstance(value, bool) or (is_opened and key in _SHOWN_KEYS) else MASK
+            return [_mask_except(item, visible, path) for item in value]
+    return value if ".".join(path) in visible else MASK
+
+
+def _mask_setting(value: Any, key: str, *, in_visible_section: bool = True) -> Any:
+    match value:
+        case dict():
+            is_visible = in_visible_section and key in _VISIBLE_SECTIONS and value.get("enabled") is not False
+            return {name: _mask_setting(item, name, in_visible_section=is_visible) for name, item in value.items()}
+        case list():
+            return [_mask_setting(item, key, in_visible_section=in_visible_section) for item in value]
+    return value if isinstance(value, bool) or (in_visible_section and key in _VISIBLE_KEYS) else MASK
 
 
 def without_foreign_details(text: str, caller: Caller) -> str:
-    """Messages name the service's folder, and suggest the closest name of all, which may be beyond the prefix."""
+    """For a caller who is no admin, hide the service's folder, and any suggested bucket outside their prefix."""
     if caller.is_admin:
         return text
     text = text.replace(str(tailrace_home()), "$TAILRACE_HOME")
@@ -51,26 +72,22 @@ def without_foreign_details(text: str, caller: Caller) -> str:
 
 
 class Secrets:
-    """The secret values of a bucket's settings, to take out of what its scripts and connectors say."""
+    """The secret values of a bucket's settings, which are masked in the messages of its scripts and connectors."""
 
     def __init__(self, bucket: Bucket) -> None:
         settings = bucket.settings
-        values = {bucket.as_json, *_named_secrets(settings.stream.params if settings.stream else {})}
+        values = {bucket.as_json, *named_secrets(settings.stream.params if settings.stream else {})}
         for script in bucket.scripts:
             values.update(
-                _named_secrets(script.settings.args), script.sandbox.variables.values() if script.sandbox else ()
+                named_secrets(script.settings.args), script.sandbox.variables.values() if script.sandbox else ()
             )
-        for output in (*settings.outputs, *settings.on_failure):
-            values |= {text.value for text in (output.webhook, output.notify, *output.headers.values()) if text}
-        for kafka in filter(
-            None, [entry.kafka for entry in settings.inputs] + [entry.kafka for entry in settings.outputs]
-        ):
-            values.update(_named_secrets({name: text.value for name, text in kafka.options.items()}))
+        for connector in (*settings.inputs, *settings.outputs, *settings.on_failure):
+            values.update(connector.secrets())
         spellings = {
             spelling
             for value in values
             for spelling in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
-            if len(value) >= _SHORTEST_SECRET
+            if len(value) >= _MIN_SECRET_LENGTH
         }
         self._values = sorted(spellings, key=len, reverse=True)
 
@@ -78,14 +95,3 @@ class Secrets:
         for value in self._values:
             text = text.replace(value, MASK)
         return _URL_PASSWORD.sub(rf"\1{MASK}", text)
-
-
-def _named_secrets(value: Any, *, is_secret: bool = False) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _named_secrets(item, is_secret=is_secret or bool(_SECRET_NAME.search(name)))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _named_secrets(item, is_secret=is_secret)
-    elif is_secret and isinstance(value, str):
-        yield value

@@ -1,0 +1,1 @@
+"""The `webhook` output: `connector` declares it, and `sender` posts the requests."""
