@@ -1,4 +1,4 @@
-// What a Tailrace script finds defined, and the shapes of the functions that it may define.
+// The globals that a Tailrace script can use, and the types of the functions that it may define.
 // For completion in an editor, keep a copy beside the script and start the script with:
 //
 //   /// <reference path="tailrace.d.ts" />
@@ -29,7 +29,7 @@ declare namespace Tailrace {
   // biome-ignore lint/suspicious/noConfusingVoidType: a function with no return statement returns void
   type Enrich = (record: Fields) => Fields | Fields[] | null | void;
   type MapRecord = (jsonIn: string) => Mapped | Mapped[] | null;
-  /** `state` is `null` at first. The default counts. */
+  /** `state` is `null` at first. The default counts the values. */
   type Update = (mapKey: Key, state: State, value: State) => State;
   /** Called for each key at each tick, or as a window closes. */
   type CheckEmit = (mapKey: Key, state: State, window?: Window) => Fields | string | null;
@@ -78,9 +78,9 @@ declare namespace Tailrace {
 /** Add a record, or its JSON text, to the results. */
 declare function emit(record: Tailrace.Fields | string): void;
 declare function store(mapKey: Tailrace.Key, state: Tailrace.State): void;
-/** Forget a key. Inside `update`, this wins over what that returns. */
+/** Forget a key. Inside `update`, it overrides the returned state. */
 declare function reset(mapKey: Tailrace.Key): void;
-/** Every key's state, in the window at hand if there are windows. A script that uses this gets one worker. */
+/** Every key's state, in the current window if there are windows. A script that uses this gets one worker. */
 declare function allEntries(): Map<Tailrace.Key, Tailrace.State>;
 /** Write to the log, at most 100 lines a second. `console.log` does the same. */
 declare function print(...values: unknown[]): void;
@@ -88,11 +88,11 @@ declare function print(...values: unknown[]): void;
 declare const params: Readonly<Tailrace.Fields>;
 declare const tables: { readonly [name: string]: Tailrace.Table };
 
-/** A zone is an offset such as `+01:00` or a name such as `Europe/Zurich`. It applies to a stamp that names none. */
+/** A zone is an offset such as `+01:00` or a name such as `Europe/Zurich`. It applies to a timestamp without one. */
 declare const parse: {
   syslog(line: string, zone?: string): Tailrace.SyslogLine | null;
   accessLog(line: string): Tailrace.AccessLogLine | null;
   keyValues(line: string): { [key: string]: string };
-  /** `format` is in strftime's directives. Without one, the usual stamps of logs are read. */
+  /** `format` is in strftime's directives. Without one, the usual timestamps of logs are read. */
   time(text: string | number | bigint, format?: string | null, zone?: string): Date | null;
 };

@@ -105,17 +105,16 @@ class _Driver:
 
     async def _await_event(self, next_event: "asyncio.Future[Event | None]") -> Event | None:
         """Deliver finished output until there is a new event and the workers have room for it. Commit when idle."""
+        in_flight = self._in_flight
         while True:
-            while self._in_flight and (
-                self._in_flight[0].reply.done() or len(self._in_flight) >= self._workers.capacity
-            ):
+            while in_flight and (in_flight[0].reply.done() or len(in_flight) >= self._workers.capacity):
                 await self._deliver()
             if not next_event.done():
                 await asyncio.sleep(0)
             if next_event.done():
                 return next_event.result()
-            if self._in_flight:
-                await asyncio.wait([next_event, self._in_flight[0].reply], return_when=asyncio.FIRST_COMPLETED)
+            if in_flight:
+                await asyncio.wait([next_event, in_flight[0].reply], return_when=asyncio.FIRST_COMPLETED)
             else:
                 await self._commit()
                 return await next_event
@@ -193,9 +192,8 @@ class _Driver:
             try:
                 reply = await self._in_flight[0].reply
             except WorkerLost:
-                for result in await asyncio.gather(
-                    *(pending.reply for pending in self._in_flight), return_exceptions=True
-                ):
+                replies = [pending.reply for pending in self._in_flight]
+                for result in await asyncio.gather(*replies, return_exceptions=True):
                     if isinstance(result, Exception) and not isinstance(result, WorkerLost):
                         raise result from None
                 self._program.notes.append(f"{self._program.script.name}: a worker was lost, and has been replaced.")

@@ -13,7 +13,7 @@ from tailrace.records.batch import Batch
 from tailrace.records.reader import ReadOptions, decode
 from tailrace.records.splits import read_file
 from tailrace.stream.engine.pool import WorkerPool
-from tailrace.stream.engine.workers.handle import MAX_UNEXPLAINED_CRASHES, WorkerLost, describe_crash
+from tailrace.stream.engine.workers.handle import MAX_UNEXPLAINED_CRASHES, WorkerLost
 from tailrace.stream.engine.workers.protocol import StopReason
 from tailrace.stream.script.definition import Script
 from tailrace.stream.settings import LookupTable, StreamSettings
@@ -68,7 +68,7 @@ async def prepare(settings: StreamSettings, pool: WorkerPool, *, name: str, firs
     return Program(msgspec.structs.replace(script, traits=traits), names, notes)
 
 
-async def _examine(script: Script, names: list[str], pool: WorkerPool) -> tuple[dict[str, str | None], list[str]]:
+async def _examine(script: Script, names: list[str], pool: WorkerPool) -> tuple[dict[str, str], list[str]]:
     for tries_left in reversed(range(MAX_UNEXPLAINED_CRASHES)):
         worker = await pool.lease()
         try:
@@ -76,7 +76,7 @@ async def _examine(script: Script, names: list[str], pool: WorkerPool) -> tuple[
             break
         except WorkerLost as loss:
             if loss.stop_reason != StopReason.NONE or not tries_left:
-                message = f"the script cannot be loaded: {describe_crash(loss, script.settings)}."
+                message = f"the script cannot be loaded: {loss.cause(script)}."
                 raise InvalidInput(Problem(message, script.name)) from None
         finally:
             pool.release(worker)

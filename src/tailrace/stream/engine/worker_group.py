@@ -45,9 +45,7 @@ class PendingEvent:
 class WorkerGroup:
     def __init__(self, script: Script, partitioning: DayPartitioning | None, pool: WorkerPool) -> None:
         self._script, self._partitioning, self._pool = script, partitioning, pool
-        self._max_workers = (
-            1 if script.traits.single_worker_reason else min(script.settings.workers or pool.size, pool.size)
-        )
+        self._max_workers = 1 if script.traits.single_worker_reason else script.settings.workers or pool.size
         self._workers: list[Worker] = []
         self._load = Counter[Worker]()
         self._last_sent: asyncio.Future[bool] | None = None
@@ -80,12 +78,8 @@ class WorkerGroup:
         """Choose the worker to map a batch. Lease another if all are busy and the batch is large."""
         worker = min(reversed(self._workers), key=self._load.__getitem__)
         is_large = isinstance(event.records, InputSplit) or len(event.records.data) >= _SCALE_OUT_BYTES
-        if (
-            self._load[worker]
-            and is_large
-            and len(self._workers) < self._max_workers
-            and (free := self._pool.lease_if_free())
-        ):
+        may_scale_out = is_large and len(self._workers) < self._max_workers
+        if self._load[worker] and may_scale_out and (free := self._pool.lease_if_free()):
             free.request("start", self._script, self._partitioning, ())
             self._workers.append(worker := free)
         self._load[worker] += 1

@@ -25,7 +25,8 @@ export class Aggregator {
     this.update = script.update ?? countOne;
     this.merge = script.merge ?? (script.update ? null : addCounts);
     this.checkEmit = script.map && script.checkEmit;
-    this.hasDefaultEmit = script.map && !script.checkEmit && !provided.has("emit");
+    /** Whether keys are checked at all: by `checkEmit`, or by the default that applies to a script without `emit`. */
+    this.hasChecks = Boolean(script.map && (script.checkEmit || !provided.has("emit")));
     this.mustReturnState = provided.isDisjointFrom(new Set(["emit", "store", "reset", "_map"]));
     this.keepsLastValue = provided.has("mapValueJson");
     this.transaction = new Transaction(maxKeys, isRepeatable ? (...update) => this.#replayUpdate(...update) : null);

@@ -10,15 +10,14 @@ export class RejectError extends Error {}
 /** Formats anything that a script threw as `file:line: Kind: message`. */
 export function describeError(error) {
   if (error instanceof RejectError) return error.message;
+  const { name, firstLine } = scriptLocation;
   try {
     const line = SCRIPT_LINE.exec(error?.stack)?.[1];
-    const location = line
-      ? `${scriptLocation.name}:${scriptLocation.firstLine + Number(line) - 1}`
-      : scriptLocation.name;
+    const location = line ? `${name}:${firstLine + Number(line) - 1}` : name;
     const text = error instanceof Error || typeof error !== "object" ? String(error) : JSON.stringify(error);
     return `${location}: ${withAdvice(text).slice(0, 2000)}`.toWellFormed();
   } catch {
-    return `${scriptLocation.name}: the script threw something that cannot be shown`;
+    return `${name}: the script threw something that cannot be shown`;
   }
 }
 

@@ -72,22 +72,11 @@ export function lookupTable(text) {
 }
 
 /** V8 has no files, network or processes. These globals could run code outside a record's step, and are removed. */
-const FORBIDDEN = [
-  "AsyncDisposableStack",
-  "Atomics",
-  "FinalizationRegistry",
-  "Promise",
-  "Proxy",
-  "SharedArrayBuffer",
-  "WeakRef",
-  "WebAssembly",
-  "__timer_manager",
-  "clearTimeout",
-  "setTimeout",
-];
+const ASYNCHRONOUS = ["AsyncDisposableStack", "Promise", "setTimeout", "clearTimeout", "__timer_manager"];
+const LOW_LEVEL = ["Atomics", "FinalizationRegistry", "Proxy", "SharedArrayBuffer", "WeakRef", "WebAssembly"];
 
 export function lockDown() {
-  for (const name of FORBIDDEN) {
+  for (const name of [...ASYNCHRONOUS, ...LOW_LEVEL]) {
     if (!Reflect.deleteProperty(globalThis, name)) globalThis[name] = undefined;
   }
   delete Array.fromAsync;

@@ -30,8 +30,7 @@ const kernel = {
   groups: null,
   /** The mapper while it is calling the script, and null while the aggregator is. */
   activeMapper: null,
-  isSequential: false,
-  fields: null,
+  options: null,
 };
 
 const COMMANDS = {
@@ -48,10 +47,7 @@ const COMMANDS = {
     defineGlobals(kernel, parseExact(params));
   },
 
-  classify: (_, __, globals) =>
-    Object.fromEntries(
-      Object.entries(globals).map(([name, value]) => [name, value === undefined ? null : classify(value)]),
-    ),
+  classify: (_, __, globals) => Object.fromEntries(Object.keys(globals).map((name) => [name, classify(globals[name])])),
 
   restore(_, checkpoint) {
     kernel.saved = loadCheckpoint(checkpoint);
@@ -62,11 +58,7 @@ const COMMANDS = {
     const script = options.isFirstTopology ? firstTopology(functions, globalThis.params, globalThis.emit) : functions;
     const provided = new Set(options.provided);
     const uses = (...names) => Boolean(script.fold) || names.some((name) => provided.has(name));
-    const aggregator = new Aggregator(script, {
-      maxKeys: options.maxKeys,
-      provided,
-      isRepeatable: options.isRepeatable,
-    });
+    const aggregator = new Aggregator(script, { ...options, provided });
     const { window } = options;
     const canMerge = Boolean(aggregator.merge) && !uses("emit", "store", "reset", "allEntries", "_map", "mapValueJson");
     const canSlice = canMerge && window?.size > window?.slide && window.size % window.slide === 0;
@@ -76,8 +68,7 @@ const COMMANDS = {
       aggregator,
       mapper: new Mapper(script, { ...options, valuesAsJson: uses("mapValueJson") }),
       operator: new StatefulOperator(aggregator, { ...options, canSlice }, kernel.saved),
-      isSequential: options.isSequential,
-      fields: options.fields,
+      options,
     });
     kernel.groups = options.keyGroups ? new KeyGroups(options.keyGroups, kernel.operator) : null;
   },
@@ -98,25 +89,19 @@ const COMMANDS = {
   /** Both stages. */
   process: withBatch(({ source }, batch) => {
     kernel.operator.selectSource(source);
-    foldEntries(mapBatch(batch, kernel.isSequential ? foldImmediately : undefined));
+    foldEntries(mapBatch(batch, kernel.options.isSequential ? foldImmediately : undefined));
   }),
 
-  opened({ source }) {
-    kernel.operator.watermark.open(source);
-  },
+  opened: ({ source }) => kernel.operator.watermark.open(source),
 
   ended({ source }) {
     kernel.operator.watermark.end(source);
     kernel.operator.fireTimers();
   },
 
-  tick({ quietUntil }) {
-    kernel.operator.tick(new Map(Object.entries(quietUntil)));
-  },
+  tick: ({ quietUntil }) => kernel.operator.tick(new Map(Object.entries(quietUntil))),
 
-  finish({ closeWindows }) {
-    kernel.operator.finish(closeWindows);
-  },
+  finish: ({ closeWindows }) => kernel.operator.finish(closeWindows),
 
   validateState() {
     for (const pane of panes.values()) {
@@ -138,8 +123,8 @@ const COMMANDS = {
 const BATCHES = {
   json: (text) => new JsonBatch(text),
   text: (text) => TextBatch.of(text),
-  columns: (text) => new ColumnBatch(text, kernel.fields),
-  uniform: (text) => UniformBatch.of(text, kernel.fields),
+  columns: (text) => new ColumnBatch(text, kernel.options.fields),
+  uniform: (text) => UniformBatch.of(text, kernel.options.fields),
 };
 
 /** Wraps a command that takes a batch. It returns the record count, or null if the text lacks the named form. */
@@ -175,17 +160,13 @@ function foldImmediately(entries, succeeded) {
 function checkSavedWindows(window, canMerge) {
   if (!kernel.saved) return;
   const saved = kernel.saved.windows;
-  const advice = "or start afresh with --reset-state.";
+  const reset = "or start afresh with --reset-state.";
   if (["size", "slide", "lateness"].some((setting) => saved?.[setting] !== window?.[setting])) {
     const was = saved ? `size ${saved.size}ms, slide ${saved.slide}ms, lateness ${saved.lateness}ms` : "no window";
-    throw new RejectError(
-      `the window settings differ from those of the saved state (${was}). Put them back, ${advice}`,
-    );
+    throw new RejectError(`the window settings differ from those of the saved state (${was}). Put them back, ${reset}`);
   }
   if (saved?.isSliced && !canMerge) {
-    throw new RejectError(
-      `the saved windows need merge, and a script with no emit, store or reset. Restore such a script, ${advice}`,
-    );
+    throw new RejectError(`the saved windows need merge, and no emit, store or reset. Put the script back, ${reset}`);
   }
 }
 
@@ -194,7 +175,7 @@ export function dispatch(headerJson, text = "", argument = undefined) {
   arrival.time = header.time ?? arrival.time;
   marker.begin(header.skipped);
   try {
-    return output.reply({ answer: COMMANDS[header.command](header, text, argument) });
+    return output.reply({ returned: COMMANDS[header.command](header, text, argument) });
   } catch (error) {
     return output.reply({ failure: describeError(error) });
   } finally {

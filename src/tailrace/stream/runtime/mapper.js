@@ -1,6 +1,6 @@
 // The stateless stage, which any worker can run: `enrich` and `map` on each record of a batch.
 
-import { asObject } from "./aleph2/java.js";
+import { entryOf, mapKeyOf, mapValueOf } from "./aleph2/topologies.js";
 import { arrival, DAY, isoText } from "./calendar.js";
 import { kindOf, marker, RejectError } from "./errors.js";
 import { nativeStringify, stringifyExact, withFloatsKept } from "./json.js";
@@ -88,8 +88,8 @@ export class Mapper {
   }
 
   addEntry(returned) {
-    const entry = returned.mapKey === undefined ? asObject(returned) : returned;
-    const key = entry.mapKey ?? entry.mapkey;
+    const entry = entryOf(returned);
+    const key = mapKeyOf(entry);
     if (key === undefined || key === null) {
       if (returned instanceof Map) return; // how an Aleph2 script skips a record
       const given = typeof entry === "object" ? "no mapKey" : kindOf(entry);
@@ -97,7 +97,7 @@ export class Mapper {
         `map gave ${given}; it gets JSON text, and returns {mapKey, mapValue, time}, or null to skip`,
       );
     }
-    let value = entry.mapValue === undefined ? entry.mapValueJson : entry.mapValue;
+    let value = mapValueOf(entry);
     if (this.valuesAsJson && typeof value !== "string") value = stringifyExact(value ?? null);
     this.entries.add(this.index, checkedKey(key), detached(copy(value)), eventTime(entry));
   }

@@ -151,7 +151,7 @@ export class StatefulOperator {
     const { aggregator, windows } = this;
     marker.leave(); // the time to sort the keys must not count against a record
     const found = windows.panesOf(window);
-    if (found.length === 0 || !(aggregator.checkEmit || aggregator.hasDefaultEmit)) return;
+    if (found.length === 0 || !aggregator.hasChecks) return;
     const onError = (key, error) => isEarly || output.rejectKey(key, window, error);
     const pane = windows.isSliced ? aggregator.merged(found, onError) : found[0];
     for (const cell of pane.sortedCells()) {
@@ -178,7 +178,7 @@ export class StatefulOperator {
 
   #checkKeys(cells, time) {
     const { aggregator } = this;
-    if (!aggregator.checkEmit && !aggregator.hasDefaultEmit) return;
+    if (!aggregator.hasChecks) return;
     for (const cell of cells) {
       if (!aggregator.checkEmit && !cell.isChanged) continue;
       const before = cell.state;
@@ -253,7 +253,7 @@ export class StatefulOperator {
     const { windows, alerts, aggregator } = this;
     const nextTick = arrival.time + this.tickInterval;
     const openWindows = windows?.open().length ?? 0;
-    const isChecked = windows ? alerts && openWindows > 0 : aggregator.checkEmit || aggregator.hasDefaultEmit;
+    const isChecked = windows ? alerts && openWindows > 0 : aggregator.hasChecks;
     const followsClock = this.readsClock && aggregator.checkEmit && (windows || this.states.cells.size > 0);
     const canResolve = !windows && alerts?.rounds.length > 0;
     if (canResolve || (isChecked && (this.isTickDue || followsClock))) return { openWindows, wakeAt: nextTick };

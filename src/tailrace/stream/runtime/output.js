@@ -103,16 +103,8 @@ class Output {
   reply(outcome) {
     const { faults, keyFaults, log, counts, records, results, mapped } = this;
     const isPaged = results.texts.length > LINES_PER_PAGE;
-    const header = {
-      ...outcome,
-      faults,
-      keyFaults,
-      log,
-      counts,
-      isPaged,
-      recordDays: records.days,
-      resultDays: results.days,
-    };
+    const days = { recordDays: records.days, resultDays: results.days };
+    const header = { ...outcome, ...days, faults, keyFaults, log, counts, isPaged };
     if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
     const lines = [nativeStringify(header)].concat(isPaged ? [] : results.texts, "\0", records.texts);

@@ -32,7 +32,7 @@ class Analysis:
                 message = f'"{node.type}" cannot be used: a script runs one record at a time, with nothing to wait for.'
                 raise InvalidInput(self._problem(message, node.start_point.row))
 
-    def traits(self, kinds: Mapping[str, str | None]) -> Traits:
+    def traits(self, kinds: Mapping[str, str]) -> Traits:
         """`kinds` classifies each of `global_names`; `parallelism` lists the kinds."""
         defined = {name for name in FUNCTIONS if kinds.get(name) == "function"}
         has_map = "map" in defined or self.is_first_topology

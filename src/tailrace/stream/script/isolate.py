@@ -16,8 +16,8 @@ from tailrace.stream.script.definition import Script
 _V8_FLAGS = (
     "--single-threaded",
     "--disallow-code-generation-from-strings",
-    "--min-semi-space-size=16",  # room for a batch and its output, which then die young
-    "--heap-growing-percent=30",  # or garbage alone could reach the memory limit
+    "--min-semi-space-size=16",  # a batch and its output fit in the young generation
+    "--heap-growing-percent=30",  # otherwise garbage alone could reach the memory limit
 )
 _MAP_FIXED = 0x10  # on Linux and macOS alike
 _IMPORT = re.compile(r'^import [^;]+ from "(\..+)";$', re.MULTILINE)
@@ -32,29 +32,23 @@ def load_v8() -> None:
 
 
 class Isolate:
-    """The sandbox. The runtime writes its current-record marker to the first word of `marker_file`, if one is given.
+    """The sandbox. The runtime writes its current-record marker to the first word of `marker_file`.
 
     The marker holds the current step: 0, 1, 2 … for records, -2, -3 … for checks of a key, and -1 for the runtime's own
     work. Some failures abort V8 at once, so only shared memory can tell the supervisor which record caused the crash.
     """
 
-    def __init__(self, marker_file: int | None = None) -> None:
+    def __init__(self, marker_file: int) -> None:
         load_v8()
         self._context = MiniRacer()
         self._dispatch = cast(JSFunction, self._context.eval(_bundled_runtime()))
-        self._page: int | None = None
-        self.marker = self._make_marker(marker_file)
-
-    def _make_marker(self, marker_file: int | None) -> JSObject:
-        """Make `{buffer, offset}`: an ArrayBuffer in V8, with the file's first page mapped at that offset."""
         make = cast(JSFunction, self._context.eval("(size) => ({ buffer: new ArrayBuffer(size), offset: 0 })"))
-        marker = cast(JSFunction, make(2 * mmap.PAGESIZE))
-        if marker_file is not None:
-            address = ctypes.addressof(ctypes.c_char.from_buffer(cast(memoryview, marker["buffer"])))
-            marker["offset"] = offset = -address % mmap.PAGESIZE
-            self._page = address + offset
-            _map_page(self._page, mmap.MAP_SHARED, marker_file)
-        return marker
+        self.marker = cast(JSFunction, make(2 * mmap.PAGESIZE))
+        """`{buffer, offset}`: an ArrayBuffer in V8, with the file's first page mapped at that offset."""
+        address = ctypes.addressof(ctypes.c_char.from_buffer(cast(memoryview, self.marker["buffer"])))
+        self.marker["offset"] = offset = -address % mmap.PAGESIZE
+        self._page = address + offset
+        _map_page(self._page, mmap.MAP_SHARED, marker_file)
 
     def call(self, request: str, text: bytes, *arguments: JSObject) -> bytes:
         """Call the runtime's `dispatch`."""
@@ -70,13 +64,12 @@ class Isolate:
             raise InvalidInput(_load_problem(str(error), script)) from None
 
     def globals_named(self, names: list[str]) -> JSObject:
-        """An object with these globals. It takes code to read them, as `const` and `let` do not set `globalThis`."""
+        """An object with these globals. Only code can read them, as `const` and `let` are not on `globalThis`."""
         members = "".join(f'{name}: typeof {name} === "undefined" ? undefined : {name},' for name in names)
         return cast(JSObject, self._context.eval(f"({{{members}}})"))
 
     def close(self) -> None:
-        if self._page is not None:
-            _map_page(self._page, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        _map_page(self._page, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         self._context.close()
 
 
@@ -100,10 +93,8 @@ def _map_page(address: int, flags: int, descriptor: int) -> None:
     system_mmap = ctypes.CDLL(None, use_errno=True).mmap
     system_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     system_mmap.restype = ctypes.c_void_p
-    if (
-        system_mmap(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, descriptor, 0)
-        != address
-    ):
+    protection = mmap.PROT_READ | mmap.PROT_WRITE
+    if system_mmap(address, mmap.PAGESIZE, protection, flags | _MAP_FIXED, descriptor, 0) != address:
         raise OSError(ctypes.get_errno(), "the sandbox's current-record marker cannot be mapped")
 
 

@@ -38,7 +38,7 @@ class _Header(msgspec.Struct, rename="camel"):
     record_days: _DayRuns
     result_days: _DayRuns
     is_paged: bool
-    answer: Any = None
+    returned: Any = None
     failure: str | None = None
 
 
@@ -50,7 +50,9 @@ class _Reply(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, script: Script, marker_file: int | None = None) -> None:
+    """Owned by one worker's `KernelHost`. The supervisor calls its methods by name, after `start`."""
+
+    def __init__(self, script: Script, marker_file: int) -> None:
         self._script = script
         self._isolate = Isolate(marker_file)
         self._partitioning: DayPartitioning | None = None
@@ -65,12 +67,12 @@ class Kernel:
     def close(self) -> None:
         self._isolate.close()
 
-    def examine(self, names: list[str]) -> tuple[dict[str, str | None], list[str]]:
+    def examine(self, names: list[str]) -> tuple[dict[str, str], list[str]]:
         """Load the script. Return the kind of each named global, and the lines that the script printed."""
         self._isolate.load(self._script)
         header = self._call("classify", b"", self._isolate.globals_named(names)).header
         self.is_only_examined = True
-        return header.answer, header.log
+        return header.returned, header.log
 
     def adopt(self, script: Script) -> bool:
         """Accept the traits of the script that `examine` loaded, to save a second load. False for any other script."""
@@ -98,25 +100,25 @@ class Kernel:
         except TailraceError as error:
             raise InvalidInput(f"{self._script.name}: {error}") from None
 
-    def map(self, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped = ()) -> KernelOutput:
+    def map(self, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> KernelOutput:
         return self._run_batch("map", chunk, arrival_ms, skipped)
 
-    def process(self, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped = ()) -> KernelOutput:
+    def process(self, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> KernelOutput:
         return self._run_batch("process", chunk, arrival_ms, skipped)
 
-    def fold(self, mapped: bytes, source: str, arrival_ms: int, skipped: Skipped = ()) -> KernelOutput:
+    def fold(self, mapped: bytes, source: str, arrival_ms: int, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("fold", mapped, source=source, time=arrival_ms, skipped=skipped))
 
-    def opened(self, source: str, skipped: Skipped = ()) -> KernelOutput:
+    def opened(self, source: str, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("opened", source=source, skipped=skipped))
 
-    def ended(self, source: str, skipped: Skipped = ()) -> KernelOutput:
+    def ended(self, source: str, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("ended", source=source, skipped=skipped))
 
-    def tick(self, now_ms: int, quiet_until_ms: Mapping[str, int], skipped: Skipped = ()) -> KernelOutput:
+    def tick(self, now_ms: int, quiet_until_ms: Mapping[str, int], skipped: Skipped) -> KernelOutput:
         return self._output(self._call("tick", time=now_ms, quietUntil=quiet_until_ms, skipped=skipped))
 
-    def finish(self, now_ms: int, close_windows: bool, skipped: Skipped = ()) -> KernelOutput:
+    def finish(self, now_ms: int, close_windows: bool, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("finish", time=now_ms, closeWindows=close_windows, skipped=skipped))
 
     def validate_state(self) -> KernelOutput:
@@ -130,13 +132,12 @@ class Kernel:
 
     def summary(self) -> tuple[int, int | None]:
         """Return the number of open windows, and the earliest wall time at which a tick could produce output."""
-        answer = self._call("summary").header.answer
-        return answer["openWindows"], answer["wakeAt"]
+        summary = self._call("summary").header.returned
+        return summary["openWindows"], summary["wakeAt"]
 
     def _run_batch(self, command: str, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> KernelOutput:
-        batch, reply = self._send(
-            chunk, partial(self._call, command, source=chunk.source, time=arrival_ms, skipped=skipped)
-        )
+        call = partial(self._call, command, source=chunk.source, time=arrival_ms, skipped=skipped)
+        batch, reply = self._send(chunk, call)
         output = self._output(reply)
         records = reply.records if self._script.traits.has_enrich else batch.data
         output.records = self._by_day(records, reply.header.record_days)
@@ -148,7 +149,7 @@ class Kernel:
         """Pass records to the runtime in the fastest form that they and the script allow."""
         if (direct := self._direct) and direct.is_worth_trying(chunk):
             reply = call(chunk.data, form=direct.form)
-            if batch := direct.parsed_batch(chunk, reply.header.answer):
+            if batch := direct.parsed_batch(chunk, reply.header.returned):
                 return batch, reply
         if self._projector:
             projected = self._projector.project(chunk)
@@ -184,16 +185,16 @@ class Kernel:
             days[day] += islice(lines, count)
         return [Lines(_day_name(day), b"".join(texts), len(texts)) for day, texts in days.items()]
 
-    def _call(self, command: str, text: bytes = b"", /, *arguments: Any, **header: Any) -> _Reply:
-        request = msgspec.json.encode({"command": command, **header}).decode()
+    def _call(self, command: str, text: bytes = b"", /, *arguments: Any, **options: Any) -> _Reply:
+        request = msgspec.json.encode({"command": command, **options}).decode()
         reply = self._isolate.call(request, text, *arguments)
         stream = io.BytesIO(reply)
-        answer = msgspec.json.decode(stream.readline(), type=_Header)
-        if answer.failure:
-            raise TailraceError(answer.failure)
+        header = msgspec.json.decode(stream.readline(), type=_Header)
+        if header.failure:
+            raise TailraceError(header.failure)
         results_end = reply.index(b"\0", stream.tell())
         records, _, mapped = reply[results_end + 2 :].partition(b"\0")
-        return _Reply(answer, reply[stream.tell() : results_end], mapped, records)
+        return _Reply(header, reply[stream.tell() : results_end], mapped, records)
 
 
 def _day_name(day: int) -> str:

@@ -45,13 +45,13 @@ _CLOCK_OR_RANDOM = re.compile(
 )
 
 
-def changed_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
+def changed_globals(syntax: Syntax, kinds: Mapping[str, str]) -> Iterator[str]:
     """Yield each reason why the script may carry state in its globals from one record to the next."""
     yield from _hidden_state(syntax, kinds)
     yield from (f'it may change the global "{name}"' for name in _mutable_globals(syntax, kinds))
 
 
-def is_repeatable(syntax: Syntax, kinds: Mapping[str, str | None]) -> bool:
+def is_repeatable(syntax: Syntax, kinds: Mapping[str, str]) -> bool:
     """Whether `update`, with the functions that it uses, depends on its arguments alone."""
     mutable = set(_mutable_globals(syntax, kinds))
     if any(_hidden_state(syntax, kinds)) or "fold" in syntax.globals or mutable - syntax.globals.keys():
@@ -71,7 +71,7 @@ def is_repeatable(syntax: Syntax, kinds: Mapping[str, str | None]) -> bool:
     return True
 
 
-def _hidden_state(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
+def _hidden_state(syntax: Syntax, kinds: Mapping[str, str]) -> Iterator[str]:
     for node in syntax.nodes:
         if node.type in ("this", "static", "with"):
             yield f'it uses "{node.type}"'
@@ -82,13 +82,13 @@ def _hidden_state(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[s
             yield f'"{name}" may be a closure that keeps state'
 
 
-def _mutable_globals(syntax: Syntax, kinds: Mapping[str, str | None]) -> Iterator[str]:
+def _mutable_globals(syntax: Syntax, kinds: Mapping[str, str]) -> Iterator[str]:
     mutates = mutates_others(syntax)
     for use in syntax.global_uses:
         name = text(use)
         if name in kinds and not enclosing_function(use):
             continue  # top-level code may initialise its globals, because they are classified afterwards
-        kind = "opaque" if name == "globalThis" else kinds.get(name) or "constant"
+        kind = "opaque" if name == "globalThis" else kinds.get(name, "constant")
         if name != aleph2.STATE_MAP and (_is_changed(use) or not _is_read_only(use, kind, syntax, mutates=mutates)):
             yield name
 

@@ -8,18 +8,10 @@ from typing import Any
 
 from tailrace.config.values import format_duration
 from tailrace.errors import TailraceError
+from tailrace.stream.engine.workers import protocol
 from tailrace.stream.engine.workers.process import take_process
-from tailrace.stream.engine.workers.protocol import (
-    BETWEEN_STEPS,
-    FRAME_SIZE,
-    SLOTS,
-    STATUS,
-    StopReason,
-    frame,
-    keep_freed_buffers,
-)
+from tailrace.stream.engine.workers.protocol import BETWEEN_STEPS, FRAME_SIZE, SLOTS, STATUS, StopReason
 from tailrace.stream.script.definition import Script
-from tailrace.stream.settings import StreamSettings
 
 MAX_UNEXPLAINED_CRASHES = 3
 _MEMORY_ADVICE = " Raise memory_limit, as with --memory-limit 4GB, or keep less state with ttl or max_keys."
@@ -34,10 +26,25 @@ class WorkerLost(Exception):
     step: int = BETWEEN_STEPS
     stop_reason: StopReason = StopReason.NONE
 
+    @property
+    def is_out_of_memory(self) -> bool:
+        """When an allocation fails, V8 aborts before the watchdog can record a reason."""
+        has_aborted = self.stop_reason == StopReason.NONE and self.step != BETWEEN_STEPS
+        return has_aborted or self.stop_reason in (StopReason.TOTAL_MEMORY, StopReason.STEP_MEMORY)
+
+    def cause(self, script: Script) -> str:
+        if self.stop_reason == StopReason.CPU_LIMIT:
+            return f"it ran for over {format_duration(script.settings.cpu_limit)} of processor time (cpu_limit)"
+        if self.is_out_of_memory:
+            return f"it needed over {script.settings.memory_limit >> 20} MB of memory (memory_limit)"
+        return "its worker was killed or could not start"
+
 
 class Worker:
+    """A handle on one worker process. The `WorkerPool` owns it, and leases it to one driver at a time."""
+
     def __init__(self) -> None:
-        keep_freed_buffers()
+        protocol.keep_freed_buffers()
         self._loop = asyncio.get_running_loop()
         process = take_process()
         self._process, self._channel, self._shared = process.child, process.channel, process.shared
@@ -57,7 +64,7 @@ class Worker:
         if self.is_alive:
             slot = self._free_slots.pop() if self._free_slots else None
             self._replies.append((reply, slot))
-            for part in frame((slot, method, arguments)):
+            for part in protocol.frame((slot, method, arguments)):
                 self._requests.put_nowait(part)
         else:
             reply.set_exception(WorkerLost())
@@ -97,11 +104,9 @@ class Worker:
                 _resolve(future, reply)
                 self._free_slots += [slot] if slot else []
         except ConnectionError:
-            step, stop_reason = STATUS.unpack_from(self._shared)
+            step, reason = STATUS.unpack_from(self._shared)
             if self._replies:
-                _resolve(
-                    self._replies[0][0], WorkerLost(was_running=True, step=step, stop_reason=StopReason(stop_reason))
-                )
+                _resolve(self._replies[0][0], WorkerLost(was_running=True, step=step, stop_reason=StopReason(reason)))
             self.kill()
 
     async def _read(self, size: int) -> bytearray:
@@ -123,20 +128,6 @@ def _resolve(future: "asyncio.Future[Any]", reply: object) -> None:
         future.set_result(reply)
 
 
-def describe_crash(loss: WorkerLost, settings: StreamSettings) -> str:
-    if loss.stop_reason == StopReason.CPU_LIMIT:
-        return f"it ran for over {format_duration(settings.cpu_limit)} of processor time (cpu_limit)"
-    if _ran_out_of_memory(loss):
-        return f"it needed over {settings.memory_limit >> 20} MB of memory (memory_limit)"
-    return "its worker was killed or could not start"
-
-
-def _ran_out_of_memory(loss: WorkerLost) -> bool:
-    """When an allocation fails, V8 aborts before the watchdog can record a reason."""
-    has_aborted = loss.stop_reason == StopReason.NONE and loss.step != BETWEEN_STEPS
-    return has_aborted or loss.stop_reason in (StopReason.TOTAL_MEMORY, StopReason.STEP_MEMORY)
-
-
 @dataclass
 class CrashHistory:
     """The worker crashes during one event. A step that caused one is skipped and rejected when the event is retried."""
@@ -149,7 +140,7 @@ class CrashHistory:
         """Record a crash. Raises `TailraceError` if no step is responsible and retries have not helped."""
         if not loss.was_running:
             return
-        cause = describe_crash(loss, script.settings)
+        cause = loss.cause(script)
         # Without a stop reason, either V8 aborted or the worker was killed. Only an abort repeats at the same step.
         is_step_at_fault = loss.stop_reason in (StopReason.CPU_LIMIT, StopReason.STEP_MEMORY) or (
             loss.stop_reason == StopReason.NONE and loss.step in self._unexplained
@@ -160,7 +151,5 @@ class CrashHistory:
             return
         self._unexplained.append(loss.step)
         if len(self._unexplained) >= MAX_UNEXPLAINED_CRASHES:
-            advice = _MEMORY_ADVICE if _ran_out_of_memory(loss) else ""
-            raise TailraceError(
-                f"{script.name}: the stream cannot continue: {cause}.{advice} What was committed is safe."
-            )
+            advice = _MEMORY_ADVICE if loss.is_out_of_memory else ""
+            raise TailraceError(f"{script.name}: the stream cannot go on: {cause}.{advice} What was committed is safe.")

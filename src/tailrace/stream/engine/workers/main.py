@@ -18,17 +18,8 @@ from typing import Any, NoReturn
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, Chunk, LineFormat
 from tailrace.records.splits import InputSplit, load
-from tailrace.stream.engine.workers.protocol import (
-    BETWEEN_STEPS,
-    FRAME_SIZE,
-    SLOT_BYTES,
-    SLOTS,
-    STEP,
-    STOP_REASON,
-    StopReason,
-    frame,
-    keep_freed_buffers,
-)
+from tailrace.stream.engine.workers import protocol
+from tailrace.stream.engine.workers.protocol import BETWEEN_STEPS, FRAME_SIZE, SLOT_BYTES, STEP, STOP_REASON, StopReason
 from tailrace.stream.script.definition import DayPartitioning, Script
 from tailrace.stream.script.isolate import load_v8
 from tailrace.stream.script.kernel import Kernel, Skipped
@@ -82,10 +73,10 @@ class KernelHost:
 async def _serve(channel: socket.socket, shared_file: int, host: KernelHost) -> None:
     """Async although it never awaits: inside a running loop, mini-racer calls V8 without a third thread."""
     requests = channel.makefile("rb")
-    slots = {start: mmap.mmap(shared_file, SLOT_BYTES, offset=start) for start in SLOTS}
+    slots = {start: mmap.mmap(shared_file, SLOT_BYTES, offset=start) for start in protocol.SLOTS}
     while header := requests.read(FRAME_SIZE.size):
         slot, method, arguments = pickle.loads(requests.read(*FRAME_SIZE.unpack(header)))
-        _send_reply(frame(_handle(host, method, arguments)), channel, slots.get(slot))
+        _send_reply(protocol.frame(_handle(host, method, arguments)), channel, slots.get(slot))
 
 
 def _handle(host: KernelHost, method: str, arguments: tuple[object, ...]) -> object:
@@ -113,7 +104,7 @@ def main(channel: int, shared_file: int, supervisor: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    keep_freed_buffers()
+    protocol.keep_freed_buffers()
     gc.freeze()
     gc.enable()
     try:
@@ -165,11 +156,8 @@ class Watchdog:
             if cpu - cpu_before > allowed:
                 self._stop_worker(StopReason.CPU_LIMIT)
             if memory > self._memory_limit:
-                self._stop_worker(
-                    StopReason.STEP_MEMORY
-                    if memory - memory_before > self._memory_limit / 4
-                    else StopReason.TOTAL_MEMORY
-                )
+                is_sudden = memory - memory_before > self._memory_limit / 4
+                self._stop_worker(StopReason.STEP_MEMORY if is_sudden else StopReason.TOTAL_MEMORY)
             time.sleep(_POLL_SECONDS)
 
     def _resident_bytes(self) -> int:

@@ -118,15 +118,8 @@ export class ArrayList extends javaCollection(Array) {
   }
 }
 
-const JAVA_UTIL = {
-  ArrayList,
-  ConcurrentHashMap: HashMap,
-  HashMap,
-  HashSet,
-  LinkedHashMap: HashMap,
-  LinkedHashSet: HashSet,
-  LinkedList: ArrayList,
-};
+const ALIASES = { ConcurrentHashMap: HashMap, LinkedHashMap: HashMap, LinkedHashSet: HashSet, LinkedList: ArrayList };
+const JAVA_UTIL = { ArrayList, HashMap, HashSet, ...ALIASES };
 
 export const javaGlobals = {
   java: { util: JAVA_UTIL },

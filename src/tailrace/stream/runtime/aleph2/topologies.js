@@ -29,6 +29,11 @@ export function firstTopology({ check = () => true, splitIP = splitAddress }, { 
   };
 }
 
+/** `JavaScriptTopology2` also lets `map` return a HashMap, and spell its fields `mapkey` and `mapValueJson`. */
+export const entryOf = (returned) => (returned.mapKey === undefined ? asObject(returned) : returned);
+export const mapKeyOf = (entry) => entry.mapKey ?? entry.mapkey;
+export const mapValueOf = (entry) => (entry.mapValue === undefined ? entry.mapValueJson : entry.mapValue);
+
 /** Defines the globals that Nashorn and `JavaScriptTopology2` gave a script. `aggregator()` holds the keyed state. */
 export function defineAleph2Globals(aggregator, emit) {
   const JavaScriptFolderBolt = { emit: (_collector, _tuple, record) => emit(record) };
