@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import tailrace as api
-from tailrace.stream.spark.kafka import KafkaTopic
+from tailrace.stream.spark.kafka import FollowedTopic
 from tests.stream.spark.cases import BY_KEY, IN_ORDER, records, write_lines
 from tests.support import eventually, json_lines
 
@@ -115,7 +115,7 @@ def test_a_topic_is_submitted_with_sparks_kafka_package_beside_the_users(tailrac
 def test_a_topic_is_read_from_its_start_and_never_skips_lost_messages():
     conf = {"spark.tailrace.kafka.security.protocol": "SSL", "spark.executor.cores": "2"}
 
-    assert KafkaTopic.parse("kafka://one:9092,two:9092/hits").source_options(conf) == {
+    assert FollowedTopic.parse("kafka://one:9092,two:9092/hits").source_options(conf) == {
         "kafka.bootstrap.servers": "one:9092,two:9092",
         "kafka.isolation.level": "read_committed",
         "kafka.security.protocol": "SSL",

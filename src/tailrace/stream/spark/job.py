@@ -8,7 +8,7 @@ from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.fs import AnyPath, RemotePath, is_url, real_path
 from tailrace.stream.local.job import StreamJob, check_files, is_topic, parse_location, remote_files
 from tailrace.stream.local.sink import OutputFile
-from tailrace.stream.spark.kafka import KafkaTopic
+from tailrace.stream.spark.kafka import FollowedTopic
 from tailrace.stream.spark.staging import PART_NAME
 
 
@@ -26,7 +26,9 @@ class NamedFolder(NamedTuple):
 
 @dataclass(frozen=True)
 class JobLocations:
-    source: list[InputFile] | NamedFolder | KafkaTopic
+    """Where a job reads and writes. A list of files runs as one batch, and a folder or a topic is followed."""
+
+    source: list[InputFile] | NamedFolder | FollowedTopic
     output: OutputFile | NamedFolder
     rejects: OutputFile
     state: AnyPath | None
@@ -47,7 +49,7 @@ def resolve_locations(job: StreamJob) -> JobLocations:
     if isinstance(source, list) and state:
         message = "on Spark, named files are one batch that keeps no --state. To resume later, name their folder."
         problems.append(Problem(message))
-    if isinstance(source, NamedFolder | KafkaTopic) and not state:
+    if isinstance(source, NamedFolder | FollowedTopic) and not state:
         problems.append(Problem("following a folder or a topic needs --state DIR, for Spark's checkpoints."))
     if isinstance(state, RemotePath) and state.scheme == "s3":
         problems.append(Problem("--state cannot be on S3, which cannot rename a checkpoint. Use hdfs:// or a mount."))
@@ -61,7 +63,7 @@ def resolve_locations(job: StreamJob) -> JobLocations:
     return locations
 
 
-def _source(job: StreamJob) -> list[InputFile] | NamedFolder | KafkaTopic:
+def _source(job: StreamJob) -> list[InputFile] | NamedFolder | FollowedTopic:
     if job.records is not None:
         raise InvalidInput("Spark's executors cannot read records=. Write them to a file.")
     if not job.inputs or "-" in job.inputs:
@@ -71,7 +73,7 @@ def _source(job: StreamJob) -> list[InputFile] | NamedFolder | KafkaTopic:
         raise InvalidInput("a folder or a topic is followed, so it must be the only input.")
     if followed:
         [text] = followed
-        return KafkaTopic.parse(text) if is_topic(text) else NamedFolder(text.rstrip("/"), parse_location(text))
+        return FollowedTopic.parse(text) if is_topic(text) else NamedFolder(text.rstrip("/"), parse_location(text))
     return [file for text in job.inputs for file in _files(text)]
 
 
@@ -116,10 +118,8 @@ def _inputs_inside_output(job: StreamJob, locations: JobLocations) -> list[Probl
     """Find inputs that the output folder would replace, such as a link to a part or a table that is a part."""
     if not isinstance(locations.output, NamedFolder):
         return []
-    folder, files = (
-        real_path(locations.output.path).rstrip("/"),
-        locations.source if isinstance(locations.source, list) else [],
-    )
+    folder = real_path(locations.output.path).rstrip("/")
+    files = locations.source if isinstance(locations.source, list) else []
     tables = [table.path for table in job.settings.tables.values() if PART_NAME.fullmatch(table.path.resolve().name)]
     read = [*((file.name, file.path) for file in files), *((str(path), path) for path in tables)]
     at_risk = [name for name, path in read if real_path(path).rpartition("/")[0] == folder]

@@ -24,7 +24,7 @@ _MAX_MESSAGES_PER_BATCH = 20_000_000
 
 
 @dataclass(frozen=True)
-class KafkaTopic:
+class FollowedTopic:
     brokers: str
     name: str
 

@@ -26,7 +26,7 @@ from tailrace.stream.spark.blocks import (
     to_arrow,
 )
 from tailrace.stream.spark.job import InputFile
-from tailrace.stream.spark.kafka import KafkaTopic
+from tailrace.stream.spark.kafka import FollowedTopic
 from tailrace.stream.spark.splits import plan_splits
 from tailrace.stream.spark.stages import (
     FinalEvent,
@@ -88,13 +88,13 @@ def batch_plan(spark: Spark, task: TaskSetup, files: list[InputFile], staging: S
 
 
 def streaming_plan(
-    spark: Spark, task: TaskSetup, source: KafkaTopic | str, staging: StagingArea | None, final: FinalEvent
+    spark: Spark, task: TaskSetup, source: FollowedTopic | str, staging: StagingArea | None, final: FinalEvent
 ) -> DataFrame:
     """`source` is a topic, or the URL of a followed folder's split lists. Each micro-batch adds its own merge stage."""
     # Spark logs this time with the micro-batch, so a retry gets the same arrival time.
     arrival = functions.unix_millis(functions.current_timestamp())
     kind: InputKind
-    if isinstance(source, KafkaTopic):
+    if isinstance(source, FollowedTopic):
         kind, read = "topic", partial(source.read_chunks, task.options)
         rows = read_topic(spark, source).select("partition", "offset", "value", arrival)
     else:
@@ -119,7 +119,7 @@ def streaming_plan(
     return groups.applyInPandasWithState(fold, BLOCK_COLUMNS, "state binary", "append", "NoTimeout")
 
 
-def read_topic(spark: Spark, topic: KafkaTopic) -> DataFrame:
+def read_topic(spark: Spark, topic: FollowedTopic) -> DataFrame:
     options = topic.source_options({**dict(spark.context.getConf().getAll()), **spark.target.conf})
     return spark.session.readStream.format("kafka").options(**options).load()
 

@@ -19,7 +19,7 @@ from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.local.job import StreamCounts, StreamJob
 from tailrace.stream.local.state import OR_RESET
 from tailrace.stream.spark.job import JobLocations, resolve_locations
-from tailrace.stream.spark.kafka import KafkaTopic, with_kafka_source
+from tailrace.stream.spark.kafka import FollowedTopic, with_kafka_source
 from tailrace.stream.spark.key_groups import single_group_reason
 from tailrace.stream.spark.outputs import BatchWriter
 from tailrace.stream.spark.plan import batch_plan, choose_shuffle_keys, fetch_in_order
@@ -43,16 +43,12 @@ def run_on_spark(job: StreamJob, target: SparkTarget) -> StreamCounts:
     with problems.gathering(), ThreadPoolExecutor(1) as thread:  # the caller may be running an event loop
         program = thread.submit(asyncio.run, _prepare(job)).result()
     problems.raise_any()
-    if locations.state and program.has_map and Version(pyspark.__version__) < _MIN_SPARK_FOR_STATE:
-        raise InvalidInput(
-            f"keyed state needs Spark {_MIN_SPARK_FOR_STATE} or later, and PySpark is {pyspark.__version__}."
-        )
-    source = locations.source
+    source, state_path, version = locations.source, locations.state, Version(pyspark.__version__)
+    if state_path and program.has_map and version < _MIN_SPARK_FOR_STATE:
+        raise InvalidInput(f"keyed state needs Spark {_MIN_SPARK_FOR_STATE} or later, and PySpark is {version}.")
     single_reason = single_group_reason(program.script) if program.has_map else None
     with ExitStack() as stack:
-        state = (
-            stack.enter_context(open_state_folder(locations.state, reset=job.reset_state)) if locations.state else None
-        )
+        state = stack.enter_context(open_state_folder(state_path, reset=job.reset_state)) if state_path else None
         ledger = state.read_ledger() if state else None
         if ledger:
             _check_ledger(job, ledger, locations, program, single_reason)
@@ -86,7 +82,7 @@ async def _prepare(job: StreamJob) -> Program:
 
 
 def _open_spark(job: StreamJob, target: SparkTarget, locations: JobLocations) -> AbstractContextManager[Spark]:
-    target = with_kafka_source(target) if isinstance(locations.source, KafkaTopic) else target
+    target = with_kafka_source(target) if isinstance(locations.source, FollowedTopic) else target
     storage = storage_needs(locations.executor_paths, target)
     return open_spark(
         target,
@@ -107,12 +103,13 @@ def _new_shuffle_keys(spark: Spark, program: Program, single_reason: str | None)
 def _source_identity(locations: JobLocations) -> str:
     """What a state is tied to. A topic's brokers are left out, because they may change."""
     source = locations.source
-    return f"the topic {source.name}" if isinstance(source, KafkaTopic) else real_path(locations.executor_paths[0])
+    return f"the topic {source.name}" if isinstance(source, FollowedTopic) else real_path(locations.executor_paths[0])
 
 
 def _check_ledger(
     job: StreamJob, ledger: Ledger, locations: JobLocations, program: Program, single_reason: str | None
 ) -> None:
+    """Refuse a state that was made for another input, another kind of script or another number of key groups."""
     groups, wanted = len(ledger.shuffle_keys), 1 if single_reason else job.settings.workers
     if ledger.source != _source_identity(locations):
         problem = f"belongs to {ledger.source}. Name another folder"

@@ -15,7 +15,7 @@ from tailrace.errors import TailraceError
 from tailrace.spark.session import Spark
 from tailrace.stream.spark.folder import FolderWatch
 from tailrace.stream.spark.job import NamedFolder
-from tailrace.stream.spark.kafka import KafkaTopic
+from tailrace.stream.spark.kafka import FollowedTopic
 from tailrace.stream.spark.outputs import BatchWriter
 from tailrace.stream.spark.plan import fetch_in_order, split_bytes, streaming_plan, with_merge_stage
 from tailrace.stream.spark.stages import FinalEvent
@@ -33,7 +33,7 @@ class StreamingRun:
 
     spark: Spark
     task: TaskSetup
-    source: NamedFolder | KafkaTopic
+    source: NamedFolder | FollowedTopic
     state: SparkStateFolder
     writer: BatchWriter
     _write_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -63,7 +63,7 @@ class StreamingRun:
         self, final: FinalEvent, stop: threading.Event, watch: FolderWatch | None = None, **trigger: Any
     ) -> None:
         """Run a query until it ends or `stop` is set. Meanwhile `watch` scans its folder twice in each tick."""
-        source = self.source if isinstance(self.source, KafkaTopic) else self.state.url("lists")
+        source = self.source if isinstance(self.source, FollowedTopic) else self.state.url("lists")
         blocks = streaming_plan(self.spark, self.task, source, self.writer.staging, final)
         sink = blocks.writeStream.option("checkpointLocation", self.state.url("checkpoint")).trigger(**trigger)
         stopping = threading.Event()
