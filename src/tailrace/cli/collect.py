@@ -42,7 +42,7 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
     SPEC is a collection file. Without it, the built-in CMS collection is run. A stream that fails keeps its old day,
     and the others are still published.
     """
-    gc.set_threshold(100_000)  # collecting among the imports would take a tenth of the start
+    gc.set_threshold(100_000)  # garbage collection during the imports would take a tenth of the start-up time
     from tailrace.api.collect import collection_text, run_collection
 
     if only_print:
@@ -65,7 +65,7 @@ def _showing_progress(verbose: bool) -> Iterator[Callable[["CollectProgress"], N
     def log(progress: "CollectProgress") -> None:
         if verbose and progress.summary is not None:
             line = f"{progress.day} {progress.stage:<8}{progress.seconds:7.2f} s  {progress.summary}\n"
-            sys.stderr.write(line)  # in one piece, since several threads report
+            sys.stderr.write(line)  # one write, since several threads report
 
     if not sys.stderr.isatty():
         yield log
@@ -95,8 +95,9 @@ def account_table(results: list["CollectedStream"]) -> str:
             [result.stream, str(result.day), *counts, folder if result.status == "published" else result.status]
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = ["<", "<", *">" * len(COUNTS), "<"]
+    alignments = ["<", "<", *">" * len(COUNTS), "<"]
     lines = (
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)) for row in rows
+        "  ".join(f"{cell:{alignment}{width}}" for cell, alignment, width in zip(row, alignments, widths, strict=True))
+        for row in rows
     )
     return "\n".join(line.rstrip() for line in lines)

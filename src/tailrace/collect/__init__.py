@@ -1,14 +1,12 @@
-"""A day of logs as typed, joined tables, with every record accounted for.
+"""`tailrace collect`: a day of logs as typed, joined tables, with every record accounted for.
 
-collection, plan    the collection file, and the tables that it declares
-locations           which files or stored records make a table's day
-reading/            those inputs as batches of records
-columns, casts      the column rules: records to typed rows, and rejects
-steps               what happens to rows: distinct, join, where
-writer              rows to CSV, JSON or Parquet
-tasks/              that work in pieces that fit in memory
-engine              what spreads the pieces out: embedded/ on one machine, spark/ on a cluster
-run, manifest, publishing
-                    a day from start to end: when it fails, its account and its swap
-backfill            days through an engine, the small ones several at a time
+job, request            the entry point, and the checks of its flags
+collection, plan        the collection file's settings, and the plan of tables and joins that they declare
+run                     each day from start to end: find the inputs, scan, join, write, publish
+locations, readers/     the files that make up a table's day, and their records
+operators/              scan, join, aggregate and write, in bounded memory; both engines run these
+engine                  the interface of an engine: local/ uses worker processes, and spark/ uses a cluster
+reporting, manifest     the verdict on a scan, the warnings, and `_manifest.json`
+publishing, committers  replacing a day's folder atomically, from a staging folder (see `folders`)
+results                 what the caller gets back
 """

@@ -1,4 +1,8 @@
-"""The collection file: every setting, declared once."""
+"""The collection file: every setting, declared once.
+
+The `repr` of these classes is hashed into each manifest's fingerprint. Renaming a class or a field therefore makes
+`--changed` collect every published day again.
+"""
 
 import re
 from collections.abc import Iterator
@@ -50,7 +54,7 @@ Names = Annotated[tuple[str, ...], OneOrMany]
 
 @dataclass(frozen=True, kw_only=True)
 class Field(Settings):
-    """One place where a column's value may stand. A bare name is short for `{from: name}`."""
+    """A field that a column's value may come from. A bare name is short for `{from: name}`."""
 
     from_: Annotated[str, FromText(_field_name)]
     """The field. `a.b` is `b` inside `a`, or a key with a dot in it."""
@@ -67,7 +71,7 @@ class Replace(Settings):
     pattern: Pattern
     """A regular expression. Every match is replaced."""
     by: str = ""
-    """What takes its place. `${1}` is the first group, and `$$` a dollar sign."""
+    """The replacement. `${1}` is the first group, and `$$` a dollar sign."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +79,7 @@ class Split(Settings):
     at: str
     """The separator."""
     take: int
-    """Which piece to keep, counting from 0. -1 is the last."""
+    """Which part to keep, counting from 0. -1 is the last."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +87,7 @@ class Column(Settings):
     """An output column. A bare name, or a list of them, is short for `{from: ...}`. Rules apply in this order."""
 
     from_: Annotated[tuple[Field, ...], OneOrMany] | None = None
-    """The field, or a list of which the first present wins. The default is the column's name; `[]` is always null."""
+    """The field, or a list of fields to try in order. The default is the column's name; `[]` is always null."""
     value: str | None = None
     """A fixed value, in place of `from`."""
     param: str | None = None
@@ -93,7 +97,7 @@ class Column(Settings):
     replace: Annotated[tuple[Replace, ...], OneOrMany] = ()
     """Rewrite the text."""
     split: Split | None = None
-    """Keep one piece of the text."""
+    """Split the text and keep one part."""
     null_values: Names = ()
     """Texts that mean null, such as `-`."""
     type: ColumnType = "text"
@@ -159,11 +163,11 @@ class Total(Settings):
     sum: str | None = None
     """The column to add up."""
     min: str | None = None
-    """The column whose least value is kept."""
+    """The column whose minimum is kept."""
     max: str | None = None
-    """The column whose greatest value is kept."""
+    """The column whose maximum is kept."""
     count_distinct: str | None = None
-    """The column whose different values are counted. Null is no value."""
+    """The column whose different values are counted. Nulls are not counted."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -190,14 +194,14 @@ class Join(Settings):
     columns: Names | None = None
     """The catalogue's columns to append. The default is all of them."""
     unmatched: Literal["keep", "drop"] = "keep"
-    """What becomes of a row whose key is not in the catalogue."""
+    """What happens to a row whose key is not in the catalogue."""
     fill: dict[str, str] = field(default_factory=dict)
     """Values that unmatched rows get in place of null."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(Settings):
-    """What streams and catalogues share."""
+class TableSettings(Settings):
+    """The settings that streams and catalogues have in common."""
 
     path: Annotated[tuple[Annotated[str, FromText(check_template)], ...], OneOrMany] = ()
     """A file, a folder or a glob, in which {yyyy}, {mm}, {dd}, {m} and {d} stand for the day, and {inst} or {INST}
@@ -232,7 +236,7 @@ class Source(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Catalogue(Source):
+class Catalogue(TableSettings):
     key: Column
     """What rows are looked up by: one of the columns, a field, or a column's rules."""
     optional: bool = False
@@ -247,7 +251,7 @@ class Catalogue(Source):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stream(Source):
+class Stream(TableSettings):
     bucket: Annotated[str, FromText(_address)] | None = None
     """A bucket to read in place of `path`, such as /web/access or /web/access:results."""
     distinct: bool = False

@@ -1,7 +1,7 @@
-"""What a day's run asks of an engine.
+"""The interface between a day's run and an engine, and the counts that an engine returns.
 
-An engine spreads work out, and brings together the rows that a join, a group or `distinct` must see at once. Reading,
-column rules and writing are not its own: it calls `tasks` wherever it runs them.
+An engine schedules tasks, and brings together the rows that a join, an aggregate or `distinct` must see at once. The
+work inside each task is in `operators/`, so both engines give the same results.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,45 +17,45 @@ from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject
 from tailrace.store.reading import Extent
 
-SAMPLES = 20
+MAX_SAMPLE_KEYS = 20
 """How many unmatched keys a manifest shows for a join."""
 
 T = TypeVar("T")
 Inputs = Sequence[File | Extent]
-OnShare = Callable[[float], None]
-"""Told how much of a stage is done, from 0 to 1."""
+OnFraction = Callable[[float], None]
+"""Called with the finished fraction of a stage, from 0 to 1."""
 
 
 @dataclass
-class Tally:
-    """What became of a table's records when they were read."""
+class ScanCounts:
+    """What happened to a table's records during the scan."""
 
     read: int = 0
     rejected: int = 0
     filtered: int = 0
-    filled: dict[str, int] = field(default_factory=dict)
-    """How many values each column has."""
+    non_null: dict[str, int] = field(default_factory=dict)
+    """The number of non-null values in each column."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Self) -> None:
         self.read += other.read
         self.rejected += other.rejected
         self.filtered += other.filtered
-        for name, count in other.filled.items():
-            self.filled[name] = self.filled.get(name, 0) + count
+        for name, count in other.non_null.items():
+            self.non_null[name] = self.non_null.get(name, 0) + count
 
 
-class Reading(Protocol):
-    """A table that an engine has read, and holds."""
+class ScannedTable(Protocol):
+    """A table that an engine has scanned and still holds."""
 
     @property
-    def tally(self) -> Tally: ...
+    def counts(self) -> ScanCounts: ...
 
     @property
     def is_cached(self) -> bool: ...
 
     @property
     def first_reject(self) -> Reject:
-        """Of a table that has some. Its text may be left out."""
+        """Only for a table that has rejects. The reject's text may be left out."""
 
 
 @dataclass
@@ -64,39 +64,39 @@ class Unmatched:
     samples: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_shares(cls, shares: Sequence[Self]) -> Self:
-        samples = dict.fromkeys(sample for share in shares for sample in share.samples)
-        return cls(sum(share.rows for share in shares), list(samples)[:SAMPLES])
+    def merge(cls, results: Sequence[Self]) -> Self:
+        samples = dict.fromkeys(sample for result in results for sample in result.samples)
+        return cls(sum(result.rows for result in results), list(samples)[:MAX_SAMPLE_KEYS])
 
 
 @dataclass
-class Outcome:
-    """What became of a table's rows after they were read."""
+class StepResult:
+    """What happened to a table's rows in one or more steps after the scan."""
 
     written: int = 0
-    """With groups, the rows that went into them."""
+    """For an aggregate, the number of input rows."""
     duplicates: int = 0
     filtered: int = 0
     unmatched: list[Unmatched] = field(default_factory=list)
     """One for each join."""
-    missed_again: int = 0
-    """Where every join keeps unmatched rows: how often one missed a row that an earlier one had missed."""
+    repeat_misses: int = 0
+    """How often a join missed a row that an earlier join had missed. Counted only if no join drops rows."""
     parts: list[Part] = field(default_factory=list)
 
     @classmethod
-    def of_shares(cls, shares: Sequence[Self]) -> Self:
-        """The whole of a step that took its rows in shares."""
+    def merge(cls, results: Sequence[Self]) -> Self:
+        """Add up the results of one step's partitions."""
         return cls(
-            written=sum(share.written for share in shares),
-            duplicates=sum(share.duplicates for share in shares),
-            filtered=sum(share.filtered for share in shares),
-            unmatched=list(map(Unmatched.of_shares, zip(*(share.unmatched for share in shares), strict=True))),
-            missed_again=sum(share.missed_again for share in shares),
-            parts=[part for share in shares for part in share.parts],
+            written=sum(result.written for result in results),
+            duplicates=sum(result.duplicates for result in results),
+            filtered=sum(result.filtered for result in results),
+            unmatched=list(map(Unmatched.merge, zip(*(result.unmatched for result in results), strict=True))),
+            repeat_misses=sum(result.repeat_misses for result in results),
+            parts=[part for result in results for part in result.parts],
         )
 
     def then(self, later: Self) -> Self:
-        """With a step that took the rows which this one left."""
+        """Combine this result with that of the next step, which consumed this step's output."""
         return replace(
             later,
             duplicates=self.duplicates + later.duplicates,
@@ -106,30 +106,31 @@ class Outcome:
 
 
 class Engine(Protocol):
-    """Each day calls the methods in this order. A table's failure is its result, and spares the others.
+    """A run calls these methods in order. A table's error is returned as its result, and other tables go on.
 
-    Small days that have the same catalogues may come as one, each with its own copies of the streams.
+    Several small days with the same catalogues may come as one batch. Each day then has its own copies of the streams'
+    plans.
     """
 
-    def read(
-        self, inputs: Mapping[TablePlan, Inputs], on_share: OnShare
-    ) -> Mapping[TablePlan, Reading | TailraceError]:
-        """A catalogue whose inputs are those of the day before is not read again."""
+    def scan(
+        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
+    ) -> Mapping[TablePlan, ScannedTable | TailraceError]:
+        """Read the inputs into typed rows. A catalogue with the same inputs as the day before is reused."""
 
     def look_up(self, streams: list[TablePlan]) -> None:
-        """Find the catalogue entries that the streams need. A catalogue that was not read gives nulls."""
+        """Prepare the build side of the streams' joins. A missing optional catalogue gives null columns."""
 
     def write(
-        self, destinations: Mapping[TablePlan, Destination], on_share: OnShare
-    ) -> Mapping[TablePlan, Outcome | TailraceError]: ...
+        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
+    ) -> Mapping[TablePlan, StepResult | TailraceError]: ...
 
     def rejects(self, tables: list[TablePlan], folder: AnyPath) -> Iterable[Reject] | str:
-        """The records, or the name of a file in the folder that now has them."""
+        """Return the tables' rejects, or write them to a file in `folder` and return the file's name."""
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """The system's errors, in the shape that users see."""
+def plain_os_errors() -> Iterator[None]:
+    """Turn an `OSError` into a `TailraceError` that names the file and the cause."""
     try:
         yield
     except OSError as error:
@@ -138,9 +139,9 @@ def explained() -> Iterator[None]:
 
 
 def attempt(work: Callable[[], T]) -> T | TailraceError:
-    """One table's work, or why it failed."""
+    """Return the result of `work`, or the error that it raised."""
     try:
-        with explained():
+        with plain_os_errors():
             return work()
     except TailraceError as error:
         return error

@@ -1,4 +1,4 @@
-"""Work folders that outlive no run: what a killed run left, a later one removes."""
+"""Temporary work folders. A run removes its own, and those that killed runs left behind."""
 
 import fcntl
 import os
@@ -7,23 +7,23 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, overload
+from typing import BinaryIO
 
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, RemotePath, writing
 
-KEEP = "_KEEP"
-"""A remote work folder that holds this file is left for another run to finish."""
+KEEP_MARKER = "_KEEP"
+"""A remote work folder that holds this file is not removed, because a later run must finish its commit."""
 
-_ABANDONED_S = 2 * 86_400
-_MADE_AT = re.compile(r"(\d{10})-[0-9a-f]{12}$")
+_ABANDONED_AFTER_S = 2 * 86_400
+_CREATED_AT = re.compile(r"(\d{10})-[0-9a-f]{12}$")
 
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """The system lets go of this lock when its process dies."""
+    """Hold an exclusive lock on a folder. The system releases the lock if the process dies."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -33,7 +33,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def sizes_in(folder: AnyPath) -> dict[str, int | None]:
-    """Everything in a folder by name, with the size of each file. A folder that is not there has nothing."""
+    """Map each name in a folder to the file's size, or to `None` for a subfolder. A missing folder is empty."""
     if isinstance(folder, RemotePath):
         return {entry.path.name: None if entry.is_folder else entry.size for entry in folder.entries()}
     return {path.name: path.stat().st_size if path.is_file() else None for path in folder.glob("*")}
@@ -41,7 +41,7 @@ def sizes_in(folder: AnyPath) -> dict[str, int | None]:
 
 @contextmanager
 def new_file(path: AnyPath) -> Iterator[BinaryIO]:
-    """A file in a work folder. It is stored when the block ends."""
+    """Create a file in a work folder. The file is durable when the block ends."""
     if isinstance(path, RemotePath):
         with writing(path) as file:
             yield file
@@ -52,16 +52,9 @@ def new_file(path: AnyPath) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
 
 
-@overload
-def work_folder(parent: Path, prefix: str) -> AbstractContextManager[Path]: ...
-@overload
-def work_folder(parent: RemotePath, prefix: str) -> AbstractContextManager[RemotePath]: ...
-def work_folder(parent: AnyPath, prefix: str) -> AbstractContextManager[AnyPath]:
-    return _local(parent, prefix) if isinstance(parent, Path) else _remote(parent, prefix)
-
-
 @contextmanager
-def _local(parent: Path, prefix: str) -> Iterator[Path]:
+def local_work_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """The folder is locked while in use, so an unlocked folder with the same prefix is abandoned."""
     folder = parent / f"{prefix}{secrets.token_hex(6)}"
     with ExitStack() as stack:
         with locked(parent):
@@ -75,10 +68,10 @@ def _local(parent: Path, prefix: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _remote(parent: RemotePath, prefix: str) -> Iterator[RemotePath]:
-    """Nothing shows whether a folder's run is alive, so only its age tells."""
+def remote_work_folder(parent: RemotePath, prefix: str) -> Iterator[RemotePath]:
+    """Remote storage cannot show whether a folder's run is alive, so a folder counts as abandoned by its age."""
     for entry in parent.entries():
-        if (made := _MADE_AT.search(entry.path.name)) and int(made[1]) < time.time() - _ABANDONED_S:
+        if (created := _CREATED_AT.search(entry.path.name)) and int(created[1]) < time.time() - _ABANDONED_AFTER_S:
             _discard(entry.path)
     folder = parent / f"{prefix}{time.time():010.0f}-{secrets.token_hex(6)}"
     folder.make_folders()
@@ -90,5 +83,5 @@ def _remote(parent: RemotePath, prefix: str) -> Iterator[RemotePath]:
 
 def _discard(folder: RemotePath) -> None:
     with suppress(TailraceError):
-        if not (folder / KEEP).exists():
+        if not (folder / KEEP_MARKER).exists():
             folder.remove()

@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
-from tailrace.collect.limits import RejectLimit, parse_reject_limit
-from tailrace.collect.local.pool import LEAST_WORKER_BYTES, ProcessPool
+from tailrace.collect import request
+from tailrace.collect.local.pool import MIN_WORKER_BYTES, ProcessPool
+from tailrace.collect.request import CollectRequest, RejectLimit, parse_reject_limit
 from tailrace.collect.results import CollectedStream, CollectionFailed, CollectProgress
 from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
@@ -18,7 +19,6 @@ from tailrace.spark.target import Conf, Master, SparkTarget, choose_target
 
 if TYPE_CHECKING:
     from tailrace.collect.engine import Engine
-    from tailrace.collect.request import CollectRequest
 
 T = TypeVar("T")
 PathText = str | os.PathLike[str]
@@ -57,7 +57,7 @@ def run_collection(
     on_progress: Callable[[CollectProgress], None] = lambda progress: None,
     on_result: Callable[[CollectedStream], None] = lambda result: None,
 ) -> list[CollectedStream]:
-    """Write each stream of a collection file to `fout/<Stream>/YYYY/MM/DD`, and return the account of each day.
+    """Write each stream of a collection file to `fout/<Stream>/YYYY/MM/DD`, and return each day's results.
 
         for result in run_collection("web.yaml", fout="tables", date="2015-05-17..2015-05-20"):
             print(result.folder, result.manifest.written)
@@ -78,26 +78,25 @@ def run_collection(
             problems.append(Problem(f"{name}: {error}"))
             return default
 
-    def gathered(choose: Callable[[], T], fallback: T) -> T:
+    def checked(choose: Callable[[], T], fallback: T) -> T:
         with problems.gathering():
             return choose()
         return fallback
 
-    days = [day for text in _spelled(date) for day in flag("--date", parse_days, text, list[datetime.date]())]
+    days = [day for text in _date_texts(date) for day in flag("--date", parse_days, text, list[datetime.date]())]
     reject_limit = flag("--max-rejects", parse_reject_limit, max_rejects, RejectLimit())
-    memory_bytes = flag("--memory", _parse_memory, memory, LEAST_WORKER_BYTES)
+    memory_bytes = flag("--memory", _parse_memory, memory, MIN_WORKER_BYTES)
     cache_bytes = flag("--cache-size", parse_size, cache_size, 0)
     worker_count = flag("--workers", parse_count, workers, None)
-    target = gathered(lambda: choose_target(master, conf, verbose=verbose), None)
+    target = checked(lambda: choose_target(master, conf, verbose=verbose), None)
     if master is not None and workers is not None:
         problems.append(Problem("--workers is for one machine. On Spark, say --master local[N] or use --conf."))
 
     with ExitStack() as stack:
         # The workers load their libraries while this process loads its own.
         runs_on = target or stack.enter_context(ProcessPool(memory_bytes, worker_count))
-        from tailrace.collect import request
-        from tailrace.collect.backfill import run_days
         from tailrace.collect.plan import plan_collection
+        from tailrace.collect.run import run_days
 
         try:
             document = spec if isinstance(spec, Document) else load_document(Path(spec or CMS_COLLECTION))
@@ -105,17 +104,20 @@ def run_collection(
         except InvalidInput as error:
             raise InvalidInput(*problems, *error.problems) from None
         settings, here = plan.settings, Path()
-        nowhere = cast(AnyPath, here)
+        placeholder = cast(AnyPath, here)
 
-        def place(given: PathText | None, written: str | None) -> tuple[str, Path]:
-            return (written or "", document.folder) if given is None else (os.fspath(given), here)
+        def with_base(given: PathText | None, from_file: str | None) -> tuple[str, Path]:
+            """A flag's path is relative to the working folder, and the file's default to the file's folder."""
+            return (from_file or "", document.folder) if given is None else (os.fspath(given), here)
 
-        asked = request.CollectRequest(
-            fout=gathered(lambda: request.choose_fout(*place(fout, settings.fout)), nowhere),
-            root=gathered(lambda: request.choose_root(*place(root, settings.root if spec else _CMS_ROOT)), nowhere),
-            streams=gathered(lambda: request.choose_streams(plan, streams, uniform=uniform), []),
-            instance=gathered(lambda: request.choose_instance(settings.instances, inst), ""),
-            format=gathered(lambda: request.choose_format(format or settings.format), "csv"),
+        job = CollectRequest(
+            fout=checked(lambda: request.choose_fout(*with_base(fout, settings.fout)), placeholder),
+            root=checked(
+                lambda: request.choose_root(*with_base(root, settings.root if spec else _CMS_ROOT)), placeholder
+            ),
+            streams=checked(lambda: request.choose_streams(plan, streams, uniform=uniform), []),
+            instance=checked(lambda: request.choose_instance(settings.instances, inst), ""),
+            format=checked(lambda: request.choose_format(format or settings.format), "csv"),
             output=settings.output,
             reject_limit=reject_limit,
             allow_empty=allow_empty,
@@ -124,8 +126,8 @@ def run_collection(
         )
         problems.raise_any()
         results = []
-        with _engine(runs_on, asked, memory_bytes, cache_bytes) as engine:
-            for result in run_days(asked, dict.fromkeys(days), engine):
+        with _engine(runs_on, job, memory_bytes, cache_bytes) as engine:
+            for result in run_days(job, dict.fromkeys(days), engine):
                 results.append(result)
                 on_result(result)
     if any(result.status == "failed" for result in results):
@@ -134,23 +136,23 @@ def run_collection(
 
 
 def _engine(
-    runs_on: ProcessPool | SparkTarget, request: "CollectRequest", memory: int, cache_size: int
+    runs_on: ProcessPool | SparkTarget, job: CollectRequest, memory: int, cache_size: int
 ) -> AbstractContextManager["Engine"]:
     if isinstance(runs_on, ProcessPool):
-        from tailrace.collect.local.engine import embedded_engine
+        from tailrace.collect.local.engine import local_engine
 
-        return embedded_engine(runs_on, cache_size)
+        return local_engine(runs_on, cache_size)
     from tailrace.collect.spark.engine import spark_engine
 
-    return spark_engine(runs_on, request, memory)
+    return spark_engine(runs_on, job, memory)
 
 
-def _spelled(days: str | datetime.date | Iterable[datetime.date]) -> list[str]:
+def _date_texts(days: str | datetime.date | Iterable[datetime.date]) -> list[str]:
     named = [days] if isinstance(days, str | datetime.date) else days
     return [f"{day:%Y-%m-%d}" if isinstance(day, datetime.date) else day for day in named]
 
 
 def _parse_memory(text: str) -> int:
-    if (size := parse_size(text)) < LEAST_WORKER_BYTES:
-        raise ValueError(f'"{text}" is too little; the least is {LEAST_WORKER_BYTES >> 20}MB.')
+    if (size := parse_size(text)) < MIN_WORKER_BYTES:
+        raise ValueError(f'"{text}" is too little; the minimum is {MIN_WORKER_BYTES >> 20}MB.')
     return size

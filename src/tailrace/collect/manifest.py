@@ -1,8 +1,11 @@
-"""`_manifest.json`: the account of one stream's day."""
+"""`_manifest.json`: the counts, columns, inputs and parts of one stream's day. Users read these field names."""
 
 from datetime import date, datetime
 
 import msgspec
+
+from tailrace.errors import InvalidInput
+from tailrace.fs.state_file import StateFormat
 
 VERSION = 1
 
@@ -67,7 +70,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: list[InputInfo]
     catalogues: list[CatalogueInfo]
     fingerprint: str
-    """Stands for the inputs, the catalogues and the definition together."""
+    """A hash of the inputs, the catalogues and the definition, which `--changed` compares."""
 
     @property
     def is_balanced(self) -> bool:
@@ -78,10 +81,4 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
 
 
-def decode_manifest(data: bytes) -> Manifest | None:
-    """`None` if this release cannot read it."""
-    try:
-        manifest = msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError:
-        return None
-    return manifest if manifest.version <= VERSION else None
+MANIFEST_FORMAT = StateFormat(Manifest, VERSION, version_key="version", error=InvalidInput)

@@ -1,4 +1,4 @@
-"""A collection's settings as tables that refer to each other, with every name in them checked."""
+"""The plan of a collection: its tables and the joins between them, with every name and type checked."""
 
 import hashlib
 import re
@@ -25,7 +25,7 @@ _BAD_NAME = re.compile(r"|\*|\^.*\$|.*[\x00-\x1f].*", re.DOTALL)  # Polars would
 
 @dataclass(frozen=True)
 class JoinPlan:
-    """A join, with its catalogue found."""
+    """A join, with its catalogue and the columns to append resolved."""
 
     settings: Join
     catalogue: "TablePlan"
@@ -33,21 +33,21 @@ class JoinPlan:
 
     @property
     def key_name(self) -> str:
-        """Names the key as this join compares it, which may be without its spaces."""
+        """The name under which the probe key is hashed. A trimmed key and an untrimmed key get different names."""
         return self.settings.key + KEY * self.catalogue.trims_keys
 
 
 @dataclass(frozen=True, eq=False)
 class TablePlan:
-    """A stream or a catalogue."""
+    """A stream or a catalogue. Plans are compared by identity, and engines use them as dictionary keys."""
 
     name: str
     settings: StreamSettings | Catalogue
     columns: dict[str, Column]
-    """What is read from each record."""
-    links: tuple[JoinPlan, ...]
+    """The columns that are read from each record."""
+    joins: tuple[JoinPlan, ...]
     result: dict[str, Column]
-    """What comes out, after joins and groups."""
+    """The output columns, after joins, aggregation and `select`."""
 
     @property
     def is_catalogue(self) -> bool:
@@ -55,12 +55,12 @@ class TablePlan:
 
     @property
     def trims_keys(self) -> bool:
-        """People type spaces around keys. A table without a header is a program's dump, and often a huge one."""
+        """Hand-made tables have stray spaces around keys. Headerless dumps do not, and are too large to trim."""
         return self.settings.header and self.columns[KEY].type == "text"
 
     @property
-    def may_miss_twice(self) -> bool:
-        return len(self.links) > 1 and all(link.settings.unmatched == "keep" for link in self.links)
+    def counts_repeat_misses(self) -> bool:
+        return len(self.joins) > 1 and all(join.settings.unmatched == "keep" for join in self.joins)
 
     @property
     def is_distinct(self) -> bool:
@@ -80,11 +80,11 @@ class TablePlan:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the table's definition does."""
-        return digest(self.settings, self.columns, [link.catalogue.digest for link in self.links])
+        """A hash of the table's definition, including the catalogues that it joins."""
+        return digest(self.settings, self.columns, [join.catalogue.digest for join in self.joins])
 
     def where(self, *, joined: bool) -> dict[str, Condition]:
-        """The conditions that must wait for the joins, or those that need not."""
+        """The conditions that need a joined column or, if not `joined`, those that apply during the scan."""
         return {
             name: condition
             for name, condition in self.settings.where.items()
@@ -108,9 +108,9 @@ def schema_of(columns: dict[str, Column]) -> pl.Schema:
 
 
 def catalogues_of(tables: Iterable[TablePlan]) -> list[TablePlan]:
-    """Every catalogue that the tables need, each after those that it needs itself."""
-    linked = [link.catalogue for table in tables for link in table.links]
-    return list(dict.fromkeys([*catalogues_of(dict.fromkeys(linked)), *linked])) if linked else []
+    """Every catalogue that the tables join, directly or not. A catalogue comes after those that it joins."""
+    direct = [join.catalogue for table in tables for join in table.joins]
+    return list(dict.fromkeys([*catalogues_of(dict.fromkeys(direct)), *direct])) if direct else []
 
 
 def plan_collection(document: Document) -> CollectionPlan:
@@ -118,11 +118,11 @@ def plan_collection(document: Document) -> CollectionPlan:
     collection = validate(Collection, document)
     planner = _Planner(collection, document)
     streams, uniform = (
-        {name: planner.table((section, name), settings) for name, settings in declared.items()}
+        {name: planner.plan_table((section, name), settings) for name, settings in declared.items()}
         for section, declared in (("streams", collection.streams), ("uniform", collection.uniform))
     )
     for name in collection.catalogues.keys() - {name for name, _ in planner.catalogues}:
-        planner.catalogue(name, "text")
+        planner.plan_catalogue(name, "text")
     planner.problems.sort(key=lambda problem: problem.line or 0)
     planner.problems.raise_any()
     return CollectionPlan(collection, streams, uniform)
@@ -134,12 +134,12 @@ class _Planner:
         self.document = document
         self.problems = Problems()
         self.catalogues: dict[tuple[str, ColumnType], TablePlan] = {}
-        self.chain: list[str] = []
+        self.chain: list[str] = []  # the catalogues being planned, to detect a cycle
 
     def refuse(self, at: Location, message: str) -> None:
         self.problems.append(self.document.problem(at, message))
 
-    def knows(self, at: Location, name: str, known: Container[str], kind: str = "column") -> bool:
+    def check_known(self, at: Location, name: str, known: Container[str], kind: str = "column") -> bool:
         if name not in known:
             choices = f" The choices are {', '.join(known)}." if known else ""
             self.refuse(at, f'there is no {kind} "{name}" here.{did_you_mean(name, known) or choices}')
@@ -149,8 +149,8 @@ class _Planner:
         if literal(text, column.type) is None:
             self.refuse(at, f'"{text}" is not {EXPECTED[column.type]}, as the column is.')
 
-    def catalogue(self, name: str, key_type: ColumnType) -> TablePlan:
-        """A key that declares no type takes that of the column which looks it up."""
+    def plan_catalogue(self, name: str, key_type: ColumnType) -> TablePlan:
+        """A key without a declared type takes the type of the probe column, so there is one plan for each type."""
         if (name, key_type) not in self.catalogues:
             settings = self.collection.catalogues[name]
             key = settings.key
@@ -159,28 +159,28 @@ class _Planner:
                     key = column
             key = replace(key, from_=key.from_ or settings.key.from_, type=key_type if key.type == "text" else key.type)
             self.chain.append(name)
-            self.catalogues[name, key_type] = self.table(("catalogues", name), settings, key)
+            self.catalogues[name, key_type] = self.plan_table(("catalogues", name), settings, key)
             self.chain.pop()
         return self.catalogues[name, key_type]
 
-    def table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> TablePlan:
+    def plan_table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> TablePlan:
         if not (key or _FOLDER_NAME.fullmatch(str(at[-1]))):
             self.refuse(at, f'"{at[-1]}" cannot name a folder. Use letters, digits, "_", "-" and ".".')
-        columns = {name: self.column((*at, "columns", name), column) for name, column in settings.columns.items()}
-        joined, links = dict(columns), []
-        for index, join in enumerate(settings.join):
-            if link := self.link((*at, "join", index), join, columns, joined):
-                links.append(link)
-                joined |= {name: link.catalogue.result[name] for name in link.columns}
+        columns = {name: self.plan_column((*at, "columns", name), column) for name, column in settings.columns.items()}
+        joined, joins = dict(columns), []
+        for index, declared in enumerate(settings.join):
+            if join := self.plan_join((*at, "join", index), declared, columns, joined):
+                joins.append(join)
+                joined |= {name: join.catalogue.result[name] for name in join.columns}
         # After a broken join, its columns would only be reported again as unknown.
-        result = self.result(at, settings, joined) if len(links) == len(settings.join) else joined
-        table = TablePlan(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(links), result)
+        result = self.result_columns(at, settings, joined) if len(joins) == len(settings.join) else joined
+        table = TablePlan(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(joins), result)
         for field in () if settings.header else table.fields:
             if not re.fullmatch(r"0|[1-9][0-9]{0,3}", field.from_):
                 self.refuse((*at, "header"), f'without a header, a field is a number from 0, not "{field.from_}".')
         return table
 
-    def column(self, at: Location, column: Column) -> Column:
+    def plan_column(self, at: Location, column: Column) -> Column:
         self.check_name(at)
         if column.format and "%Z" in column.format.replace("%%", ""):
             self.refuse((*at, "format"), "%Z is ambiguous: CST is three zones. Use %z for +0100, or write UTC itself.")
@@ -195,49 +195,61 @@ class _Planner:
         if _BAD_NAME.fullmatch(str(at[-1])):
             self.refuse(at, f"{at[-1]!r} cannot name a column.")
 
-    def link(self, at: Location, join: Join, own: dict[str, Column], joined: dict[str, Column]) -> JoinPlan | None:
-        has_key = self.knows((*at, "key"), join.key, own)
-        if not (self.knows((*at, "catalogue"), join.catalogue, self.collection.catalogues, "catalogue") and has_key):
+    def plan_join(
+        self, at: Location, settings: Join, own: dict[str, Column], joined: dict[str, Column]
+    ) -> JoinPlan | None:
+        has_key = self.check_known((*at, "key"), settings.key, own)
+        if not (
+            self.check_known((*at, "catalogue"), settings.catalogue, self.collection.catalogues, "catalogue")
+            and has_key
+        ):
             return None
-        if join.catalogue in self.chain:
-            self.refuse(at, f"the catalogues join in a circle: {' > '.join([*self.chain, join.catalogue])}.")
+        if settings.catalogue in self.chain:
+            self.refuse(at, f"the catalogues join in a circle: {' > '.join([*self.chain, settings.catalogue])}.")
             return None
-        key_type = own[join.key].type
-        catalogue = self.catalogue(join.catalogue, key_type)
+        key_type = own[settings.key].type
+        catalogue = self.plan_catalogue(settings.catalogue, key_type)
         if catalogue.columns[KEY].type != key_type:
-            theirs = catalogue.columns[KEY].type
-            self.refuse((*at, "key"), f'"{join.key}" is {key_type}, but the key of {join.catalogue} is {theirs}.')
-        if len(catalogue.links) < len(catalogue.settings.join):
+            catalogue_key_type = catalogue.columns[KEY].type
+            self.refuse(
+                (*at, "key"),
+                f'"{settings.key}" is {key_type}, but the key of {settings.catalogue} is {catalogue_key_type}.',
+            )
+        if len(catalogue.joins) < len(catalogue.settings.join):
             return None
-        if join.columns is None:
-            is_key = catalogue.columns[KEY].from_
-            names = [name for name, kind in catalogue.result.items() if name != join.key or kind.from_ != is_key]
+        if settings.columns is None:
+            key_fields = catalogue.columns[KEY].from_
+            names = [
+                name for name, kind in catalogue.result.items() if name != settings.key or kind.from_ != key_fields
+            ]
         else:
-            names = [name for name in join.columns if self.knows((*at, "columns"), name, catalogue.result)]
+            names = [name for name in settings.columns if self.check_known((*at, "columns"), name, catalogue.result)]
         for name in joined.keys() & set(names):
             self.refuse(at, f'the join brings a second column "{name}". Rename one, or list the join\'s "columns".')
-        for name, text in join.fill.items():
-            if self.knows((*at, "fill", name), name, names):
+        for name, text in settings.fill.items():
+            if self.check_known((*at, "fill", name), name, names):
                 self.check_value((*at, "fill", name), text, catalogue.result[name])
-        return JoinPlan(join, catalogue, tuple(dict.fromkeys(names)))
+        return JoinPlan(settings, catalogue, tuple(dict.fromkeys(names)))
 
-    def result(self, at: Location, settings: StreamSettings | Catalogue, rows: dict[str, Column]) -> dict[str, Column]:
+    def result_columns(
+        self, at: Location, settings: StreamSettings | Catalogue, rows: dict[str, Column]
+    ) -> dict[str, Column]:
         for name, condition in settings.where.items():
-            if self.knows((*at, "where", name), name, rows):
-                self.condition((*at, "where", name), condition, rows[name], rows)
+            if self.check_known((*at, "where", name), name, rows):
+                self.check_condition((*at, "where", name), condition, rows[name], rows)
         group_by, select = (settings.group_by, settings.select) if isinstance(settings, StreamSettings) else ((), None)
         if group_by or settings.totals:
-            groups = {name: rows[name] for name in group_by if self.knows((*at, "group_by"), name, rows)}
+            groups = {name: rows[name] for name in group_by if self.check_known((*at, "group_by"), name, rows)}
             for name, total in settings.totals.items():
                 if name in group_by:
                     self.refuse((*at, "totals", name), f'"{name}" is in group_by too. Give the total another name.')
-                groups[name] = self.total((*at, "totals", name), *total.operation, rows)
+                groups[name] = self.total_column((*at, "totals", name), *total.operation, rows)
             rows = groups
         if select:
-            rows = {name: rows[name] for name in select if self.knows((*at, "select"), name, rows)}
+            rows = {name: rows[name] for name in select if self.check_known((*at, "select"), name, rows)}
         return rows
 
-    def condition(self, at: Location, condition: Condition, column: Column, rows: dict[str, Column]) -> None:
+    def check_condition(self, at: Location, condition: Condition, column: Column, rows: dict[str, Column]) -> None:
         for text in (*(condition.one_of or ()), *(condition.none_of or ()), condition.min, condition.max):
             if text is not None:
                 self.check_value(at, text, column)
@@ -245,12 +257,12 @@ class _Planner:
             self.refuse(at, f'"{at[-1]}" is text, in which "1000" comes before "400". Give it "type: int".')
         if condition.matches is not None and column.type != "text":
             self.refuse(at, f'"matches" is for text, and "{at[-1]}" is {column.type}.')
-        if (other := condition.same_as) and self.knows(at, other, rows) and rows[other].type != column.type:
+        if (other := condition.same_as) and self.check_known(at, other, rows) and rows[other].type != column.type:
             self.refuse(at, f'"{at[-1]}" is {column.type}, but "{other}" is {rows[other].type}.')
 
-    def total(self, at: Location, function: str, name: str | None, rows: dict[str, Column]) -> Column:
+    def total_column(self, at: Location, function: str, name: str | None, rows: dict[str, Column]) -> Column:
         self.check_name(at)
-        if name is None or not self.knows(at, name, rows) or function == "count_distinct":
+        if name is None or not self.check_known(at, name, rows) or function == "count_distinct":
             return Column(type="int")
         if function == "sum" and rows[name].type not in ("int", "float"):
             self.refuse(at, f'"{name}" is {rows[name].type}, which has no sum. Give it "type: int" or "type: float".')

@@ -1,15 +1,15 @@
-"""Writing a day aside and swapping it in, so that a reader or a crash finds the old day or the new one, whole."""
+"""Publishing a stream's day, so that a reader or a crash finds either the whole old day or the whole new day."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import date
 from itertools import islice
 
+from tailrace.collect.committers import SUCCESS, committer_for
 from tailrace.collect.folders import new_file, sizes_in
-from tailrace.collect.manifest import Manifest, decode_manifest
+from tailrace.collect.manifest import MANIFEST_FORMAT, Manifest
 from tailrace.collect.operators.writer import Part
-from tailrace.collect.swaps import SUCCESS, swap_for
-from tailrace.errors import TailraceError
+from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject, encode_rejects
 
@@ -24,14 +24,14 @@ class DayFolder:
     def __init__(self, fout: AnyPath, stream: str, day: date) -> None:
         self.stream_path = fout / stream
         self.path = self.stream_path / f"{day.year:04}/{day:%m/%d}"
-        self._swap = swap_for(self.path, self.stream_path, day)
+        self._committer = committer_for(self.path, self.stream_path, day)
 
     def manifest(self) -> Manifest | None:
-        """The published day's manifest, if the day is still as that describes it."""
+        """The published day's manifest, or `None` unless the day is complete and its parts have the listed sizes."""
         sizes = sizes_in(self.path)
         try:
-            manifest = decode_manifest((self.path / MANIFEST).read_bytes()) if SUCCESS in sizes else None
-        except FileNotFoundError:
+            manifest = MANIFEST_FORMAT.read(self.path / MANIFEST) if SUCCESS in sizes else None
+        except InvalidInput:  # damaged, or from a newer release
             return None
         return manifest if manifest and all(sizes.get(part.name) == part.bytes for part in manifest.parts) else None
 
@@ -46,29 +46,29 @@ class DayFolder:
         return False
 
     def recover(self) -> None:
-        """Make the day whole, if a crash cut its last swap short."""
-        if self._swap.is_cut_short():
-            with self._swap.turn():
+        """Finish or roll back a commit that a crash interrupted."""
+        if self._committer.needs_recovery():
+            with self._committer.lock():
                 pass
 
-    def aside(self) -> AbstractContextManager[AnyPath]:
-        """A hidden folder for the new day, which goes at the end."""
-        return self._swap.aside()
+    def staging(self) -> AbstractContextManager[AnyPath]:
+        """Create a hidden folder for the new day's files, and remove it on exit."""
+        return self._committer.staging()
 
     def publish(
         self,
-        aside: AnyPath,
+        staging: AnyPath,
         manifest: Manifest,
         parts: Sequence[Part],
         rejects: Mapping[str, Iterable[Reject] | str],
         *,
         allow_empty: bool,
     ) -> None:
-        """`rejects` are by the name of their file: the records, or the name of a file aside that has them.
+        """Stage the manifest and the rejects, and commit them with the parts. Other staged files are dropped.
 
-        Whatever else lies aside is dropped.
+        `rejects` maps each file name to its records, or to the name of a staged file that already holds them.
         """
-        names = {part.name: part.draft for part in parts}
+        names = {part.name: part.staged_name for part in parts}
         contents: dict[str, Iterable[bytes]] = {MANIFEST: [manifest.encode()], SUCCESS: []}
         for name, records in rejects.items():
             if isinstance(records, str):
@@ -76,13 +76,13 @@ class DayFolder:
             else:
                 contents[name] = (encode_rejects([reject]) for reject in records)
         for name, content in contents.items():
-            with new_file(aside / name) as file:
+            with new_file(staging / name) as file:
                 file.writelines(content)
             names[name] = name
-        sizes = sizes_in(aside)
-        if any(sizes.get(part.draft) != part.bytes for part in parts):
-            raise TailraceError(f"the parts in {aside} are not as they were written.")
-        with self._swap.turn():
+        sizes = sizes_in(staging)
+        if any(sizes.get(part.staged_name) != part.bytes for part in parts):
+            raise TailraceError(f"the parts in {staging} are not as they were written.")
+        with self._committer.lock():
             if not (manifest.written or allow_empty) and self._holds_rows():
                 raise TailraceError("there are no rows, but the old day has some. To replace it, pass --allow-empty.")
-            self._swap.swap_in(names)
+            self._committer.commit(names)

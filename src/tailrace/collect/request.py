@@ -1,74 +1,105 @@
-"""What a caller asks for, checked against the collection file."""
+"""The flags of a run, checked against the collection file.
 
+This module does not load Polars, so that the workers can be started before the slow imports.
+"""
+
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from tailrace.collect.collection import Output, TableFormat
-from tailrace.collect.limits import RejectLimit
-from tailrace.collect.plan import CollectionPlan, TablePlan
 from tailrace.collect.results import CollectProgress
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
 from tailrace.fs import AnyPath, RemotePath, parse_path
 
+if TYPE_CHECKING:
+    from tailrace.collect.collection import Output, TableFormat
+    from tailrace.collect.plan import CollectionPlan, TablePlan
+
+
+class RejectLimit(NamedTuple):
+    """A table fails when its rejects exceed both `records` and `fraction` of the records read."""
+
+    records: int = 10
+    fraction: Fraction = Fraction(1, 100)
+    text: str = "1% and 10 records"
+
+    def is_exceeded(self, rejected: int, read: int) -> bool:
+        return rejected > self.records and rejected > self.fraction * read
+
+
+def parse_reject_limit(text: str) -> RejectLimit:
+    """Parse a count such as `100`, or a fraction such as `0.5%` or `0.005`."""
+    compact = text.replace(" ", "")
+    if re.fullmatch(r"[0-9]{1,18}", compact):
+        return RejectLimit(int(compact), Fraction(0), compact)
+    if number := re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,18})(%?)", compact):
+        fraction = Fraction(number[1]) / (100 if number[2] else 1)
+        if fraction < 1 or (fraction == 1 and number[2]):
+            return RejectLimit(0, fraction, f"{float(fraction * 100):g}%")
+    raise ValueError(f'"{text}" is not a count or a percentage. Write it like 100 or 0.5%.')
+
 
 @dataclass(frozen=True, kw_only=True)
 class CollectRequest:
-    """What is asked for, whatever the day."""
+    """The checked options that apply to every day of a run."""
 
-    streams: list[TablePlan]
+    streams: "list[TablePlan]"
     root: AnyPath
     fout: AnyPath
     instance: str
-    format: TableFormat
-    output: Output
+    format: "TableFormat"
+    output: "Output"
     reject_limit: RejectLimit
     allow_empty: bool
     only_changed: bool
     on_progress: Callable[[CollectProgress], None]
 
 
-def choose_fout(text: str, start: Path) -> AnyPath:
+def choose_fout(text: str, base: Path) -> AnyPath:
     if not text:
         raise InvalidInput("--fout is missing: name the folder that the tables go to.")
-    with _about("--fout"):
-        folder = parse_path(text, start)
-        upwards: list[AnyPath] = [folder] if isinstance(folder, RemotePath) else [folder, *folder.parents]
-        if (nearest := next((path for path in upwards if path.exists()), None)) and not nearest.is_dir():
+    with _naming_flag("--fout"):
+        folder = parse_path(text, base)
+        ancestors: list[AnyPath] = [folder] if isinstance(folder, RemotePath) else [folder, *folder.parents]
+        if (nearest := next((path for path in ancestors if path.exists()), None)) and not nearest.is_dir():
             raise ValueError(f"{nearest} is not a folder.")
     return folder
 
 
-def choose_root(text: str, start: Path) -> AnyPath:
-    with _about("--root"):
-        if not (folder := parse_path(text, start)).is_dir():
+def choose_root(text: str, base: Path) -> AnyPath:
+    with _naming_flag("--root"):
+        if not (folder := parse_path(text, base)).is_dir():
             raise ValueError(f"{folder} is not a folder.")
     return folder
 
 
 @contextmanager
-def _about(flag: str) -> Iterator[None]:
+def _naming_flag(flag: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, InvalidInput) as error:
         raise InvalidInput(f"{flag}: {error}") from None
 
 
-def choose_format(format: TableFormat) -> TableFormat:
+def choose_format(format: "TableFormat") -> "TableFormat":
+    from tailrace.collect.collection import TableFormat
+
     if format not in get_args(TableFormat):
         raise InvalidInput(f'--format: "{format}" is not one of {", ".join(get_args(TableFormat))}.')
     return format
 
 
-def choose_streams(plan: CollectionPlan, wanted: str | Sequence[str], *, uniform: bool) -> list[TablePlan]:
+def choose_streams(plan: "CollectionPlan", wanted: str | Sequence[str], *, uniform: bool) -> "list[TablePlan]":
     if uniform and not plan.uniform:
         raise InvalidInput('--uniform: the collection has no "uniform" section.')
     declared, problems = plan.uniform if uniform else plan.streams, Problems()
-    spellings = {name.lower(): name for name in declared}
+    by_lower_case = {name.lower(): name for name in declared}
     words = [word.strip() for text in ([wanted] if isinstance(wanted, str) else wanted) for word in text.split(",")]
-    names = [word if word in declared else spellings.get(word.lower(), word) for word in words if word]
+    names = [word if word in declared else by_lower_case.get(word.lower(), word) for word in words if word]
     for name in names:
         if name not in declared:
             hint = did_you_mean(name, declared) or f" The streams are {', '.join(declared)}."

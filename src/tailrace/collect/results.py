@@ -1,4 +1,4 @@
-"""What a run tells its caller. This loads none of the heavy libraries."""
+"""What a run returns and reports to its caller. This module loads none of the heavy libraries."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -12,19 +12,19 @@ Status = Literal["published", "unchanged", "failed"]
 Stage = Literal["read", "look up", "write", "publish"]
 
 COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
-"""The fields of a manifest that account for a day's rows."""
+"""The manifest's fields that say what happened to a day's records."""
 
 
 @dataclass(frozen=True)
 class CollectedStream:
-    """What became of one stream on one day."""
+    """The result of collecting one stream for one day."""
 
     stream: str
     day: date
     folder: AnyPath
     status: Status
     manifest: Manifest | None = None
-    """The day's account, unless it failed."""
+    """The day's counts and files. `None` if the stream failed."""
     error: str | None = None
     warnings: tuple[str, ...] = ()
 
@@ -37,7 +37,7 @@ class CollectProgress:
     """How much of the stage is done, from 0 to 1."""
     seconds: float
     summary: str | None = None
-    """The stage's counts, once it is over."""
+    """The stage's counts. Only the last report of a stage has them."""
 
 
 class CollectionFailed(TailraceError):

@@ -1,7 +1,12 @@
-"""One day from start to end: find its inputs, judge what an engine made of them, and publish it."""
+"""Running days through an engine: locate the inputs, scan, check, write and publish.
+
+Small days run in batches, which share one pass over each catalogue and overlap their waits for the disk.
+"""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
@@ -10,13 +15,13 @@ from functools import partial
 from typing import Any
 
 from tailrace import __version__
-from tailrace.collect.account import check_reading, draw_up, warnings_of
 from tailrace.collect.collection import Catalogue, Stream
-from tailrace.collect.engine import Engine, Inputs, Outcome, Reading, attempt
+from tailrace.collect.engine import Engine, Inputs, ScannedTable, StepResult, attempt
 from tailrace.collect.locations import File, MissingInput, filled_in, find_files, placeholders
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan, catalogues_of, digest
 from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
+from tailrace.collect.reporting import build_manifest, check_scan, warnings_of
 from tailrace.collect.request import CollectRequest
 from tailrace.collect.results import CollectedStream, CollectProgress, Stage, Status
 from tailrace.errors import TailraceError
@@ -25,9 +30,16 @@ from tailrace.records.batch import Reject
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
 
+_MAX_BATCH_STREAMS = 32  # each stream holds a lock on its staging folder
+_MAX_BATCH_BYTES = 32 << 20
+_COMMIT_THREADS = 8
+
 
 class DayRun:
-    """It starts by finding its inputs. Then come `judge`, `set_aside` and `publish`, while streams are `pending`."""
+    """The state of one day. A stream is `pending` until it has been published, skipped or has failed.
+
+    The constructor locates the inputs. `run_days` then calls `check_scans`, `create_staging` and `publish`.
+    """
 
     def __init__(self, request: CollectRequest, day: date) -> None:
         self._request = request
@@ -35,13 +47,13 @@ class DayRun:
         self._streams = [replace(stream) for stream in request.streams]  # an engine may hold several days of each
         self._folders = {stream: DayFolder(request.fout, stream.name, day) for stream in self._streams}
         self._inputs: dict[TablePlan, Inputs] = {}
-        self._readings: dict[TablePlan, Reading] = {}
+        self._scans: dict[TablePlan, ScannedTable] = {}
         self._destinations: dict[TablePlan, Destination] = {}
         self._results: dict[TablePlan, CollectedStream] = {}
         self._stage_start = time.monotonic()
-        self._each([*catalogues_of(self.pending), *self.pending], self._locate)
-        self._each(self.pending, self._check_apart)
-        self._each(self.pending, self._skip_if_unchanged)
+        self._for_each([*catalogues_of(self.pending), *self.pending], self._locate)
+        self._for_each(self.pending, self._check_no_overlap)
+        self._for_each(self.pending, self._skip_if_unchanged)
 
     @property
     def pending(self) -> list[TablePlan]:
@@ -52,7 +64,7 @@ class DayRun:
         return [self._results[stream] for stream in self._streams]
 
     @property
-    def to_read(self) -> dict[TablePlan, Inputs]:
+    def scan_inputs(self) -> dict[TablePlan, Inputs]:
         tables = [*catalogues_of(self.pending), *self.pending]
         return {table: self._inputs[table] for table in tables if table in self._inputs}
 
@@ -60,62 +72,61 @@ class DayRun:
     def input_bytes(self) -> int:
         return sum(item.size for stream in self.pending for item in self._inputs[stream])
 
-    def may_go_with(self, earlier: "DayRun") -> bool:
-        """An engine holds one version of each catalogue, and a day that is built on others must wait for them."""
+    def can_batch_with(self, earlier: "DayRun") -> bool:
+        """An engine holds one version of each catalogue, and a day that reads earlier output must wait for it."""
         catalogues = catalogues_of(self._streams)
-        is_alike = all(self._inputs.get(table) == earlier._inputs.get(table) for table in catalogues)
-        return is_alike and not self._may_read_output([*catalogues, *self._streams])
+        same_catalogues = all(self._inputs.get(table) == earlier._inputs.get(table) for table in catalogues)
+        return same_catalogues and not self._may_read_output([*catalogues, *self._streams])
 
-    def judge(self, readings: Mapping[TablePlan, Reading | TailraceError]) -> None:
+    def check_scans(self, scans: Mapping[TablePlan, ScannedTable | TailraceError]) -> None:
         def check(table: TablePlan) -> None:
-            if isinstance(reading := readings[table], TailraceError):
-                raise reading
-            self._readings[table] = reading
-            check_reading(table, reading, self._request.reject_limit)
+            if isinstance(scan := scans[table], TailraceError):
+                raise scan
+            self._scans[table] = scan
+            check_scan(table, scan, self._request.reject_limit)
 
-        self._each(list(self.to_read), check)
+        self._for_each(list(self.scan_inputs), check)
         counts = (
-            f"{table.name} {reading.tally.read:,}{' (cached)' * reading.is_cached}"
-            for table, reading in self._readings.items()
+            f"{table.name} {scan.counts.read:,}{' (cached)' * scan.is_cached}" for table, scan in self._scans.items()
         )
         self.report("read", 1, ", ".join(counts))
 
-    def set_aside(self, stack: ExitStack) -> dict[TablePlan, Destination]:
-        """Where the streams are written. These folders go when `stack` closes."""
+    def create_staging(self, stack: ExitStack) -> dict[TablePlan, Destination]:
+        """Create a staging folder for each pending stream. The folders are removed when `stack` closes."""
 
         def make_folder(stream: TablePlan) -> None:
-            folder = stack.enter_context(self._folders[stream].aside())
+            folder = stack.enter_context(self._folders[stream].staging())
             self._destinations[stream] = Destination(folder, self._request.format, self._request.output)
 
         self.report("look up", 1, f"{len(catalogues_of(self.pending))} catalogues")
-        self._each(self.pending, make_folder)
+        self._for_each(self.pending, make_folder)
         return self._destinations
 
-    def publish(self, outcomes: Mapping[TablePlan, Outcome | TailraceError], engine: Engine) -> None:
-        written = [outcome for stream in self.pending if isinstance(outcome := outcomes[stream], Outcome)]
-        parts = [part for outcome in written for part in outcome.parts]
+    def publish(self, results: Mapping[TablePlan, StepResult | TailraceError], engine: Engine) -> None:
+        written = [result for stream in self.pending if isinstance(result := results[stream], StepResult)]
+        parts = [part for result in written for part in result.parts]
         rows, size = sum(part.rows for part in parts), sum(part.bytes for part in parts)
         self.report("write", 1, f"{rows:,} rows, {size / 1e6:,.1f} MB, {len(parts):,} parts")
-        self._each(self.pending, lambda stream: self._publish(stream, outcomes[stream], engine))
+        self._for_each(self.pending, lambda stream: self._publish(stream, results[stream], engine))
         published = sum(result.status == "published" for result in self._results.values())
         self.report("publish", 1, f"{published} of {len(self._results)} streams")
 
-    def report(self, stage: Stage, share: float, summary: str | None = None) -> None:
+    def report(self, stage: Stage, fraction: float, summary: str | None = None) -> None:
         now = time.monotonic()
-        self._request.on_progress(CollectProgress(self._day, stage, share, now - self._stage_start, summary))
+        self._request.on_progress(CollectProgress(self._day, stage, fraction, now - self._stage_start, summary))
         if summary is not None:
             self._stage_start = now
 
-    def _each(self, tables: list[TablePlan], step: Callable[[TablePlan], None]) -> None:
-        """A table that fails takes with it the streams that need it, and no others."""
+    def _for_each(self, tables: list[TablePlan], step: Callable[[TablePlan], None]) -> None:
+        """Run `step` on each table. If a table fails, only the streams that depend on it fail."""
         for table in tables:
             if error := attempt(partial(step, table)):
                 cause = f"the catalogue {table.name}: {error}" if table.is_catalogue else str(error)
                 for stream in self.pending:
                     if table is stream or table in catalogues_of([stream]):
-                        self._settle(stream, "failed", error=cause)
+                        self._finish(stream, "failed", error=cause)
 
-    def _settle(self, stream: TablePlan, status: Status, **details: Any) -> None:
+    def _finish(self, stream: TablePlan, status: Status, **details: Any) -> None:
         self._results[stream] = CollectedStream(stream.name, self._day, self._folders[stream].path, status, **details)
 
     def _locate(self, table: TablePlan) -> None:
@@ -131,8 +142,8 @@ class DayRun:
             if not (isinstance(settings, Catalogue) and settings.optional):
                 raise
 
-    def _check_apart(self, stream: TablePlan) -> None:
-        """Publishing a day deletes what was in its folder, and a stream that read its own days would double them."""
+    def _check_no_overlap(self, stream: TablePlan) -> None:
+        """Refuse inputs that publishing would delete, and a stream that would read its own output."""
         folder = self._folders[stream]
         day, all_days = (real_path(path) + "/" for path in (folder.path, folder.stream_path))
         for table, inputs in self._inputs.items():
@@ -145,14 +156,14 @@ class DayRun:
                     )
 
     def _may_read_output(self, tables: list[TablePlan]) -> bool:
-        """Also where a path would match only days that are still to be published."""
+        """Whether an input lies in the run's output, or a glob could match a day that is not yet published."""
         outputs = tuple(real_path(folder.stream_path) + "/" for folder in self._folders.values())
         values = placeholders(self._day, self._request.instance)
         texts = (filled_in(text, values) for table in tables for text in table.settings.path)
         patterns = [real_path(parse_path(text, self._request.root)) for text in texts]
         files = (item for inputs in self._inputs.values() for item in inputs if isinstance(item, File))
         is_linked = any(file.target.startswith(outputs) for file in files)
-        return is_linked or any(_may_meet(pattern, output) for pattern in patterns for output in outputs)
+        return is_linked or any(_may_overlap(pattern, output) for pattern in patterns for output in outputs)
 
     def _fingerprint(self, stream: TablePlan) -> str:
         inputs = [self._inputs.get(table) for table in [stream, *catalogues_of([stream])]]
@@ -163,34 +174,73 @@ class DayRun:
         if not old or old.fingerprint != self._fingerprint(stream):
             return
         counts = [(old.rejected, old.read), *((catalogue.rejected, catalogue.read) for catalogue in old.catalogues)]
-        if not any(self._request.reject_limit.is_passed(rejected, read) for rejected, read in counts):
-            self._settle(stream, "unchanged", manifest=old)
+        if not any(self._request.reject_limit.is_exceeded(rejected, read) for rejected, read in counts):
+            self._finish(stream, "unchanged", manifest=old)
 
-    def _publish(self, stream: TablePlan, outcome: Outcome | TailraceError, engine: Engine) -> None:
-        if isinstance(outcome, TailraceError):
-            raise outcome
-        folder, aside, request = self._folders[stream], self._destinations[stream].folder, self._request
-        manifest = draw_up(
-            stream, self._day, request.format, self._fingerprint(stream), self._inputs, self._readings, outcome
+    def _publish(self, stream: TablePlan, result: StepResult | TailraceError, engine: Engine) -> None:
+        if isinstance(result, TailraceError):
+            raise result
+        folder, staging, request = self._folders[stream], self._destinations[stream].folder, self._request
+        manifest = build_manifest(
+            stream, self._day, request.format, self._fingerprint(stream), self._inputs, self._scans, result
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        rejects = self._rejects(stream, aside, engine)
-        folder.publish(aside, manifest, outcome.parts, rejects, allow_empty=request.allow_empty)
-        warnings = tuple(warnings_of(stream, self._readings, manifest))
-        self._settle(stream, "published", manifest=manifest, warnings=warnings)
+        rejects = self._rejects(stream, staging, engine)
+        folder.publish(staging, manifest, result.parts, rejects, allow_empty=request.allow_empty)
+        warnings = tuple(warnings_of(stream, self._scans, manifest))
+        self._finish(stream, "published", manifest=manifest, warnings=warnings)
 
-    def _rejects(self, stream: TablePlan, aside: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
+    def _rejects(self, stream: TablePlan, staging: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
         files = {}
         for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
-            if flawed := [
-                table for table in tables if table in self._readings and self._readings[table].tally.rejected
+            if with_rejects := [
+                table for table in tables if table in self._scans and self._scans[table].counts.rejected
             ]:
-                files[name] = engine.rejects(flawed, aside)
+                files[name] = engine.rejects(with_rejects, staging)
         return files
 
 
-def _may_meet(pattern: str, folder: str) -> bool:
-    """Whether a pattern may match a folder, something in it or something around it."""
-    steps = zip(pattern.partition("/**")[0].rstrip("/").split("/"), folder.rstrip("/").split("/"), strict=False)
-    return all(name == wanted or fnmatchcase(name, wanted) for wanted, name in steps)
+def _may_overlap(pattern: str, folder: str) -> bool:
+    """Whether a glob could match the folder, a path inside it, or one of its parents."""
+    pairs = zip(pattern.partition("/**")[0].rstrip("/").split("/"), folder.rstrip("/").split("/"), strict=False)
+    return all(name == wanted or fnmatchcase(name, wanted) for wanted, name in pairs)
+
+
+def run_days(request: CollectRequest, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:
+    """Yield the results in day order. The first day runs alone, so that a mistake shows at once."""
+    waiting, max_days = deque(days), 1
+    while waiting:
+        runs = [DayRun(request, waiting.popleft())]
+        while waiting and len(runs) < max_days and sum(run.input_bytes for run in runs) < _MAX_BATCH_BYTES:
+            if not (following := DayRun(request, waiting[0])).can_batch_with(runs[0]):
+                break  # this day starts the next batch, which locates its inputs again
+            runs.append(following)
+            waiting.popleft()
+        if unfinished := [run for run in runs if run.pending]:
+            _scan(unfinished, engine)
+        if unfinished := [run for run in runs if run.pending]:
+            _write_and_publish(unfinished, engine)
+        yield from (result for run in runs for result in run.results)
+        max_days = _MAX_BATCH_STREAMS // len(request.streams)
+
+
+def _scan(runs: list[DayRun], engine: Engine) -> None:
+    inputs = {table: found for run in runs for table, found in run.scan_inputs.items()}
+    scans = engine.scan(inputs, partial(runs[0].report, "read"))
+    for run in runs:
+        run.check_scans(scans)
+
+
+def _write_and_publish(runs: list[DayRun], engine: Engine) -> None:
+    engine.look_up([stream for run in runs for stream in run.pending])
+    with ExitStack() as stack:
+        destinations = {
+            stream: destination for run in runs for stream, destination in run.create_staging(stack).items()
+        }
+        results = engine.write(destinations, partial(runs[0].report, "write"))
+        if len(runs) == 1:
+            runs[0].publish(results, engine)  # in this thread, where Ctrl-C can stop it
+            return
+        with ThreadPoolExecutor(_COMMIT_THREADS) as threads:
+            list(threads.map(lambda run: run.publish(results, engine), runs))

@@ -1,11 +1,10 @@
-"""What every job on Spark shares.
+"""Starting Spark so that its executors can run Tailrace. `collect` and `stream` both use this package.
 
-target      which master, with which settings, checked before anything starts
-driver      Spark's own process, from its start to its end
-archives    Tailrace and its libraries, packed for executors
-executors   getting those to them, and checking that they can run them
+target      the master and the settings, checked before anything starts; needs no PySpark
+session     `open_spark`, which ties the rest together
+driver      the life of the driver's JVM
+archives    Tailrace and its libraries as zip files
+executors   shipping those archives, and checking the first executor
+storage     what executors need to reach S3 and HDFS
 failures    Spark's errors as one line
-session     all of these in order: `open_spark`
-
-Only `session` and what it imports need PySpark.
 """

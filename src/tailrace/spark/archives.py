@@ -1,4 +1,4 @@
-"""Tailrace and the libraries that a job needs, packed from this installation and kept for the next run."""
+"""Zip archives of Tailrace and a job's libraries, built from this installation and cached for later runs."""
 
 import hashlib
 import marshal
@@ -22,14 +22,14 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
 from tailrace.fs.local import make_folders
 
-_UNUSED_SECONDS = 7 * 86_400
-_NEEDLESS_FOLDERS = {"..", "__pycache__", "tests", "include"}
-_NEEDLESS_SUFFIXES = {".a", ".c", ".cc", ".h", ".pxd", ".pxi", ".pyi", ".pyx"}
+_MAX_UNUSED_SECONDS = 7 * 86_400
+_EXCLUDED_FOLDERS = {"..", "__pycache__", "tests", "include"}
+_EXCLUDED_SUFFIXES = {".a", ".c", ".cc", ".h", ".pxd", ".pxi", ".pyi", ".pyx"}
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # the header of PEP 552
 
 
 def archives_for(libraries: Iterable[str]) -> list[Path]:
-    """A zip file for each, to unpack onto a module path. `libraries` are requirements, such as `fastavro[codecs]`."""
+    """Return a zip file for Tailrace, each library and each dependency. A library is like `fastavro[codecs]`."""
     folder = tailrace_home() / "spark"
     make_folders(folder, 0o700)
     package = Path(tailrace.__file__).parent
@@ -39,8 +39,8 @@ def archives_for(libraries: Iterable[str]) -> list[Path]:
         files = {PurePath(file): Path(file.locate()) for file in distribution.files or ()}
         archives.append(_archive(folder, canonicalize_name(name), files))
     for old in folder.iterdir():
-        with suppress(FileNotFoundError):  # another run is tidying too
-            if old.stat().st_atime < time.time() - _UNUSED_SECONDS:
+        with suppress(FileNotFoundError):  # another run removed it first
+            if old.stat().st_atime < time.time() - _MAX_UNUSED_SECONDS:
                 old.unlink()
     return archives
 
@@ -67,41 +67,41 @@ def _with_dependencies(libraries: Iterable[str]) -> dict[str, metadata.Distribut
     return found
 
 
-def _archive(folder: Path, title: str, files: Mapping[PurePath, Path]) -> Path:
-    """Named for its files' sizes and times, so that a change makes a new one."""
+def _archive(folder: Path, prefix: str, files: Mapping[PurePath, Path]) -> Path:
+    """Build the archive unless it is cached. Its name is a hash of its files' sizes and modification times."""
     needed = {name: path for name, path in sorted(files.items()) if _is_needed(name) and path.is_file()}
-    stamps = [(str(name), (stat := path.stat()).st_size, stat.st_mtime_ns) for name, path in needed.items()]
-    archive = folder / f"{title}-{hashlib.sha256(repr([sys.version, stamps]).encode()).hexdigest()[:16]}.zip"
+    file_stats = [(str(name), (stat := path.stat()).st_size, stat.st_mtime_ns) for name, path in needed.items()]
+    archive = folder / f"{prefix}-{hashlib.sha256(repr([sys.version, file_stats]).encode()).hexdigest()[:16]}.zip"
     if not archive.exists():
-        _pack(needed, archive)
-    # YARN refuses a file whose time of change has moved since it was submitted.
+        _write_zip(needed, archive)
+    # Record the use in the access time only: YARN refuses a file that was modified after it was submitted.
     os.utime(archive, ns=(time.time_ns(), archive.stat().st_mtime_ns))
     return archive
 
 
 def _is_needed(name: PurePath) -> bool:
-    return _NEEDLESS_FOLDERS.isdisjoint(name.parts) and name.suffix not in _NEEDLESS_SUFFIXES
+    return _EXCLUDED_FOLDERS.isdisjoint(name.parts) and name.suffix not in _EXCLUDED_SUFFIXES
 
 
-def _pack(files: Mapping[PurePath, Path], archive: Path) -> None:
-    """Not compressed: every executor would take longer to inflate it than a cluster's network takes to carry it."""
-    aside = archive.with_name(f".{token_hex(8)}")
+def _write_zip(files: Mapping[PurePath, Path], archive: Path) -> None:
+    """The zip is not compressed, because decompressing takes longer than a cluster's network takes to send it."""
+    temporary = archive.with_name(f".{token_hex(8)}")
     try:
-        with aside.open("xb") as file:
-            with zipfile.ZipFile(file, "w", strict_timestamps=False) as packed:
+        with temporary.open("xb") as file:
+            with zipfile.ZipFile(file, "w", strict_timestamps=False) as zip_file:
                 for name, path in files.items():
-                    packed.write(path, name)
+                    zip_file.write(path, name)
                 for name, code in _bytecode(files):
-                    packed.writestr(str(name), code)
+                    zip_file.writestr(str(name), code)
             file.flush()
             os.fsync(file.fileno())
-        aside.replace(archive)
+        temporary.replace(archive)
     finally:
-        aside.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _bytecode(files: Mapping[PurePath, Path]) -> Iterator[tuple[PurePath, bytes]]:
-    """Unpacking changes each source's time, so ordinary bytecode would be compiled again by every executor."""
+    """Yield unchecked `.pyc` files. Unzipping changes file times, so executors would recompile ordinary ones."""
     for name, path in files.items():
         if name.suffix == ".py":
             with suppress(SyntaxError):  # a module for another version of Python

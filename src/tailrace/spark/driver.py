@@ -1,4 +1,4 @@
-"""Spark's driver: a Java process that `spark-submit` starts, and that ends when its stdin does, even on `kill -9`."""
+"""Spark's driver: a JVM that `spark-submit` starts. It exits when its stdin closes, so even after `kill -9`."""
 
 import os
 import re
@@ -26,37 +26,37 @@ _SECRET = re.compile(r"secret|password|token|access[.]?key", re.IGNORECASE)  # a
 
 @contextmanager
 def running_driver(
-    settings: Mapping[str, str], complete: Callable[[SparkConf], None] | None = None, *, verbose: bool
+    settings: Mapping[str, str], configure: Callable[[SparkConf], None] | None = None, *, verbose: bool
 ) -> Iterator[SparkContext]:
-    """`complete` may add to the settings once those of the site's `spark-defaults.conf` are among them."""
+    """Start a SparkContext. `configure` may change the settings after `spark-defaults.conf` has been loaded."""
     if SparkContext._active_spark_context:
         raise InvalidInput("this program already runs Spark. Pass its SparkSession as the master.")
-    submitted = {key: value for key, value in settings.items() if _may_be_seen(key)}
+    submitted = {key: value for key, value in settings.items() if _is_safe_on_command_line(key)}
     with ExitStack() as stack:
         gateway = stack.enter_context(_java_process(submitted, verbose))
-        # PySpark keeps one Java process for good, and would ignore the settings of each later one.
+        # PySpark reuses its first JVM forever, so it would ignore the settings of any later run.
         stack.callback(_use_gateway, SparkContext._gateway)
         _use_gateway(gateway)
         with plain_errors(_NOT_STARTED), _keeping_interrupt_handler():
             conf = SparkConf()
             conf.setAll([(key, value) for key, value in settings.items() if not (gateway.proc and key in submitted)])
-            if complete:
-                complete(conf)
+            if configure:
+                configure(conf)
             context = SparkContext(conf=conf)
         stack.callback(_stop, context)
         yield context
 
 
-def _may_be_seen(key: str) -> bool:
+def _is_safe_on_command_line(key: str) -> bool:
     """Every user of the machine can read Java's command line. Tailrace's own settings may hold Kafka's password."""
     return not (_SECRET.search(key) or key.startswith(OWN_PREFIX))
 
 
 @contextmanager
 def _java_process(settings: Mapping[str, str], verbose: bool) -> Iterator[Any]:
-    """Where `spark-submit` started this program, its process is used, and the gateway has no `proc`."""
+    """Yield a Py4J gateway. If `spark-submit` started this program, its JVM is reused and `proc` is `None`."""
     conf = SparkConf(loadDefaults=False)
-    conf._jconf, conf._conf = None, dict(settings)  # it would ask a Java process that is left from earlier
+    conf._jconf, conf._conf = None, dict(settings)  # otherwise it would call an earlier run's JVM
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         options = {"stdout": _STDERR if verbose else log, "stderr": subprocess.STDOUT, "start_new_session": True}
         try:
@@ -71,12 +71,12 @@ def _java_process(settings: Mapping[str, str], verbose: bool) -> Iterator[Any]:
     finally:
         if gateway.proc:
             gateway.shutdown()
-            _end(gateway.proc)
+            _wait_or_kill(gateway.proc)
 
 
 @contextmanager
 def _on_loopback() -> Iterator[None]:
-    """No setting keeps the master and workers of `local-cluster` off the network, where anyone could send them code."""
+    """Bind to loopback. Only this variable keeps `local-cluster` off the network, where anyone could send it code."""
     if "SPARK_LOCAL_IP" in os.environ:
         yield
         return
@@ -93,7 +93,7 @@ def _use_gateway(gateway: Any) -> None:
 
 @contextmanager
 def _keeping_interrupt_handler() -> Iterator[None]:
-    """PySpark's own handler calls Java in the middle of whichever call Ctrl-C interrupts."""
+    """Undo PySpark's SIGINT handler, which calls Java in the middle of whichever call Ctrl-C interrupts."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield
@@ -110,7 +110,7 @@ def _stop(context: SparkContext) -> None:
     SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _wait_or_kill(process: "subprocess.Popen[bytes]") -> None:
     try:
         process.communicate(timeout=_EXIT_SECONDS)
     except subprocess.TimeoutExpired:

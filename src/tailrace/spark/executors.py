@@ -1,4 +1,4 @@
-"""Making executors able to run Tailrace, with nothing installed but Python."""
+"""Preparing executors that have only Python installed to run Tailrace."""
 
 import os
 import platform
@@ -28,7 +28,7 @@ def archive_uris(archives: Sequence[Path]) -> list[str]:
 
 
 def add_archives(context: SparkContext, uris: Sequence[str]) -> None:
-    """A caller's own session may have some from an earlier job."""
+    """Skip archives that an earlier job already added to the caller's own session."""
     present = {uri.rpartition("#")[2] for uri in context.listArchives}
     for uri in uris:
         if uri.rpartition("#")[2] not in present:
@@ -36,7 +36,7 @@ def add_archives(context: SparkContext, uris: Sequence[str]) -> None:
 
 
 def python_for(target: SparkTarget, context: SparkContext) -> str:
-    """Spark's default, `python3`, is often another version than the one that must run."""
+    """The executors' Python. Spark's default, `python3`, is often a different version from the driver's."""
     if target.is_local:
         return sys.executable
     named = context.getConf().get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
@@ -45,11 +45,11 @@ def python_for(target: SparkTarget, context: SparkContext) -> str:
 
 
 @contextmanager
-def worker_environment(context: SparkContext, archives: Sequence[Path], more: Mapping[str, str]) -> Iterator[None]:
-    """For the Python workers of all that is defined within. What `spark.executorEnv` sets is kept."""
+def worker_environment(context: SparkContext, archives: Sequence[Path], variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables and PYTHONPATH for the RDDs defined in this block. `spark.executorEnv` takes precedence."""
     before = context.environment
     module_path = [*(archive.stem for archive in archives), *filter(None, [before.get("PYTHONPATH")])]
-    context.environment = {**more, **before} | ({"PYTHONPATH": ":".join(module_path)} if archives else {})
+    context.environment = {**variables, **before} | ({"PYTHONPATH": ":".join(module_path)} if archives else {})
     try:
         yield
     finally:
@@ -57,10 +57,10 @@ def worker_environment(context: SparkContext, archives: Sequence[Path], more: Ma
 
 
 def check_executors(context: SparkContext, target: SparkTarget, *, is_shipped: bool) -> None:
-    """Wait for the first executor, and see that it can run what it is sent."""
+    """Wait for the first executor, and check its platform and its version of Tailrace."""
 
     def describe(_: object) -> tuple[str, str | None]:
-        # Travels by value, so it runs where Tailrace cannot.
+        # A nested function is pickled by value, so it runs even where Tailrace cannot be imported.
         try:
             import tailrace
         except ImportError:
@@ -68,7 +68,7 @@ def check_executors(context: SparkContext, target: SparkTarget, *, is_shipped: b
         return f"{platform.system()} {platform.machine()}", tailrace.__version__
 
     seconds = int(target.conf.get(START_SECONDS, _DEFAULT_START_SECONDS))
-    [(system, version)] = _collected_within(context.parallelize([0], 1).map(describe), seconds)
+    [(system, version)] = _collect_with_timeout(context.parallelize([0], 1).map(describe), seconds)
     if is_shipped and system != (ours := describe(0)[0]):
         raise TailraceError(
             f"the executors run on {system}, where this machine's libraries ({ours}) do not. "
@@ -80,7 +80,7 @@ def check_executors(context: SparkContext, target: SparkTarget, *, is_shipped: b
         raise TailraceError(f"the executors have {theirs}, and this is {__version__}. {advice}.")
 
 
-def _collected_within(results: "RDD[T]", seconds: int) -> list[T]:
+def _collect_with_timeout(results: "RDD[T]", seconds: int) -> list[T]:
     group = f"tailrace-{token_hex(4)}"
 
     def collect() -> list[T]:
@@ -100,6 +100,6 @@ def _collected_within(results: "RDD[T]", seconds: int) -> list[T]:
 
 
 def cancel_jobs(context: SparkContext, group: str) -> None:
-    """Also those of the group that another thread has yet to submit."""
+    """Cancel a job group, including the jobs that another thread has not submitted yet."""
     with suppress(*SPARK_ERRORS):
         context._jsc.sc().cancelJobGroupAndFutureJobs(group)

@@ -13,12 +13,12 @@ from tailrace.spark.executors import add_archives, archive_uris, check_executors
 from tailrace.spark.failures import plain_errors, quiet_pyspark
 from tailrace.spark.target import SHIP, SparkTarget, check_reachable
 
-_WHATEVER_THE_SITE = {"spark.submit.deployMode": "client", "spark.ui.showConsoleProgress": "false"}
-_NO_WEB_PAGE = {"spark.ui.enabled": "false"}  # it has no password, can kill jobs, and listens on every address
+_SITE_OVERRIDES = {"spark.submit.deployMode": "client", "spark.ui.showConsoleProgress": "false"}
+_NO_WEB_UI = {"spark.ui.enabled": "false"}  # it has no password, can kill jobs, and listens on every address
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
-    "spark.authenticate": "true",  # against the machine's other users; Spark makes up the secret
+    "spark.authenticate": "true",  # keeps out the machine's other users; Spark generates the secret
 }
 _YARN_ARCHIVES = "spark.yarn.dist.archives"
 _JAVA_OVERHEAD_MEGABYTES = 384
@@ -31,7 +31,7 @@ class Spark:
 
     @property
     def session(self) -> SparkSession:
-        """Spark SQL takes seconds to start, so it does only when asked for."""
+        """Created on first use, because Spark SQL takes seconds to start."""
         return self.target.session or SparkSession.builder.getOrCreate()
 
 
@@ -45,7 +45,7 @@ def open_spark(
     environment: Mapping[str, str] | None = None,
     task_megabytes: int | None = None,
 ) -> Iterator[Spark]:
-    """Within this, Spark's errors become a `TailraceError` of one line. After it, nothing that it started runs.
+    """Start Spark, and stop it on exit. Inside the block, Spark's errors become a one-line `TailraceError`.
 
     `libraries` are the requirements that the job's tasks import; their dependencies go with them. `defaults` are
     settings that the user's override, and `environment` is for the executors' Python workers. `task_megabytes` is
@@ -58,11 +58,11 @@ def open_spark(
     # YARN fetches its archives once for each node. Otherwise every executor fetches them from the driver.
     is_yarn_shipping = target.master == "yarn" and not target.session
 
-    def complete(conf: SparkConf) -> None:
-        for key, value in {**_NO_WEB_PAGE, **(_LOCAL_DEFAULTS if target.is_local else {}), **(defaults or {})}.items():
+    def configure(conf: SparkConf) -> None:
+        for key, value in {**_NO_WEB_UI, **(_LOCAL_DEFAULTS if target.is_local else {}), **(defaults or {})}.items():
             conf.setIfMissing(key, value)
         if task_megabytes:
-            conf.setIfMissing("spark.executor.memoryOverhead", _overhead(conf, task_megabytes))
+            conf.setIfMissing("spark.executor.memoryOverhead", _memory_overhead(conf, task_megabytes))
         if is_yarn_shipping and uris:
             conf.set(_YARN_ARCHIVES, ",".join(filter(None, [conf.get(_YARN_ARCHIVES), *uris])))
 
@@ -71,8 +71,8 @@ def open_spark(
         if target.session:
             context = target.session.sparkContext
         else:
-            settings = {"spark.master": target.master, "spark.app.name": name, **_WHATEVER_THE_SITE, **target.conf}
-            context = stack.enter_context(running_driver(settings, complete, verbose=target.verbose))
+            settings = {"spark.master": target.master, "spark.app.name": name, **_SITE_OVERRIDES, **target.conf}
+            context = stack.enter_context(running_driver(settings, configure, verbose=target.verbose))
         stack.enter_context(plain_errors())
         if not target.session:
             context.pythonExec = python_for(target, context)
@@ -85,8 +85,8 @@ def open_spark(
         yield Spark(target, context)
 
 
-def _overhead(conf: SparkConf, task_megabytes: int) -> str:
-    """YARN and Kubernetes kill an executor whose processes take more than this beside its heap."""
+def _memory_overhead(conf: SparkConf, task_megabytes: int) -> str:
+    """The off-heap memory to request. YARN and Kubernetes kill an executor that uses more."""
     cores = conf.get("spark.executor.cores", "").strip()
-    tasks_at_once = int(cores) if cores.isdecimal() else 1  # Spark itself refuses what is no number
+    tasks_at_once = int(cores) if cores.isdecimal() else 1  # Spark itself refuses a value that is not a number
     return f"{tasks_at_once * task_megabytes + _JAVA_OVERHEAD_MEGABYTES}m"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tailrace.fs import AnyPath, RemotePath
 from tailrace.spark.target import SparkTarget
 
-# Keys in the environment go too, as they do with `spark-submit`. Without any, each executor uses its own role.
+# Keys in the environment are forwarded, as `spark-submit` does. Without keys, each executor uses its own role.
 _AWS_VARIABLES = re.compile(
     r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|ENDPOINT_URL(_S3)?|EC2_METADATA_DISABLED)"
 )

@@ -1,4 +1,4 @@
-"""Which Spark a job runs on, checked before anything starts."""
+"""The Spark master and settings that a job runs with, checked before anything starts."""
 
 import os
 import re
@@ -45,16 +45,16 @@ class SparkTarget:
     conf: Mapping[str, str]
     verbose: bool = False
     session: "SparkSession | None" = None
-    """The caller's own, which is used as it is and left running."""
+    """The caller's own session, which is used unchanged and left running."""
 
     @property
     def is_local(self) -> bool:
-        """Tasks run beside the driver, and see what it has installed."""
+        """Whether tasks run on the driver's machine, with the driver's installed packages."""
         return bool(_LOCAL.fullmatch(self.master))
 
 
 def choose_target(master: "Master | None", conf: Conf = (), *, verbose: bool = False) -> SparkTarget | None:
-    """`None` without a master. Raises `InvalidInput` with every problem."""
+    """Check `--master` and `--conf`. Return `None` without a master. Raise `InvalidInput` with every problem."""
     problems = Problems()
     settings = _settings(conf, problems)
     if master is None:
@@ -144,7 +144,7 @@ def _site_script_sets(variable: str) -> bool:
 
 
 def check_reachable(master: str) -> None:
-    """Spark itself would try a standalone master for a minute, and then name no cause."""
+    """Fail fast if a standalone master is down. Spark itself would retry for a minute and then name no cause."""
     if not master.startswith("spark://"):
         return
     for address in master.removeprefix("spark://").split(","):

@@ -1,7 +1,6 @@
-"""The engine for one machine: it runs `tasks/` in worker processes.
+"""The engine for one machine, which runs `operators/` in worker processes.
 
-pool, worker    the processes
-reading         cutting inputs so that every worker is busy
-cache           catalogues as they were read, kept between runs
-engine          all of these in order
+engine      schedules the scans and the writes
+pool        the worker processes
+cache       scanned catalogues, kept between runs
 """

@@ -1,4 +1,4 @@
-"""The embedded engine."""
+"""The local engine: one thread for each table or input group, which sends tasks to the worker processes."""
 
 import shutil
 import threading
@@ -11,17 +11,18 @@ from pathlib import Path
 from secrets import token_hex
 from typing import NamedTuple, TypeVar
 
-from tailrace.collect.engine import Inputs, OnShare, Outcome, attempt
-from tailrace.collect.folders import work_folder
-from tailrace.collect.local.cache import Cache
+from tailrace.collect.engine import Inputs, OnFraction, StepResult, attempt
+from tailrace.collect.folders import local_work_folder
+from tailrace.collect.local.cache import CatalogueCache
 from tailrace.collect.local.pool import ProcessPool
-from tailrace.collect.local.reading import read_bundle
-from tailrace.collect.operators.intake import Bundle, Intake, bundles_of, combined
-from tailrace.collect.operators.joining import Joining
-from tailrace.collect.operators.passes import Passes
+from tailrace.collect.locations import File
+from tailrace.collect.operators.execution import PlanExecutor
+from tailrace.collect.operators.passes import SpillOperators
+from tailrace.collect.operators.scan import InputGroup, ScanResult, group_inputs, merge_scans, scan_splits
+from tailrace.collect.operators.spill import batch_by_weight
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan
-from tailrace.collect.readers.splits import SPAN_BYTES
+from tailrace.collect.readers.splits import SPAN_BYTES, Piece, bytes_carried, cut_by_reading, cut_in_place
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
@@ -31,109 +32,118 @@ from tailrace.records.batch import Reject
 K = TypeVar("K")
 T = TypeVar("T")
 
-_UNFAIR_SHARE = 1.4
+_MAX_SKEW = 1.4  # how much more than an even share of the input one worker may be given
 
 
 @contextmanager
-def embedded_engine(pool: ProcessPool, cache_size: int) -> Iterator["EmbeddedEngine"]:
+def local_engine(pool: ProcessPool, cache_size: int) -> Iterator["LocalEngine"]:
     home = tailrace_home() / "collect"
     make_folders(home / "cache", 0o700)
-    cache = Cache(home / "cache", cache_size)
-    with work_folder(home, "run-") as scratch:
+    cache = CatalogueCache(home / "cache", cache_size)
+    with local_work_folder(home, "run-") as scratch:
         try:
-            yield EmbeddedEngine(pool, cache, scratch)
+            yield LocalEngine(pool, cache, scratch)
         finally:
-            pool.close()  # before their folder goes
+            pool.close()  # stop the workers before their folder is removed
             cache.trim()
 
 
-class _Held(NamedTuple):
-    """A table that has been read, and the folder of its rows."""
+class _LocalTable(NamedTuple):
+    """A scanned table, and the folder that holds its spill files."""
 
     inputs: Inputs
     folder: Path
-    intake: Intake
+    scan: ScanResult
 
 
-class EmbeddedEngine:
-    def __init__(self, pool: ProcessPool, cache: Cache, scratch: Path) -> None:
+class LocalEngine:
+    def __init__(self, pool: ProcessPool, cache: CatalogueCache, scratch: Path) -> None:
         self._pool = pool
         self._cache = cache
         self._scratch = scratch
-        self._held: dict[TablePlan, _Held] = {}
-        self._passes = Passes(pool, scratch / "passes")
-        self._joining = Joining(self._passes, {})
+        self._tables: dict[TablePlan, _LocalTable] = {}
+        self._operators = SpillOperators(pool, scratch / "passes")
+        self._executor = PlanExecutor(self._operators, {})
 
-    def read(self, inputs: Mapping[TablePlan, Inputs], on_share: OnShare) -> dict[TablePlan, Intake | TailraceError]:
-        self._clear_day(inputs)
-        folders = {table: self._scratch / token_hex(8) for table in inputs if table not in self._held}
+    def scan(
+        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
+    ) -> dict[TablePlan, ScanResult | TailraceError]:
+        self._drop_previous_day(inputs)
+        folders = {table: self._scratch / token_hex(8) for table in inputs if table not in self._tables}
         for folder in folders.values():
             folder.mkdir()
-        planned = {table: attempt(partial(bundles_of, table, inputs[table])) for table in folders}
-        bundles = [bundle for found in planned.values() if isinstance(found, list) for bundle in found]
-        total = sum(bundle.weight for bundle in bundles)
-        meter = _Meter(total, on_share)
+        planned = {table: attempt(partial(group_inputs, table, inputs[table])) for table in folders}
+        groups = [group for found in planned.values() if isinstance(found, list) for group in found]
+        total = sum(group.weight for group in groups)
+        meter = _ProgressMeter(total, on_progress)
 
-        def read(bundle: Bundle) -> Intake:
-            with meter.part(bundle.weight, step=SPAN_BYTES) as advance:
-                return self._read_bundle(
-                    bundle, total / self._pool.size * _UNFAIR_SHARE, folders[bundle.table], advance
-                )
+        def scan_group(group: InputGroup) -> ScanResult:
+            with meter.track(group.weight, step=SPAN_BYTES) as advance:
+                return self._scan_group(group, total / self._pool.size * _MAX_SKEW, folders[group.table], advance)
 
-        # What cannot be cut goes first, and small tasks fill the gaps at the end.
-        intakes = self._together(read, sorted(bundles, key=lambda bundle: (not bundle.is_packed, -bundle.weight)))
+        # Unsplittable inputs go first, so that small tasks fill the gaps at the end.
+        scans = self._run_concurrently(
+            scan_group, sorted(groups, key=lambda group: (not group.is_compressed, -group.weight))
+        )
         failures = {table: found for table, found in planned.items() if isinstance(found, TailraceError)}
         for table, folder in folders.items():
-            results = [intakes[bundle] for bundle in bundles if bundle.table is table]
+            results = [scans[group] for group in groups if group.table is table]
             if errors := [result for result in results if isinstance(result, TailraceError)]:
                 failures[table] = errors[0]
             if table in failures:
                 shutil.rmtree(folder)
             else:
-                whole = combined([result for result in results if isinstance(result, Intake)])
-                self._held[table] = _Held(inputs[table], folder, whole)
-        today = {table: self._held[table].intake for table in inputs if table not in failures}
-        self._joining = Joining(self._passes, {table: intake.rows for table, intake in today.items()})
-        return {**today, **failures}
+                whole = merge_scans([result for result in results if isinstance(result, ScanResult)])
+                self._tables[table] = _LocalTable(inputs[table], folder, whole)
+        current = {table: self._tables[table].scan for table in inputs if table not in failures}
+        self._executor = PlanExecutor(self._operators, {table: scan.rows for table, scan in current.items()})
+        return {**current, **failures}
 
     def look_up(self, streams: list[TablePlan]) -> None:
-        self._joining.look_up(streams)
+        self._executor.look_up(streams)
 
     def write(
-        self, destinations: Mapping[TablePlan, Destination], on_share: OnShare
-    ) -> dict[TablePlan, Outcome | TailraceError]:
-        meter = _Meter(len(destinations), on_share)
+        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
+    ) -> dict[TablePlan, StepResult | TailraceError]:
+        meter = _ProgressMeter(len(destinations), on_progress)
 
-        def write(stream: TablePlan) -> Outcome:
-            with meter.part(1):
-                return self._joining.write(stream, destinations[stream])
+        def write(stream: TablePlan) -> StepResult:
+            with meter.track(1):
+                return self._executor.write(stream, destinations[stream])
 
-        return self._together(write, destinations)
+        return self._run_concurrently(write, destinations)
 
     def rejects(self, tables: list[TablePlan], folder: AnyPath) -> Iterator[Reject]:
-        return (reject for table in tables for reject in self._held[table].intake.rejects())
+        return (reject for table in tables for reject in self._tables[table].scan.rejects())
 
-    def _clear_day(self, inputs: Mapping[TablePlan, Inputs]) -> None:
-        """Of the day before, only catalogues that have not changed are kept."""
-        for table, held in list(self._held.items()):
-            if not table.is_catalogue or inputs.get(table, held.inputs) != held.inputs:
-                shutil.rmtree(self._held.pop(table).folder)
+    def _drop_previous_day(self, inputs: Mapping[TablePlan, Inputs]) -> None:
+        """Delete the previous day's spill files, except those of catalogues whose inputs have not changed."""
+        for table, kept in list(self._tables.items()):
+            if not table.is_catalogue or inputs.get(table, kept.inputs) != kept.inputs:
+                shutil.rmtree(self._tables.pop(table).folder)
             else:
-                held.intake.is_cached = True
-        shutil.rmtree(self._passes.folder, ignore_errors=True)
-        self._passes.folder.mkdir()
+                kept.scan.is_cached = True
+        shutil.rmtree(self._operators.folder, ignore_errors=True)
+        self._operators.folder.mkdir()
 
-    def _read_bundle(self, bundle: Bundle, fair_weight: float, folder: Path, advance: Callable[[], None]) -> Intake:
-        if bundle.table.is_catalogue and (cached := self._cache.fetch(bundle, folder)):
+    def _scan_group(
+        self, group: InputGroup, max_weight: float, folder: Path, advance: Callable[[], None]
+    ) -> ScanResult:
+        if group.table.is_catalogue and (cached := self._cache.fetch(group, folder)):
             return cached
         started_ns = time.time_ns()
-        intake = read_bundle(bundle, fair_weight, self._pool, folder, advance)
-        if bundle.table.is_catalogue:
-            self._cache.store(bundle, intake, started_ns, folder)
-        return intake
+        scans = []
+        calls = (partial(scan_splits, splits, group.table, folder) for splits in _tasks(group, max_weight))
+        for scanned in self._pool.run_all(calls):
+            scans.append(scanned)
+            advance()
+        scan = merge_scans(scans)
+        if group.table.is_catalogue:
+            self._cache.store(group, scan, started_ns, folder)
+        return scan
 
-    def _together(self, work: Callable[[K], T], items: Iterable[K]) -> dict[K, T | TailraceError]:
-        """Each item's work has a thread, which hands tasks to the workers and waits for them."""
+    def _run_concurrently(self, work: Callable[[K], T], items: Iterable[K]) -> dict[K, T | TailraceError]:
+        """Run `work` on each item in a thread. An interrupt kills the workers, so that no thread keeps waiting."""
         with ThreadPoolExecutor(self._pool.size + 1) as threads:
             try:
                 futures = {item: threads.submit(attempt, partial(work, item)) for item in items}
@@ -144,26 +154,41 @@ class EmbeddedEngine:
                 raise
 
 
-class _Meter:
+def _tasks(group: InputGroup, max_weight: float) -> Iterable[list[Piece]]:
+    """Yield each task's input splits.
+
+    An unsplittable file goes to one worker. If the file is heavier than `max_weight`, this process decompresses it
+    instead, and sends its bytes to all the workers.
+    """
+    if group.weight > SPAN_BYTES and isinstance(file := group.inputs[0], File):
+        if splits := cut_in_place(file.path, file.size, group.table):
+            return ([split] for split in splits)
+        if group.weight > max_weight:
+            streamed = cut_by_reading(file.path, group.table)
+            return batch_by_weight(streamed, bytes_carried, SPAN_BYTES / 2)
+    return [group.whole_splits()]
+
+
+class _ProgressMeter:
     """Adds up the progress of several threads."""
 
-    def __init__(self, total: int, on_share: OnShare) -> None:
+    def __init__(self, total: int, on_progress: OnFraction) -> None:
         self._total = max(total, 1)
-        self._on_share = on_share
+        self._on_progress = on_progress
         self._done = 0
         self._lock = threading.Lock()
-        on_share(0)
+        on_progress(0)
 
     @contextmanager
-    def part(self, weight: int, step: int = 0) -> Iterator[Callable[[], None]]:
-        left = weight
+    def track(self, weight: int, step: int = 0) -> Iterator[Callable[[], None]]:
+        remaining = weight
 
         def advance(amount: int = step) -> None:
-            nonlocal left
+            nonlocal remaining
             with self._lock:
-                self._done += min(amount, left)
-                left -= min(amount, left)
-                self._on_share(self._done / self._total)
+                self._done += min(amount, remaining)
+                remaining -= min(amount, remaining)
+                self._on_progress(self._done / self._total)
 
         yield advance
-        advance(left)
+        advance(remaining)

@@ -1,10 +1,11 @@
-"""The work that both engines spread out. Rows wait in files between steps, so that memory stays bounded.
+"""The operators that both engines run. Rows are kept in spill files between steps, so memory stays bounded.
 
-workers     what runs a task: a pool of processes, or the process that asks
-spool       rows on disk
-intake      the first pass: inputs to typed rows
-lookup      the entries of a large catalogue that a day needs
-passes      distinct, joins and conditions, in shares that fit in memory
-groups      group_by, in DuckDB
-joining     the order of look-ups, passes and groups, wherever the rows are held
+scan            input splits to typed rows and rejects, by the rules in `columns` and `casts`
+execution       the order of the steps after the scan, for either engine
+bloom           pruning a large catalogue to the keys that a day uses
+passes          distinct, join and where, over partitions that fit in memory
+relational      the same three operations on a single DataFrame
+aggregate       group_by and totals, in DuckDB
+writer          rows to CSV, JSON or Parquet
+spill, workers  rows on disk, and the interface for running tasks
 """

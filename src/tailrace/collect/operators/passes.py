@@ -1,4 +1,4 @@
-"""Distinct, joins and conditions over spooled rows, in shares that each fit in a worker's memory."""
+"""Distinct, join and where over spill files, in partitions that each fit in a worker's memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tailrace.collect.engine import SAMPLES, Outcome, Unmatched
-from tailrace.collect.operators import steps
-from tailrace.collect.operators.groups import group
-from tailrace.collect.operators.lookup import is_worth_filtering, wanted_entries
+from tailrace.collect.engine import MAX_SAMPLE_KEYS, StepResult, Unmatched
+from tailrace.collect.operators import relational
+from tailrace.collect.operators.aggregate import aggregate
+from tailrace.collect.operators.bloom import is_worth_filtering, prune_entries
 from tailrace.collect.operators.spill import (
-    SHEET_BYTES,
-    Spool,
-    read_spool,
-    rows_in,
-    scatter,
-    shares_of,
+    SPILL_FILE_BYTES,
+    SpillFiles,
+    batches_of,
+    hash_partition,
+    map_spill,
+    read_spill,
+    row_count,
     size_of,
-    view_spool,
-    write_spool,
+    write_spill,
 )
-from tailrace.collect.operators.workers import Workers
+from tailrace.collect.operators.workers import TaskRunner
 from tailrace.collect.operators.writer import Destination, Part, write_part
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
 
@@ -32,110 +32,131 @@ _SAMPLE_LENGTH = 500
 
 
 class Pass(NamedTuple):
-    """What is done to every share of rows."""
+    """One pass over a table's rows: `distinct` if set, then at most one join. The last pass also applies `where`."""
 
     table: TablePlan
     distinct: bool
-    link: JoinPlan | None
+    join: JoinPlan | None
     is_last: bool
 
 
 def passes_of(table: TablePlan) -> list[Pass]:
-    """A table takes one pass for each of its joins."""
-    links: list[JoinPlan | None] = [*table.links] or [None]
-    return [Pass(table, table.is_distinct and n == 1, link, n == len(links)) for n, link in enumerate(links, 1)]
+    """A table takes one pass for each join, or a single pass if it has no join."""
+    joins: list[JoinPlan | None] = [*table.joins] or [None]
+    return [Pass(table, table.is_distinct and n == 1, join, n == len(joins)) for n, join in enumerate(joins, 1)]
 
 
 @dataclass(frozen=True)
-class Passes:
-    workers: Workers
+class SpillOperators:
+    """The operators for rows on this machine's disk. Each Spark task uses them too, on its own partition."""
+
+    workers: TaskRunner
     folder: Path
 
     @property
-    def _share_bytes(self) -> int:
-        """A worker holds a share of rows and one of entries, and about as much again while it joins them."""
-        return max(self.workers.worker_bytes // 4, SHEET_BYTES)
+    def _max_partition_bytes(self) -> int:
+        """A worker holds a probe partition and a build partition, and as much again while it joins them."""
+        return max(self.workers.worker_bytes // 4, SPILL_FILE_BYTES)
 
     @property
-    def _dealt_bytes(self) -> int:
-        """The size to aim for when rows must be cut up anyway. No deal is quite even."""
-        return self._share_bytes * 3 // 5
+    def _target_partition_bytes(self) -> int:
+        """The size to aim for when partitioning. It leaves room for skew."""
+        return self._max_partition_bytes * 3 // 5
 
-    def pick(self, catalogue: TablePlan, entries: Spool, askers: Sequence[tuple[Spool, str]]) -> Spool:
-        askers = askers if is_worth_filtering(size_of(entries)) else []
-        return wanted_entries(catalogue, entries, askers, self.workers, self.folder)
+    def prune(
+        self, catalogue: TablePlan, entries: SpillFiles, probe_sides: Sequence[tuple[SpillFiles, str]]
+    ) -> SpillFiles:
+        probe_sides = probe_sides if is_worth_filtering(size_of(entries)) else []
+        return prune_entries(catalogue, entries, probe_sides, self.workers, self.folder)
 
     def run_pass(
-        self, work: Pass, rows: Spool, entries: Spool | None, destination: Destination | None
-    ) -> tuple[Outcome, Spool]:
-        dealing, target = Outcome(), destination or self.folder
-        shares = enumerate(self._shares(work, rows, entries, dealing))
-        done = list(self.workers.run_all(partial(_run_share, work, *share, target, index) for index, share in shares))
-        outcome = dealing.then(Outcome.of_shares([outcome for outcome, _ in done]))
-        return outcome, [sheet for _, spool in done for sheet in spool]
+        self, step: Pass, rows: SpillFiles, entries: SpillFiles | None, destination: Destination | None
+    ) -> tuple[StepResult, SpillFiles]:
+        partitioning, target = StepResult(), destination or self.folder
+        partitions = enumerate(self._partitions(step, rows, entries, partitioning))
+        done = list(
+            self.workers.run_all(
+                partial(_run_partition, step, *partition, target, index) for index, partition in partitions
+            )
+        )
+        result = partitioning.then(StepResult.merge([result for result, _ in done]))
+        return result, [file for _, files in done for file in files]
 
-    def run_group(self, table: TablePlan, rows: Spool, destination: Destination | None) -> tuple[list[Part], Spool]:
-        groups = self.workers.run(partial(group, table, rows, self.workers.worker_bytes, self.folder))
+    def run_aggregate(
+        self, table: TablePlan, rows: SpillFiles, destination: Destination | None
+    ) -> tuple[list[Part], SpillFiles]:
+        groups = self.workers.run(partial(aggregate, table, rows, self.workers.worker_bytes, self.folder))
         if not destination:
             return [], groups
-        shares = enumerate(shares_of(groups, self._share_bytes))
-        return list(self.workers.run_all(partial(_write, table, share, destination, n) for n, share in shares)), []
+        partitions = enumerate(batches_of(groups, self._max_partition_bytes))
+        return list(
+            self.workers.run_all(
+                partial(_write_groups, table, partition, destination, n) for n, partition in partitions
+            )
+        ), []
 
-    def _shares(
-        self, work: Pass, rows: Spool, entries: Spool | None, outcome: Outcome
-    ) -> Iterator[tuple[Spool, Spool | None]]:
-        """Rows with the entries that they may match. Equal rows always fall in one share."""
+    def _partitions(
+        self, step: Pass, rows: SpillFiles, entries: SpillFiles | None, result: StepResult
+    ) -> Iterator[tuple[SpillFiles, SpillFiles | None]]:
+        """Yield each task's (probe side, build side). For `distinct`, equal rows are in the same partition.
+
+        A build side that is too large is partitioned by key with the rows, as in a Grace hash join. Duplicates that are
+        dropped while partitioning are counted in `result`.
+        """
         pairs = [(rows, entries)]
-        room = 2 * self._share_bytes - min(size_of(rows), self._share_bytes)
-        if work.link and entries and size_of(entries) > room:
-            count = self._count_for(max(size_of(entries), size_of(rows)))
-            by_key = self._scatter(rows, steps.fingerprint_of(work.link.key_name), count)
-            pairs = list(zip(by_key, self._scatter(entries, steps.fingerprint_of(KEY), count), strict=True))
-        even = min(self._dealt_bytes, size_of(rows) / self.workers.size + SHEET_BYTES)
-        for some, their_entries in pairs:
-            if not work.distinct:
-                shares = shares_of(some, even)
-            elif size_of(some) > self._share_bytes:
-                shares = self._scatter(some, None, self._count_for(size_of(some)))
-                outcome.duplicates += rows_in(some) - sum(map(rows_in, shares))
+        build_limit = 2 * self._max_partition_bytes - min(size_of(rows), self._max_partition_bytes)
+        if step.join and entries and size_of(entries) > build_limit:
+            count = self._partitions_for(max(size_of(entries), size_of(rows)))
+            by_key = self._repartition(rows, relational.key_hash_columns(step.join.key_name), count)
+            pairs = list(zip(by_key, self._repartition(entries, relational.key_hash_columns(KEY), count), strict=True))
+        batch_bytes = min(self._target_partition_bytes, size_of(rows) / self.workers.size + SPILL_FILE_BYTES)
+        for probe, build in pairs:
+            if not step.distinct:
+                partitions = batches_of(probe, batch_bytes)
+            elif size_of(probe) > self._max_partition_bytes:
+                partitions = self._repartition(probe, None, self._partitions_for(size_of(probe)))
+                result.duplicates += row_count(probe) - sum(map(row_count, partitions))
             else:
-                shares = [some]
-            yield from ((share, their_entries) for share in shares)
+                partitions = [probe]
+            yield from ((partition, build) for partition in partitions)
 
-    def _count_for(self, size: int) -> int:
-        return math.ceil(size / self._dealt_bytes)
+    def _partitions_for(self, size: int) -> int:
+        return math.ceil(size / self._target_partition_bytes)
 
-    def _scatter(self, spool: Spool, by: list[str] | None, count: int) -> list[Spool]:
-        calls = (partial(scatter, share, by, count, self.folder) for share in shares_of(spool, self._dealt_bytes))
-        return [list(sheets) for sheets in zip(*self.workers.run_all(calls), strict=True)]
+    def _repartition(self, files: SpillFiles, by: list[str] | None, count: int) -> list[SpillFiles]:
+        calls = (
+            partial(hash_partition, batch, by, count, self.folder)
+            for batch in batches_of(files, self._target_partition_bytes)
+        )
+        return [list(files) for files in zip(*self.workers.run_all(calls), strict=True)]
 
 
-def _run_share(
-    work: Pass, spool: Spool, entries: Spool | None, target: Destination | Path, index: int
-) -> tuple[Outcome, Spool]:
-    """Runs in a worker."""
-    table = work.table
-    rows = steps.without_repeats(read_spool(spool)) if work.distinct else read_spool(spool)
-    outcome = Outcome(duplicates=rows_in(spool) - rows.height)
-    if table.may_miss_twice and steps.MISSES not in rows.columns:
-        rows = rows.with_columns(pl.lit(0).alias(steps.MISSES))
-    if work.link:
-        wanted = [*steps.fingerprint_of(KEY), *work.link.columns]
-        rows, keys = steps.join(rows, view_spool(entries, wanted) if entries else None, work.link)
-        samples = keys.drop_nulls().unique(maintain_order=True).head(SAMPLES).cast(pl.String)
-        outcome.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
+def _run_partition(
+    step: Pass, files: SpillFiles, entries: SpillFiles | None, target: Destination | Path, index: int
+) -> tuple[StepResult, SpillFiles]:
+    """Run a pass on one partition, in a worker. The rows go to a part, or to spill files if `target` is a path."""
+    table = step.table
+    rows = relational.drop_duplicates(read_spill(files)) if step.distinct else read_spill(files)
+    result = StepResult(duplicates=row_count(files) - rows.height)
+    if table.counts_repeat_misses and relational.MISSES not in rows.columns:
+        rows = rows.with_columns(pl.lit(0).alias(relational.MISSES))
+    if step.join:
+        wanted = [*relational.key_hash_columns(KEY), *step.join.columns]
+        rows, keys = relational.hash_join(rows, map_spill(entries, wanted) if entries else None, step.join)
+        samples = keys.drop_nulls().unique(maintain_order=True).head(MAX_SAMPLE_KEYS).cast(pl.String)
+        result.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
     joined = rows.height
-    if work.is_last:
-        if table.may_miss_twice:
-            outcome.missed_again = int((rows.drop_in_place(steps.MISSES) - 1).clip(0).sum())
-        rows = steps.where(rows, table, joined=True)
-        rows = rows.drop({half for link in table.links for half in steps.fingerprint_of(link.key_name)})
-    outcome.written, outcome.filtered = rows.height, joined - rows.height
+    if step.is_last:
+        if table.counts_repeat_misses:
+            result.repeat_misses = int((rows.drop_in_place(relational.MISSES) - 1).clip(0).sum())
+        rows = relational.where(rows, table, joined=True)
+        rows = rows.drop({name for join in table.joins for name in relational.key_hash_columns(join.key_name)})
+    result.written, result.filtered = rows.height, joined - rows.height
     if isinstance(target, Path):
-        return outcome, write_spool([rows], target)
-    outcome.parts.append(write_part(rows.select(*table.result), target, index))
-    return outcome, []
+        return result, write_spill([rows], target)
+    result.parts.append(write_part(rows.select(*table.result), target, index))
+    return result, []
 
 
-def _write(table: TablePlan, spool: Spool, destination: Destination, index: int) -> Part:
-    return write_part(read_spool(spool, list(table.result)), destination, index)
+def _write_groups(table: TablePlan, files: SpillFiles, destination: Destination, index: int) -> Part:
+    return write_part(read_spill(files, list(table.result)), destination, index)

@@ -1,4 +1,4 @@
-"""Rows on disk, as Arrow files."""
+"""Spill files: rows on disk in Arrow's format, and the ways to batch and partition them."""
 
 import os
 import secrets
@@ -8,91 +8,91 @@ from typing import NamedTuple, TypeVar, cast
 
 import polars as pl
 
-from tailrace.collect.operators.steps import without_repeats
+from tailrace.collect.operators.relational import drop_duplicates
 
 T = TypeVar("T")
 
-SHEET_BYTES = 16 << 20
+SPILL_FILE_BYTES = 16 << 20
 
 
-class Sheet(NamedTuple):
+class SpillFile(NamedTuple):
     path: Path
     rows: int
     size: int
 
 
-Spool = list[Sheet]
+SpillFiles = list[SpillFile]
 
 
-def write_sheet(rows: pl.DataFrame, folder: Path) -> Sheet:
+def write_spill_file(rows: pl.DataFrame, folder: Path) -> SpillFile:
     path = folder / f"{secrets.token_hex(8)}.arrow"
     with path.open("xb", buffering=0) as file:
         rows.write_ipc(file)
-    return Sheet(path, rows.height, path.stat().st_size)
+    return SpillFile(path, rows.height, path.stat().st_size)
 
 
-def write_spool(frames: Iterable[pl.DataFrame], folder: Path) -> Spool:
-    """Even no rows make a sheet, so that a spool always knows its columns."""
-    pieces = (piece for frame in frames for piece in sliced(frame))
-    return [write_sheet(pl.concat(group), folder) for group in bundled(pieces, _weight, SHEET_BYTES)]
+def write_spill(frames: Iterable[pl.DataFrame], folder: Path) -> SpillFiles:
+    """Write frames as files of about `SPILL_FILE_BYTES`. An empty frame still makes a file, to keep the schema."""
+    slices = (part for frame in frames for part in slice_for_spill(frame))
+    return [write_spill_file(pl.concat(group), folder) for group in batch_by_weight(slices, _weight, SPILL_FILE_BYTES)]
 
 
-def read_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
-    return view_spool(spool, columns).rechunk()  # picking rows out of several chunks is seven times as slow
+def read_spill(files: SpillFiles, columns: list[str] | None = None) -> pl.DataFrame:
+    return map_spill(files, columns).rechunk()  # picking rows out of several chunks is seven times as slow
 
 
-def view_spool(spool: Spool, columns: list[str] | None = None) -> pl.DataFrame:
-    """The rows where they lie, mapped by Arrow. Polars would copy each file and check all its text again."""
+def map_spill(files: SpillFiles, columns: list[str] | None = None) -> pl.DataFrame:
+    """Memory-map the files with Arrow. Polars's own reader would copy each file and validate its text again."""
     import pyarrow as pa
 
-    def view(sheet: Sheet) -> pl.DataFrame:
-        with pa.memory_map(os.fsencode(sheet.path)) as file:
+    def view(file: SpillFile) -> pl.DataFrame:
+        with pa.memory_map(os.fsencode(file.path)) as file:
             table = pa.ipc.open_file(file).read_all()
         return cast(pl.DataFrame, pl.from_arrow(table if columns is None else table.select(columns), rechunk=False))
 
-    return pl.concat(map(view, spool), rechunk=False)
+    return pl.concat(map(view, files), rechunk=False)
 
 
-def rows_in(spool: Spool) -> int:
-    return sum(sheet.rows for sheet in spool)
+def row_count(files: SpillFiles) -> int:
+    return sum(file.rows for file in files)
 
 
-def size_of(spool: Spool) -> int:
-    return sum(sheet.size for sheet in spool)
+def size_of(files: SpillFiles) -> int:
+    return sum(file.size for file in files)
 
 
-def shares_of(spool: Spool, size: float) -> list[Spool]:
-    return list(bundled(spool, lambda sheet: sheet.size, size))
+def batches_of(files: SpillFiles, size: float) -> list[SpillFiles]:
+    return list(batch_by_weight(files, lambda file: file.size, size))
 
 
-def bundled(items: Iterable[T], weight: Callable[[T], float], limit: float) -> Iterator[list[T]]:
-    """Neighbouring items in lists that stay within a weight, unless one item alone is over it."""
-    bundle: list[T] = []
+def batch_by_weight(items: Iterable[T], weight: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+    """Group consecutive items into lists that weigh at most `limit`. A heavier item gets a list of its own."""
+    batch: list[T] = []
     total = 0.0
     for item in items:
         size = weight(item)
-        if bundle and total + size > limit:
-            yield bundle
-            bundle, total = [], 0
-        bundle.append(item)
+        if batch and total + size > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
         total += size
-    if bundle:
-        yield bundle
+    if batch:
+        yield batch
 
 
-def scatter(spool: Spool, by: list[str] | None, count: int, folder: Path) -> list[Sheet]:
-    """Deal rows into `count` sheets, so that those which are equal in some columns stay together.
+def hash_partition(files: SpillFiles, by: list[str] | None, count: int, folder: Path) -> list[SpillFile]:
+    """Write `count` files, so that rows with equal values in the columns `by` are in the same file.
 
-    With `by` as `None` that means all columns, and repeats go at once: no deal could spread out the copies of one row.
+    `by=None` means all columns, and drops duplicates first, since all copies of a row would go to one partition.
     """
-    rows = read_spool(spool) if by else without_repeats(read_spool(spool))
-    # The seed differs with the columns, so that a second deal does not repeat the first.
-    places = (rows.select(by).hash_rows(1) if by else rows.hash_rows(2)) % count
-    return [write_sheet(rows.filter(places == place), folder) for place in range(count)]
+    rows = read_spill(files) if by else drop_duplicates(read_spill(files))
+    # The seed differs with the columns, so that partitioning a partition again still spreads its rows.
+    partitions = (rows.select(by).hash_rows(1) if by else rows.hash_rows(2)) % count
+    return [write_spill_file(rows.filter(partitions == number), folder) for number in range(count)]
 
 
-def sliced(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
-    count = int(_weight(rows) // SHEET_BYTES) + 1
+def slice_for_spill(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    count = int(_weight(rows) // SPILL_FILE_BYTES) + 1
     return rows.iter_slices(-(-rows.height // count)) if count > 1 else [rows]
 
 

@@ -1,4 +1,4 @@
-"""The one table writer: rows to a part of a day, as CSV, JSON lines or Parquet."""
+"""Writing rows as one part file of a day, in CSV, JSON lines or Parquet."""
 
 import io
 import os
@@ -29,11 +29,11 @@ class Part(NamedTuple):
     rows: int
     bytes: int
     escaped: int
-    """How many cells gained a ' so that they are no formulas."""
-    draft: str
-    """Its name until it is published. Each attempt has its own, so a task may run twice, even at the same time.
+    """How many cells got a leading ' so that a spreadsheet does not run them as formulas."""
+    staged_name: str
+    """The file's name until the commit. It is unique to the task attempt, so two attempts cannot collide.
 
-    It is hidden, since an attempt that was given up may still write one while the day is swapped in.
+    The name is hidden, because an abandoned attempt may still write its file during the commit.
     """
 
 
@@ -42,22 +42,22 @@ def part_name(index: int, format: TableFormat) -> str:
 
 
 def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part:
-    """The part is stored when this returns."""
+    """Write the part under its staged name. The file is durable when this returns."""
     name = part_name(index, destination.format)
-    draft, escaped = f".{name}.{token_hex(4)}", 0
-    with new_file(destination.folder / draft) as file:
+    staged_name, escaped = f".{name}.{token_hex(4)}", 0
+    with new_file(destination.folder / staged_name) as file:
         if destination.format == "parquet":
             rows.with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC")).write_parquet(file)
         elif destination.format == "json":
-            for some in rows.iter_slices(_SLICE_ROWS):
-                _with_times_as_text(some).write_ndjson(file)
+            for batch in rows.iter_slices(_SLICE_ROWS):
+                _with_times_as_text(batch).write_ndjson(file)
         else:
             header, escaped = _header(tuple(rows.columns), destination.output)
             file.write(header)
             file.flush()  # Polars writes to the descriptor
-            escaped += sum(_write_csv(some, file, destination.output) for some in rows.iter_slices(_SLICE_ROWS))
+            escaped += sum(_write_csv(batch, file, destination.output) for batch in rows.iter_slices(_SLICE_ROWS))
         size = file.seek(0, os.SEEK_END)
-    return Part(name, rows.height, size, escaped, draft)
+    return Part(name, rows.height, size, escaped, staged_name)
 
 
 def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:
@@ -66,17 +66,17 @@ def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:
 
 @lru_cache(maxsize=64)
 def _header(names: tuple[str, ...], output: Output) -> tuple[bytes, int]:
-    """The line, and how many names were escaped. It takes as long to write as a small day's rows."""
+    """Return (header line, number of escaped names). Cached, as it costs as much as a small day's rows."""
     escaped = _write_csv(pl.DataFrame({name: [name] for name in names}), line := io.BytesIO(), output)
     return line.getvalue(), escaped
 
 
 def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
-    """Polars quotes all that RFC 4180 asks for, but not text that looks like null. Where there is any, we quote."""
+    """Return the number of escaped formulas. Polars does not quote text that looks like null, so then we quote."""
     texts, escaped = [column for column in rows if column.dtype == pl.String], 0
     if output.escape_formulas:
-        formulas = list(map(_formulas_in, texts))
-        texts = [_wrapped(text, places, "'", "") for text, places in zip(texts, formulas, strict=True)]
+        formulas = list(map(_formula_indexes, texts))
+        texts = [_wrapped(text, indexes, "'", "") for text, indexes in zip(texts, formulas, strict=True)]
         escaped = sum(map(len, formulas))
     nulls = ["null", "NULL", "Null", "\\N", output.null_text or "null"]
     null_like = pl.DataFrame(texts).select(pl.all().is_in(nulls))
@@ -90,19 +90,19 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
     return escaped
 
 
-def _formulas_in(text: pl.Series) -> pl.Series:
-    # A comparison reads the first bytes, which Polars keeps at hand; a pattern would have to fetch every text.
-    suspects = ((text < ".") | ((text >= "=") & (text < "A"))).arg_true()
-    if suspects.is_empty():
-        return suspects
-    cells = text.gather(suspects)
-    return suspects.filter(cells.str.contains(_FORMULA_START) & ~cells.str.contains(_NUMBER))
+def _formula_indexes(text: pl.Series) -> pl.Series:
+    # A comparison reads only the prefix that Polars stores inline, so it is much faster than a pattern.
+    candidates = ((text < ".") | ((text >= "=") & (text < "A"))).arg_true()
+    if candidates.is_empty():
+        return candidates
+    cells = text.gather(candidates)
+    return candidates.filter(cells.str.contains(_FORMULA_START) & ~cells.str.contains(_NUMBER))
 
 
 def _quoted(text: pl.Series, looks_null: pl.Series) -> pl.Series:
-    places = (looks_null | text.str.contains(r'^$|[,"\r\n]')).arg_true()
-    return _wrapped(text.str.replace_all('"', '""', literal=True), places, '"', '"')
+    indexes = (looks_null | text.str.contains(r'^$|[,"\r\n]')).arg_true()
+    return _wrapped(text.str.replace_all('"', '""', literal=True), indexes, '"', '"')
 
 
-def _wrapped(text: pl.Series, places: pl.Series, before: str, after: str) -> pl.Series:
-    return text.clone().scatter(places, before + text.gather(places) + after) if len(places) else text
+def _wrapped(text: pl.Series, indexes: pl.Series, before: str, after: str) -> pl.Series:
+    return text.clone().scatter(indexes, before + text.gather(indexes) + after) if len(indexes) else text

@@ -1,11 +1,9 @@
-"""The engine for a cluster. Spark carries rows, as Arrow files that it never opens, to tasks that run `tasks/`.
+"""The engine for a cluster. Spark schedules tasks and shuffles opaque Arrow bytes, and each task runs `operators/`.
 
-deals       which rows go to which task
-parcels     rows as the items that Spark carries, and back
-shuffles    Spark's shuffle, as the way to carry and to keep them
-stages      one step on every executor: rows in, rows dealt out, and a short note for the driver
-reading     the first stage: inputs to typed rows, and rejects
-passes      look-ups, joins and groups as stages
-jobs        several tables' stages at once, with their progress
-engine      all of these in order
+engine          runs each table's jobs concurrently, and reports their progress
+scan            the first stage: input splits to typed rows and rejects
+operators       joins and aggregates: which side is shuffled or broadcast
+stages          one stage: read a shuffle into spill files, run a function, and write the next shuffle
+partitioners    which partition each row goes to
+shuffle         spill files as shuffle blocks, and Spark's shuffle itself
 """

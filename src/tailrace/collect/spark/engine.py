@@ -1,33 +1,41 @@
-"""The Spark engine."""
+"""The Spark engine: it opens a session, and submits each table's stages from a thread of its own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
+from secrets import token_hex
+from typing import TypeVar
 
 from pyspark import SparkContext
 
-from tailrace.collect.engine import Inputs, OnShare, Outcome, attempt
-from tailrace.collect.operators.intake import Bundle, bundles_of
-from tailrace.collect.operators.joining import Joining
-from tailrace.collect.operators.workers import TUNING
+from tailrace.collect.engine import Inputs, OnFraction, StepResult, attempt
+from tailrace.collect.operators.execution import PlanExecutor
+from tailrace.collect.operators.scan import InputGroup, group_inputs
+from tailrace.collect.operators.workers import WORKER_ENVIRONMENT
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import KEY, TablePlan, catalogues_of
 from tailrace.collect.request import CollectRequest
-from tailrace.collect.spark.jobs import together
-from tailrace.collect.spark.partitioners import ByKey, ByRow, Deal
-from tailrace.collect.spark.passes import SparkPasses
-from tailrace.collect.spark.reading import Held, read_table, write_rejects
+from tailrace.collect.spark.operators import SparkOperators
+from tailrace.collect.spark.partitioners import HashByKey, HashByRow, Partitioner
+from tailrace.collect.spark.scan import ExecutorTable, scan_table, write_rejects
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path
+from tailrace.spark.executors import cancel_jobs
+from tailrace.spark.failures import plain_errors
 from tailrace.spark.session import open_spark
 from tailrace.spark.storage import storage_needs
 from tailrace.spark.target import PART_MEGABYTES, SparkTarget
 
+T = TypeVar("T")
+
+_MAX_CONCURRENT_TABLES = 8
+_POLL_SECONDS = 1
 _LIBRARIES = ["cramjam", "fastavro[codecs]", "isal", "msgspec", "polars", "pyarrow", "ruamel.yaml", "xopen", "zlib-ng"]
 _DEFAULT_PART_MEGABYTES = 128
-# Only a collection of garbage frees the disks of a backfill's earlier days.
+# Spark deletes the shuffle files of a backfill's earlier days only after a garbage collection.
 _SPARK_DEFAULTS = {"spark.cleaner.periodicGC.interval": "1min"}
-_ROWS_PER_INPUT = 0.5  # a guess at their bytes; a wrong one costs only time
+_ROW_BYTES_PER_INPUT_BYTE = 0.5  # estimated bytes of rows for each byte of input; a wrong estimate costs only time
 
 
 @contextmanager
@@ -44,78 +52,126 @@ def spark_engine(target: SparkTarget, request: CollectRequest, memory: int) -> I
         "tailrace collect",
         libraries,
         defaults=_SPARK_DEFAULTS,
-        environment=TUNING | storage.environment,
+        environment=WORKER_ENVIRONMENT | storage.environment,
         task_megabytes=memory >> 20,
     ) as spark:
-        yield SparkEngine(spark.context, SparkPasses(max(int(part_bytes), 1), memory))
+        yield SparkEngine(spark.context, SparkOperators(max(int(part_bytes), 1), memory))
 
 
 class SparkEngine:
-    def __init__(self, context: SparkContext, passes: SparkPasses) -> None:
+    def __init__(self, context: SparkContext, operators: SparkOperators) -> None:
         self._context = context
-        self._passes = passes
+        self._operators = operators
         self._catalogue_inputs: dict[TablePlan, Inputs] = {}
-        self._held: dict[TablePlan, Held] = {}
-        self._joining = Joining(passes, {})
+        self._tables: dict[TablePlan, ExecutorTable] = {}
+        self._executor = PlanExecutor(operators, {})
 
-    def read(self, inputs: Mapping[TablePlan, Inputs], on_share: OnShare) -> dict[TablePlan, Held | TailraceError]:
-        self._clear_day(inputs)
-        task_bytes = self._passes.part_bytes
-        planned = {table: attempt(partial(bundles_of, table, inputs[table], task_bytes)) for table in inputs}
-        bundles = {table: found for table, found in planned.items() if isinstance(found, list)}
+    def scan(
+        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
+    ) -> dict[TablePlan, ExecutorTable | TailraceError]:
+        self._drop_previous_day(inputs)
+        task_bytes = self._operators.part_bytes
+        planned = {table: attempt(partial(group_inputs, table, inputs[table], task_bytes)) for table in inputs}
+        groups = {table: found for table, found in planned.items() if isinstance(found, list)}
 
-        def read(table: TablePlan) -> Held:
+        def scan_one(table: TablePlan) -> ExecutorTable:
             if isinstance(found := planned[table], TailraceError):
                 raise found
-            return read_table(self._context, found, task_bytes, self._first_deal(table, bundles))
+            return scan_table(self._context, found, task_bytes, self._scan_partitioner(table, groups))
 
-        results = together(self._context, "read", read, inputs.keys() - self._held.keys(), on_share)
-        self._held |= {table: held for table, held in results.items() if isinstance(held, Held)}
-        today = {table: self._held[table] for table in inputs if table in self._held}
-        self._joining = Joining(self._passes, {table: held.rows for table, held in today.items()})
-        return results | today
+        results = _run_jobs(self._context, "read", scan_one, inputs.keys() - self._tables.keys(), on_progress)
+        self._tables |= {table: scanned for table, scanned in results.items() if isinstance(scanned, ExecutorTable)}
+        current = {table: self._tables[table] for table in inputs if table in self._tables}
+        self._executor = PlanExecutor(self._operators, {table: scanned.rows for table, scanned in current.items()})
+        return results | current
 
     def look_up(self, streams: list[TablePlan]) -> None:
-        self._joining.look_up(streams)
+        self._executor.look_up(streams)
 
     def write(
-        self, destinations: Mapping[TablePlan, Destination], on_share: OnShare
-    ) -> dict[TablePlan, Outcome | TailraceError]:
-        def write(stream: TablePlan) -> Outcome:
-            return self._joining.write(stream, destinations[stream])
+        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
+    ) -> dict[TablePlan, StepResult | TailraceError]:
+        def write(stream: TablePlan) -> StepResult:
+            return self._executor.write(stream, destinations[stream])
 
-        return together(self._context, "write", write, destinations, on_share)
+        return _run_jobs(self._context, "write", write, destinations, on_progress)
 
     def rejects(self, tables: list[TablePlan], folder: AnyPath) -> str:
-        return write_rejects([self._held[table] for table in tables], folder)
+        return write_rejects([self._tables[table] for table in tables], folder)
 
-    def _clear_day(self, inputs: Mapping[TablePlan, Inputs]) -> None:
-        """Of the day before, only catalogues that have not changed are kept."""
-        for table, held in list(self._held.items()):
+    def _drop_previous_day(self, inputs: Mapping[TablePlan, Inputs]) -> None:
+        """Forget the previous day's tables, except catalogues whose inputs have not changed."""
+        for table, scanned in list(self._tables.items()):
             if table.is_catalogue and (table not in inputs or inputs[table] == self._catalogue_inputs[table]):
-                held.is_cached = True
+                scanned.is_cached = True
             else:
-                del self._held[table]
+                del self._tables[table]
         self._catalogue_inputs |= {table: found for table, found in inputs.items() if table.is_catalogue}
 
-    def _first_deal(self, table: TablePlan, bundles: Mapping[TablePlan, list[Bundle]]) -> Deal | None:
-        """Rows go straight to where their first join will need them, as far as the inputs' sizes foretell that."""
+    def _scan_partitioner(self, table: TablePlan, groups: Mapping[TablePlan, list[InputGroup]]) -> Partitioner | None:
+        """Partition the scan's output as the first join will need it, judging by input sizes. That saves a shuffle."""
 
         def size_of(table: TablePlan) -> float:
-            return _ROWS_PER_INPUT * sum(bundle.weight for bundle in bundles.get(table, ()))
+            return _ROW_BYTES_PER_INPUT_BYTE * sum(group.weight for group in groups.get(table, ()))
 
         def is_large(catalogue: TablePlan) -> bool:
-            return not self._passes.is_small(size_of(catalogue))
+            return not self._operators.is_small(size_of(catalogue))
 
-        def places_of(catalogue: TablePlan) -> int:
-            if catalogue in self._held:
-                return self._held[catalogue].rows.deal.count
-            askers = [other for other in bundles if other.links and other.links[0].catalogue is catalogue]
-            return self._passes.count_for(max(map(size_of, [catalogue, *askers]))) if is_large(catalogue) else 1
+        def partitions_of(catalogue: TablePlan) -> int:
+            if catalogue in self._tables:
+                return self._tables[catalogue].rows.partitioner.count
+            probe_sides = [other for other in groups if other.joins and other.joins[0].catalogue is catalogue]
+            return (
+                self._operators.partitions_for(max(map(size_of, [catalogue, *probe_sides])))
+                if is_large(catalogue)
+                else 1
+            )
 
         if table.is_catalogue:
-            return ByKey(places_of(table), KEY)
-        count = self._passes.count_for(size_of(table))
-        if table.links and is_large((link := table.links[0]).catalogue):
-            return ByKey(max(count, places_of(link.catalogue)), link.key_name)
-        return ByRow(count) if table.is_distinct or count == 1 else None
+            return HashByKey(partitions_of(table), KEY)
+        count = self._operators.partitions_for(size_of(table))
+        if table.joins and is_large((join := table.joins[0]).catalogue):
+            return HashByKey(max(count, partitions_of(join.catalogue)), join.key_name)
+        return HashByRow(count) if table.is_distinct or count == 1 else None
+
+
+def _run_jobs(
+    context: SparkContext,
+    verb: str,
+    work: Callable[[TablePlan], T],
+    tables: Iterable[TablePlan],
+    on_progress: OnFraction,
+) -> dict[TablePlan, T | TailraceError]:
+    """Run the tables' jobs concurrently, so that one table's last tasks do not leave the cluster idle."""
+    job_groups = {table: f"tailrace-{token_hex(4)}" for table in tables}
+
+    def run(table: TablePlan) -> T:
+        with plain_errors():
+            context.setJobGroup(job_groups[table], f"{verb} {table.name}")
+            return work(table)
+
+    on_progress(0)
+    with ThreadPoolExecutor(_MAX_CONCURRENT_TABLES) as threads:
+        try:
+            futures = {table: threads.submit(attempt, partial(run, table)) for table in job_groups}
+            while wait(futures.values(), _POLL_SECONDS).not_done:
+                fractions = [
+                    1 if futures[table].done() else _fraction_done(context, job_groups[table]) for table in job_groups
+                ]
+                on_progress(sum(fractions) / len(fractions))
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for job_group in job_groups.values():
+                cancel_jobs(context, job_group)
+            raise
+    return {table: future.result() for table, future in futures.items()}
+
+
+def _fraction_done(context: SparkContext, job_group: str) -> float:
+    """The finished fraction of the job group's largest running stage."""
+    tracker = context.statusTracker()
+    jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(job_group)))
+    running = {stage for job in jobs for stage in job.stageIds} & set(tracker.getActiveStageIds())
+    stages = filter(None, map(tracker.getStageInfo, running))
+    tasks, done = max(((stage.numTasks, stage.numCompletedTasks) for stage in stages), default=(1, 0))
+    return done / tasks

@@ -1,7 +1,7 @@
-"""One step on the executors. Each task spools its rows to its own disk, works on them there, and deals the result out.
+"""Running one Spark stage. Each task spills its input to local disk, works on it, and shuffles its output.
 
-A task that fails raises, and Spark tries it again. It never reports a failure in its note: Spark may repeat a task
-long after the driver has read the notes, and rows would then go missing unseen.
+A task that fails must raise, so that Spark retries it. It must not report the failure in its summary: Spark may rerun a
+task long after the driver has read the summaries, and rows would then be lost silently.
 """
 
 import gc
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory, gettempdir
@@ -19,101 +20,122 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import polars as pl
 from pyspark import RDD
 
-from tailrace.collect.engine import explained
-from tailrace.collect.operators.spill import Spool
-from tailrace.collect.operators.steps import hash_version
-from tailrace.collect.spark.blocks import Parcel, blank_of, pack, unpack
-from tailrace.collect.spark.partitioners import Deal, InPlace
-from tailrace.collect.spark.shuffles import Shuffle, items_at, shuffle
+from tailrace.collect.engine import plain_os_errors
+from tailrace.collect.operators.relational import hash_version
+from tailrace.collect.operators.spill import SpillFiles
+from tailrace.collect.spark.partitioners import Forward, Partitioner
+from tailrace.collect.spark.shuffle import (
+    ArrowBlock,
+    Shuffle,
+    empty_file_of,
+    from_blocks,
+    read_partitions,
+    shuffle,
+    to_blocks,
+)
 from tailrace.errors import TailraceError
 from tailrace.spark.failures import plain_errors
 
 N = TypeVar("N")
 T = TypeVar("T")
 
-_NOTES, _ASIDES, _ROWS = range(3)  # the places of a shuffle; rows have all from the third on
+# A stage's shuffle has one partition for summaries, one for side outputs, and then the partitions of the rows.
+_SUMMARIES, _SIDE_OUTPUTS, _FIRST_ROWS = range(3)
 
 
 @dataclass
-class Made(Generic[N]):
-    """A task's result."""
+class TaskOutput(Generic[N]):
+    """What a task produces: rows for the next stage, and a small summary for the driver."""
 
-    rows: Spool
-    note: N
-    asides: Iterable[object] = ()
-    """What is neither rows nor small enough for the driver."""
+    rows: SpillFiles
+    summary: N
+    side_outputs: Iterable[object] = ()
+    """Data that is not rows and is too large for the driver, such as rejects."""
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows that the executors hold."""
+class ShuffledRows:
+    """The driver's handle for a stage's output rows, which stay on the executors."""
 
     name: str
     shuffle: Shuffle
-    deal: Deal
+    partitioner: Partitioner
     size: int
-    blank: bytes
+    empty_file: bytes
 
 
-class _Receipt(NamedTuple):
+class _TaskReport(NamedTuple):
     task: int
-    note: Any
+    summary: Any
     size: int
-    blank: bytes
+    empty_file: bytes
 
 
-def run_stage(source: "RDD[T]", work: Callable[[Iterable[T], Path], Made[N]], deal: Deal) -> tuple[Rows, list[N]]:
-    """`work` is given a partition of the source, and a folder. The notes are in the order of the partitions."""
+def run_stage(
+    source: "RDD[T]", work: Callable[[Iterable[T], Path], TaskOutput[N]], partitioner: Partitioner
+) -> tuple[ShuffledRows, list[N]]:
+    """Call `work(partition, scratch folder)` on each partition. Return the rows, and the summaries in task order."""
     name = token_hex(8)
-    dealt = shuffle(source, partial(_send, work, deal, name, hash_version()), _ROWS + deal.count)
-    receipts: list[_Receipt] = sorted(_collected(items_at([dealt], range(_NOTES, _NOTES + 1))))
-    rows = Rows(name, dealt, deal, sum(receipt.size for receipt in receipts), receipts[0].blank)
-    return rows, [receipt.note for receipt in receipts]
+    shuffled = shuffle(
+        source, partial(_map_task, work, partitioner, name, hash_version()), _FIRST_ROWS + partitioner.count
+    )
+    reports: list[_TaskReport] = sorted(_collect(read_partitions([shuffled], range(_SUMMARIES, _SUMMARIES + 1))))
+    rows = ShuffledRows(name, shuffled, partitioner, sum(report.size for report in reports), reports[0].empty_file)
+    return rows, [report.summary for report in reports]
 
 
 def transform(
-    inputs: Sequence[Rows], work: Callable[[list[Spool], Path], Made[N]], deal: Deal | None = None
-) -> tuple[Rows, list[N]]:
-    """`work` is given each input's spool at one place. Without a deal, its rows stay dealt as the first's were."""
-    kept = inputs[0].deal
-    rows, notes = run_stage(_parcels(inputs), partial(_on_spools, work, _blanks(inputs)), deal or InPlace(kept.count))
-    return replace(rows, deal=deal or kept), notes
+    inputs: Sequence[ShuffledRows],
+    work: Callable[[list[SpillFiles], Path], TaskOutput[N]],
+    partitioner: Partitioner | None = None,
+) -> tuple[ShuffledRows, list[N]]:
+    """Call `work` with each input's files for one partition. By default the first input's partitioning is kept."""
+    current = inputs[0].partitioner
+    rows, summaries = run_stage(
+        _blocks(inputs), partial(_on_spill_files, work, _empty_files(inputs)), partitioner or Forward(current.count)
+    )
+    return replace(rows, partitioner=partitioner or current), summaries
 
 
-def consume(inputs: Sequence[Rows], work: Callable[[list[Spool], Path], N]) -> list[N]:
-    """Like `transform`, for work that makes only a note. Of a task that ran twice, one run's note counts."""
-    return _collected(_parcels(inputs).mapPartitions(partial(_noted, partial(_on_spools, work, _blanks(inputs)))))
+def consume(inputs: Sequence[ShuffledRows], work: Callable[[list[SpillFiles], Path], TaskOutput[N]]) -> list[N]:
+    """Like `transform`, but return only the summaries. If a task ran twice, only one attempt's summary counts."""
+    task = partial(_in_scratch, partial(_on_spill_files, work, _empty_files(inputs)))
+    return _collect(_blocks(inputs).mapPartitions(task).map(attrgetter("summary")))
 
 
-def consume_asides(inputs: Sequence[Rows], work: Callable[[Iterable[Any], Path], N]) -> N:
-    """One task is given them all, in no order."""
-    asides = [items_at([rows.shuffle], range(_ASIDES, _ASIDES + 1)) for rows in inputs]
-    return _collected(asides[0].context.union(asides).coalesce(1).mapPartitions(partial(_noted, work)))[0]
+def consume_side_outputs(inputs: Sequence[ShuffledRows], work: Callable[[Iterable[Any], Path], N]) -> N:
+    """Call `work` in a single task with all side outputs of the inputs, in no particular order."""
+    side_outputs = [read_partitions([rows.shuffle], range(_SIDE_OUTPUTS, _SIDE_OUTPUTS + 1)) for rows in inputs]
+    return _collect(side_outputs[0].context.union(side_outputs).coalesce(1).mapPartitions(partial(_in_scratch, work)))[
+        0
+    ]
 
 
 def on_executors(source: "RDD[T]", work: Callable[[T], N]) -> list[N]:
-    return _collected(source.map(partial(_explaining, work)))
+    return _collect(source.map(partial(_with_plain_errors, work)))
 
 
-def _collected(notes: "RDD[N]") -> list[N]:
+def _collect(summaries: "RDD[N]") -> list[N]:
     with plain_errors():
-        return notes.collect()
+        return summaries.collect()
 
 
-def _parcels(inputs: Sequence[Rows]) -> "RDD[Parcel]":
-    return items_at([rows.shuffle for rows in inputs], range(_ROWS, _ROWS + inputs[0].deal.count))
+def _blocks(inputs: Sequence[ShuffledRows]) -> "RDD[ArrowBlock]":
+    return read_partitions(
+        [rows.shuffle for rows in inputs], range(_FIRST_ROWS, _FIRST_ROWS + inputs[0].partitioner.count)
+    )
 
 
-def _blanks(inputs: Sequence[Rows]) -> dict[str, bytes]:
-    return {rows.name: rows.blank for rows in inputs}
+def _empty_files(inputs: Sequence[ShuffledRows]) -> dict[str, bytes]:
+    return {rows.name: rows.empty_file for rows in inputs}
 
 
 # The rest runs on executors.
 
 
-def _send(
-    work: Callable[[Iterable[T], Path], Made[N]],
-    deal: Deal,
+def _map_task(
+    work: Callable[[Iterable[T], Path], TaskOutput[N]],
+    partitioner: Partitioner,
     name: str,
     hashes: list[int],
     task: int,
@@ -122,36 +144,39 @@ def _send(
     with _scratch() as folder:
         if _own_hashes() != hashes:
             raise TailraceError(f"an executor's Polars ({pl.__version__}) hashes keys unlike the driver's.")
-        made, size = work(items, folder), 0
-        for places, parcel in pack(made.rows, deal, name, task):
-            size += len(parcel.data)
-            yield from ((_ROWS + place, parcel) for place in places)
-        yield from ((_ASIDES, aside) for aside in made.asides)
-        yield _NOTES, _Receipt(task, made.note, size, b"" if task else blank_of(made.rows))
+        output, size = work(items, folder), 0
+        for partitions, block in to_blocks(output.rows, partitioner, name, task):
+            size += len(block.data)
+            yield from ((_FIRST_ROWS + partition, block) for partition in partitions)
+        yield from ((_SIDE_OUTPUTS, item) for item in output.side_outputs)
+        yield _SUMMARIES, _TaskReport(task, output.summary, size, b"" if task else empty_file_of(output.rows))
 
 
-def _on_spools(
-    work: Callable[[list[Spool], Path], N], blanks: dict[str, bytes], parcels: Iterable[Parcel], folder: Path
+def _on_spill_files(
+    work: Callable[[list[SpillFiles], Path], N],
+    empty_files: dict[str, bytes],
+    blocks: Iterable[ArrowBlock],
+    folder: Path,
 ) -> N:
-    return work(unpack(parcels, blanks, folder), folder)
+    return work(from_blocks(blocks, empty_files, folder), folder)
 
 
-def _noted(work: Callable[[Iterable[T], Path], N], items: Iterable[T]) -> list[N]:
+def _in_scratch(work: Callable[[Iterable[T], Path], N], items: Iterable[T]) -> list[N]:
     with _scratch() as folder:
         return [work(items, folder)]
 
 
-def _explaining(work: Callable[[T], N], item: T) -> N:
-    with explained():
+def _with_plain_errors(work: Callable[[T], N], item: T) -> N:
+    with plain_os_errors():
         return work(item)
 
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    """On one of Spark's own disks, which it clears even after a kill."""
-    gc.freeze()  # PySpark collects after every task, and would go through all that the libraries have loaded
+    """A temporary folder in one of Spark's local directories, which Spark cleans up even after a kill."""
+    gc.freeze()  # PySpark collects garbage after every task, which would traverse every imported object
     disk = random.choice(os.environ.get("SPARK_LOCAL_DIRS", gettempdir()).split(","))
-    with explained(), TemporaryDirectory(prefix="tailrace-", dir=disk) as folder:
+    with plain_os_errors(), TemporaryDirectory(prefix="tailrace-", dir=disk) as folder:
         yield Path(folder)
 
 

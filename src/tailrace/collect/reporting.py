@@ -1,41 +1,41 @@
-"""Judging what was read, and drawing up a stream's manifest."""
+"""What a run says about a stream's day: whether its scan is acceptable, its warnings, and its manifest."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
 
-from tailrace.collect.engine import Inputs, Outcome, Reading
-from tailrace.collect.limits import RejectLimit
+from tailrace.collect.engine import Inputs, ScannedTable, StepResult
 from tailrace.collect.locations import File
 from tailrace.collect.manifest import CatalogueInfo, ColumnInfo, InputInfo, JoinInfo, Manifest, PartInfo
 from tailrace.collect.plan import KEY, TablePlan, catalogues_of
+from tailrace.collect.request import RejectLimit
 from tailrace.errors import TailraceError
 
 
-def check_reading(table: TablePlan, reading: Reading, limit: RejectLimit) -> None:
-    """Raises `TailraceError` if no day should be built on it."""
-    read, rejected = reading.tally.read, reading.tally.rejected
+def check_scan(table: TablePlan, scan: ScannedTable, limit: RejectLimit) -> None:
+    """Raise `TailraceError` if the table has too many rejects, or is a catalogue without any key."""
+    read, rejected = scan.counts.read, scan.counts.rejected
     if rejected and rejected == read:
-        is_guessed = table.settings.format == "auto" and "JSON" in reading.first_reject.cause
+        is_guessed = table.settings.format == "auto" and "JSON" in scan.first_reject.cause
         hint = ' If this is a table, set "format: csv".' * is_guessed
-        raise TailraceError(f"all {read:,} records were rejected. {_first_reject(reading)}{hint}")
-    if limit.is_passed(rejected, read):
+        raise TailraceError(f"all {read:,} records were rejected. {_first_reject(scan)}{hint}")
+    if limit.is_exceeded(rejected, read):
         raise TailraceError(
             f"{rejected:,} of {read:,} records were rejected, which is over {limit.text} (see --max-rejects). "
-            + _first_reject(reading)
+            + _first_reject(scan)
         )
-    if table.is_catalogue and not reading.tally.filled.get(KEY):
+    if table.is_catalogue and not scan.counts.non_null.get(KEY):
         raise TailraceError(f"none of its {read:,} records has a key." if read else "it is empty.")
 
 
-def warnings_of(stream: TablePlan, readings: Mapping[TablePlan, Reading], manifest: Manifest) -> Iterator[str]:
+def warnings_of(stream: TablePlan, scans: Mapping[TablePlan, ScannedTable], manifest: Manifest) -> Iterator[str]:
     for table in [stream, *catalogues_of([stream])]:
-        if reading := readings.get(table):
+        if scan := scans.get(table):
             within = f" in the catalogue {table.name}" if table.is_catalogue else ""
-            if rejected := reading.tally.rejected:
-                yield f"{rejected:,} rejected{within}. {_first_reject(reading)}"
+            if rejected := scan.counts.rejected:
+                yield f"{rejected:,} rejected{within}. {_first_reject(scan)}"
             for name, column in table.columns.items():
-                if column.from_ and reading.tally.read and not reading.tally.filled.get(name):
+                if column.from_ and scan.counts.read and not scan.counts.non_null.get(name):
                     fields = " or ".join(f'"{field.from_}"' for field in column.from_)
                     yield f'the column "{name}"{within} is null in every row: no record has a value for it in {fields}.'
         else:
@@ -47,49 +47,49 @@ def warnings_of(stream: TablePlan, readings: Mapping[TablePlan, Reading], manife
             yield f"no row was found in the catalogue {join.catalogue}. Some keys: {examples}"
 
 
-def _first_reject(reading: Reading) -> str:
-    reject = reading.first_reject
+def _first_reject(scan: ScannedTable) -> str:
+    reject = scan.first_reject
     return f"The first is {reject.source}:{reject.line}: {reject.cause}."
 
 
-def draw_up(
+def build_manifest(
     stream: TablePlan,
     day: date,
     format: str,
     fingerprint: str,
     inputs: Mapping[TablePlan, Inputs],
-    readings: Mapping[TablePlan, Reading],
-    outcome: Outcome,
+    scans: Mapping[TablePlan, ScannedTable],
+    result: StepResult,
 ) -> Manifest:
     joins = [
-        JoinInfo(link.catalogue.name, link.settings.key, lost.rows, link.settings.unmatched == "drop", lost.samples)
-        for link, lost in zip(stream.links, outcome.unmatched, strict=True)
+        JoinInfo(join.catalogue.name, join.settings.key, missed.rows, join.settings.unmatched == "drop", missed.samples)
+        for join, missed in zip(stream.joins, result.unmatched, strict=True)
     ]
     dropping = [join for join in joins if join.dropped]
-    tally = readings[stream].tally
+    counts = scans[stream].counts
     return Manifest(
         stream=stream.name,
         date=day,
         format=format,
-        read=tally.read,
-        written=outcome.written,
-        duplicates=outcome.duplicates,
-        unmatched=sum(join.unmatched for join in dropping or joins) - outcome.missed_again,
-        filtered=tally.filtered + outcome.filtered,
-        rejected=tally.rejected,
+        read=counts.read,
+        written=result.written,
+        duplicates=result.duplicates,
+        unmatched=sum(join.unmatched for join in dropping or joins) - result.repeat_misses,
+        filtered=counts.filtered + result.filtered,
+        rejected=counts.rejected,
         unmatched_dropped=bool(dropping),
-        rows=sum(part.rows for part in outcome.parts),
-        escaped_formulas=sum(part.escaped for part in outcome.parts),
+        rows=sum(part.rows for part in result.parts),
+        escaped_formulas=sum(part.escaped for part in result.parts),
         columns=[
             ColumnInfo(name, column.type, "UTC" if column.type == "time" else column.unit)
             for name, column in stream.result.items()
         ],
-        parts=[PartInfo(part.name, part.rows, part.bytes) for part in outcome.parts],
+        parts=[PartInfo(part.name, part.rows, part.bytes) for part in result.parts],
         joins=joins,
-        inputs=_described(inputs[stream]),
+        inputs=_input_infos(inputs[stream]),
         catalogues=[
-            CatalogueInfo(table.name, reading.tally.read, reading.tally.rejected, _described(inputs[table]))
-            if (reading := readings.get(table))
+            CatalogueInfo(table.name, scan.counts.read, scan.counts.rejected, _input_infos(inputs[table]))
+            if (scan := scans.get(table))
             else CatalogueInfo(table.name, 0, 0, [], missing=True)
             for table in catalogues_of([stream])
         ],
@@ -97,7 +97,8 @@ def draw_up(
     )
 
 
-def _described(inputs: Inputs) -> list[InputInfo]:
+def _input_infos(inputs: Inputs) -> list[InputInfo]:
+    """One entry for each file, and one for each segment of a bucket."""
     files, segments = [], Counter[str]()
     for item in inputs:
         if isinstance(item, File):

@@ -1,4 +1,4 @@
-"""`group_by` and `totals`, in DuckDB, which goes to disk when the groups outgrow memory."""
+"""`group_by` and `totals`. DuckDB runs them, and spills to disk when the groups outgrow memory."""
 
 from itertools import chain
 from pathlib import Path
@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from tailrace.collect.operators.spill import Spool, read_spool, write_spool
-from tailrace.collect.operators.steps import fingerprint_of
+from tailrace.collect.operators.relational import key_hash_columns
+from tailrace.collect.operators.spill import SpillFiles, read_spill, write_spill
 from tailrace.collect.plan import KEY, TablePlan
 from tailrace.errors import TailraceError
 
-_LEAST_MEMORY = 200 << 20
+_MIN_MEMORY = 200 << 20
 _BATCH_ROWS = 65_536
 _FUNCTIONS = {
     "count": "count(*)",
@@ -24,39 +24,39 @@ _FUNCTIONS = {
 }
 
 
-def keys_of(table: TablePlan) -> list[str]:
-    return fingerprint_of(KEY) if table.is_catalogue else list(dict.fromkeys(table.group_by))
+def grouping_keys(table: TablePlan) -> list[str]:
+    return key_hash_columns(KEY) if table.is_catalogue else list(dict.fromkeys(table.group_by))
 
 
 def columns_used(table: TablePlan) -> list[str]:
-    """Rows that are only counted still need a column."""
-    totalled = (total.operation[1] for total in table.settings.totals.values())
-    return list(dict.fromkeys([*keys_of(table), *filter(None, totalled)])) or list(table.columns)[:1]
+    """The columns that the aggregate reads. There is always one, so that a plain count has rows to count."""
+    aggregated = (total.operation[1] for total in table.settings.totals.values())
+    return list(dict.fromkeys([*grouping_keys(table), *filter(None, aggregated)])) or list(table.columns)[:1]
 
 
-def group(table: TablePlan, spool: Spool, memory: int, folder: Path) -> Spool:
-    """One row for each group, in the order of their keys. Runs in a worker."""
+def aggregate(table: TablePlan, files: SpillFiles, memory: int, folder: Path) -> SpillFiles:
+    """Return one row for each group, sorted by the grouping keys. Runs in a worker."""
     import duckdb
     import pyarrow as pa
 
-    keys = keys_of(table)
+    keys = grouping_keys(table)
     operations = {name: total.operation for name, total in table.settings.totals.items()}
-    empty = read_spool(spool[:1]).clear()
-    # Users' names never enter the SQL, where letter case would not tell two of them apart.
-    aliases = {name: f"c{place}" for place, name in enumerate(columns_used(table))}
+    empty = read_spill(files[:1]).clear()
+    # Columns get aliases, because SQL cannot tell apart names that differ only in letter case.
+    aliases = {name: f"c{index}" for index, name in enumerate(columns_used(table))}
     terms = [aliases[key] for key in keys]
     for function, column in operations.values():
         of_type = f" of {'int' if empty[str(column)].dtype == pl.Int64 else 'float'}" if function == "sum" else ""
         terms.append(_FUNCTIONS[function + of_type].format(aliases.get(column or "")))
-    selected = ", ".join(f"{term} AS r{place}" for place, term in enumerate(terms))
+    selected = ", ".join(f"{term} AS r{index}" for index, term in enumerate(terms))
 
     def as_arrow(rows: pl.DataFrame) -> "pa.Table":
         return rows.select(pl.col(name).alias(alias) for name, alias in aliases.items()).to_arrow()
 
-    batches = (batch for sheet in spool for batch in as_arrow(read_spool([sheet], list(aliases))).to_batches())
+    batches = (batch for file in files for batch in as_arrow(read_spill([file], list(aliases))).to_batches())
     settings: dict[str, str | bool | int | float | list[str]] = {
         "threads": 1,
-        "memory_limit": f"{max(memory * 3 // 5, _LEAST_MEMORY)}B",
+        "memory_limit": f"{max(memory * 3 // 5, _MIN_MEMORY)}B",
         "temp_directory": str(folder / token_hex(8)),
         "autoinstall_known_extensions": False,
     }
@@ -68,7 +68,7 @@ def group(table: TablePlan, spool: Spool, memory: int, folder: Path) -> Spool:
             reader: Any = database.sql(query).to_arrow_reader(_BATCH_ROWS)
             frames = (pl.DataFrame(batch) for batch in chain([reader.schema.empty_table()], reader))
             names = dict(zip(reader.schema.names, [*keys, *operations], strict=True))
-            return write_spool((frame.rename(names) for frame in frames), folder)
+            return write_spill((frame.rename(names) for frame in frames), folder)
     except duckdb.ConversionException:
         raise TailraceError('a sum does not fit in 64 bits. Give its column "type: float".') from None
     except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
