@@ -3,7 +3,7 @@
 job, request            the entry point, and the checks of its flags
 collection, plan        the collection file's settings, and the plan of tables and joins that they declare
 run                     each day from start to end: find the inputs, scan, join, write, publish
-locations, readers/     the files that make up a table's day, and their records
+locations, readers/     the day's placeholders in paths, and each format's records
 operators/              scan, join, aggregate and write, in bounded memory; both engines run these
 engine                  the interface of an engine: local/ uses worker processes, and spark/ uses a cluster
 reporting, manifest     the verdict on a scan, the warnings, and `_manifest.json`

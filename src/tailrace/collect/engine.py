@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
 
-from tailrace.collect.locations import File
 from tailrace.collect.operators.writer import Destination, Part
 from tailrace.collect.plan import TablePlan
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
+from tailrace.fs.find import File
 from tailrace.records.batch import Reject
 from tailrace.store.reading import Extent
 

@@ -138,13 +138,13 @@ def run_collection(
 def _engine(
     runs_on: ProcessPool | SparkTarget, job: CollectRequest, memory: int, cache_size: int
 ) -> AbstractContextManager["Engine"]:
-    if isinstance(runs_on, ProcessPool):
-        from tailrace.collect.local.engine import local_engine
+    if isinstance(runs_on, SparkTarget):
+        from tailrace.collect.spark.engine import spark_engine
 
-        return local_engine(runs_on, cache_size)
-    from tailrace.collect.spark.engine import spark_engine
+        return spark_engine(runs_on, job, memory)
+    from tailrace.collect.local.engine import local_engine
 
-    return spark_engine(runs_on, job, memory)
+    return local_engine(runs_on, cache_size)
 
 
 def _date_texts(days: str | datetime.date | Iterable[datetime.date]) -> list[str]:

@@ -28,18 +28,13 @@ def check_template(text: str) -> str:
     return text
 
 
-def placeholders(day: date, instance: str) -> dict[str, str]:
+def fill_placeholders(template: str, day: date, instance: str) -> str:
     values = (f"{day.year:04}", f"{day:%m}", f"{day:%d}", str(day.month), str(day.day), instance, instance.upper())
-    return dict(zip(_NAMES, values, strict=True))
-
-
-def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda name: values[name[1]], template)
+    return _PLACEHOLDER.sub(lambda match: values[_NAMES.index(match[1])], template)
 
 
 # TRANSITIONAL: everything below -> tailrace.fs.find (File, MissingInput, find_files) and fill_placeholders
-filled_in = fill_placeholders
 
 
 def find_files(templates: Sequence[str], root: AnyPath, values: Mapping[str, str]) -> tuple[find.File, ...]:
-    return find.find_files([fill_placeholders(text, values) for text in templates], root)
+    return find.find_files(templates, root)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
 
 from tailrace.collect.engine import Inputs, ScannedTable, StepResult
-from tailrace.collect.locations import File
 from tailrace.collect.manifest import CatalogueInfo, ColumnInfo, InputInfo, JoinInfo, Manifest, PartInfo
 from tailrace.collect.plan import KEY, TablePlan, catalogues_of
 from tailrace.collect.request import RejectLimit
 from tailrace.errors import TailraceError
+from tailrace.fs.find import File
 
 
 def check_scan(table: TablePlan, scan: ScannedTable, limit: RejectLimit) -> None:

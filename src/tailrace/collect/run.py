@@ -10,14 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from tailrace import __version__
 from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, ScannedTable, StepResult, attempt
-from tailrace.collect.locations import File, MissingInput, filled_in, find_files, placeholders
+from tailrace.collect.locations import fill_placeholders
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan, catalogues_of, digest
 from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
@@ -26,6 +25,8 @@ from tailrace.collect.request import CollectRequest
 from tailrace.collect.results import CollectedStream, CollectProgress, Stage, Status
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path, real_path
+from tailrace.fs.find import File, MissingInput, find_files
+from tailrace.fs.glob import may_overlap
 from tailrace.records.batch import Reject
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
@@ -129,15 +130,18 @@ class DayRun:
     def _finish(self, stream: TablePlan, status: Status, **details: Any) -> None:
         self._results[stream] = CollectedStream(stream.name, self._day, self._folders[stream].path, status, **details)
 
+    def _paths(self, table: TablePlan) -> list[str]:
+        return [fill_placeholders(path, self._day, self._request.instance) for path in table.settings.path]
+
     def _locate(self, table: TablePlan) -> None:
-        settings, request = table.settings, self._request
+        settings = table.settings
         if table in self._folders:
             self._folders[table].recover()
         if isinstance(settings, Stream) and settings.bucket:
             self._inputs[table] = tuple(snapshot(parse_address(settings.bucket), [self._day]))
             return
         try:
-            self._inputs[table] = find_files(settings.path, request.root, placeholders(self._day, request.instance))
+            self._inputs[table] = find_files(self._paths(table), self._request.root)
         except MissingInput:
             if not (isinstance(settings, Catalogue) and settings.optional):
                 raise
@@ -158,12 +162,11 @@ class DayRun:
     def _may_read_output(self, tables: list[TablePlan]) -> bool:
         """Whether an input lies in the run's output, or a glob could match a day that is not yet published."""
         outputs = tuple(real_path(folder.stream_path) + "/" for folder in self._folders.values())
-        values = placeholders(self._day, self._request.instance)
-        texts = (filled_in(text, values) for table in tables for text in table.settings.path)
+        texts = (text for table in tables for text in self._paths(table))
         patterns = [real_path(parse_path(text, self._request.root)) for text in texts]
         files = (item for inputs in self._inputs.values() for item in inputs if isinstance(item, File))
         is_linked = any(file.target.startswith(outputs) for file in files)
-        return is_linked or any(_may_overlap(pattern, output) for pattern in patterns for output in outputs)
+        return is_linked or any(may_overlap(pattern, output) for pattern in patterns for output in outputs)
 
     def _fingerprint(self, stream: TablePlan) -> str:
         inputs = [self._inputs.get(table) for table in [stream, *catalogues_of([stream])]]
@@ -194,17 +197,10 @@ class DayRun:
     def _rejects(self, stream: TablePlan, staging: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
         files = {}
         for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
-            if with_rejects := [
-                table for table in tables if table in self._scans and self._scans[table].counts.rejected
-            ]:
+            scanned = (table for table in tables if table in self._scans)
+            if with_rejects := [table for table in scanned if self._scans[table].counts.rejected]:
                 files[name] = engine.rejects(with_rejects, staging)
         return files
-
-
-def _may_overlap(pattern: str, folder: str) -> bool:
-    """Whether a glob could match the folder, a path inside it, or one of its parents."""
-    pairs = zip(pattern.partition("/**")[0].rstrip("/").split("/"), folder.rstrip("/").split("/"), strict=False)
-    return all(name == wanted or fnmatchcase(name, wanted) for wanted, name in pairs)
 
 
 def run_days(request: CollectRequest, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:

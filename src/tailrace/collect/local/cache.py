@@ -17,10 +17,10 @@ import msgspec
 import polars as pl
 
 from tailrace import __version__
-from tailrace.collect.locations import File
 from tailrace.collect.operators.relational import hash_version
 from tailrace.collect.operators.scan import InputGroup, ScanResult
 from tailrace.collect.plan import digest
+from tailrace.fs.find import File
 
 _FORMAT = 3
 _INDEX = "index.json"

@@ -15,7 +15,6 @@ from tailrace.collect.engine import Inputs, OnFraction, StepResult, attempt
 from tailrace.collect.folders import local_work_folder
 from tailrace.collect.local.cache import CatalogueCache
 from tailrace.collect.local.pool import ProcessPool
-from tailrace.collect.locations import File
 from tailrace.collect.operators.execution import PlanExecutor
 from tailrace.collect.operators.passes import SpillOperators
 from tailrace.collect.operators.scan import InputGroup, ScanResult, group_inputs, merge_scans, scan_splits
@@ -26,6 +25,7 @@ from tailrace.collect.readers.splits import SPAN_BYTES, Piece, bytes_carried, cu
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
+from tailrace.fs.find import File
 from tailrace.fs.local import make_folders
 from tailrace.records.batch import Reject
 
@@ -82,9 +82,8 @@ class LocalEngine:
                 return self._scan_group(group, total / self._pool.size * _MAX_SKEW, folders[group.table], advance)
 
         # Unsplittable inputs go first, so that small tasks fill the gaps at the end.
-        scans = self._run_concurrently(
-            scan_group, sorted(groups, key=lambda group: (not group.is_compressed, -group.weight))
-        )
+        ordered = sorted(groups, key=lambda group: (not group.is_compressed, -group.weight))
+        scans = self._run_concurrently(scan_group, ordered)
         failures = {table: found for table, found in planned.items() if isinstance(found, TailraceError)}
         for table, folder in folders.items():
             results = [scans[group] for group in groups if group.table is table]
@@ -93,8 +92,8 @@ class LocalEngine:
             if table in failures:
                 shutil.rmtree(folder)
             else:
-                whole = merge_scans([result for result in results if isinstance(result, ScanResult)])
-                self._tables[table] = _LocalTable(inputs[table], folder, whole)
+                merged = merge_scans([result for result in results if isinstance(result, ScanResult)])
+                self._tables[table] = _LocalTable(inputs[table], folder, merged)
         current = {table: self._tables[table].scan for table in inputs if table not in failures}
         self._executor = PlanExecutor(self._operators, {table: scan.rows for table, scan in current.items()})
         return {**current, **failures}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -22,6 +23,10 @@ from tailrace.collect.operators.spill import (
 from tailrace.collect.operators.workers import TaskRunner
 from tailrace.collect.plan import KEY, TablePlan
 
+R = TypeVar("R")
+ProbeSides = Sequence[tuple[R, str]]
+"""For each join with a catalogue: the rows that probe it, and the name of their key."""
+
 _MIN_FILTERED_BYTES = 8 << 20
 _BITS_PER_KEY = 8
 _MIN_BITS = 1 << 23
@@ -34,13 +39,9 @@ def is_worth_filtering(entries_size: int) -> bool:
 
 
 def prune_entries(
-    catalogue: TablePlan,
-    entries: SpillFiles,
-    probe_sides: Sequence[tuple[SpillFiles, str]],
-    workers: TaskRunner,
-    folder: Path,
+    catalogue: TablePlan, entries: SpillFiles, probe_sides: ProbeSides[SpillFiles], workers: TaskRunner, folder: Path
 ) -> SpillFiles:
-    """Keep the entries whose key may occur in a probe side, which is (rows, key name). With none, keep all.
+    """Keep the entries whose key may occur in a probe side. Without probe sides, keep every entry.
 
     A Bloom filter has a bounded size, unlike a set of the keys. Its false positives are harmless: they match no row.
     """
@@ -52,7 +53,7 @@ def prune_entries(
     return [file for files in pruned for file in files]
 
 
-def _build_filter(probe_sides: Sequence[tuple[SpillFiles, str]], folder: Path) -> SpillFile:
+def _build_filter(probe_sides: ProbeSides[SpillFiles], folder: Path) -> SpillFile:
     keys = sum(row_count(files) for files, _ in probe_sides)
     size = min(max(1 << (keys * _BITS_PER_KEY).bit_length(), _MIN_BITS), _MAX_BITS)
     bits = pl.repeat(False, size, eager=True)

@@ -1,10 +1,11 @@
 """The order of the steps between the scan and the written parts. `R` is the engine's handle for a set of rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from tailrace.collect.engine import StepResult, attempt
+from tailrace.collect.operators.bloom import ProbeSides
 from tailrace.collect.operators.passes import Pass, passes_of
 from tailrace.collect.operators.writer import Destination, Part
 from tailrace.collect.plan import TablePlan, catalogues_of
@@ -16,8 +17,8 @@ R = TypeVar("R")
 class Operators(Protocol[R]):
     """The steps that each engine implements. A step with a `destination` writes its rows there as parts."""
 
-    def prune(self, catalogue: TablePlan, entries: R, probe_sides: Sequence[tuple[R, str]]) -> R:
-        """Drop catalogue entries that no probe side needs. A probe side is (rows, name of their key)."""
+    def prune(self, catalogue: TablePlan, entries: R, probe_sides: ProbeSides[R]) -> R:
+        """Drop catalogue entries that no probe side needs."""
 
     def run_pass(
         self, step: Pass, rows: R, entries: R | None, destination: Destination | None

@@ -1,7 +1,7 @@
 """Distinct, join and where over spill files, in partitions that each fit in a worker's memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import polars as pl
 from tailrace.collect.engine import MAX_SAMPLE_KEYS, StepResult, Unmatched
 from tailrace.collect.operators import relational
 from tailrace.collect.operators.aggregate import aggregate
-from tailrace.collect.operators.bloom import is_worth_filtering, prune_entries
+from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
 from tailrace.collect.operators.spill import (
     SPILL_FILE_BYTES,
     SpillFiles,
@@ -63,9 +63,7 @@ class SpillOperators:
         """The size to aim for when partitioning. It leaves room for skew."""
         return self._max_partition_bytes * 3 // 5
 
-    def prune(
-        self, catalogue: TablePlan, entries: SpillFiles, probe_sides: Sequence[tuple[SpillFiles, str]]
-    ) -> SpillFiles:
+    def prune(self, catalogue: TablePlan, entries: SpillFiles, probe_sides: ProbeSides[SpillFiles]) -> SpillFiles:
         probe_sides = probe_sides if is_worth_filtering(size_of(entries)) else []
         return prune_entries(catalogue, entries, probe_sides, self.workers, self.folder)
 
@@ -74,11 +72,8 @@ class SpillOperators:
     ) -> tuple[StepResult, SpillFiles]:
         partitioning, target = StepResult(), destination or self.folder
         partitions = enumerate(self._partitions(step, rows, entries, partitioning))
-        done = list(
-            self.workers.run_all(
-                partial(_run_partition, step, *partition, target, index) for index, partition in partitions
-            )
-        )
+        calls = (partial(_run_partition, step, probe, build, target, index) for index, (probe, build) in partitions)
+        done = list(self.workers.run_all(calls))
         result = partitioning.then(StepResult.merge([result for result, _ in done]))
         return result, [file for _, files in done for file in files]
 
@@ -88,12 +83,9 @@ class SpillOperators:
         groups = self.workers.run(partial(aggregate, table, rows, self.workers.worker_bytes, self.folder))
         if not destination:
             return [], groups
-        partitions = enumerate(batches_of(groups, self._max_partition_bytes))
-        return list(
-            self.workers.run_all(
-                partial(_write_groups, table, partition, destination, n) for n, partition in partitions
-            )
-        ), []
+        batches = batches_of(groups, self._max_partition_bytes)
+        calls = (partial(_write_groups, table, batch, destination, index) for index, batch in enumerate(batches))
+        return list(self.workers.run_all(calls)), []
 
     def _partitions(
         self, step: Pass, rows: SpillFiles, entries: SpillFiles | None, result: StepResult
@@ -124,11 +116,9 @@ class SpillOperators:
         return math.ceil(size / self._target_partition_bytes)
 
     def _repartition(self, files: SpillFiles, by: list[str] | None, count: int) -> list[SpillFiles]:
-        calls = (
-            partial(hash_partition, batch, by, count, self.folder)
-            for batch in batches_of(files, self._target_partition_bytes)
-        )
-        return [list(files) for files in zip(*self.workers.run_all(calls), strict=True)]
+        batches = batches_of(files, self._target_partition_bytes)
+        calls = (partial(hash_partition, batch, by, count, self.folder) for batch in batches)
+        return [list(partition) for partition in zip(*self.workers.run_all(calls), strict=True)]
 
 
 def _run_partition(

@@ -11,21 +11,16 @@ import polars as pl
 
 from tailrace.collect.collection import Stream
 from tailrace.collect.engine import Inputs, ScanCounts
-from tailrace.collect.locations import File
 from tailrace.collect.operators import relational
 from tailrace.collect.operators.columns import apply_columns
 from tailrace.collect.operators.spill import SpillFiles, batch_by_weight, write_spill
 from tailrace.collect.plan import TablePlan, schema_of
 from tailrace.collect.readers.json_lines import moved_down
-from tailrace.collect.readers.splits import (
-    SPAN_BYTES,
-    Piece,
-    StoredExtent,
-    Stretch,
-    read_pieces,
-)
+from tailrace.collect.readers.splits import SPAN_BYTES, Piece, StoredExtent, Stretch, read_pieces
 from tailrace.collect.readers.tables import count_lines
 from tailrace.fs import parse_path
+from tailrace.fs.find import File
+from tailrace.fs.local import has_compressed_suffix, is_compressed
 from tailrace.records.batch import Reject, encode_rejects
 from tailrace.store.reading import Extent
 
@@ -112,7 +107,9 @@ def group_inputs(table: TablePlan, inputs: Inputs, weight: int = SPAN_BYTES) -> 
 def _is_compressed(item: File | Extent) -> bool:
     if isinstance(item, Extent) or item.path.suffix in (".avro", ".parquet"):
         return True
-    return item.size > _FILE_WEIGHT and item.looks_compressed
+    if not isinstance(item.path, Path):  # go by the name, since looking inside would cost a round trip
+        return item.size > _FILE_WEIGHT and has_compressed_suffix(item.path.name)
+    return item.size > _FILE_WEIGHT and is_compressed(item.path)
 
 
 def _weight(item: File | Extent) -> int:

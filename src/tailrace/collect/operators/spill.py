@@ -46,8 +46,8 @@ def map_spill(files: SpillFiles, columns: list[str] | None = None) -> pl.DataFra
     import pyarrow as pa
 
     def view(file: SpillFile) -> pl.DataFrame:
-        with pa.memory_map(os.fsencode(file.path)) as file:
-            table = pa.ipc.open_file(file).read_all()
+        with pa.memory_map(os.fsencode(file.path)) as mapped:
+            table = pa.ipc.open_file(mapped).read_all()
         return cast(pl.DataFrame, pl.from_arrow(table if columns is None else table.select(columns), rechunk=False))
 
     return pl.concat(map(view, files), rechunk=False)

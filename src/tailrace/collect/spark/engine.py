@@ -120,12 +120,10 @@ class SparkEngine:
         def partitions_of(catalogue: TablePlan) -> int:
             if catalogue in self._tables:
                 return self._tables[catalogue].rows.partitioner.count
+            if not is_large(catalogue):
+                return 1
             probe_sides = [other for other in groups if other.joins and other.joins[0].catalogue is catalogue]
-            return (
-                self._operators.partitions_for(max(map(size_of, [catalogue, *probe_sides])))
-                if is_large(catalogue)
-                else 1
-            )
+            return self._operators.partitions_for(max(map(size_of, [catalogue, *probe_sides])))
 
         if table.is_catalogue:
             return HashByKey(partitions_of(table), KEY)
@@ -155,10 +153,8 @@ def _run_jobs(
         try:
             futures = {table: threads.submit(attempt, partial(run, table)) for table in job_groups}
             while wait(futures.values(), _POLL_SECONDS).not_done:
-                fractions = [
-                    1 if futures[table].done() else _fraction_done(context, job_groups[table]) for table in job_groups
-                ]
-                on_progress(sum(fractions) / len(fractions))
+                running = [job_groups[table] for table, future in futures.items() if not future.done()]
+                on_progress(1 - sum(1 - _fraction_done(context, group) for group in running) / len(futures))
         except BaseException:
             threads.shutdown(wait=False, cancel_futures=True)
             for job_group in job_groups.values():

@@ -1,7 +1,6 @@
 """Joins and aggregates on Spark: shuffle the rows that must meet into one partition, then run the local operators."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import polars as pl
 
 from tailrace.collect.engine import StepResult
 from tailrace.collect.operators.aggregate import columns_used, grouping_keys
-from tailrace.collect.operators.bloom import is_worth_filtering, prune_entries
+from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
 from tailrace.collect.operators.passes import Pass, SpillOperators
 from tailrace.collect.operators.relational import key_hash_columns
 from tailrace.collect.operators.spill import (
@@ -45,17 +44,12 @@ class SparkOperators:
         """Whether a build side can be broadcast. A broadcast join is not affected by skewed keys."""
         return size <= self.part_bytes / 8
 
-    def prune(
-        self, catalogue: TablePlan, entries: ShuffledRows, probe_sides: Sequence[tuple[ShuffledRows, str]]
-    ) -> ShuffledRows:
+    def prune(self, catalogue: TablePlan, entries: ShuffledRows, probe_sides: ProbeSides[ShuffledRows]) -> ShuffledRows:
         if not (catalogue.joins or catalogue.is_grouped):
             return entries  # the join will bring them to the right partitions
         probe_sides = probe_sides if is_worth_filtering(entries.size) else []
-        keys = [key for _, key in probe_sides]
-        probes = [
-            _repartition(rows, HashByKey(entries.partitioner.count, key), key_hash_columns(key))
-            for rows, key in probe_sides
-        ]
+        keys, count = [key for _, key in probe_sides], entries.partitioner.count
+        probes = [_repartition(rows, HashByKey(count, key), key_hash_columns(key)) for rows, key in probe_sides]
         return transform([entries, *probes], partial(self._prune_task, catalogue, keys))[0]
 
     def run_pass(

@@ -12,7 +12,6 @@ from pyspark import SparkContext
 
 from tailrace.collect.engine import Inputs, ScanCounts
 from tailrace.collect.folders import new_file
-from tailrace.collect.locations import File
 from tailrace.collect.operators.scan import (
     InputGroup,
     RejectFile,
@@ -28,6 +27,7 @@ from tailrace.collect.spark.partitioners import Forward, Partitioner
 from tailrace.collect.spark.stages import ShuffledRows, TaskOutput, consume_side_outputs, on_executors, run_stage
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
+from tailrace.fs.find import File
 from tailrace.records.batch import Reject, encode_rejects
 
 _REJECT_BLOCK_BYTES = 1 << 20
@@ -75,9 +75,8 @@ def scan_table(
     context: SparkContext, groups: list[InputGroup], task_bytes: int, partitioner: Partitioner | None
 ) -> ExecutorTable:
     """Scan in tasks of about `task_bytes`. Without a partitioner, the rows keep the order of the input."""
-    tasks = list(
-        enumerate(batch_by_weight(_scan_units(context, groups, task_bytes), lambda unit: unit.weight, task_bytes))
-    )
+    units = _scan_units(context, groups, task_bytes)
+    tasks = list(enumerate(batch_by_weight(units, lambda unit: unit.weight, task_bytes)))
     work = partial(_scan_task, groups[0].table, name := token_hex(8))
     rows, summaries = run_stage(context.parallelize(tasks, len(tasks)), work, partitioner or Forward(len(tasks)))
     counts = ScanCounts()
@@ -88,19 +87,16 @@ def scan_table(
 
 def write_rejects(tables: Sequence[ExecutorTable], folder: AnyPath) -> str:
     """Have one task write the tables' rejects to a file in `folder`, and return the file's name."""
-    return consume_side_outputs(
-        [table.rows for table in tables], partial(_write_rejects_task, [table.name for table in tables], folder)
-    )
+    task = partial(_write_rejects_task, [table.name for table in tables], folder)
+    return consume_side_outputs([table.rows for table in tables], task)
 
 
 def _scan_units(context: SparkContext, groups: list[InputGroup], task_bytes: int) -> Iterator[_ScanUnit]:
     """Finding a large file's split points may mean reading the file, so the executors do that too."""
-    large = [group for group in groups if group.weight > max(2 * task_bytes, SPAN_BYTES) and _is_one_file(group)]
-    splits_by_group = (
-        dict(zip(large, on_executors(context.parallelize(large, len(large)), _find_splits), strict=True))
-        if large
-        else {}
-    )
+    large = [group for group in groups if group.weight > max(2 * task_bytes, SPAN_BYTES) and len(group.inputs) == 1]
+    large = [group for group in large if isinstance(group.inputs[0], File)]
+    found = on_executors(context.parallelize(large, len(large)), _find_splits) if large else []
+    splits_by_group = dict(zip(large, found, strict=True))
     for group in groups:
         if splits := splits_by_group.get(group):
             yield from (_ScanUnit(group.inputs, [split], group.weight // len(splits)) for split in splits)
@@ -115,10 +111,6 @@ def _first_reject(context: SparkContext, summaries: list[_ScanSummary]) -> Rejec
         if reject:
             return reject
     return None
-
-
-def _is_one_file(group: InputGroup) -> bool:
-    return len(group.inputs) == 1 and isinstance(group.inputs[0], File)
 
 
 # The rest runs on executors.
@@ -157,12 +149,8 @@ def _check_visible(inputs: Inputs) -> None:
 def _check_unchanged(inputs: Inputs) -> None:
     """A retried task must read the same bytes as before. Only files are checked: a bucket's records never change."""
     for file in _files_in(inputs):
-        current = File.at(file.path)
-        if (current.size, current.modified_ns // 10**9, current.version) != (
-            file.size,
-            file.modified_ns // 10**9,
-            file.version,
-        ):
+        now = File.at(file.path)
+        if (now.size, now.modified_ns // 10**9, now.version) != (file.size, file.modified_ns // 10**9, file.version):
             raise TailraceError(f"{file.path} changed during the run, or the executors have another file of that name.")
 
 

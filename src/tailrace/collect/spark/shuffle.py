@@ -48,13 +48,11 @@ def shuffle(source: "RDD[Any]", map_task: MapTask, partitions: int) -> Shuffle:
     return Shuffle(source.context, pairs.partitionBy(_java(source.context, "HashPartitioner")(partitions)))
 
 
-def read_partitions(shuffles: Sequence[Shuffle], partitions: range) -> "RDD[Any]":
-    """An RDD of the given partitions of all the shuffles, which must have equal counts. Items are unordered."""
+def read_partitions(shuffles: Sequence[Shuffle], first: int, count: int = 1) -> "RDD[Any]":
+    """An RDD of `count` partitions from `first` on. The shuffles must be partitioned alike. Items are unordered."""
     context = shuffles[0].context
     values = reduce(lambda one, other: one.union(other), (each.pairs for each in shuffles)).values()
-    wanted = getattr(context._jvm, "scala.collection.immutable.Range$Exclusive")(
-        partitions.start, partitions.stop, 1
-    ).toSet()
+    wanted = getattr(context._jvm, "scala.collection.immutable.Range$Exclusive")(first, first + count, 1).toSet()
     pruned = _java(context, "rdd.PartitionPruningRDD").create(values.rdd(), wanted)
     return RDD(values.wrapRDD(pruned), context, BatchedSerializer(CPickleSerializer()))  # type: ignore[no-untyped-call]
 
@@ -91,11 +89,9 @@ def to_blocks(
 ) -> Iterator[tuple[Sequence[int], ArrowBlock]]:
     """Yield (partition numbers, block) for all of a task's rows."""
     for number, (partitions, rows, data) in enumerate(_partitioned_files(files, partitioner, task)):
+        file_id = FileId(stage, task, number, rows)
         for offset in range(0, len(data), _BLOCK_BYTES):
-            yield (
-                partitions,
-                ArrowBlock(FileId(stage, task, number, rows), offset, data[offset : offset + _BLOCK_BYTES]),
-            )
+            yield partitions, ArrowBlock(file_id, offset, data[offset : offset + _BLOCK_BYTES])
 
 
 def empty_file_of(files: SpillFiles) -> bytes:
@@ -117,10 +113,10 @@ def from_blocks(blocks: Iterable[ArrowBlock], empty_files: Mapping[str, bytes], 
         receive(*block)
     for stage in empty_files.keys() - {file_id.stage for file_id in paths}:
         receive(FileId(stage, 0, 0, 0), 0, empty_files[stage])
-    files = [
-        (file_id.stage, SpillFile(path, file_id.rows, path.stat().st_size)) for file_id, path in sorted(paths.items())
-    ]
-    return [[file for origin, file in files if origin == stage] for stage in empty_files]
+    files: dict[str, SpillFiles] = {stage: [] for stage in empty_files}
+    for file_id, path in sorted(paths.items()):
+        files[file_id.stage].append(SpillFile(path, file_id.rows, path.stat().st_size))
+    return list(files.values())
 
 
 def _partitioned_files(

@@ -53,6 +53,12 @@ class TaskOutput(Generic[N]):
     """Data that is not rows and is too large for the driver, such as rejects."""
 
 
+SourceWork = Callable[[Iterable[T], Path], TaskOutput[N]]
+"""A task, given one partition of an RDD and a scratch folder."""
+PartitionWork = Callable[[list[SpillFiles], Path], TaskOutput[N]]
+"""A task, given each input's spill files for one partition and a scratch folder."""
+
+
 @dataclass(frozen=True)
 class ShuffledRows:
     """The driver's handle for a stage's output rows, which stay on the executors."""
@@ -71,33 +77,26 @@ class _TaskReport(NamedTuple):
     empty_file: bytes
 
 
-def run_stage(
-    source: "RDD[T]", work: Callable[[Iterable[T], Path], TaskOutput[N]], partitioner: Partitioner
-) -> tuple[ShuffledRows, list[N]]:
-    """Call `work(partition, scratch folder)` on each partition. Return the rows, and the summaries in task order."""
+def run_stage(source: "RDD[T]", work: SourceWork[T, N], partitioner: Partitioner) -> tuple[ShuffledRows, list[N]]:
+    """Call `work` on each partition. Return the rows, and the summaries in task order."""
     name = token_hex(8)
-    shuffled = shuffle(
-        source, partial(_map_task, work, partitioner, name, hash_version()), _FIRST_ROWS + partitioner.count
-    )
-    reports: list[_TaskReport] = sorted(_collect(read_partitions([shuffled], range(_SUMMARIES, _SUMMARIES + 1))))
+    task = partial(_map_task, work, partitioner, name, hash_version())
+    shuffled = shuffle(source, task, _FIRST_ROWS + partitioner.count)
+    reports: list[_TaskReport] = sorted(_collect(read_partitions([shuffled], _SUMMARIES)))
     rows = ShuffledRows(name, shuffled, partitioner, sum(report.size for report in reports), reports[0].empty_file)
     return rows, [report.summary for report in reports]
 
 
 def transform(
-    inputs: Sequence[ShuffledRows],
-    work: Callable[[list[SpillFiles], Path], TaskOutput[N]],
-    partitioner: Partitioner | None = None,
+    inputs: Sequence[ShuffledRows], work: PartitionWork[N], partitioner: Partitioner | None = None
 ) -> tuple[ShuffledRows, list[N]]:
-    """Call `work` with each input's files for one partition. By default the first input's partitioning is kept."""
-    current = inputs[0].partitioner
-    rows, summaries = run_stage(
-        _blocks(inputs), partial(_on_spill_files, work, _empty_files(inputs)), partitioner or Forward(current.count)
-    )
+    """Run a stage on earlier stages' rows. By default, the output keeps the first input's partitioning."""
+    current, task = inputs[0].partitioner, partial(_on_spill_files, work, _empty_files(inputs))
+    rows, summaries = run_stage(_blocks(inputs), task, partitioner or Forward(current.count))
     return replace(rows, partitioner=partitioner or current), summaries
 
 
-def consume(inputs: Sequence[ShuffledRows], work: Callable[[list[SpillFiles], Path], TaskOutput[N]]) -> list[N]:
+def consume(inputs: Sequence[ShuffledRows], work: PartitionWork[N]) -> list[N]:
     """Like `transform`, but return only the summaries. If a task ran twice, only one attempt's summary counts."""
     task = partial(_in_scratch, partial(_on_spill_files, work, _empty_files(inputs)))
     return _collect(_blocks(inputs).mapPartitions(task).map(attrgetter("summary")))
@@ -105,10 +104,9 @@ def consume(inputs: Sequence[ShuffledRows], work: Callable[[list[SpillFiles], Pa
 
 def consume_side_outputs(inputs: Sequence[ShuffledRows], work: Callable[[Iterable[Any], Path], N]) -> N:
     """Call `work` in a single task with all side outputs of the inputs, in no particular order."""
-    side_outputs = [read_partitions([rows.shuffle], range(_SIDE_OUTPUTS, _SIDE_OUTPUTS + 1)) for rows in inputs]
-    return _collect(side_outputs[0].context.union(side_outputs).coalesce(1).mapPartitions(partial(_in_scratch, work)))[
-        0
-    ]
+    side_outputs = [read_partitions([rows.shuffle], _SIDE_OUTPUTS) for rows in inputs]
+    together = side_outputs[0].context.union(side_outputs).coalesce(1)
+    return _collect(together.mapPartitions(partial(_in_scratch, work)))[0]
 
 
 def on_executors(source: "RDD[T]", work: Callable[[T], N]) -> list[N]:
@@ -121,9 +119,7 @@ def _collect(summaries: "RDD[N]") -> list[N]:
 
 
 def _blocks(inputs: Sequence[ShuffledRows]) -> "RDD[ArrowBlock]":
-    return read_partitions(
-        [rows.shuffle for rows in inputs], range(_FIRST_ROWS, _FIRST_ROWS + inputs[0].partitioner.count)
-    )
+    return read_partitions([rows.shuffle for rows in inputs], _FIRST_ROWS, inputs[0].partitioner.count)
 
 
 def _empty_files(inputs: Sequence[ShuffledRows]) -> dict[str, bytes]:
@@ -134,16 +130,11 @@ def _empty_files(inputs: Sequence[ShuffledRows]) -> dict[str, bytes]:
 
 
 def _map_task(
-    work: Callable[[Iterable[T], Path], TaskOutput[N]],
-    partitioner: Partitioner,
-    name: str,
-    hashes: list[int],
-    task: int,
-    items: Iterable[T],
+    work: SourceWork[T, N], partitioner: Partitioner, name: str, hashes: list[int], task: int, items: Iterable[T]
 ) -> Iterator[tuple[int, object]]:
     with _scratch() as folder:
         if _own_hashes() != hashes:
-            raise TailraceError(f"an executor's Polars ({pl.__version__}) hashes keys unlike the driver's.")
+            raise TailraceError(f"an executor's Polars ({pl.__version__}) hashes keys differently from the driver's.")
         output, size = work(items, folder), 0
         for partitions, block in to_blocks(output.rows, partitioner, name, task):
             size += len(block.data)
@@ -153,11 +144,8 @@ def _map_task(
 
 
 def _on_spill_files(
-    work: Callable[[list[SpillFiles], Path], N],
-    empty_files: dict[str, bytes],
-    blocks: Iterable[ArrowBlock],
-    folder: Path,
-) -> N:
+    work: PartitionWork[N], empty_files: dict[str, bytes], blocks: Iterable[ArrowBlock], folder: Path
+) -> TaskOutput[N]:
     return work(from_blocks(blocks, empty_files, folder), folder)
 
 
