@@ -4,11 +4,13 @@ import pytest
 
 from tests.collect.site import lines
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 DAYS = [str(date(2017, 3, 20) + timedelta(n)) for n in range(40)]
 DAILY = {"path": "in/{yyyy}-{mm}-{dd}.json", "columns": {"k": "k"}}
 
 
-def test_each_day_of_a_backfill_has_its_own_rows_rejects_and_fate(site):
+def test_each_day_of_a_backfill_has_its_own_rows_rejects_and_status(site):
     missing, broken, flawed = DAYS[5], DAYS[6], DAYS[7]
     site.write("c.csv", "k,v\n" + "".join(f"{day},{n}\n" for n, day in enumerate(DAYS)))
     for day in set(DAYS) - {missing}:
@@ -37,7 +39,15 @@ def test_each_day_of_a_backfill_is_joined_to_its_own_catalogue(site):
     assert [site.rows("S", day)[0]["month"] for day in days] == [day[5:7] for day in days]
 
 
-@pytest.mark.parametrize("path", ["out/S/{yyyy}/{mm}/*/part-*", "o*/**/{mm}/*/part-*", "link/{yyyy}/{mm}/*/part-*"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "out/S/{yyyy}/{mm}/*/part-*",
+        "o*/**/{mm}/*/part-*",
+        "{in,out}/S/{yyyy}/{mm}/*/part-*",
+        "link/{yyyy}/{mm}/*/part-*",
+    ],
+)
 def test_a_day_that_is_built_on_earlier_days_sees_them_all(site, path):
     days = DAYS[11:15]  # April starts with no day to match
     site.write("in.json", lines({"k": "a"}))

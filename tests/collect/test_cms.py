@@ -83,6 +83,7 @@ def test_a_name_joins_whatever_its_prefix_and_inst_picks_the_catalogue(site):
     assert site.account("AAA") == {"read": 7, "written": 1, "duplicates": 6}
 
 
+@pytest.mark.slow
 def test_uniform_gives_the_ideal_record_with_whole_replicas_counted(site):
     names = ["/store/two.root", "/store/partial.root", "/store/nowhere.root"]
     write_catalogue(site, names)
@@ -101,23 +102,17 @@ def test_uniform_gives_the_ideal_record_with_whole_replicas_counted(site):
     assert site.values("CMSSW", "file_replicas") == ["2", "0", "0"]
 
 
-@pytest.fixture(scope="module")
-def made_day(tmp_path_factory):
-    root = tmp_path_factory.mktemp("day")
-    subprocess.run(
-        [sys.executable, BENCH / "make_day.py", "--root", root, "--scale", "0.01", "--jobs", "1"], check=True
-    )
-    return root
-
-
-@pytest.mark.parametrize("peer", ["duckdb", "polars"])
-def test_the_rows_equal_those_of_the_peers(site, made_day, peer):
+@pytest.mark.slow
+def test_the_rows_equal_those_of_the_duckdb_and_polars_programs(site):
+    day = site.folder / "day"
+    subprocess.run([sys.executable, BENCH / "make_day.py", "--root", day, "--scale", "0.01", "--jobs", "1"], check=True)
     site.write("cms.yaml", site.tailrace("collect", "--print").stdout)
-    flags = ["--root", made_day, "--date", "20170412", "--fout"]
+    flags = ["--root", day, "--date", "20170412", "--fout"]
     site.tailrace("collect", "cms.yaml", *flags, "out")
-    subprocess.run([sys.executable, BENCH / f"peer_{peer}.py", *flags, site.folder / "out/peer"], check=True)
-    for stream, count in json.loads((made_day / "expected.json").read_text()).items():
-        (theirs,) = (site.folder / "out/peer" / stream).glob("*/*/*/part-*")
-        ours = site.text(stream).replace(",null", ",").splitlines()
-        assert sorted(ours) == sorted(theirs.read_text().splitlines())
-        assert len(ours) == count + 1
+    for peer in ("duckdb", "polars"):
+        subprocess.run([sys.executable, BENCH / f"peer_{peer}.py", *flags, site.folder / peer], check=True)
+        for stream, count in json.loads((day / "expected.json").read_text()).items():
+            (theirs,) = (site.folder / peer / stream).glob("*/*/*/part-*")
+            ours = site.text(stream).replace(",null", ",").splitlines()
+            assert sorted(ours) == sorted(theirs.read_text().splitlines()), peer
+            assert len(ours) == count + 1

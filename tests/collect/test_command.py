@@ -18,7 +18,7 @@ from tests.support import ROOT, eventually
 DAILY = {"path": "logs/{yyyy}-{mm}-{dd}.json", "columns": {"k": "k"}}
 
 
-def test_the_example_runs_and_ends_with_its_account(site):
+def test_the_example_runs_and_prints_its_counts(site):
     done = site.tailrace(
         "collect", ROOT / "examples/collect-web/web.yaml", "--date", "2026-03-14", "--fout", "out", "-v"
     )
@@ -34,6 +34,7 @@ def test_the_example_runs_and_ends_with_its_account(site):
     assert 'access.ndjson:10: status: "OK" is not a whole number' in done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(site):
     leader, follower = pty.openpty()
     example = ROOT / "examples/collect-web/web.yaml"
@@ -48,6 +49,7 @@ def test_a_terminal_gets_a_progress_bar(site):
     assert b"100%" in shown
 
 
+@pytest.mark.slow
 def test_the_day_defaults_to_yesterday_in_utc(site):
     today = datetime.now(UTC).date()
     site.write("in.json", lines({"k": "a"}))
@@ -70,27 +72,6 @@ def test_a_backfill_reads_its_catalogue_once_and_goes_on_past_a_failed_day(site)
     assert done.stderr.count("c 2 (cached)") == 1
 
 
-def test_changed_skips_a_day_until_something_that_it_rests_on_changes(site):
-    site.write("c.csv", "k,v\na,1\n")
-    site.write("logs/2017-04-12.json", lines({"k": "a"}))
-    streams = {"Joined": DAILY | {"join": {"catalogue": "c", "key": "k"}}, "Plain": DAILY}
-    catalogues = {"c": {"path": "c.csv", "key": "k", "columns": {"v": "v"}}}
-
-    def rebuilt(**options):
-        results = site.run(streams, catalogues, changed=True, **options)
-        return [name for name, result in results.items() if result.status != "unchanged"]
-
-    assert [rebuilt(), rebuilt()] == [["Joined", "Plain"], []]
-    site.write("c.csv", "k,v\na,2\n")
-    assert rebuilt() == ["Joined"]
-    streams["Plain"] = DAILY | {"distinct": True}
-    assert rebuilt() == ["Plain"]
-    site.parts("Plain")[0].unlink()
-    assert rebuilt() == ["Plain"]
-    site.write("logs/2017-04-12.json", lines({"k": "b"}))
-    assert [rebuilt(), rebuilt(format="json")] == [["Joined", "Plain"]] * 2
-
-
 def test_the_file_may_hold_defaults_for_the_flags(site):
     site.write("data/logs/2017-04-12.json", lines({"k": "a"}))
     site.declare({"S": DAILY}, fout="out", root="data", format="json", schedule="0 3 * * *")
@@ -98,6 +79,7 @@ def test_the_file_may_hold_defaults_for_the_flags(site):
     assert site.text("S") == '{"k":"a"}\n'
 
 
+@pytest.mark.slow
 def test_a_buckets_day_is_collected_and_a_day_without_records_gives_a_header(site):
     printed = lines({"k": "a", "at": "2017-04-12T23:59:59Z"}, {"k": "b", "at": "2017-04-14T00:00:00Z"})
     site.tailrace("run", "--once", site.tailrace.bucket(harvest=f"printf '{printed}'", time_field="at"))
@@ -109,6 +91,7 @@ def test_a_buckets_day_is_collected_and_a_day_without_records_gives_a_header(sit
     assert site.run(changed=True)["S"].status == "unchanged"
 
 
+@pytest.mark.slow
 def test_a_script_with_threads_and_no_main_guard_can_collect(site):
     site.write("logs/2017-04-12.json", lines({"k": "a"}))
     site.declare({"S": DAILY})
@@ -127,6 +110,7 @@ def test_a_script_with_threads_and_no_main_guard_can_collect(site):
     assert (done.stdout, done.stderr) == ("started\npublished 1\n", "")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_run_and_its_workers_and_leaves_nothing(site, home):
     site.write("in.json", lines({"k": "a"}) * 100_000)
     site.declare({"S": DAILY | {"path": "in.json"}})

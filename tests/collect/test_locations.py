@@ -2,6 +2,8 @@ import pytest
 
 from tests.collect.site import lines
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 
 def stream(path, **settings):
     return {"path": path, "columns": {"n": {"type": "int"}}} | settings

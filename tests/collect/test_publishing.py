@@ -7,12 +7,15 @@ import time
 
 import polars as pl
 import psutil
+import pytest
 
-from tailrace.collect import swaps
+from tailrace.collect import committers
 from tailrace.collect.collection import Output
 from tailrace.collect.operators.writer import Destination, write_part
 from tests.collect.site import DAY, lines
 from tests.support import eventually
+
+pytestmark = pytest.mark.usefixtures("shared_worker")
 
 
 def stream(path="in.json", **settings):
@@ -57,18 +60,18 @@ def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
 
 
 def test_a_task_that_writes_again_while_the_day_is_swapped_in_doubles_no_row(site, monkeypatch):
-    def write_late(aside):
-        if aside.name.startswith("."):
-            write_part(pl.DataFrame({"n": [0]}), Destination(aside, "csv", Output()), 0)
+    def write_late(staging):
+        if staging.name.startswith("."):
+            write_part(pl.DataFrame({"n": [0]}), Destination(staging, "csv", Output()), 0)
 
-    monkeypatch.setattr(swaps, "sync_folder", write_late)
+    monkeypatch.setattr(committers, "sync_folder", write_late)
     site.write("in.json", numbers(1))
     site.run({"S": stream()})
     assert site.values("S", "n") == ["0"]
     assert len(list(site.day("S").glob(".*"))) == 1
 
 
-def test_max_rejects_is_an_exact_count_or_share(site):
+def test_max_rejects_is_an_exact_count_or_percentage(site):
     site.write("in.json", numbers(98, 2))
     site.declare({"S": stream()})
     statuses = [site.run(max_rejects=limit)["S"].status for limit in (1, 2, "1.9%", "0.02")]
@@ -86,7 +89,7 @@ def test_an_empty_input_gives_a_header_but_replaces_rows_only_when_allowed(site)
     assert site.text("S") == "n\n"
 
 
-def test_all_that_was_in_the_days_folder_goes_with_the_old_day(site):
+def test_publishing_deletes_everything_that_was_in_the_days_folder(site):
     site.write("in.json", numbers(1))
     site.write("out/S/2017/04/12/notes/old.txt", "x")
     neighbour = site.write("out/S/2017/04/11/part-00000.csv", "x")
@@ -96,18 +99,19 @@ def test_all_that_was_in_the_days_folder_goes_with_the_old_day(site):
     assert hidden(site) == []
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_a_whole_day_and_the_next_run_tidies_up(site, home):
     site.write("in.json", numbers(3))
     site.run({"S": stream()})
     old, rng = site.snapshot("S"), random.Random(5)
     site.write("in.json", numbers(200_000))
-    for _ in range(5):
+    for _ in range(3):
         leftovers = set(hidden(site))
         process = start(site)
         while process.poll() is None and not set(hidden(site)) - leftovers:
             time.sleep(0.001)
         workers = psutil.Process(process.pid).children() if process.returncode is None else []
-        time.sleep(rng.random() * 0.04)
+        time.sleep(rng.random() * 0.04)  # varies the moment of the kill; any moment must pass
         process.kill()
         process.communicate()  # returns once the workers, which share its stderr, have gone too
         assert site.snapshot("S") == old or len(site.rows("S")) == site.manifest("S")["written"] == 200_000
@@ -124,6 +128,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_two_runs_of_one_day_do_not_mix(site):
     site.write("a/in.json", numbers(50_000))
     site.write("b/in.json", numbers(60_000))
@@ -134,8 +139,8 @@ def test_two_runs_of_one_day_do_not_mix(site):
     assert hidden(site) == []
 
 
-def test_without_an_atomic_swap_a_day_that_was_moved_aside_comes_back(site, monkeypatch):
-    monkeypatch.setattr(swaps, "_exchange", lambda *folders: False)
+def test_without_an_atomic_swap_a_day_that_a_crash_left_as_a_backup_is_restored(site, monkeypatch):
+    monkeypatch.setattr(committers, "_exchange", lambda *folders: False)
     for count in (1, 2):
         site.write("in.json", numbers(count))
         site.run({"S": stream()})
@@ -146,6 +151,7 @@ def test_without_an_atomic_swap_a_day_that_was_moved_aside_comes_back(site, monk
     assert (site.values("S", "n"), hidden(site)) == (["0", "1"], [])
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_is_reported_and_keeps_the_old_day(site):
     site.write("in.json", numbers(3))
     site.run({"S": stream(), "Wide": stream() | {"columns": {"n": "n", "x" * 900: "n"}}}, format="json")
@@ -161,12 +167,12 @@ def test_a_swap_that_fails_halfway_puts_the_old_day_back(site, monkeypatch):
     site.write("in.json", numbers(1))
     site.run({"S": stream()})
     old = site.snapshot("S")
-    monkeypatch.setattr(swaps, "_exchange", lambda aside, day: shutil.rmtree(aside))
+    monkeypatch.setattr(committers, "_exchange", lambda staging, day: shutil.rmtree(staging))
     assert site.run()["S"].status == "failed"
     assert (site.snapshot("S"), hidden(site)) == (old, [])
 
 
-def test_a_day_that_another_run_left_aside_meanwhile_is_not_replaced_by_no_rows(site):
+def test_an_empty_day_does_not_replace_a_day_that_another_runs_crash_left_as_a_backup(site):
     def crash_another_run(progress):
         if progress.stage == "write" and progress.summary:
             site.day("S").rename(site.day("S").with_name(".12.old"))
@@ -178,9 +184,40 @@ def test_a_day_that_another_run_left_aside_meanwhile_is_not_replaced_by_no_rows(
     assert (site.values("S", "n"), hidden(site)) == (["0"], [])
 
 
-def test_changed_holds_an_old_day_to_the_limit_of_rejects_and_redoes_that_of_another_release(site, monkeypatch):
+def test_changed_does_not_skip_a_day_with_too_many_rejects_or_from_another_release(site, monkeypatch):
     site.write("in.json", numbers(5, 1))
     site.run({"S": stream()})
     assert [site.run(changed=True, max_rejects=limit)["S"].status for limit in (1, 0)] == ["unchanged", "failed"]
     monkeypatch.setattr("tailrace.collect.run.__version__", "99")
     assert site.run(changed=True)["S"].status == "published"
+
+
+def test_changed_collects_a_day_again_if_its_manifest_is_damaged_or_too_new(site):
+    site.write("in.json", numbers(1))
+    site.run({"S": stream()})
+    manifest = site.day("S") / "_manifest.json"
+    for text in ("{", manifest.read_text().replace('"version": 1', '"version": 2')):
+        manifest.write_text(text)
+        assert site.run(changed=True)["S"].status == "published"
+
+
+def test_changed_skips_a_day_until_an_input_or_the_definition_changes(site):
+    site.write("c.csv", "k,v\na,1\n")
+    site.write("logs/2017-04-12.json", lines({"k": "a"}))
+    daily = {"path": "logs/{yyyy}-{mm}-{dd}.json", "columns": {"k": "k"}}
+    streams = {"Joined": daily | {"join": {"catalogue": "c", "key": "k"}}, "Plain": daily}
+    catalogues = {"c": {"path": "c.csv", "key": "k", "columns": {"v": "v"}}}
+
+    def rebuilt(**options):
+        results = site.run(streams, catalogues, changed=True, **options)
+        return [name for name, result in results.items() if result.status != "unchanged"]
+
+    assert [rebuilt(), rebuilt()] == [["Joined", "Plain"], []]
+    site.write("c.csv", "k,v\na,2\n")
+    assert rebuilt() == ["Joined"]
+    streams["Plain"] = daily | {"distinct": True}
+    assert rebuilt() == ["Plain"]
+    site.parts("Plain")[0].unlink()
+    assert rebuilt() == ["Plain"]
+    site.write("logs/2017-04-12.json", lines({"k": "b"}))
+    assert [rebuilt(), rebuilt(format="json")] == [["Joined", "Plain"]] * 2

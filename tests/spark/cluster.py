@@ -37,8 +37,8 @@ class Cluster:
         self._daemons = []
         atexit.register(self.stop)
         self._start("master.Master", "I have been elected leader", "--port", port)
-        room = ["--cores", 8, "--memory", "8g", "--work-dir", self.folder / "work"]
-        self._start("worker.Worker", "Successfully registered", *room, self.url)
+        resources = ["--cores", 8, "--memory", "8g", "--work-dir", self.folder / "work"]
+        self._start("worker.Worker", "Successfully registered", *resources, self.url)
 
     def flags(self, **conf):
         """For a command. It takes two executors, or one with `**{"spark.cores.max": 1}`."""

@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from tailrace.errors import TailraceError
-from tailrace.spark.archives import archives_for
 from tailrace.spark.session import open_spark
 from tailrace.spark.target import choose_target
+
+pytestmark = pytest.mark.slow
 
 
 def test_executors_get_tailrace_and_the_named_libraries_and_no_others(spark_cluster, spark_session):
@@ -19,8 +20,8 @@ def test_executors_get_tailrace_and_the_named_libraries_and_no_others(spark_clus
         return tailrace.errors.__file__, msgspec.json.encode([1]), find_spec("duckdb")
 
     with open_spark(choose_target(spark_session), "test", ["msgspec"]) as spark:
-        [(place, encoded, duckdb)] = spark.context.parallelize([0], 1).map(look).collect()
-    assert place.startswith(str(spark_cluster.folder.resolve() / "work"))
+        [(path, encoded, duckdb)] = spark.context.parallelize([0], 1).map(look).collect()
+    assert path.startswith(str(spark_cluster.folder.resolve() / "work"))
     assert (encoded, duckdb) == (b"[1]", None)
     assert "PYTHONPATH" not in spark_session.sparkContext.environment
 
@@ -56,9 +57,3 @@ def test_executors_of_another_platform_are_refused(spark_cluster, spark_session,
     expected = r"^the executors run on .*, where this machine's libraries \(\w+ vax\) do not"
     with pytest.raises(TailraceError, match=expected), open_spark(choose_target(spark_session), "test", ["msgspec"]):
         pass
-
-
-def test_an_archive_is_packed_once(home):
-    first = {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]}
-    assert {path: path.stat().st_mtime_ns for path in archives_for(["xopen"])[1:]} == first
-    assert any(path.name.startswith("zlib-ng") for path in first)

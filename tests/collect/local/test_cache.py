@@ -1,12 +1,13 @@
 import os
 import stat
-import time
 
 import pytest
 
+from tailrace.collect.local import cache
 from tests.collect.site import lines
 
-SETTLING_SECONDS = 2.1
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 STREAMS = {"S": {"path": "in.json", "columns": {"k": "k"}, "join": {"catalogue": "c", "key": "k"}}}
 
 
@@ -27,27 +28,25 @@ def run(site, *catalogues, **options):
 
 
 @pytest.fixture
-def settled(site):
+def catalogue_file(site, monkeypatch):
+    monkeypatch.setattr(cache, "_MIN_FILE_AGE_NS", 0)
     site.write("in.json", lines({"k": "key0000000007"}))
-    path = write_catalogue(site, "old")
-    time.sleep(SETTLING_SECONDS)
-    return path
+    return write_catalogue(site, "old")
 
 
-def test_the_cache_never_serves_a_changed_file_or_definition(site, settled, home):
+def test_the_cache_never_serves_a_changed_file_or_definition(site, catalogue_file, home):
     assert [run(site, catalogue()) for _ in range(2)] == [("old", False), ("old", True)]
     assert stat.S_IMODE((home / "collect").stat().st_mode) == 0o700
     assert run(site, catalogue(extract="l.")) == ("ld", False)
-    before = settled.stat()
+    before = catalogue_file.stat()
     write_catalogue(site, "new")
-    os.utime(settled, ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime(catalogue_file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert run(site, catalogue()) == ("new", False)
-    time.sleep(SETTLING_SECONDS)
-    assert [run(site, catalogue())[0] for _ in range(2)] == ["new", "new"]
+    assert run(site, catalogue()) == ("new", True)
     assert len(list((home / "collect/cache").iterdir())) == 2  # one for each definition
 
 
-def test_a_damaged_entry_is_read_afresh_and_the_cache_keeps_to_its_size(site, settled, home):
+def test_a_damaged_entry_is_read_afresh_and_the_cache_keeps_to_its_size(site, catalogue_file, home):
     run(site, catalogue())
     for path in home.glob("collect/cache/*/*.arrow"):
         path.write_bytes(path.read_bytes().replace(b"old", b"bad"))
@@ -55,4 +54,10 @@ def test_a_damaged_entry_is_read_afresh_and_the_cache_keeps_to_its_size(site, se
     run(site, catalogue(extract="l."), cache_size="4MB")
     assert 0 < sum(path.stat().st_size for path in home.glob("collect/cache/*/*")) <= 4 << 20
     run(site, catalogue(), cache_size=0)
+    assert list(home.glob("collect/cache/*")) == []
+
+
+def test_a_catalogue_that_has_only_just_changed_is_not_cached(site, catalogue_file, home, monkeypatch):
+    monkeypatch.setattr(cache, "_MIN_FILE_AGE_NS", 86_400 * 10**9)
+    assert run(site, catalogue()) == ("old", False)
     assert list(home.glob("collect/cache/*")) == []

@@ -6,6 +6,8 @@ import pytest
 from tailrace.errors import InvalidInput
 from tests.collect.site import lines
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 REJECT = object()
 
 

@@ -1,8 +1,12 @@
 import random
 from collections import Counter, defaultdict
 
+import pytest
+
 from tests.collect.site import lines
 from tests.support import json_lines
+
+pytestmark = pytest.mark.usefixtures("shared_worker")
 
 OWNERS = {"owners": {"path": "owners.csv", "key": "net", "columns": {"owner": "owner"}}}
 
@@ -106,6 +110,7 @@ def test_groups_have_their_totals(site):
     assert "does not fit in 64 bits" in results["huge"].error
 
 
+@pytest.mark.slow
 def test_tables_larger_than_memory_give_the_rows_of_an_independent_computation(site):
     rng, padding = random.Random(3), "p" * 600
     owners = {f"net{n}": f"{padding}{n % 1000}" for n in range(80_000)}

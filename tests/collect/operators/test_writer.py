@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tailrace.collect.collection import Output
 from tailrace.collect.operators.writer import Destination, write_part
 from tests.collect.site import lines
+
+pytestmark = pytest.mark.usefixtures("shared_worker")
 
 TEXT = {"S": {"path": "in.json", "columns": {"n": {"type": "int"}, "s": "s"}}}
 AWKWARD = ['b"bb', "a,b", "C:\\", " x ", "a\nb", "a\rb", "", "é"]
@@ -30,12 +33,13 @@ def test_pythons_csv_reads_awkward_text_back(site):
 @settings(max_examples=150)
 @given(st.lists(st.text(",\"\r\n \\nul'é", max_size=5), min_size=1))
 @example(["null", '"'])
+@pytest.mark.slow
 def test_any_text_survives_a_trip_through_csv(tmp_path_factory, texts):
     folder = tmp_path_factory.mktemp("part")
     part = write_part(
         pl.DataFrame({"a": texts, "b": texts}), Destination(folder, "csv", Output(escape_formulas=False)), 0
     )
-    rows = list(csv.reader(io.StringIO((folder / part.draft).read_bytes().decode(), newline=""), strict=True))
+    rows = list(csv.reader(io.StringIO((folder / part.staged_name).read_bytes().decode(), newline=""), strict=True))
     assert rows == [["a", "b"], *([text, text] for text in texts)]
 
 
@@ -62,6 +66,7 @@ def test_a_formula_stays_text_unless_that_is_turned_off(site):
     assert site.values("S", "s") == formulas + harmless
 
 
+@pytest.mark.slow
 def test_each_format_keeps_each_type_whatever_the_time_zone(site):
     site.write("in.json", lines({"i": 2**60 + 1, "f": 4.3e9, "b": True, "t": "2017-04-12 23:30:00", "s": "=é"}))
     types = {"i": "int", "f": "float", "b": "bool", "t": "time", "s": "text"}

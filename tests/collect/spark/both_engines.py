@@ -1,4 +1,4 @@
-"""A site that runs each collection on both engines, and holds them to the same result."""
+"""A site that runs each collection on both engines, and asserts that the results are equal."""
 
 import io
 import json
@@ -9,8 +9,8 @@ import polars as pl
 from tests.collect.site import Site
 
 
-class Twins(Site):
-    """What the test then reads is Spark's output."""
+class BothEngines(Site):
+    """After `run`, the site's methods read Spark's output."""
 
     def __init__(self, tailrace, session):
         super().__init__(tailrace)
@@ -29,7 +29,7 @@ class Twins(Site):
         def keep_in(results):
             return lambda result: results.update({(result.stream, result.day): result})
 
-        super().run(streams, catalogues, **options | {"fout": self.folder / "twin", "on_result": keep_in(expected)})
+        super().run(streams, catalogues, **options | {"fout": self.folder / "local", "on_result": keep_in(expected)})
         on_spark = {"master": self.session, "workers": None, "on_result": keep_in(found), "on_progress": on_progress}
         results = super().run(**options | on_spark)
         assert {key: self._described(result) for key, result in found.items()} == {
@@ -39,7 +39,7 @@ class Twins(Site):
 
     def _described(self, result):
         files = files_in(result.folder) if result.status == "published" else {}
-        return result.status, result.error, result.warnings, whatever_the_parts(files) if self.is_spread else files
+        return result.status, result.error, result.warnings, ignoring_parts(files) if self.is_spread else files
 
 
 def files_in(folder):
@@ -47,7 +47,7 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in paths}
 
 
-def whatever_the_parts(files):
+def ignoring_parts(files):
     if not files:
         return {}
     manifest = json.loads(files.pop("_manifest.json"))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.collect.spark.twins import Twins
+from tests.collect.spark.both_engines import BothEngines
 from tests.fs.servers import hdfs, s3
 from tests.spark.cluster import local_spark, spark_cluster, spark_session
 
@@ -8,6 +8,6 @@ __all__ = ["hdfs", "local_spark", "s3", "spark_cluster", "spark_session"]
 
 
 @pytest.fixture
-def twins(tailrace, spark_cluster, spark_session):
+def both(tailrace, spark_cluster, spark_session):
     spark_session.conf.unset("spark.tailrace.partMegabytes")
-    return Twins(tailrace, spark_session)
+    return BothEngines(tailrace, spark_session)

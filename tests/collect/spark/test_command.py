@@ -12,9 +12,11 @@ import psutil
 import pytest
 
 from tailrace.fs import parse_path
+from tests.collect.operators.test_relational import web
 from tests.collect.site import DAY, lines
-from tests.collect.test_steps import web
 from tests.support import ROOT, eventually, json_lines
+
+pytestmark = pytest.mark.slow
 
 
 class Installation:
@@ -63,7 +65,7 @@ def submitted(spark_cluster, tmp_path, monkeypatch):
     return home / "submitted.json"
 
 
-def test_the_old_manuals_command_line_works(tailrace, hdfs, submitted, installation, home, request):
+def test_cmssparks_documented_command_line_works(tailrace, hdfs, submitted, installation, home, request):
     (home / "spark").unlink()  # so that it holds the archives of this job alone
     installation.set("spark.yarn.dist.archives", theirs := "hdfs:///apps/python.zip#python")
     day, top = tailrace.folder / "day", parse_path("hdfs:///")
@@ -131,7 +133,7 @@ def mid_job(site, local_spark):
         site.write(f"in/{number}.json", lines({"net": "a"}))
     site.declare({"S": web(path="in")})
     flags = ["--date", DAY, "--fout", "out", "--master", "local[1]", "--conf", "spark.tailrace.partMegabytes=0.01"]
-    command = site.tailrace.start("collect", site.spec, *flags, stderr=subprocess.PIPE, preexec_fn=heed_interrupts)
+    command = site.tailrace.start("collect", site.spec, *flags, stderr=subprocess.PIPE, preexec_fn=restore_sigint)
 
     def with_a_python_worker():
         children = psutil.Process(command.pid).children(recursive=True)
@@ -152,13 +154,13 @@ def test_no_process_outlives_an_interrupt_or_a_kill(site, mid_job, stop):
 def test_the_death_of_sparks_driver_is_one_line(mid_job):
     command, (java, *_) = mid_job
     java.kill()
-    [complaint] = command.communicate()[1].splitlines()
-    assert "Spark's driver process ended" in complaint
+    [error] = command.communicate()[1].splitlines()
+    assert "Spark's driver process ended" in error
     assert command.returncode == 1
 
 
-def heed_interrupts():
-    """A shell's background job, which the tests may be, passes on that it ignores them."""
+def restore_sigint():
+    """A shell's background job ignores SIGINT, and its children inherit that. The tests may be such a job."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
