@@ -21,7 +21,7 @@ from tailrace.collect.operators.scan import InputGroup, ScanResult, group_inputs
 from tailrace.collect.operators.spill import batch_by_weight
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan
-from tailrace.collect.readers.splits import SPAN_BYTES, Piece, bytes_carried, cut_by_reading, cut_in_place
+from tailrace.collect.readers.splits import SPLIT_BYTES, InputPart, bytes_carried, cut_by_reading, cut_in_place
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
@@ -78,7 +78,7 @@ class LocalEngine:
         meter = _ProgressMeter(total, on_progress)
 
         def scan_group(group: InputGroup) -> ScanResult:
-            with meter.track(group.weight, step=SPAN_BYTES) as advance:
+            with meter.track(group.weight, step=SPLIT_BYTES) as advance:
                 return self._scan_group(group, total / self._pool.size * _MAX_SKEW, folders[group.table], advance)
 
         # Unsplittable inputs go first, so that small tasks fill the gaps at the end.
@@ -153,18 +153,18 @@ class LocalEngine:
                 raise
 
 
-def _tasks(group: InputGroup, max_weight: float) -> Iterable[list[Piece]]:
+def _tasks(group: InputGroup, max_weight: float) -> Iterable[list[InputPart]]:
     """Yield each task's input splits.
 
     An unsplittable file goes to one worker. If the file is heavier than `max_weight`, this process decompresses it
     instead, and sends its bytes to all the workers.
     """
-    if group.weight > SPAN_BYTES and isinstance(file := group.inputs[0], File):
+    if group.weight > SPLIT_BYTES and isinstance(file := group.inputs[0], File):
         if splits := cut_in_place(file.path, file.size, group.table):
             return ([split] for split in splits)
         if group.weight > max_weight:
             streamed = cut_by_reading(file.path, group.table)
-            return batch_by_weight(streamed, bytes_carried, SPAN_BYTES / 2)
+            return batch_by_weight(streamed, bytes_carried, SPLIT_BYTES / 2)
     return [group.whole_splits()]
 
 

@@ -16,12 +16,12 @@ from tailrace.collect.operators.columns import apply_columns
 from tailrace.collect.operators.spill import SpillFiles, batch_by_weight, write_spill
 from tailrace.collect.plan import TablePlan, schema_of
 from tailrace.collect.readers.json_lines import moved_down
-from tailrace.collect.readers.splits import SPAN_BYTES, Piece, StoredExtent, Stretch, read_pieces
+from tailrace.collect.readers.splits import SPLIT_BYTES, InputPart, StoredExtent, line_origin, read_parts
 from tailrace.collect.readers.tables import count_lines
 from tailrace.fs import parse_path
 from tailrace.fs.find import File
-from tailrace.fs.local import has_compressed_suffix, is_compressed
 from tailrace.records.batch import Reject, encode_rejects
+from tailrace.records.formats import detect_format, has_compressed_suffix, is_compressed
 from tailrace.store.reading import Extent
 
 _FILE_WEIGHT = 32 << 10  # opening a file costs as much as reading this many bytes
@@ -80,7 +80,7 @@ def merge_scans(scans: Sequence[ScanResult]) -> ScanResult:
 def _count_lines_between(source: str, start: int, stop: int) -> int:
     with parse_path(source).open("rb") as file:
         file.seek(start)
-        return sum(count_lines(file.read(min(SPAN_BYTES, stop - at))) for at in range(start, stop, SPAN_BYTES))
+        return sum(count_lines(file.read(min(SPLIT_BYTES, stop - at))) for at in range(start, stop, SPLIT_BYTES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,19 +93,19 @@ class InputGroup:
     """An estimate of the bytes to parse, after decompression."""
     is_compressed: bool
 
-    def whole_splits(self) -> list[Piece]:
+    def whole_splits(self) -> list[InputPart]:
         settings = self.table.settings
         bucket = str(settings.bucket) if isinstance(settings, Stream) else ""
         return [item.path if isinstance(item, File) else StoredExtent(bucket, item) for item in self.inputs]
 
 
-def group_inputs(table: TablePlan, inputs: Inputs, weight: int = SPAN_BYTES) -> list[InputGroup]:
+def group_inputs(table: TablePlan, inputs: Inputs, weight: int = SPLIT_BYTES) -> list[InputGroup]:
     groups = list(batch_by_weight(inputs, _weight, weight)) or [[]]
     return [InputGroup(table, group, sum(map(_weight, group)), any(map(_is_compressed, group))) for group in groups]
 
 
 def _is_compressed(item: File | Extent) -> bool:
-    if isinstance(item, Extent) or item.path.suffix in (".avro", ".parquet"):
+    if isinstance(item, Extent) or detect_format(item.path.name) in ("avro", "parquet"):
         return True
     if not isinstance(item.path, Path):  # go by the name, since looking inside would cost a round trip
         return item.size > _FILE_WEIGHT and has_compressed_suffix(item.path.name)
@@ -116,7 +116,7 @@ def _weight(item: File | Extent) -> int:
     return item.size * (_COMPRESSION_RATIO if _is_compressed(item) else 1) + _FILE_WEIGHT
 
 
-def scan_splits(splits: list[Piece], table: TablePlan, folder: Path) -> ScanResult:
+def scan_splits(splits: list[InputPart], table: TablePlan, folder: Path) -> ScanResult:
     """One scan task. It runs in a worker, and writes its files to `folder`."""
     counts, rejects_path = ScanCounts(), folder / f"{token_hex(8)}.rejects"
 
@@ -126,7 +126,7 @@ def scan_splits(splits: list[Piece], table: TablePlan, folder: Path) -> ScanResu
 
     def frames() -> Iterator[pl.DataFrame]:
         yield with_hashes(schema_of(table.columns).to_frame())
-        for item in read_pieces(splits, table):
+        for item in read_parts(splits, table):
             if isinstance(item, Reject):
                 write_rejects([item])
                 continue
@@ -142,5 +142,5 @@ def scan_splits(splits: list[Piece], table: TablePlan, folder: Path) -> ScanResu
 
     with rejects_path.open("xb") as rejects_file:
         files = write_spill(frames(), folder)
-    start = splits[0].span.start if splits and isinstance(splits[0], Stretch) else 0
+    start = line_origin(splits[0]) if splits else 0
     return ScanResult(files, counts, [RejectFile(rejects_path, start)] if counts.rejected else [])

@@ -22,7 +22,7 @@ from tailrace.collect.operators.scan import (
 )
 from tailrace.collect.operators.spill import batch_by_weight
 from tailrace.collect.plan import TablePlan
-from tailrace.collect.readers.splits import SPAN_BYTES, Piece, cut_in_place
+from tailrace.collect.readers.splits import SPLIT_BYTES, InputPart, cut_in_place
 from tailrace.collect.spark.partitioners import Forward, Partitioner
 from tailrace.collect.spark.stages import ShuffledRows, TaskOutput, consume_side_outputs, on_executors, run_stage
 from tailrace.errors import TailraceError
@@ -53,7 +53,7 @@ class _ScanUnit(NamedTuple):
     """The splits for one call of `scan_splits`, and the inputs that they belong to."""
 
     inputs: Inputs
-    splits: list[Piece]
+    splits: list[InputPart]
     weight: int
 
 
@@ -93,7 +93,7 @@ def write_rejects(tables: Sequence[ExecutorTable], folder: AnyPath) -> str:
 
 def _scan_units(context: SparkContext, groups: list[InputGroup], task_bytes: int) -> Iterator[_ScanUnit]:
     """Finding a large file's split points may mean reading the file, so the executors do that too."""
-    large = [group for group in groups if group.weight > max(2 * task_bytes, SPAN_BYTES) and len(group.inputs) == 1]
+    large = [group for group in groups if group.weight > max(2 * task_bytes, SPLIT_BYTES) and len(group.inputs) == 1]
     large = [group for group in large if isinstance(group.inputs[0], File)]
     found = on_executors(context.parallelize(large, len(large)), _find_splits) if large else []
     splits_by_group = dict(zip(large, found, strict=True))
@@ -116,7 +116,7 @@ def _first_reject(context: SparkContext, summaries: list[_ScanSummary]) -> Rejec
 # The rest runs on executors.
 
 
-def _find_splits(group: InputGroup) -> list[Piece]:
+def _find_splits(group: InputGroup) -> list[InputPart]:
     _check_visible(group.inputs)
     [file] = _files_in(group.inputs)
     return list(cut_in_place(file.path, file.size, group.table) or ())
