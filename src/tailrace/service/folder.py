@@ -125,12 +125,8 @@ class ServedFolder:
 
     async def _apply_changes(self, fingerprints: dict[Path, Fingerprint]) -> None:
         """Removals come last, so that a renamed file keeps its bucket running."""
-        await asyncio.gather(
-            *(self._load_file(path, fingerprint) for path, fingerprint in fingerprints.items() if fingerprint[0])
-        )
-        await asyncio.gather(
-            *(self._remove_file(path) for path, fingerprint in fingerprints.items() if not fingerprint[0])
-        )
+        await asyncio.gather(*(self._load_file(path, each) for path, each in fingerprints.items() if each[0]))
+        await asyncio.gather(*(self._remove_file(path) for path, each in fingerprints.items() if not each[0]))
 
     async def _load_file(self, path: Path, fingerprint: Fingerprint, *, log_change: bool = True) -> None:
         file = self._files.setdefault(path, _WatchedFile())
@@ -150,9 +146,8 @@ class ServedFolder:
             if name and log_change and not (file.good and file.good.text == text):
                 await self._log_change("change" if file.good else "add", name, path)
             file.problem = file.retry_at = None
-            program = (
-                bucket.version.program if name and (bucket := self._buckets.get(name)) and bucket.version else None
-            )
+            bucket = self._buckets.get(name) if name else None
+            program = bucket.version.program if bucket and bucket.version else None
             good = GoodFile(str(path), text, program.script.source if program else None) if name else None
             if good != file.good:
                 file.good = good
@@ -170,7 +165,8 @@ class ServedFolder:
         """Run what the file defines, and return its name. Return `None` for a file that the service skips."""
         path, kind = document.path, file_kind(document)
         is_scheduled = kind == "collection" and did_you_mean("schedule", document.data)
-        file.is_collection = bool(is_scheduled or (kind != "bucket" and path in self.collections))
+        stays_collection = path in self.collections and (kind != "bucket" or not document.data)
+        file.is_collection = bool(is_scheduled or stays_collection)
         if file.is_collection:
             definition = await CollectionDefinition.load(document, text)
             await self._buckets.remove_file(path)

@@ -46,9 +46,6 @@ class BucketManager:
     def defined_in(self, path: Path) -> list[ServedBucket]:
         return [bucket for bucket in self if bucket.file == path]
 
-    def has_version(self, name: str) -> bool:
-        return bool((bucket := self.get(name)) and bucket.version)
-
     def find(self, name: str, caller: Caller) -> ServedBucket:
         if not (bucket := self.get(name)):
             if urls := self._placement.nodes_running(name):
@@ -184,9 +181,8 @@ class BucketManager:
                     for bucket in self:
                         bucket.history.add_sample(step, bucket.counters, bucket.lag)
                 for bucket in self:
-                    if bucket.is_due_to_start(placement_changed=placement_changed) and (
-                        placement_changed or not bucket.lock.locked()
-                    ):
+                    is_due = bucket.is_due_to_start(placement_changed=placement_changed)
+                    if is_due and (placement_changed or not bucket.lock.locked()):
                         tasks.create_task(self._start_if_due(bucket, placement_changed=placement_changed))
 
     async def close(self) -> None:

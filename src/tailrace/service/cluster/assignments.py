@@ -119,9 +119,8 @@ class Assignments:
                 del self.held[name]
         holds = frozenset([*self.held, *self.ownerships])
         reports = tuple(job.report().brief() for name in holds if (job := self._jobs.get(name)) and job.report)
-        return replace(
-            self._identity, wants=wants, declines=frozenset(self._jobs) - wants, holds=holds, reports=reports
-        )
+        declines = frozenset(self._jobs) - wants
+        return replace(self._identity, wants=wants, declines=declines, holds=holds, reports=reports)
 
     def jobs_to_take(self, own: Member, peers: Sequence[Peer]) -> list[str]:
         """Return the free jobs that are assigned to this node."""
@@ -136,9 +135,8 @@ class Assignments:
             since = self._joined_at if all_have_seen_it else self._known_since[name]
             return last_nodes.get(name) == own.node or now - max(since, self._joined_at) > _ASSIGNMENT_DELAY_S
 
-        return [
-            name for name, member in assign(free, members, last_nodes).items() if member is own and has_waited(name)
-        ]
+        assigned = assign(free, members, last_nodes)
+        return [name for name, member in assigned.items() if member is own and has_waited(name)]
 
     def missing_placements(self) -> list[PlacementRecord]:
         """Return the placement records that this node has yet to write.

@@ -34,7 +34,7 @@ class ChangeFollower:
             while True:
                 with logging_errors(Unreachable):
                     await asyncio.to_thread(self._cluster.refresh, self._on_watch)
-                    tasks.create_task(self._apply_changes())
+                    tasks.create_task(self._try_applying_changes())
                     for command in self._cluster.commands.all():
                         if command.node == self._node_id and command.id not in self._commands_in_progress:
                             self._commands_in_progress.add(command.id)
@@ -44,28 +44,25 @@ class ChangeFollower:
 
     async def catch_up(self) -> None:
         await asyncio.to_thread(self._cluster.refresh)
-        await self._apply_libraries_and_grants()
-        await self._node.buckets.sync_with_registry()
+        await self._apply_changes()
 
     def _on_watch(self, event: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._changed.set)
 
-    async def _apply_changes(self) -> None:
+    async def _try_applying_changes(self) -> None:
         with logging_errors(Unreachable):
-            await self._apply_libraries_and_grants()
-            await self._node.buckets.sync_with_registry()
+            await self._apply_changes()
 
-    async def _apply_libraries_and_grants(self) -> None:
+    async def _apply_changes(self, only_bucket: str | None = None) -> None:
         buckets = self._node.buckets
         async with self._lock:
             before, self._grants = self._grants, self._cluster.registry.grants.all()
-            changed = {
-                entry.prefix for entry in (*before, *self._grants) if (entry in before) != (entry in self._grants)
-            }
+            changed = {each.prefix for each in (*before, *self._grants) if (each in before) != (each in self._grants)}
             await asyncio.gather(*map(buckets.apply_grants, changed))
             for library in await asyncio.to_thread(self._cluster.libraries.fetch_new):
                 await buckets.apply_library(library.name, library.author)
+        await buckets.sync_with_registry(only_bucket)
 
     async def _execute(self, command: NodeCommand) -> None:
         while not await self._try_once(command) and command.action == "purge":
@@ -81,8 +78,7 @@ class ChangeFollower:
 
     async def _try_once(self, command: NodeCommand) -> bool:
         with logging_errors():
-            await self._apply_libraries_and_grants()
-            await self._node.buckets.sync_with_registry(command.name)
+            await self._apply_changes(command.name)
             await self._apply_action(command)
             return True
         return False

@@ -17,7 +17,7 @@ from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.formats import zstd
 
 KEY_VARIABLE = "TAILRACE_CLUSTER_KEY"
-_MIN_KEY_LENGTH = 32
+_MIN_LENGTH = 32
 _NONCE_BYTES = 12
 
 
@@ -36,10 +36,9 @@ class ClusterKey:
         return nonce + self._cipher.encrypt(nonce, zstd.compress(value), location.encode())
 
     def decrypt(self, location: str, encrypted: bytes) -> bytes:
+        nonce, ciphertext = encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:]
         try:
-            return zstd.decompress(
-                self._cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], location.encode())
-            )
+            return zstd.decompress(self._cipher.decrypt(nonce, ciphertext, location.encode()))
         except (InvalidTag, ValueError):
             raise NotAuthentic(f"{location} in ZooKeeper was not written by a node of this cluster.") from None
 
@@ -56,7 +55,7 @@ def find_key() -> ClusterKey | None:
 
 
 def make_key() -> ClusterKey:
-    secret = secrets.token_urlsafe(_MIN_KEY_LENGTH).encode()
+    secret = secrets.token_urlsafe(_MIN_LENGTH).encode()
     with open(key_file(), "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(secret + b"\n")
         os.fsync(file.fileno())
@@ -64,8 +63,8 @@ def make_key() -> ClusterKey:
 
 
 def _checked(secret: bytes, source: str) -> ClusterKey:
-    if len(secret.strip()) < _MIN_KEY_LENGTH:
+    if len(secret.strip()) < _MIN_LENGTH:
         raise InvalidInput(
-            f"{source}: a key has at least {_MIN_KEY_LENGTH} characters. Make one with: openssl rand -hex 32"
+            f"{source}: a key has at least {_MIN_LENGTH} characters. Make one with: openssl rand -hex 32"
         )
     return ClusterKey(secret.strip(), source)

@@ -9,7 +9,7 @@ import msgspec
 
 from tailrace.service.buckets.status import BucketStatus
 from tailrace.service.cluster.progress import Progress, send_progress
-from tailrace.service.cluster.zookeeper import CheckVersion, Create, Delete, Operation, SetData, ZooKeeper
+from tailrace.service.cluster.zookeeper import CheckVersion, Create, Delete, SetData, ZooKeeper
 from tailrace.service.registry.key_value import StoredDocument, stored_format
 from tailrace.service.tasks import log
 
@@ -117,11 +117,9 @@ class Membership:
         """
         if not self._zookeeper.fits(data := msgspec.json.encode(member)):
             data = msgspec.json.encode(msgspec.structs.replace(member, reports=()))
-        operations: list[Operation] = [SetData(MEMBERS, version=self._assignment_epoch)] if takes_more else []
-        operations.append(
-            Create(self._path, data) if self._version is None else SetData(self._path, data, self._version)
-        )
-        if has_succeeded := self._zookeeper.write(*operations):
+        epoch_check = [SetData(MEMBERS, version=self._assignment_epoch)] if takes_more else []
+        write = Create(self._path, data) if self._version is None else SetData(self._path, data, self._version)
+        if has_succeeded := self._zookeeper.write(*epoch_check, write):
             self._version = 0 if self._version is None else self._version + 1
         return has_succeeded
 

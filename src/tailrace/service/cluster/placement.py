@@ -35,7 +35,7 @@ T = TypeVar("T")
 _MAX_ROUND_S = 1.0
 _MIN_ROUND_S = 0.1
 _MAX_SETTLING_S = 5
-_OUT_OF_TOUCH = "this node is out of touch with ZooKeeper"
+_DISCONNECTED = "this node is out of touch with ZooKeeper"
 
 
 class ClusterPlacement(Placement):
@@ -62,13 +62,8 @@ class ClusterPlacement(Placement):
         await asyncio.to_thread(end_earlier_leases)
         self._buckets = node.buckets
         follower = ChangeFollower(self._cluster, node, self._identity.node, self._wait_for_round)
-        jobs = (
-            self._run_rounds(),
-            self._run_leases(follower),
-            self._write_placement_records(),
-            follower.keep_following(),
-        )
-        tasks = [asyncio.create_task(job) for job in jobs]
+        loops = self._run_rounds(), self._run_leases(follower), self._record_placements(), follower.keep_following()
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             await self._wait_for_round()
             yield
@@ -83,13 +78,12 @@ class ClusterPlacement(Placement):
         if reason := self._assignments.refusal(job):
             return reason
         if self.outage():
-            return _OUT_OF_TOUCH
+            return _DISCONNECTED
         commands = (command for command in self._cluster.commands.all() if command.node == self._identity.node)
         if any(command.action in DURABLE_ACTIONS and command.name == job.name for command in commands):
             return "it is being purged or reset"
-        if not (
-            self._lease and self._lease.is_valid and (job.runs_on_every_node or job.name in self._assignments.held)
-        ):
+        is_assigned = job.runs_on_every_node or job.name in self._assignments.held
+        if not (is_assigned and self._lease and self._lease.is_valid):
             silent = (peer.member.url for peer in self._peers if job.name in peer.member.holds)
             return next((f"{url} has it, and has stopped answering" for url in silent), "no node has taken it yet")
         return self._assignments.begin(job)
@@ -114,19 +108,16 @@ class ClusterPlacement(Placement):
                     await self._wait_for_round()
 
     def outage(self) -> str | None:
-        return None if is_fresh(self._heartbeat_sent, self._identity.failover_s) else _OUT_OF_TOUCH
+        return None if is_fresh(self._heartbeat_sent, self._identity.failover_s) else _DISCONNECTED
 
     def nodes_running(self, name: str) -> list[str]:
         return sorted(peer.member.url for peer in self._peers if name in peer.member.holds and peer.is_live)
 
     def nodes_storing(self, name: str) -> list[str]:
-        placements = (
-            record
-            for record in self._cluster.placements.all()
-            if record.name == name and record.node != self._identity.node
-        )
+        records = (each for each in self._cluster.placements.all() if each.name == name)
         urls = {peer.member.node: peer.member.url for peer in self._peers}
-        return sorted({*self.nodes_running(name), *(urls.get(record.node, record.url) for record in placements)})
+        others = {urls.get(record.node, record.url) for record in records if record.node != self._identity.node}
+        return sorted(others.union(self.nodes_running(name)))
 
     def reports(self) -> dict[str, BucketStatus]:
         return self._reports
@@ -211,7 +202,7 @@ class ClusterPlacement(Placement):
             self._lease = None
             await asyncio.to_thread(lease.end)
 
-    async def _write_placement_records(self) -> None:
+    async def _record_placements(self) -> None:
         while True:
             await self._next_round.wait()
             self._assignments.update_placements(self._cluster.placements.all())
@@ -221,13 +212,11 @@ class ClusterPlacement(Placement):
 
     async def _leave(self) -> None:
         """Share the last cursors, and record that this node's scripts have stopped."""
-        final_record = replace(
-            self._identity, holds=frozenset(self._assignments.held), files=self._files(), has_left=True
-        )
+        record = replace(self._identity, holds=frozenset(self._assignments.held), files=self._files(), has_left=True)
         with logging_errors(Unreachable):
             if await self._in_cluster_thread(self._membership.refresh):
                 await self._in_cluster_thread(partial(self._membership.share_progress, self._assignments.held))
-                await self._in_cluster_thread(partial(self._membership.heartbeat, final_record, takes_more=False))
+                await self._in_cluster_thread(partial(self._membership.heartbeat, record, takes_more=False))
 
     async def _in_cluster_thread(self, call: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call)

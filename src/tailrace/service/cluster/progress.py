@@ -94,9 +94,9 @@ class SharingStore(Store):
     def _take_over(self) -> None:
         with self.view() as view:
             local = {name: value for prefix in self._prefixes for name, value in view.marks(prefix).items()}
-        cluster = self._progress.entries
-        if _LINEAGE in local and local[_LINEAGE] == cluster.get(_LINEAGE):
-            self._progress.update({**dict.fromkeys(cluster), **local})
+        shared = self._progress.entries
+        if _LINEAGE in local and local[_LINEAGE] == shared.get(_LINEAGE):
+            self._progress.update({**dict.fromkeys(shared), **local})
         else:
             lineage = {_LINEAGE: secrets.token_hex(8).encode()}
-            self.commit(Change(marks={**dict.fromkeys(local), **(cluster or local), **lineage}))
+            self.commit(Change(marks={**dict.fromkeys(local), **(shared or local), **lineage}))

@@ -112,11 +112,9 @@ class ClusterState:
     def _wait_for(self, commands: Collection[NodeCommand]) -> None:
         """Give up on a slow node after a few seconds. That node still applies the change at its next refresh."""
         deadline = time.monotonic() + _MAX_WAIT_S
-        while (
-            pending := [command for command in commands if self.commands.has(command.id)]
-        ) and time.monotonic() < deadline:
+        while any(self.commands.has(command.id) for command in commands) and time.monotonic() < deadline:
             time.sleep(_POLL_INTERVAL_S)
             self.commands.refresh()
-        for command in pending:
-            if command.action not in DURABLE_ACTIONS:
+        for command in commands:
+            if command.action not in DURABLE_ACTIONS and self.commands.has(command.id):
                 self.commands.remove(command.id)

@@ -29,7 +29,7 @@ SEQUENTIAL = "~"
 """ZooKeeper appends a sequence number when it creates a path that ends in this character."""
 
 _USER = "tailrace"
-_SESSION_TIMEOUT_S = 6  # only sets how soon kazoo gives up on a silent server
+_SESSION_S = 6  # only sets how soon kazoo gives up on a silent server
 _REQUEST_TIMEOUT_S = 5
 _CONNECT_TIMEOUT_S = 15
 
@@ -74,9 +74,7 @@ class ZooKeeper:
         self.address = address
         self._root = f"{address.path}/tailrace"
         logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns at each attempt to connect
-        self._client = KazooClient(
-            address.hosts, _SESSION_TIMEOUT_S, connection_retry={"max_tries": -1, "max_delay": 1}
-        )
+        self._client = KazooClient(address.hosts, _SESSION_S, connection_retry={"max_tries": -1, "max_delay": 1})
         try:
             self._client.start(_CONNECT_TIMEOUT_S)
         except KazooTimeoutError:

@@ -1,6 +1,6 @@
 """The process that checks or runs a collection.
 
-It reads one `CollectRequest` from stdin, and prints one `StreamReport` on each line of stdout.
+It reads one `ChildRequest` from stdin, and prints one `StreamReport` on each line of stdout.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from tailrace.processes.child import end_with_parent
 
 
 @dataclass(frozen=True)
-class CollectRequest:
+class ChildRequest:
     text: str
     """The last good version of the file. The file on disk may have been broken since."""
     path: str
@@ -51,7 +51,7 @@ class StreamReport:
 
 
 async def run_in_child(
-    request: CollectRequest,
+    request: ChildRequest,
     on_report: Callable[[StreamReport], Awaitable[object]] | None = None,
     preamble: Sequence[str] = (),
 ) -> None:
@@ -80,7 +80,7 @@ async def run_in_child(
 def main() -> None:
     from tailrace.collect.job import check_collection, run_collection
 
-    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=CollectRequest)
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=ChildRequest)
     end_with_parent()
     try:
         check_collection(document := parse_document(request.text, Path(request.path)))

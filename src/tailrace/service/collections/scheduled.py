@@ -20,7 +20,7 @@ from tailrace.connectors.context import ConnectorContext
 from tailrace.errors import TailraceError
 from tailrace.pipeline.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
-from tailrace.service.collections.child import CollectRequest, StreamReport, run_in_child
+from tailrace.service.collections.child import ChildRequest, StreamReport, run_in_child
 from tailrace.service.collections.settings import ScheduleSettings, days_to_collect
 from tailrace.service.placement import Ownership, Placement, ServiceJob
 from tailrace.service.tasks import describe_error, log, wait_for_event
@@ -77,9 +77,9 @@ class CollectionDefinition:
     def digest(self) -> str:
         return sha256(self.text.encode()).hexdigest()
 
-    def request(self, days: list[date]) -> CollectRequest:
+    def request(self, days: list[date]) -> ChildRequest:
         root = self.settings.root or self.path.parent
-        return CollectRequest(self.text, str(self.path), str(self.settings.fout), str(root), days)
+        return ChildRequest(self.text, str(self.path), str(self.settings.fout), str(root), days)
 
 
 class ScheduledCollection:
@@ -183,11 +183,8 @@ class ScheduledCollection:
                 await self._run()
 
     async def _wait_until_due(self) -> None:
-        while (
-            not self._run_requested.is_set()
-            and (remaining_s := (self._next_run() - datetime.now(UTC)).total_seconds()) > 0
-        ):
-            await wait_for_event(self._run_requested, min(remaining_s, _MAX_SLEEP_S))
+        while not self._run_requested.is_set() and (wait := self._next_run() - datetime.now(UTC)) > timedelta():
+            await wait_for_event(self._run_requested, min(wait.total_seconds(), _MAX_SLEEP_S))
 
     async def _run(self) -> None:
         self._run_requested.clear()

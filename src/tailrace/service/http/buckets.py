@@ -53,9 +53,8 @@ async def put_bucket(
     context: EditorOfName, request: Request, response: Response, reset_state: bool = False
 ) -> BucketStatus:
     """Add or replace a bucket from a native or Aleph2 document. If it is refused, the old version keeps running."""
-    is_new = await context.node.buckets.put(
-        context.name, await read_document(request), context.caller, reset_state=reset_state
-    )
+    text = await read_document(request)
+    is_new = await context.node.buckets.put(context.name, text, context.caller, reset_state=reset_state)
     await context.log_change("add" if is_new else "change", "with its state reset" * reset_state)
     await context.broadcast("reset" if reset_state else "follow")
     response.status_code = 201 if is_new else 200

@@ -130,7 +130,8 @@ async def _stream_lines(request: Request, address: Address, selection: _Selectio
     other_nodes = ", ".join(context.node.placement.nodes_storing(context.name))
     if other_nodes and not is_stored(context.name):
         raise WrongNode(f"this node has nothing of {context.name}. Its records are on {other_nodes}.")
-    if address.stream == "log" and not context.caller.is_admin and not context.node.buckets.has_version(context.name):
+    bucket = context.node.buckets.get(context.name)
+    if address.stream == "log" and not context.caller.is_admin and not (bucket and bucket.version):
         raise NotFound(f"{context.name} has no document to say what its secrets are, so only admins can read its log.")
     end = await _end_position(context, address)
     start = selection.after if selection.last is None else max(selection.after, end - selection.last)

@@ -1,1 +1,0 @@
-from tailrace.api.client import Client as Client  # TRANSITIONAL: service.client -> api.client

@@ -1,1 +1,0 @@
-from tailrace.api.schemas import json_schema as json_schema  # TRANSITIONAL: service.schemas -> api.schemas
