@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -20,9 +20,6 @@ T = TypeVar("T")
 ROOT_PREFIX = "/"
 HIDDEN_PROBLEM = "Its latest edit has a problem, which admins can see."
 """Shown to non-admins in place of a problem in an admin's file, because the real message may quote a secret."""
-
-PlainGrantKind = Literal["network", "webhook", "kafka", "notify", "patterns", "limits"]
-ScopedGrantKind = Literal["path", "write", "env", "prefix", "archive"]
 
 
 class Forbidden(TailraceError):
@@ -83,10 +80,16 @@ def parse_prefix(text: str) -> str:
     return text if text == ROOT_PREFIX else parse_bucket_name(text.removesuffix("/"))
 
 
+if TYPE_CHECKING:  # TRANSITIONAL: this block goes, with the two type-ignores in vetting.py and the one below
+    _Kind = Literal["network", "patterns", "limits", "path", "write", "env", "prefix", "archive"]
+else:
+    _Kind = str
+
+
 class Grant(NamedTuple):
     """A permission for editors' buckets to reach beyond their sandbox, such as `network` or `path:/var/log`."""
 
-    kind: PlainGrantKind | ScopedGrantKind
+    kind: _Kind  # TRANSITIONAL: _Kind -> str
     scope: str = ""
 
     def __str__(self) -> str:
@@ -100,8 +103,11 @@ class Grant(NamedTuple):
 
 
 def parse_grant(text: str) -> Grant:
+    from tailrace.connectors.table import connector_grants  # too slow to load for every client command
+
+    unscoped = ["network", *connector_grants(), "patterns", "limits"]
     kind, _, scope = text.partition(":")
-    if kind in get_args(PlainGrantKind) and not scope:
+    if kind in unscoped and not scope:
         return Grant(kind)  # type: ignore[arg-type]
     if kind == "env" and re.fullmatch(r"[A-Za-z_]\w*", scope, re.ASCII):
         return Grant("env", scope)
@@ -113,8 +119,8 @@ def parse_grant(text: str) -> Grant:
         folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
         if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
             raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
-        return Grant("path" if kind == "path" else "write", os.path.normpath(scope))
-    kinds = [*get_args(PlainGrantKind), "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
+        return Grant(kind, os.path.normpath(scope))  # type: ignore[arg-type]
+    kinds = [*unscoped, "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
     hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
     raise ValueError(f'"{text}" is not a grant.{hint}')
 

@@ -16,7 +16,12 @@ from tailrace.harvest.sandbox import Sandbox, sandbox_problem
 from tailrace.pipeline.supervisor import prepare_scripts
 from tailrace.service.access import Caller, Forbidden, Grant, Role
 from tailrace.service.buckets.masking import Secrets
-from tailrace.service.buckets.vetting import Need, needs_of_document, needs_of_scripting, needs_of_settings
+from tailrace.service.buckets.vetting import (
+    Requirement,
+    document_requirements,
+    scripting_requirements,
+    settings_requirements,
+)
 from tailrace.service.registry import Registry
 from tailrace.store.names import parse_bucket_name
 from tailrace.stream.engine.driver import Program
@@ -112,24 +117,24 @@ class Admission:
     def _load_sandboxed(self, name: str, document: Document, author: Caller) -> Bucket:
         grants = self.registry.grants_for(name)
 
-        def require(needs: Iterable[Need], within: Document) -> None:
-            needs = (need.keeping_out_of(self.folder, tailrace_home().resolve()) for need in needs)
-            unmet = [need for need in needs if not need.is_met(grants)]
-            problems = (replace(within.problem(need.location, need.explain(name)), file=name) for need in unmet)
+        def require(requirements: Iterable[Requirement], within: Document) -> None:
+            requirements = (each.outside(self.folder, tailrace_home().resolve()) for each in requirements)
+            unmet = [each for each in requirements if not each.is_met(grants)]
+            problems = (replace(within.problem(each.location, each.explain(name)), file=name) for each in unmet)
             if unmet:
                 raise Forbidden("\n".join(map(str, problems)))
 
         expanded = document
         if isinstance(document.data, dict):
             inner = unwrap(document)
-            require(needs_of_scripting(inner.data), inner)
+            require(scripting_requirements(inner.data), inner)
             expanded = with_scripts(inner)
-        require(needs_of_document(expanded.data), expanded)
+        require(document_requirements(expanded.data), expanded)
         node = replace(load_node_settings(), working_dir=None)
         bucket = load_bucket(
             document, node, default_name=name, find_library=partial(self._find_library, author, grants)
         )
-        require(needs_of_settings(bucket.settings, author.prefix), expanded)
+        require(settings_requirements(bucket.settings, author.prefix), expanded)
         if bucket.scripts and (problem := sandbox_problem()):
             raise Forbidden(f"an editor's script runs only in the sandbox, and {problem}.")
         sandbox = self._sandbox(grants)

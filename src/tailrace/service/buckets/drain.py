@@ -47,7 +47,7 @@ class BacklogDrainer:
 
     async def _run(self, version: BucketVersion, options: RunOptions) -> None:
         settings = version.bucket.settings
-        local_inputs = tuple(entry for entry in settings.inputs if entry.bucket and is_stored(entry.bucket.bucket))
+        local_inputs = tuple(entry for entry in settings.inputs if entry.upstream and is_stored(entry.upstream.bucket))
         node = replace(version.bucket.node, import_root=None)  # a shared folder is for the node that runs the bucket
         bucket = replace(version.bucket, settings=replace(settings, inputs=local_inputs), node=node)
         options = replace(options, once=True, final=True, harvests=False)

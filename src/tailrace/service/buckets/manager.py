@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.harvest.drop_folder import DropFolder, keep_watching
-from tailrace.pipeline.supervisor import allow_files_for, check_no_cycle
+from tailrace.pipeline.supervisor import check_no_cycle, raise_open_file_limit
 from tailrace.service.access import Caller, Conflict, NotFound, WrongNode, covers
 from tailrace.service.buckets.admission import Admission, BucketVersion
 from tailrace.service.buckets.served import IncompatibleState, ServedBucket
@@ -202,7 +202,7 @@ class BucketManager:
         """Lock a bucket, creating it if needed. A deleted bucket keeps its object, so a name has only one lock."""
         if is_new := name not in self._buckets:
             self._buckets[name] = ServedBucket(name, self.admission.pool, self._placement)
-            allow_files_for(len(self._buckets))
+            raise_open_file_limit(len(self._buckets))
         async with (bucket := self._buckets[name]).lock:
             if self._is_closing:
                 raise TailraceError("the service is shutting down.")
@@ -211,7 +211,7 @@ class BucketManager:
             yield bucket
 
     async def _switch(self, bucket: ServedBucket, version: BucketVersion, *, reset_state: bool = False) -> None:
-        if any(entry.bucket for entry in version.bucket.settings.inputs):
+        if version.bucket.settings.upstream_buckets:
             others = [other.version.bucket for other in self if other.version and other is not bucket]
             check_no_cycle([*others, version.bucket])
         await bucket.switch_to(version, reset_state=reset_state)

@@ -269,7 +269,7 @@ class ServedBucket:
             gate=self._placement.gate,
             echo=self._on_log_entry,
             redact=hide,
-            hear_failure=lambda text: self._record_error(hide(text)),
+            on_failure=lambda text: self._record_error(hide(text)),
         )
         job = ServiceJob(
             self.name,
@@ -277,7 +277,7 @@ class ServedBucket:
             version.bucket.refusal(),
             runs_on_every_node=settings.multi_node_enabled,
             has_records=stored.is_stored(self.name),
-            upstream=tuple(entry.bucket.bucket for entry in settings.inputs if entry.bucket),
+            upstream=tuple(settings.upstream_buckets),
             report=self.local_status,
         )
         if isinstance(ownership := self._placement.claim(job), str):

@@ -15,8 +15,8 @@ from tailrace.config.document import Document
 from tailrace.config.home import tailrace_home
 from tailrace.config.settings import validate
 from tailrace.config.values import parse_day
-from tailrace.connectors.check import check_connectors
 from tailrace.connectors.context import ConnectorContext
+from tailrace.connectors.table import check_connectors
 from tailrace.errors import TailraceError
 from tailrace.pipeline.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name

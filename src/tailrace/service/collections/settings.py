@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import MAX_DAYS, Duration, parse_day
-from tailrace.connectors.settings import OutputSettings
+from tailrace.connectors.table import OutputEntry
 from tailrace.fs.settings import AnyPathSetting
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
 
@@ -27,7 +27,7 @@ class ScheduleSettings(Settings):
     """The first day to collect. Default: the day before the service first saw the file."""
     recheck: Duration = timedelta(days=7)
     """Each run looks this far back for days whose input has changed."""
-    on_failure: Annotated[tuple[OutputSettings, ...], OneOrMany] = ()
+    on_failure: Annotated[tuple[OutputEntry, ...], OneOrMany] = ()
     """The outputs that are told when a day fails."""
 
     @classmethod

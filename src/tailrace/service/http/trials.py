@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request
 
 from tailrace.errors import InvalidInput
 from tailrace.harvest.environment import Trial
-from tailrace.pipeline.trial import try_out
+from tailrace.pipeline.trial import run_trial
 from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.playground import PlaygroundResult, run_playground
 from tailrace.service.http.auth import EditorOfName
@@ -45,7 +45,7 @@ async def try_bucket(
     log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
     trial = Trial(num_objects, timedelta(seconds=max_runtime_s))
     async with context.node.trial_slots:
-        report = await try_out(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
+        report = await run_trial(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
     rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
     failures, log_lines = (
         [without_foreign_details(line, context.caller) for line in lines] for lines in (report.failures, log)
