@@ -1,4 +1,4 @@
-"""The parsers of collect/reading on files that were mangled, or that unpack to far more than their size."""
+"""The parsers of collect/readers on files that were mangled, or that decompress to far more than their size."""
 
 import csv
 import gzip
@@ -68,11 +68,12 @@ def read(site):
 
 def mangled(data, rng):
     for _ in range(rng.randint(1, 4)):
-        place = rng.randrange(len(data))
-        data = data[:place] + rng.choice([*SPLICES, rng.randbytes(1), b""]) + data[place + rng.choice([0, 1, 1, 7]) :]
+        index = rng.randrange(len(data))
+        data = data[:index] + rng.choice([*SPLICES, rng.randbytes(1), b""]) + data[index + rng.choice([0, 1, 1, 7]) :]
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mangled_file_gives_rows_and_rejects_or_an_error_that_names_it(read, name, capfd):
     rng, data, noticed = random.Random(name), SAMPLES[name](), 0
@@ -86,14 +87,15 @@ def test_a_mangled_file_gives_rows_and_rejects_or_an_error_that_names_it(read, n
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 def test_the_native_table_parser_agrees_with_the_general_one(read, monkeypatch, quoting):
     rng = random.Random(quoting)
     header, _, body = as_csv(RECORDS[:6], quoting=quoting).partition(b"\n")
     for _ in range(500):
         data, results = header + b"\n" + mangled(body, rng), []
-        for least_bytes in (1, 1 << 30):
-            monkeypatch.setattr(tables, "_WORTH_NATIVE_BYTES", least_bytes)
+        for min_bytes in (1, 1 << 30):
+            monkeypatch.setattr(tables, "_MIN_NATIVE_BYTES", min_bytes)
             try:
                 results.append(read("a.csv", data))
             except TailraceError as error:
@@ -109,8 +111,9 @@ def test_a_byte_order_mark_declares_the_encoding(read, name, encoding):
     assert read(name, gzip.compress(data) if name.endswith("gz") else data) == ([(1, "é")], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
-def test_a_row_over_the_limit_is_one_reject_and_no_piece_of_it_is_a_row(site, name):
+def test_a_row_over_the_limit_is_one_reject_and_no_part_of_it_is_a_row(site, name):
     data = lines("a,b", "1,x", "2," + "x" * (25 << 20) + ",y", "3,x", "4").encode()
     site.write(name, gzip.compress(data, 1) if name.endswith("gz") else data)
     site.run({"S": {"path": name, "columns": {"a": "a", "b": "b"}}})
@@ -130,8 +133,9 @@ REPEATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", REPEATS)
-def test_a_long_value_that_parquet_stores_once_is_unpacked_for_a_few_rows_at_a_time(site, kind):
+def test_a_long_value_that_parquet_stores_once_is_decoded_for_a_few_rows_at_a_time(site, kind):
     make, keeps_types = REPEATS[kind]
     rows = pa.table({"s": make("x" * (1 << 20))})
     pq.write_table(rows, site.folder / "a.parquet", store_schema=keeps_types, dictionary_pagesize_limit=2 << 20)
@@ -173,25 +177,40 @@ BOMBS = {
     ),
     "zeros.parquet.zst": (lambda: zeros(zstd.ZstdCompressor(1), 1000), "damaged"),
 }
-_COLLECT_AND_TELL_PEAK = """
-import resource, sys, tailrace
+_COLLECT = """
+import tailrace
 try:
     print(tailrace.run_collection("collection.yaml", fout="out", workers=1)[0].status)
 except tailrace.TailraceError as error:
     print(error)
-peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-print(peak >> (20 if sys.platform == "darwin" else 10))
+"""
+# A process's ru_maxrss starts at the peak of the process that started it, and pytest may be large. So a small process
+# stands between the two, and reports only the peak of its descendants.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-c", sys.argv[1]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platform == "darwin" else 10))
 """
 
 
+def output_and_peak_megabytes(code, folder):
+    done = subprocess.run([sys.executable, "-c", _MEASURE, code], cwd=folder, stdout=subprocess.PIPE, check=True)
+    *output, megabytes = done.stdout.decode().splitlines()
+    return "\n".join(output), int(megabytes)
+
+
+def test_the_measured_peak_is_the_commands_and_not_the_test_runners(tmp_path):
+    ballast = b"x" * (200 << 20)
+    _, megabytes = output_and_peak_megabytes("b'x' * int('50_000_000')", tmp_path)
+    assert 47 < megabytes < 100 < len(ballast) >> 20
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOMBS)
-def test_a_file_that_unpacks_to_a_thousand_times_its_size_stays_within_the_memory_limit(site, name):
+def test_a_file_that_decompresses_to_a_thousand_times_its_size_stays_within_the_memory_limit(site, name):
     make, outcome = BOMBS[name]
     site.write(name, make())
     site.declare({"S": {"path": name, "columns": {"n": {"type": "int"}}}})
-    done = subprocess.run(
-        [sys.executable, "-c", _COLLECT_AND_TELL_PEAK], cwd=site.folder, capture_output=True, text=True
-    )
-    said, megabytes = done.stdout.splitlines()
-    assert outcome in said
-    assert int(megabytes) < 800
+    output, megabytes = output_and_peak_megabytes(_COLLECT, site.folder)
+    assert outcome in output
+    assert megabytes < 800

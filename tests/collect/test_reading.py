@@ -110,6 +110,7 @@ def test_a_line_over_the_limit_is_one_reject(site):
     assert [(reject["line"], "limit" in reject["cause"]) for reject in site.rejects("a.json")] == [(2, True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.json", "a.json.gz", "a.csv", "a.csv.gz", "a.avro", "a.parquet"])
 def test_a_file_that_workers_share_keeps_its_order_and_its_rejects_places(site, name):
     rng, count, bad = random.Random(2), 40_000, (3, 20_000, 39_999)
@@ -160,6 +161,7 @@ def test_a_table_as_people_save_it_gives_the_rows_of_a_clean_one(site, records):
     assert {name for name in files if site.rows(name) != records} == set()
 
 
+@pytest.mark.slow
 def test_a_large_table_with_a_broken_row_rejects_only_that_row(site):
     faults = {"short.csv": b"7", "long.csv": b"7,a,b", "open.csv": b'7,"a', "stray.csv": b'7,"a"b'}
     clean = as_csv(RECORDS * 30)

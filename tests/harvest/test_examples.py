@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import ROOT, needs_program, stored
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 

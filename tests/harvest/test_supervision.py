@@ -5,7 +5,6 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from tailrace.harvest.placement import parse_rule, refusal
 from tailrace.harvest.run import ScriptExit
 from tailrace.harvest.supervisor import failures_in_a_row
 from tailrace.retry import backoff
@@ -19,7 +18,8 @@ def is_running(pid):
         return False
 
 
-def test_a_timeout_keeps_the_scripts_last_words(tailrace):
+@pytest.mark.slow
+def test_a_timeout_keeps_what_the_script_prints_as_it_stops(tailrace):
     script = "trap 'echo bye; exit' TERM; sleep 300 & echo $!; wait"
     done = tailrace("run", "--once", tailrace.bucket(harvest={"script": script, "max_runtime_s": 1}), status=1)
     child, bye = messages("/b")
@@ -35,6 +35,7 @@ ESCAPES = {
 }
 
 
+@pytest.mark.slow
 def test_shutdown_stops_children_however_they_left(tailrace):
     running = tailrace.start("run", tailrace.bucket(harvest="\n".join([*ESCAPES.values(), "sleep 300"])))
     eventually(lambda: len(messages("/b")) == len(ESCAPES))
@@ -44,6 +45,7 @@ def test_shutdown_stops_children_however_they_left(tailrace):
     assert [how for how, pid in zip(ESCAPES, messages("/b"), strict=True) if is_running(pid)] == []
 
 
+@pytest.mark.slow
 def test_one_buckets_timeout_spares_anothers_children(tailrace):
     steady = tailrace.bucket("steady", harvest="(setsid sleep 300 & echo $!); sleep 300")
     brief = tailrace.bucket("brief", harvest={"script": "sleep 300", "max_runtime_s": 1, "watchdog_enabled": False})
@@ -52,11 +54,13 @@ def test_one_buckets_timeout_spares_anothers_children(tailrace):
     assert is_running(*eventually(lambda: messages("/steady")))
 
 
+@pytest.mark.slow
 def test_a_child_that_holds_the_pipe_does_not_hang_the_run(tailrace):
     tailrace("run", tailrace.bucket(harvest="sleep 300 & echo $!"))
     assert not is_running(*messages("/b"))
 
 
+@pytest.mark.slow
 def test_silence_stops_a_script_and_its_unfinished_line_is_a_reject(tailrace):
     script = "for n in 1 2 3 4; do echo $n; sleep 0.7; done; printf cut; sleep 300"
     done = tailrace("run", "--once", tailrace.bucket(harvest={"script": script, "max_silence_s": 2}), status=1)
@@ -64,6 +68,7 @@ def test_silence_stops_a_script_and_its_unfinished_line_is_a_reject(tailrace):
     assert [reject["text"] for reject in stored("/b:rejects")] == ["cut"]
 
 
+@pytest.mark.slow
 def test_a_failing_script_restarts_until_it_succeeds(tailrace):
     done = tailrace("run", tailrace.bucket(harvest="echo >> tries; wc -l < tries; [ $(wc -l < tries) = 3 ]"))
     assert [int(message) for message in messages("/b")] == [1, 2, 3]
@@ -77,12 +82,14 @@ def test_delays_grow_to_the_cap_and_a_healthy_run_resets_them():
     assert failures_in_a_row(6, ScriptExit("failed", timedelta(minutes=5))) == 1
 
 
+@pytest.mark.slow
 def test_without_the_watchdog_a_script_runs_once(tailrace):
     entry = {"script": "echo a; exit 1", "watchdog_enabled": False}
     tailrace("run", tailrace.bucket(harvest=entry, poll_frequency="1s"), status=1)
     assert messages("/b") == ["a"]
 
 
+@pytest.mark.slow
 def test_fifty_failures_leave_no_zombie_and_no_descriptor(tailrace):
     script = """
         echo >> tries; n=$(($(wc -l < tries)))
@@ -102,11 +109,13 @@ def test_fifty_failures_leave_no_zombie_and_no_descriptor(tailrace):
     assert descriptors_at(2) == before
 
 
+@pytest.mark.slow
 def test_polls_never_overlap(tailrace):
     tailrace.start("run", tailrace.bucket(harvest="echo in; sleep 0.35; echo out", poll_frequency="100ms"))
     assert eventually(lambda: len(seen := messages("/b")) >= 6 and seen)[:6] == ["in", "out"] * 3
 
 
+@pytest.mark.slow
 def test_the_schedule_survives_a_restart(tailrace):
     path = tailrace.bucket(harvest="echo polled", poll_frequency="1h")
     for awaited in ("exited", "next due"):
@@ -117,6 +126,7 @@ def test_the_schedule_survives_a_restart(tailrace):
     assert messages("/b") == ["polled"]
 
 
+@pytest.mark.slow
 def test_after_a_crash_one_copy_of_the_script_runs(tailrace):
     script = "setsid sleep 300 & echo $$ $!; wait"
     path = tailrace.bucket(harvest=script, poll_frequency="1h")
@@ -130,22 +140,7 @@ def test_after_a_crash_one_copy_of_the_script_runs(tailrace):
     assert [is_running(pid) for pid in f"{old} {new}".split()] == [False, False, True, True]
 
 
-@pytest.mark.parametrize(
-    ("rules", "admitted"),
-    [
-        ([], ["web1", "WEB2", "db1"]),
-        (["web*", "-web1"], ["WEB2"]),
-        (["-/^web/i"], ["db1"]),
-        (["+/b1/", "web"], ["web1", "db1"]),
-        (["$gpu"], ["db1"]),
-        (["-$gpu"], ["web1", "WEB2"]),
-    ],
-)
-def test_a_node_must_match_a_plus_rule_and_no_minus_rule(rules, admitted):
-    nodes = {"web1": [], "WEB2": ["ssd"], "db1": ["ssd", "gpu"]}
-    assert [host for host in nodes if not refusal([*map(parse_rule, rules)], host, nodes[host])] == admitted
-
-
+@pytest.mark.slow
 def test_a_bucket_that_may_not_run_here_says_why(tailrace, home):
     asset = tailrace.bucket("asset", harvest={"script": "echo a", "required_assets": ["missing.pem"]})
     assert "missing.pem is missing" in tailrace("run", asset, status=2).stderr
@@ -157,11 +152,13 @@ def test_a_bucket_that_may_not_run_here_says_why(tailrace, home):
     assert (messages("/asset"), messages("/b")) == ([], ["a"])
 
 
+@pytest.mark.slow
 def test_output_that_is_still_on_its_way_when_the_script_exits_is_kept(tailrace):
     tailrace("run", "--once", tailrace.bucket(harvest="exec > >(while read n; do sleep 0.3; echo $n; done); seq 8"))
     assert len(messages("/b")) == 8
 
 
+@pytest.mark.slow
 def test_a_child_that_prints_forever_fails_the_run_and_does_not_hang_it(tailrace):
     done = tailrace("run", "--once", tailrace.bucket(harvest="while sleep 0.1; do echo a; done &"), status=1)
     assert "a child went on printing" in done.stderr

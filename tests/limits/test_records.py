@@ -7,6 +7,8 @@ from tests.collect.test_reading import RECORDS, as_parquet
 from tests.limits import bombs
 from tests.support import messages, stored
 
+pytestmark = pytest.mark.slow
+
 NESTED = b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}"
 
 
@@ -20,7 +22,7 @@ def causes():
 
 
 @pytest.mark.parametrize("suffix", bombs.PACKERS)
-def test_a_packed_line_that_would_fill_the_memory_is_one_reject(tailrace, suffix):
+def test_a_compressed_line_that_would_fill_the_memory_is_one_reject(tailrace, suffix):
     tailrace.memory = 384 << 20
     log = tailrace.write(f"log.{suffix}", bombs.packed(suffix, start=b"a\n", end=b"\nb\n", size=tailrace.memory))
     tailrace("run", "--once", tailrace.bucket(inputs={"file": log.name}))
@@ -36,6 +38,13 @@ def test_a_packed_line_that_would_fill_the_memory_is_one_reject(tailrace, suffix
 def test_a_record_nested_past_the_limit_is_one_reject(tailrace, data):
     harvest(tailrace, data + b"\nnext")
     assert (messages("/b"), causes()) == (["next"], ["the record is nested more than 200 levels deep"])
+
+
+def test_a_line_over_the_limit_is_one_reject(tailrace):
+    harvest(tailrace, b"a\n" + b"x" * 40_000_000 + b"\nb\n")
+    [reject] = stored("/b:rejects")
+    assert messages("/b") == ["a", "b"]
+    assert (reject["source"], reject["line"], "16 MB" in reject["cause"]) == ("script", 2, True)
 
 
 def test_a_stack_trace_over_the_limit_is_one_reject(tailrace):
@@ -95,7 +104,7 @@ def test_a_cursor_over_the_limit_fails_the_run(tailrace):
     assert "over the limit of 1 MB" in tailrace("run", "--once", bucket, status=1).stderr
 
 
-def test_a_lookup_table_is_not_unpacked_past_the_limit(tailrace):
+def test_a_lookup_table_is_not_decompressed_past_the_limit(tailrace):
     tailrace.write("t.csv.gz", bombs.packed("gz", b"1,%s\n" % (b"x" * 500), start=b"k,v\n"))
     script = tailrace.write("a.js", "function enrich(record) {}")
     assert "over the limit of 128 MB" in tailrace("stream", script, "--table", "t=t.csv.gz:k", status=2).stderr
@@ -120,7 +129,7 @@ def test_a_collections_pattern_cannot_backtrack(tailrace):
     assert part.read_text().endswith("\nab\n")
 
 
-def test_collect_makes_one_reject_of_a_packed_line_of_a_gigabyte(tailrace):
+def test_collect_makes_one_reject_of_a_compressed_line_of_a_gigabyte(tailrace):
     collect(tailrace, "a.json.zst", bombs.packed("zst", start=b'{"a":1}\n', end=b'\n{"a":2}\n'), status=0)
     [rejects] = tailrace.folder.glob("out/s/2026/03/14/*rejects*")
     assert rejects.read_text().count("over the limit of 16 MB") == 1

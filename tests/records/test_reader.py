@@ -21,8 +21,8 @@ from tailrace.records.splits import load, read_file, split_file
 from tests.support import json_lines
 
 
-def gather(pieces):
-    batches = [decode(piece) for piece in pieces]
+def gather(chunks):
+    batches = [decode(chunk) for chunk in chunks]
     records = [
         (line, record) for batch in batches for line, record in zip(batch.lines, json_lines(batch.data), strict=True)
     ]
@@ -30,12 +30,12 @@ def gather(pieces):
 
 
 def read(data, step=None, source="in", cut_off=False, resume=False, **options):
-    reader, pieces = Reader(source, ReadOptions(**options)), []
+    reader, chunks = Reader(source, ReadOptions(**options)), []
     for start in range(0, len(data), step or len(data) or 1):
-        pieces += reader.feed(data[start : start + (step or len(data))])
+        chunks += reader.feed(data[start : start + (step or len(data))])
         if resume:
             reader = Reader(source, ReadOptions(**options), reader.save())
-    return gather(pieces + reader.finish(cut_off=cut_off))
+    return gather(chunks + reader.finish(cut_off=cut_off))
 
 
 def records_of(data, **options):
@@ -87,6 +87,7 @@ def test_objects_that_run_together_are_records_only_after_a_whole_one():
     assert [reject.text for reject in rejects] == ['{"a":', '{"a":[{"b":1}{"b":2}{"b":3}]}']
 
 
+@pytest.mark.slow
 def test_a_line_of_objects_that_run_together_may_be_longer_than_one_record():
     objects = [{"n": n, "pad": "x" * 100_000} for n in range(400)]
     assert records_of("".join(map(json.dumps, objects)).encode(), step=4 << 20) == objects
@@ -113,16 +114,17 @@ def test_lines_with_bytes_that_are_not_text_are_counted():
     assert decode(chunk).repaired == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "end"), [(b'{"a":1}\n', b'\n{"b":2}\n'), (b'[{"a":1},{"x":"', b'"},{"b":2}]')], ids=["line", "member"]
 )
 def test_a_record_over_the_limit_costs_only_itself_and_bounded_memory(start, end):
     reader, block = Reader("in", ReadOptions()), b"x" * (4 << 20)
     tracemalloc.start()
-    pieces = [piece for data in [start, *[block] * 50, end] for piece in reader.feed(data)]
+    chunks = [chunk for data in [start, *[block] * 50, end] for chunk in reader.feed(data)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    records, [reject] = gather(pieces + reader.finish())
+    records, [reject] = gather(chunks + reader.finish())
     assert [record for _, record in records] == [{"a": 1}, {"b": 2}]
     assert "16 MB" in reject.cause
     assert peak < 6 * MAX_RECORD_BYTES
@@ -200,9 +202,9 @@ def test_a_row_of_words_is_not_taken_for_the_header():
 
 def test_a_pause_after_a_title_does_not_make_it_the_header():
     reader = Reader("in", ReadOptions("csv"))
-    pieces = reader.feed(b"Daily report\nOwners, by network\n") + reader.flush()
-    pieces += reader.feed(b"a,b,c\n1,2,3\n") + reader.flush()
-    assert gather(pieces) == ([(4, {"a": "1", "b": "2", "c": "3"})], [])
+    chunks = reader.feed(b"Daily report\nOwners, by network\n") + reader.flush()
+    chunks += reader.feed(b"a,b,c\n1,2,3\n") + reader.flush()
+    assert gather(chunks) == ([(4, {"a": "1", "b": "2", "c": "3"})], [])
 
 
 def test_ragged_rows_and_open_quotes_are_rejects():
@@ -219,10 +221,10 @@ def test_a_table_that_cannot_be_trusted_is_an_error(table, message):
         read(table, format="csv")
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
-def test_compressed_files_are_read_whole_or_fail_by_name(tmp_path, pack):
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
+def test_compressed_files_are_read_whole_or_fail_by_name(tmp_path, compress):
     path = tmp_path / "log"
-    path.write_bytes(pack(b"a\n") + pack(b"b\n"))
+    path.write_bytes(compress(b"a\n") + compress(b"b\n"))
     assert len(gather(read_file(path, ReadOptions()))[0]) == 2
     path.write_bytes(path.read_bytes()[:-3])
     with pytest.raises(TailraceError, match=f"{path}: .*damaged"):
@@ -249,20 +251,23 @@ FRAGMENTS = st.sampled_from(
 MESSY = st.lists(FRAGMENTS, max_size=30).map(b"".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(MESSY, st.integers(1, 12), st.sampled_from(["auto", "json"]))
 def test_the_result_does_not_depend_on_how_reads_are_cut(data, step, format):
     assert read(data, step, resume=True, format=format) == read(data, format=format)
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(MESSY, st.integers(1, 12), st.sampled_from([None, re.compile("^t")]), st.sampled_from(["auto", "text"]))
 def test_reading_gives_what_feeding_and_decoding_gives(data, step, multiline, format):
     reader = Reader("in", ReadOptions(format, multiline=multiline))
-    pieces = [batch for start in range(0, len(data), step) for batch in reader.read(data[start : start + step])]
-    assert gather(pieces + reader.finish()) == read(data, format=format, multiline=multiline)
+    chunks = [batch for start in range(0, len(data), step) for batch in reader.read(data[start : start + step])]
+    assert gather(chunks + reader.finish()) == read(data, format=format, multiline=multiline)
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(MESSY, st.sampled_from(["auto", "json", "text"]))
 def test_the_bulk_paths_agree_with_the_line_by_line_one(data, format):
@@ -271,13 +276,14 @@ def test_the_bulk_paths_agree_with_the_line_by_line_one(data, format):
     assert gather([Chunk("in", data + b"\n", 1, format)]) == gather([out.build()])
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(data=MESSY, size=st.integers(1, 20))
-def test_spans_give_what_the_whole_file_gives(tmp_path, data, size):
+def test_splits_give_what_the_whole_file_gives(tmp_path, data, size):
     path, options = tmp_path / "log", ReadOptions()
     path.write_bytes(data)
-    assume((spans := split_file(path, options, size)) is not None)
-    parts = gather(load(span, "auto") for span in spans)
+    assume((splits := split_file(path, options, size)) is not None)
+    parts = gather(load(split, "auto") for split in splits)
     whole = gather(read_file(path, options))
     assert [record for _, record in parts[0]] == [record for _, record in whole[0]]
     assert [reject.text for reject in parts[1]] == [reject.text for reject in whole[1]]

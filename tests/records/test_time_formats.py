@@ -67,6 +67,7 @@ def test_parse_time_reads_the_table(stream, arguments):
     assert meanings(time and datetime.fromisoformat(time) for time in times) == EXPECTED
 
 
+@pytest.mark.slow
 def test_time_field_files_each_record_under_the_day_in_the_table(tailrace):
     tailrace.write("times.jsonl", "".join(f'{{"t":{text}}}\n' for text in EXPECTED))
     tailrace("run", "--once", tailrace.bucket(time_field="t", inputs=[{"file": "times.jsonl"}]))

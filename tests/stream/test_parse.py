@@ -1,4 +1,4 @@
-"""The `parse` helpers, and the forms of `time`. Records arrive on 2023-11-14."""
+"""The `parse` helpers, beyond the shared table in tests/records/test_time_formats.py. Records arrive on 2023-11-14."""
 
 import json
 import re
@@ -12,27 +12,19 @@ from tests.stream.rig import arrived, whole_file
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["17/May/2015:10:05:03 +0200"], "2015-05-17T08:05:03.000Z"),
         (["Nov  1 06:55:46"], "2023-11-01T06:55:46.000Z"),
         (["Dec 10 06:55:46"], "2022-12-10T06:55:46.000Z"),
         (["Feb 29 00:00:00"], "2020-02-29T00:00:00.000Z"),
-        (["2024-03-01 12:00:00,25"], "2024-03-01T12:00:00.250Z"),
         (["2024-03-01T12:00:00+05:30", None, "Europe/Zurich"], "2024-03-01T06:30:00.000Z"),
         (["2024-07-01 12:00:00", None, "Europe/Zurich"], "2024-07-01T10:00:00.000Z"),
         (["2024-07-01T12:00", None, "Europe/Zurich"], "2024-07-01T10:00:00.000Z"),
         (["2024-10-27 02:30:00", None, "Europe/Zurich"], "2024-10-27T00:30:00.000Z"),
-        (["Tue, 14 Nov 2023 22:13:20 GMT"], "2023-11-14T22:13:20.000Z"),
         (["01/02/24 12:05 am", "%d/%m/%y %I:%M %p", "-05:00"], "2024-02-01T05:05:00.000Z"),
         (["20240301 120000.123456", "%Y%m%d %H%M%S.%f"], "2024-03-01T12:00:00.123Z"),
-        (["14 Mar 2023 08:00:01"], "2023-03-14T08:00:01.000Z"),
-        (["Mar 14, 2023 8:00:01 PM"], "2023-03-14T20:00:01.000Z"),
-        ([1700000000], "2023-11-14T22:13:20.000Z"),
-        (["01/02/2024"], None),
-        (["31/Apr/2015:10:05:03 +0000"], None),
         ([None], None),
     ],
 )
-def test_time_reads_the_stamps_that_logs_carry(rig, arguments, expected):
+def test_time_applies_a_format_a_zone_and_the_year_of_arrival(rig, arguments, expected):
     assert rig.value_of(f"parse.time(...{json.dumps(arguments)})") == expected
 
 
@@ -45,6 +37,7 @@ def test_time_reads_the_stamps_that_logs_carry(rig, arguments, expected):
         1600000000123999999,
         "1600000000123",
         "2020-09-13T12:26:40.123",
+        "13/Sep/2020:14:26:40.123 +0200",
         "2020-09-13 14:26:40.123456+02:00",
     ],
 )

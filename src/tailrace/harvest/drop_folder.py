@@ -24,17 +24,17 @@ from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
 from tailrace.fs.local import make_folders, sync_folder
 from tailrace.processes.tree import remove_tree
-from tailrace.records.batch import BATCH_BYTES, Batch, Reject
+from tailrace.records.batch import BATCH_BYTES, MAX_REJECT_TEXT, Batch, Reject
 from tailrace.records.formats import is_compressed, open_input
-from tailrace.records.reader import Reader
+from tailrace.records.reader import Reader, decode
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "DropFolder"
-_MARKS = "drop/"
-_LOOK_EVERY_S = 1.0
-FILES_AT_ONCE = 256
+_KEY_PREFIX = "drop/"
+_POLL_INTERVAL_S = 1.0
+MAX_CLAIM_FILES = 256
 _SMALL_BYTES = 64 << 10
 
 
@@ -45,9 +45,12 @@ class _Progress(msgspec.Struct):
     reader: bytes | None = None
     is_done: bool = False
     is_damaged: bool = False
+    """Whether the file moves to `failed/` in the end, in place of being removed."""
 
 
 class DropFolder:
+    """The drop folder of one bucket, which owns it."""
+
     def __init__(
         self, journal: Journal, settings: ReadSettings, names: tuple[str, ...], report_failure: Callable[[str], None]
     ) -> None:
@@ -67,9 +70,9 @@ class DropFolder:
                 path.unlink(missing_ok=True)
                 make_folders(path, PRIVATE)
         self._sources: set[str] = set()
-        self._nudged = asyncio.Event()
+        self._woken = asyncio.Event()
         self._is_finishing = False
-        self._announce_claimed()
+        self._register_claimed()
 
     async def open(self) -> None:
         """Called before scripts start. A local folder is ready already."""
@@ -78,7 +81,7 @@ class DropFolder:
         """Called after scripts and `run` have ended."""
 
     def waiting(self) -> list[str]:
-        """Hidden files are those that rsync and its kin have not finished."""
+        """List the files that are ready. Tools such as rsync give unfinished files hidden names."""
         try:
             with self._opened_ready() as ready, os.scandir(ready) as entries:
                 files = [each for each in entries if each.name[0] != "." and not each.is_dir(follow_symlinks=False)]
@@ -94,22 +97,24 @@ class DropFolder:
         finally:
             os.close(descriptor)
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def wake(self) -> None:
+        self._woken.set()
 
-    def look(self) -> None:
-        if not self._nudged.is_set() and self.waiting():  # a backlog is not listed again each second
-            self.nudge()
+    nudge = wake  # TRANSITIONAL: nudge -> wake
+
+    def poll(self) -> None:
+        if not self._woken.is_set() and self.waiting():  # a backlog is not listed again each second
+            self.wake()
 
     def finish(self) -> None:
         """Let `run` return, once it has read what is there."""
         self._is_finishing = True
-        self.nudge()
+        self.wake()
 
     async def run(self) -> None:
         while True:
             is_last = self._is_finishing
-            self._nudged.clear()
+            self._woken.clear()
             await self._read_claimed()
             await self._read_waiting()
             if is_last:
@@ -118,19 +123,19 @@ class DropFolder:
 
     async def _read_waiting(self) -> None:
         while names := sorted(self.waiting()):
-            self._announce(names)
-            for start in range(0, len(names), FILES_AT_ONCE):
-                await self._journal.patiently(partial(self._claim, names[start : start + FILES_AT_ONCE]))
+            self._register_sources(names)
+            for start in range(0, len(names), MAX_CLAIM_FILES):
+                await self._journal.patiently(partial(self._claim, names[start : start + MAX_CLAIM_FILES]))
                 await self._read_claimed()
 
     async def _wait(self) -> None:
-        await self._nudged.wait()
+        await self._woken.wait()
 
-    def _announce_claimed(self) -> None:
-        self._announce([*(path.name for path in self._claimed.glob("*/*")), *self.waiting()])
+    def _register_claimed(self) -> None:
+        self._register_sources([*(path.name for path in self._claimed.glob("*/*")), *self.waiting()])
 
-    def _announce(self, names: list[str]) -> None:
-        """Unread files hold windows open. Those read last stay on as quiet sources, so that their windows close."""
+    def _register_sources(self, names: list[str]) -> None:
+        """Make files the stream's sources. Unread ones hold the watermark back, and the last ones stay on as idle."""
         if names:
             for source in self._sources:
                 self._journal.sources.pop(source, None)
@@ -150,14 +155,14 @@ class DropFolder:
 
     async def _read_claimed(self) -> None:
         for folder in sorted(self._claimed.iterdir()):
-            prefix = f"{_MARKS}{folder.name}/"
+            prefix = f"{_KEY_PREFIX}{folder.name}/"
             saved = await self._journal.read(methodcaller("marks", prefix))
-            marks = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
-            small = await asyncio.to_thread(_small_files, list(marks))
-            for path, mark in marks.items():
-                progress = msgspec.msgpack.decode(saved[mark], type=_Progress) if mark in saved else _Progress()
+            keys = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
+            small = await asyncio.to_thread(_small_files, list(keys))
+            for path, key in keys.items():
+                progress = msgspec.msgpack.decode(saved[key], type=_Progress) if key in saved else _Progress()
                 if not progress.is_done:
-                    await self._read(path, mark, progress, None if progress.offset else small.get(path))
+                    await self._read(path, key, progress, None if progress.offset else small.get(path))
                 self._journal.sources[_source(path.name)] = None
                 if progress.is_damaged:
                     await self._journal.sync()
@@ -165,37 +170,46 @@ class DropFolder:
                     path.rename(self._failed / folder.name / path.name)
             await self._journal.sync()
             remove_tree(folder)
-            sync_folder(self._claimed)  # before the marks go, or a power cut could bring the files back unmarked
-            await self._journal.add([], dict.fromkeys(marks.values()))
+            sync_folder(self._claimed)  # before the progress goes, or after a power cut the files could be read again
+            await self._journal.add([], dict.fromkeys(keys.values()))
 
-    async def _read(self, path: Path, mark: str, progress: _Progress, content: bytes | None) -> None:
-        source, field = _source(path.name), self._settings.source_field
+    async def _read(self, path: Path, key: str, progress: _Progress, content: bytes | None) -> None:
+        source = _source(path.name)
         reader = Reader(source, self._options, progress.reader)
         try:
             if content is None:
-                await self._read_in_steps(path, mark, progress, reader)
-            last = [*(reader.read(content) if content else ()), *reader.finish()]
+                await self._read_in_steps(path, key, progress, reader)
+            last = [*(reader.read(content) if content else ()), *map(decode, reader.finish())]
         except (TailraceError, OSError) as error:
-            stored = "What came before the fault is stored" if progress.offset else "Nothing of it is stored"
+            stored = "What came before the error is stored" if progress.offset else "Nothing of it is stored"
             cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {self._failed}."
             last, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
             self._journal.log("ERROR", SUBSYSTEM, cause)
             self._report_failure(cause)
         progress.is_done, progress.reader = True, None
-        await self._journal.add(last, {mark: msgspec.msgpack.encode(progress)}, source_field=field)
+        await self._store(last, key, progress)
 
-    async def _read_in_steps(self, path: Path, mark: str, progress: _Progress, reader: Reader) -> None:
+    async def _store(self, batches: list[Batch], key: str, progress: _Progress) -> None:
+        """Commit records with the file's progress. A file is kept if a reject could not hold all of its text."""
+        texts = (reject.text for batch in batches for reject in batch.rejects)
+        if not progress.is_damaged and any(len(text.encode()) >= MAX_REJECT_TEXT for text in texts):
+            progress.is_damaged = True
+            kept = f"{batches[0].source} has a reject that is too long to store whole, so it is kept in {self._failed}."
+            self._journal.log("WARN", SUBSYSTEM, kept)
+        entry = {key: msgspec.msgpack.encode(progress)}
+        await self._journal.add(batches, entry, source_field=self._settings.source_field)
+
+    async def _read_in_steps(self, path: Path, key: str, progress: _Progress, reader: Reader) -> None:
         if not stat.S_ISREG(path.lstat().st_mode):
             raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
         if not progress.offset and is_compressed(path):
-            await asyncio.to_thread(_read_through, path)
+            await asyncio.to_thread(_verify, path)
         with open_input(path) as file:
             await asyncio.to_thread(file.seek, progress.offset)
             while data := await asyncio.to_thread(file.read, BATCH_BYTES):
                 batches = reader.read(data)
                 progress.offset, progress.reader = progress.offset + len(data), reader.save()
-                marks = {mark: msgspec.msgpack.encode(progress)}
-                await self._journal.add(batches, marks, source_field=self._settings.source_field)
+                await self._store(batches, key, progress)
 
 
 def claim_name() -> str:
@@ -203,12 +217,12 @@ def claim_name() -> str:
     return f"{time.time_ns()}-{os.urandom(4).hex()}"
 
 
-async def keep_watching(folders: Callable[[], Iterable[DropFolder]]) -> None:
-    """One timer for the folders of all buckets: hundreds of timers would cost more than the looking does."""
+async def poll_drop_folders(folders: Callable[[], Iterable[DropFolder]]) -> None:
+    """Poll the folders of all buckets on one timer, since hundreds of timers would cost more than the polling."""
     while True:
-        await asyncio.sleep(_LOOK_EVERY_S)
+        await asyncio.sleep(_POLL_INTERVAL_S)
         for folder in folders():
-            folder.look()
+            folder.poll()
 
 
 def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
@@ -228,7 +242,7 @@ def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
 
 
 def _small_files(paths: list[Path]) -> dict[Path, bytes]:
-    """For these, a trip to a thread would cost more than the reading. Any trouble is left for `_read` to meet."""
+    """Read all the small files in one call, to save a thread switch for each. `_read` will meet any error again."""
     contents = {}
     for path in paths:
         with suppress(TailraceError, OSError):
@@ -239,8 +253,8 @@ def _small_files(paths: list[Path]) -> dict[Path, bytes]:
     return contents
 
 
-def _read_through(path: Path) -> None:
-    """Damage shows only at a compressed file's end. Finding it first lets a good copy be dropped with no repeats."""
+def _verify(path: Path) -> None:
+    """Read a compressed file to its end, where damage shows. If none of it is stored, a good copy repeats nothing."""
     with open_input(path) as file:
         while file.read(BATCH_BYTES):
             pass
@@ -248,3 +262,6 @@ def _read_through(path: Path) -> None:
 
 def _source(name: str) -> str:
     return f"ready/{os.fsencode(name).decode(errors='replace')}"
+
+
+keep_watching = poll_drop_folders  # TRANSITIONAL: keep_watching -> poll_drop_folders

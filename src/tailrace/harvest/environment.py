@@ -16,14 +16,14 @@ MAX_VARIABLE_BYTES = 128 << 10  # Linux's limit for a name, "=", a value and a N
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialLimits:
     """The limits of `tailrace test`."""
 
     num_objects: int
     max_runtime: timedelta
 
 
-def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: Trial | None) -> dict[str, str]:
+def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: TrialLimits | None) -> dict[str, str]:
     variables = {
         "A2_BUCKET_HDFS_PATH": str(folder),
         "A2_BUCKET_PATH": name,
@@ -39,7 +39,7 @@ def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: Trial | No
 def script_environment(
     script: HarvestScript, bucket: Mapping[str, str], cursor: bytes, run_folder: Path, inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """The caller's variables, then Tailrace's, then `args`. One that is too large moves to the file `$NAME_FILE`."""
+    """Merge the caller's variables, Tailrace's and `args`. An oversize value moves to the file `$NAME_FILE`."""
     libraries = os.pathsep.join(map(str, script.libraries))
     environment = {
         "PYTHONUNBUFFERED": "1",  # or a cursor could be committed while the lines before it still sit in a buffer
@@ -59,3 +59,6 @@ def script_environment(
             path.write_bytes(os.fsencode(environment.pop(name)))
             environment.setdefault(f"{name}_FILE", str(path))
     return environment
+
+
+Trial = TrialLimits  # TRANSITIONAL: Trial -> TrialLimits

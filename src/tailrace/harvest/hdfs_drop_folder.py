@@ -7,19 +7,19 @@ crash at any point leaves a local folder that shows what remains to be done.
 
 import asyncio
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from secrets import token_hex
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tailrace.bucket.load import Bucket
 from tailrace.errors import TailraceError
 from tailrace.fs import FileInfo, RemotePath, writing
 from tailrace.fs.filesystem import StorageUnavailable
 from tailrace.fs.local import make_folders, sync_folder, take_lock
-from tailrace.harvest.drop_folder import FILES_AT_ONCE, SUBSYSTEM, DropFolder, claim_name
+from tailrace.harvest.drop_folder import MAX_CLAIM_FILES, SUBSYSTEM, DropFolder, claim_name
+from tailrace.harvest.script import HarvestScript
 from tailrace.processes.threads import SerialExecutor
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
@@ -27,23 +27,34 @@ from tailrace.store.names import MANAGED, PRIVATE
 
 T = TypeVar("T")
 
-_LOOK_EVERY_S = 5
-_BYTES_AT_ONCE = 256 << 20
+_POLL_INTERVAL_S = 5
+_MAX_CLAIM_BYTES = 256 << 20
 
 
-def make_drop_folder(
-    bucket: Bucket, journal: Journal, names: tuple[str, ...], report_failure: Callable[[str], None], *, is_trial: bool
+def create_drop_folder(
+    name: str,
+    scripts: Sequence[HarvestScript],
+    import_root: RemotePath | None,
+    journal: Journal,
+    names: tuple[str, ...],
+    report_failure: Callable[[str], None],
+    *,
+    is_trial: bool,
 ) -> DropFolder:
-    """A sandboxed script has neither Hadoop's settings nor a ticket, so its folder stays local."""
-    settings = bucket.scripts[0].settings if bucket.scripts else ReadSettings()
-    if not (root := bucket.node.import_root) or any(script.sandbox for script in bucket.scripts):
+    """Create a bucket's drop folder. It stays local for a sandboxed script, which has no Hadoop settings or ticket."""
+    settings = scripts[0].settings if scripts else ReadSettings()
+    if not import_root or any(script.sandbox for script in scripts):
         return DropFolder(journal, settings, names, report_failure)
-    folder = root / (f".trial-{token_hex(6)}" if is_trial else bucket.name)
+    folder = import_root / (f".trial-{token_hex(6)}" if is_trial else name)
     return _HdfsDropFolder(journal, settings, names, report_failure, folder, is_trial=is_trial)
 
 
+def make_drop_folder(bucket: Any, *rest: Any, is_trial: bool) -> DropFolder:  # TRANSITIONAL: -> create_drop_folder
+    return create_drop_folder(bucket.name, bucket.scripts, bucket.node.import_root, *rest, is_trial=is_trial)
+
+
 class _HdfsDropFolder(DropFolder):
-    """The local `ready/` is read too."""
+    """A drop folder that reads `ready/` on HDFS as well as the local one."""
 
     def __init__(
         self,
@@ -59,7 +70,7 @@ class _HdfsDropFolder(DropFolder):
         self.bucket_folder = self._folder = folder
         self._is_trial = is_trial
         self._fetcher = _Fetcher(folder / MANAGED, self._claimed)
-        self._lane = SerialExecutor()
+        self._executor = SerialExecutor()
         self._is_down = False
 
     async def open(self) -> None:
@@ -74,20 +85,20 @@ class _HdfsDropFolder(DropFolder):
         if self._is_down:
             await self.open()
         while await self._attempt(self._fetcher.fetch):
-            while self._fetcher.refusals:
-                self._report_failure(self._fetcher.refusals.pop())
-            self._announce_claimed()
+            while self._fetcher.failures:
+                self._report_failure(self._fetcher.failures.pop())
+            self._register_claimed()
             await self._read_claimed()
 
     async def _wait(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_EVERY_S):
+            async with asyncio.timeout(_POLL_INTERVAL_S):
                 await super()._wait()
 
     async def _attempt(self, work: Callable[[], T]) -> T | None:
-        """An outage is reported once."""
+        """Run blocking work on HDFS, and return `None` if it fails. An outage is reported only once."""
         try:
-            result = await self._lane.call(work)
+            result = await self._executor.call(work)
         except (TailraceError, OSError) as error:
             if not self._is_down:
                 self._report_failure(f"Files dropped under import_root must wait: {error}")
@@ -100,8 +111,10 @@ class _HdfsDropFolder(DropFolder):
 
 
 class _Fetcher:
+    """Claims files on HDFS and downloads them. Its methods block."""
+
     def __init__(self, managed: RemotePath, claimed: Path) -> None:
-        self.refusals: list[str] = []
+        self.failures: list[str] = []
         self._managed = managed
         self._claimed = claimed
         self._fetching = claimed.with_name("fetching")
@@ -127,13 +140,13 @@ class _Fetcher:
             return True
 
     def _claim(self) -> Path | None:
-        waiting = list(filter(_is_ready, (self._managed / "import/ready").entries()))[:FILES_AT_ONCE]
+        waiting = list(filter(_is_ready, (self._managed / "import/ready").entries()))[:MAX_CLAIM_FILES]
         if not waiting:
             return None
         make_folders(local := self._fetching / claim_name(), PRIVATE)
         (claim := self._managed / "dropped/claimed" / local.name).make_folders()
         for entry, bytes_before in zip(waiting, accumulate((each.size for each in waiting), initial=0), strict=False):
-            if bytes_before < _BYTES_AT_ONCE:
+            if bytes_before < _MAX_CLAIM_BYTES:
                 with suppress(FileNotFoundError):  # another node has it
                     entry.path.rename(claim / entry.path.name)
         return local
@@ -147,9 +160,9 @@ class _Fetcher:
         except TailraceError as error:  # such as a file that only its writer may read, which must not hold up others
             (failed := self._managed / "dropped/failed" / path.parent.name).make_folders()
             path.rename(failed / path.name)
-            self.refusals.append(f"{str(error).rstrip('.')}. Nothing of it is stored, and it is kept in {failed}.")
+            self.failures.append(f"{str(error).rstrip('.')}. Nothing of it is stored, and it is kept in {failed}.")
 
 
 def _is_ready(entry: FileInfo) -> bool:
-    """`hdfs dfs -put` names a file so until it is whole."""
+    """`hdfs dfs -put` adds `._COPYING_` to a file's name until the file is whole."""
     return not (entry.is_folder or entry.path.name.startswith(".") or entry.path.name.endswith("._COPYING_"))

@@ -7,7 +7,7 @@ import msgspec
 from tailrace.store.reading import StoreView
 
 RUNS_KEPT = 30
-_MARKS = "runs/"
+_KEY_PREFIX = "runs/"
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,13 @@ class PastRun:
 
 
 def past_runs(view: StoreView) -> list[PastRun]:
-    """Newest first."""
-    runs = (run for data in view.marks(_MARKS).values() for run in msgspec.json.decode(data, type=list[PastRun]))
+    """List the runs of all scripts, newest first."""
+    runs = (run for data in view.marks(_KEY_PREFIX).values() for run in msgspec.json.decode(data, type=list[PastRun]))
     return sorted(runs, key=lambda run: run.started, reverse=True)
 
 
-def marks_with(run: PastRun, view: StoreView) -> dict[str, bytes]:
-    mark = _MARKS + run.script
-    earlier = msgspec.json.decode(view.mark(mark) or b"[]", type=list[msgspec.Raw])
-    return {mark: msgspec.json.encode([run, *earlier][:RUNS_KEPT])}
+def history_with(run: PastRun, view: StoreView) -> dict[str, bytes]:
+    """Return the metadata entry that adds a run to its script's history."""
+    key = _KEY_PREFIX + run.script
+    earlier = msgspec.json.decode(view.mark(key) or b"[]", type=list[msgspec.Raw])
+    return {key: msgspec.json.encode([run, *earlier][:RUNS_KEPT])}

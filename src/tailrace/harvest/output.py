@@ -1,4 +1,4 @@
-"""What becomes of a script's output: records with their cursor, and lines of the log."""
+"""Storing a script's output: stdout as records with their cursor, and stderr in the log."""
 
 import asyncio
 import os
@@ -17,15 +17,15 @@ from tailrace.store.log import Level
 
 MAX_CURSOR_BYTES = 1 << 20
 MAX_LOG_LINE_BYTES = 16 << 10
-_FIRST_LOOK_S = 0.05
-_IDLE_LOOK_S = 1.0
+_MIN_POLL_S = 0.05
+_IDLE_POLL_S = 1.0
 
 
 class ScriptCursor:
     """Decides when a value of the cursor file may be committed: with, or after, all that was printed before it."""
 
-    def __init__(self, mark: str, path: Path, committed: bytes) -> None:
-        self._mark = mark
+    def __init__(self, key: str, path: Path, committed: bytes) -> None:
+        self._key = key
         self._path = path
         self._committed = committed
         self._value = committed
@@ -33,30 +33,30 @@ class ScriptCursor:
         self._awaits_record = False
         path.write_bytes(committed)
 
-    def look(self, pipe: Pipe) -> None:
-        """Read the file first and the pipe's fill after it: the other order could miss a line between the two."""
+    def poll(self, pipe: Pipe) -> None:
+        """Note a new cursor value. The file is read before the pipe's count, or a line could slip between the two."""
         if self._value == self._committed and (value := self._read()) and value != self._value:
             self._value, self._printed_before, self._awaits_record = value, pipe.bytes_written, False
 
-    def due(self, bytes_fed: int, reader: Reader, gave_records: bool) -> dict[str, bytes]:
-        """The mark to commit with what the reader has just given."""
+    def ready_to_commit(self, bytes_fed: int, reader: Reader, gave_records: bool) -> dict[str, bytes]:
+        """Return the cursor's metadata entry once all that was printed before it has left the reader."""
         if self._value == self._committed or bytes_fed < self._printed_before:
             return {}
-        # A record that the reader still holds may have been printed before the cursor. The next one out is that one.
+        # A record that the reader still holds may have been printed before the cursor. So wait for the next record.
         if not reader.is_between_records and not (self._awaits_record and gave_records):
             self._awaits_record = True
             return {}
         self._committed = self._value
-        return {self._mark: self._value}
+        return {self._key: self._value}
 
     def last(self) -> dict[str, bytes]:
         value = self._read() or self._value
-        return {} if value == self._committed else {self._mark: value}
+        return {} if value == self._committed else {self._key: value}
 
     def _read(self) -> bytes:
-        """Empty counts as no news: it is what `echo x > file` leaves halfway, or on a full disk."""
+        """Read the cursor file. Empty means unchanged: `echo x > file` leaves that halfway, or on a full disk."""
         try:
-            with open(self._path, "rb", opener=_as_it_is) as file:
+            with open(self._path, "rb", opener=_open_untrusted) as file:
                 if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                     raise TailraceError("the cursor file is not a plain file")
                 value = file.read(MAX_CURSOR_BYTES + 1)
@@ -67,7 +67,7 @@ class ScriptCursor:
         return value
 
 
-def _as_it_is(path: str, flags: int) -> int:
+def _open_untrusted(path: str, flags: int) -> int:
     """A sandboxed script could leave a link to what it may not read, or a pipe that never opens."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
@@ -86,30 +86,30 @@ class RecordCopier:
         self.has_failed = asyncio.Event()
 
     async def copy(self, pipe: Pipe) -> None:
-        reader, patience = self._reader, self._settings.patience.total_seconds()
-        wait = _IDLE_LOOK_S
-        with self._noting_failure():
+        reader, flush_timeout = self._reader, self._settings.flush_timeout.total_seconds()
+        wait = _IDLE_POLL_S
+        with self._recording_failure():
             while (data := await pipe.read(wait)) != b"":
                 silence = pipe.silence
-                pieces = reader.read(data) if data else reader.flush() if silence >= patience else []
-                self._cursor.look(pipe)
-                marks = self._cursor.due(pipe.bytes_read, reader, bool(pieces))
-                if pieces or marks:
-                    await self._add(pieces, marks)
-                # A cursor usually follows output closely, so look often at first and then less.
-                wait = min(max(silence, _FIRST_LOOK_S), patience - silence if reader.is_waiting else _IDLE_LOOK_S)
-                wait = wait if wait > 0 else _IDLE_LOOK_S
+                batches = reader.read(data) if data else reader.flush() if silence >= flush_timeout else []
+                self._cursor.poll(pipe)
+                metadata = self._cursor.ready_to_commit(pipe.bytes_read, reader, bool(batches))
+                if batches or metadata:
+                    await self._add(batches, metadata)
+                # A cursor usually follows output closely, so poll often at first and then less.
+                wait = min(max(silence, _MIN_POLL_S), flush_timeout - silence if reader.is_waiting else _IDLE_POLL_S)
+                wait = wait if wait > 0 else _IDLE_POLL_S
 
     async def finish(self, *, was_cut_off: bool) -> None:
         if not self.failure:
-            with self._noting_failure():
+            with self._recording_failure():
                 await self._add(self._reader.finish(cut_off=was_cut_off), self._cursor.last())
 
-    async def _add(self, pieces: Sequence[Batch | Chunk], marks: dict[str, bytes]) -> None:
-        self.count += await self._journal.add(pieces, marks, source_field=self._settings.source_field)
+    async def _add(self, batches: Sequence[Batch | Chunk], metadata: dict[str, bytes]) -> None:
+        self.count += await self._journal.add(batches, metadata, source_field=self._settings.source_field)
 
     @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         try:
             yield
         except (TailraceError, OSError) as error:
@@ -118,7 +118,7 @@ class RecordCopier:
 
 
 async def copy_to_log(pipe: Pipe, journal: Journal, level: Level, subsystem: str) -> str:
-    """Returns the last line, which often says why a script failed. A long line becomes several entries."""
+    """Copy lines to the log, a long one as several entries. Return the last, which often says why a script failed."""
     held, last = b"", ""
     while (data := await pipe.read()) or held:
         *lines, held = (held + (data or b"\n")).split(b"\n")

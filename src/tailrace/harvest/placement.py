@@ -1,4 +1,4 @@
-"""Whether a bucket may run on a node."""
+"""`node_list_rules`, which say on which nodes a bucket may run."""
 
 import fnmatch
 import re
@@ -34,8 +34,8 @@ def parse_rule(text: str) -> NodeRule:
     return NodeRule(text, not text.startswith("-"), unsigned.startswith("$"), compiled, bool(regex))
 
 
-def refusal(rules: Sequence[NodeRule], hostname: str, labels: Sequence[str]) -> str | None:
-    """Why the rules keep a bucket off a node. It must match a plus rule, if there is any, and no minus rule."""
+def exclusion_reason(rules: Sequence[NodeRule], hostname: str, labels: Sequence[str]) -> str | None:
+    """Explain why the rules exclude a node, if they do. A node must match a plus rule, if any, and no minus rule."""
     matching = []
     for rule in rules:
         try:
@@ -47,3 +47,6 @@ def refusal(rules: Sequence[NodeRule], hostname: str, labels: Sequence[str]) -> 
     if not matching and (admitting := [rule.text for rule in rules if rule.admits]):
         return f"{hostname} matches none of node_list_rules: {', '.join(admitting)}"
     return None
+
+
+refusal = exclusion_reason  # TRANSITIONAL: refusal -> exclusion_reason

@@ -1,4 +1,4 @@
-"""One run of a script, from its start until nothing of it is left."""
+"""One run of a script, from its start until all of its processes have ended."""
 
 import asyncio
 import os
@@ -23,8 +23,8 @@ from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
 SUBSYSTEM = "ScriptHarvestService"
-_LAST_WORDS_S = 1.0
-_LONGEST_LAST_WORDS_S = 10.0
+_DRAIN_IDLE_S = 1.0
+_MAX_DRAIN_S = 10.0
 _SHUTDOWN = "was stopped"
 
 
@@ -40,6 +40,8 @@ class ScriptExit:
 
 
 class ScriptRunner:
+    """Runs one script, once for each call of `run`, and stores what it prints."""
+
     def __init__(
         self, script: HarvestScript, journal: Journal, variables: Mapping[str, str], names: tuple[str, ...]
     ) -> None:
@@ -48,25 +50,25 @@ class ScriptRunner:
         self._variables = variables
         self._options = script.settings.read_options(names)
         self._folder = journal.store.folder / "runs" / f"{quote(script.name, safe='')[:200]}.run"
-        self._cursor_mark = f"harvest/{script.name}/cursor"
+        self._cursor_key = f"harvest/{script.name}/cursor"
 
     async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> ScriptExit:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
-        committed = await self._journal.read(lambda view: view.mark(self._cursor_mark)) or b""
-        tree = _tree(self._folder)
+        committed = await self._journal.read(lambda view: view.mark(self._cursor_key)) or b""
+        tree = _process_tree(self._folder)
         with ExitStack() as cleanup:
-            cleanup.callback(_tidy, self._folder)
+            cleanup.callback(_remove_run_folder, self._folder)
             try:
                 stdout, stderr = cleanup.enter_context(closing(Pipe())), cleanup.enter_context(closing(Pipe()))
-                self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would lead the writes astray
-                cursor = ScriptCursor(self._cursor_mark, self._folder / "cursor", committed)
+                self._folder.mkdir(PRIVATE, parents=True)  # new, or a link left there would redirect the writes
+                cursor = ScriptCursor(self._cursor_key, self._folder / "cursor", committed)
                 process = await self._spawn(tree, preamble, committed, stdout, stderr)
             except OSError as error:
                 return ScriptExit(
                     f"could not start: {error.strerror}" + (f" ({error.filename})" if error.filename else "")
                 )
             records = RecordCopier(self._journal, Reader(self.script.name, self._options), self.script.settings, cursor)
-            return await self._follow(process, tree, stdout, stderr, records, stopping)
+            return await self._supervise(process, tree, stdout, stderr, records, stopping)
 
     async def _spawn(
         self, tree: ProcessTree, preamble: Sequence[str], cursor: bytes, stdout: Pipe, stderr: Pipe
@@ -89,13 +91,15 @@ class ScriptRunner:
         return process
 
     def _invocation(self, cursor: bytes) -> tuple[list[str], dict[str, str], Path]:
-        script, folder, own = self.script, self._folder, self._journal.store.folder
+        script, folder, store_folder = self.script, self._folder, self._journal.store.folder
         command = script.command(folder)
-        scratch = own / "scratch"
+        scratch = store_folder / "scratch"
         if not (sandbox := script.sandbox):
-            if scratch.exists():  # the bucket was sandboxed once, and links that it left would lead this script astray
-                remove_tree(own / "import" / "temp")
-                (own / "import" / "temp").mkdir(PRIVATE)
+            if (
+                scratch.exists()
+            ):  # the bucket was sandboxed once, and may have left links that would misdirect this script
+                remove_tree(store_folder / "import" / "temp")
+                (store_folder / "import" / "temp").mkdir(PRIVATE)
                 remove_tree(scratch)
             return command, script_environment(script, self._variables, cursor, folder, os.environ), script.working_dir
         scratch.mkdir(PRIVATE, exist_ok=True)
@@ -105,13 +109,13 @@ class ScriptRunner:
             command,
             environment,
             run_folder=folder,
-            writable=[own / "import", scratch],
+            writable=[store_folder / "import", scratch],
             libraries=script.libraries,
             working_dir=script.working_dir,
         )
         return wrapped, {CURSOR_FILE: environment[CURSOR_FILE]}, Path("/")
 
-    async def _follow(
+    async def _supervise(
         self,
         process: Process,
         tree: ProcessTree,
@@ -128,12 +132,12 @@ class ScriptRunner:
                     if self.script.settings.stdout == "records"
                     else copy_to_log(stdout, journal, "INFO", f"{name} stdout")
                 ),
-                complaints := tasks.create_task(copy_to_log(stderr, journal, "WARN", f"{name} stderr")),
+                stderr_copier := tasks.create_task(copy_to_log(stderr, journal, "WARN", f"{name} stderr")),
             ]
             try:
                 stopped_because = await self._watch(process, stdout, records, stopping)
                 if not stopped_because:
-                    stopped_because = await _hear_out(copiers, stdout, stopping)
+                    stopped_because = await _drain(copiers, stdout, stopping)
             finally:
                 stopped = await tree.stop()
             stdout.end_here()
@@ -149,7 +153,7 @@ class ScriptRunner:
             records.count,
             has_failed=not was_interrupted and bool(records.failure or stopped_because or status),
             was_interrupted=was_interrupted,
-            last_error=complaints.result(),
+            last_error=stderr_copier.result(),
         )
 
     async def _watch(
@@ -181,37 +185,40 @@ class ScriptRunner:
         return None
 
 
-async def _hear_out(copiers: list[asyncio.Task[object]], stdout: Pipe, stopping: asyncio.Event) -> str | None:
+async def _drain(copiers: list[asyncio.Task[object]], stdout: Pipe, stopping: asyncio.Event) -> str | None:
     """After a script exits, its output may still be on its way through `> >(tee log)` and the like.
 
     A child that only holds the pipe open is not waited for. Returns a reason if one is still printing at the end.
     """
     waited, written = 0.0, stdout.bytes_written
-    while (await asyncio.wait(copiers, timeout=_LAST_WORDS_S))[1] and stdout.silence < _LAST_WORDS_S:
-        waited += _LAST_WORDS_S
+    while (await asyncio.wait(copiers, timeout=_DRAIN_IDLE_S))[1] and stdout.silence < _DRAIN_IDLE_S:
+        waited += _DRAIN_IDLE_S
         if stopping.is_set():
             return _SHUTDOWN
-        if waited >= _LONGEST_LAST_WORDS_S and stdout.bytes_written > written:
+        if waited >= _MAX_DRAIN_S and stdout.bytes_written > written:
             return "exited while a child went on printing. End the script with `wait`"
     return None
 
 
-async def stop_strays(journal: Journal) -> None:
-    """A run's folder is still there only if Tailrace died, and then its script may be running on."""
+async def stop_orphans(journal: Journal) -> None:
+    """Stop the scripts that outlived a crash of Tailrace. Only a crash leaves a run's folder behind."""
     for folder in journal.store.folder.glob("runs/*"):
-        if count := await _tree(folder).stop():
+        if count := await _process_tree(folder).stop():
             journal.log("WARN", SUBSYSTEM, f"Stopped {count} processes that were left from before a crash.")
-        _tidy(folder)
+        _remove_run_folder(folder)
 
 
-def _tree(folder: Path) -> ProcessTree:
+def _process_tree(folder: Path) -> ProcessTree:
     return ProcessTree((CURSOR_FILE, str(folder / "cursor")), folder / "token")
 
 
-def _tidy(folder: Path) -> None:
+def _remove_run_folder(folder: Path) -> None:
     with suppress(OSError):  # the next run will say that it cannot start
         remove_tree(folder)
 
 
 def _describe(status: int) -> str:
     return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
+
+
+stop_strays = stop_orphans  # TRANSITIONAL: stop_strays -> stop_orphans

@@ -38,7 +38,7 @@ class Sandbox:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """All that the script gets of the caller's environment."""
     hidden: tuple[Path, ...] = ()
-    """Folders that stay out of sight even where they lie inside a readable one."""
+    """Folders that are hidden even if they are inside a readable one."""
 
     def environment(self, home: Path) -> dict[str, str]:
         return {"PATH": _PATH, "HOME": str(home), "LANG": "C.UTF-8", "TMPDIR": "/tmp", **self.variables}
@@ -53,45 +53,45 @@ class Sandbox:
         libraries: Sequence[Path],
         working_dir: Path,
     ) -> list[str]:
-        """A command that needs no environment of its own. Folders keep their paths inside."""
+        """Return a command that runs `command` in the sandbox, with `environment`. Folders keep their paths inside."""
         variables = run_folder / "variables"
         variables.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in environment.items()))
-        words = _isolation(has_network=self.has_network)
+        args = _isolation(has_network=self.has_network)
         for path in self.readable:
-            words += ["--ro-bind-try", path, path]
+            args += ["--ro-bind-try", path, path]
         visible = [*map(Path, _SYSTEM), *self.readable]
         covered = [path for path in self.hidden if any(path.resolve().is_relative_to(each) for each in visible)]
         for path in covered:
-            words += ["--tmpfs", path.resolve()]
+            args += ["--tmpfs", path.resolve()]
         for path in libraries:
-            words += ["--ro-bind", path, path]
+            args += ["--ro-bind", path, path]
         for path in (run_folder, *writable):
-            words += ["--bind", path, path]
+            args += ["--bind", path, path]
         for path in (*(path.resolve() for path in covered), Path("/dev"), Path("/")):
-            words += ["--remount-ro", path]
-        return [*map(str, [*words, "--chdir", working_dir, "--", "bash", "-c", _ENTER, variables]), *command]
+            args += ["--remount-ro", path]
+        return [*map(str, [*args, "--chdir", working_dir, "--", "bash", "-c", _ENTER, variables]), *command]
 
 
 def sandbox_problem() -> str | None:
-    """Why there can be no sandbox on this machine."""
-    return _trouble_with(program) if (program := shutil.which("bwrap")) else "bubblewrap is not installed"
+    """Explain why this machine cannot run a sandbox, or return `None` if it can."""
+    return _probe(program) if (program := shutil.which("bwrap")) else "bubblewrap is not installed"
 
 
 @cache
-def _trouble_with(program: str) -> str | None:
+def _probe(program: str) -> str | None:
     tried = subprocess.run([*_isolation(has_network=False), "--", "true"], capture_output=True, text=True, env={})
     return f"bubblewrap does not work here: {tried.stderr.strip().rstrip('.')}" if tried.returncode else None
 
 
 def _isolation(*, has_network: bool) -> list[str | Path]:
-    words: list[str | Path] = [shutil.which("bwrap") or "/usr/bin/bwrap", "--unshare-all", "--unshare-user"]
-    words += ["--disable-userns", "--cap-drop", "ALL", "--uid", _NOBODY, "--gid", _NOBODY, "--hostname", "sandbox"]
-    words += ["--clearenv", "--setenv", "PATH", _PATH, "--proc", "/proc", "--dev", "/dev"]
+    args: list[str | Path] = [shutil.which("bwrap") or "/usr/bin/bwrap", "--unshare-all", "--unshare-user"]
+    args += ["--disable-userns", "--cap-drop", "ALL", "--uid", _NOBODY, "--gid", _NOBODY, "--hostname", "sandbox"]
+    args += ["--clearenv", "--setenv", "PATH", _PATH, "--proc", "/proc", "--dev", "/dev"]
     for folder in ("/tmp", "/dev/shm"):
-        words += ["--size", str(MAX_TEMP_BYTES), "--tmpfs", folder]
+        args += ["--size", str(MAX_TEMP_BYTES), "--tmpfs", folder]
     if has_network:
-        words.append("--share-net")
+        args.append("--share-net")
     settings = (*_SYSTEM_SETTINGS, *(_NETWORK_SETTINGS if has_network else ()))
     for path in (*_SYSTEM, *(found for name in settings for found in glob(f"/etc/{name}"))):  # noqa: PTH207
-        words += ["--ro-bind-try", path, path]
-    return words
+        args += ["--ro-bind-try", path, path]
+    return args

@@ -1,4 +1,4 @@
-"""When a script is next due. Each schedule is a function of the time of the poll before."""
+"""When a script is next due. Each schedule is a function of the time of the previous poll."""
 
 import re
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Cron:
 
 @dataclass(frozen=True)
 class Weekdays:
-    """Days without a time keep the time of day of the poll before, as they did in Aleph2."""
+    """Days without a time keep the time of day of the previous poll, as they did in Aleph2."""
 
     days: frozenset[int]
 
@@ -61,7 +61,7 @@ Schedule = Interval | Cron | Weekdays
 
 
 def next_poll(schedule: Schedule, last: datetime, now: datetime, zone: tzinfo) -> datetime:
-    """The first poll after `now`. Those that came while a run went on are passed over."""
+    """The first poll after `now`. Polls that fell due during a run are skipped."""
     if isinstance(schedule, Interval):
         return last + schedule.length * ((now - last) // schedule.length + 1)
     due = schedule.after(last, zone)
@@ -77,7 +77,7 @@ def parse_schedule(text: str) -> Schedule:
     except ValueError:
         return _parse_calendar(spelled, text)
     if length < timedelta(milliseconds=100):
-        raise ValueError(f'"{text}" is too often; the least is 100ms.')
+        raise ValueError(f'"{text}" is too often; the minimum is 100ms.')
     return Interval(length)
 
 

@@ -22,17 +22,17 @@ class HarvestScript:
     name: str
     settings: HarvestSettings
     source: bytes | Path
-    """The script's text, or the file that is run where it lies."""
+    """The script's text, or the file that is run in place."""
     libraries: tuple[Path, ...]
     working_dir: Path
     sandbox: Sandbox | None = None
 
     def fingerprint(self) -> bytes:
-        """Changes with the script's text, or its path if it is run where it lies, and with its arguments."""
+        """Changes with the script's text, or its path if it is run in place, and with its arguments."""
         return sha256(os.fsencode(self.source) + msgspec.json.encode(self.settings.args, enc_hook=str)).digest()
 
     def command(self, run_folder: Path) -> list[str]:
-        """The `#!` line is read here, so a script needs no execute bit and may lie on a noexec mount."""
+        """The `#!` line is read here, so a script needs no execute bit and may be on a noexec mount."""
         if isinstance(self.source, bytes):
             path = run_folder / "script"
             path.write_bytes(self.source)
@@ -50,31 +50,31 @@ def find_source(settings: HarvestSettings, libraries: tuple[Path, ...], folder: 
     """Raises `ValueError` when the script is not there."""
     if url := settings.local_script_url:
         path = "/" + unquote(url).removeprefix("file:").lstrip("/") if url.startswith("file:") else url
-        return _unless_from_windows(existing_file(folder / Path(path).expanduser()))
+        return _runnable(existing_file(folder / Path(path).expanduser()))
     if settings.resource_name:
-        return _for_unix(_from_libraries(settings.resource_name, libraries))
+        return _with_unix_endings(_from_libraries(settings.resource_name, libraries))
     return (settings.script or "").encode()
 
 
 def find_library(name: str, folder: Path) -> Path:
     """Raises `ValueError` when the library is not there."""
-    shelf, path = tailrace_home() / "library", Path(name)
-    for place in (folder / path, shelf / name.lstrip("/"), shelf / path.name, folder / path.name):
-        if place.is_file():
-            return place
-    raise ValueError(f'the library "{name}" is not at that path, under {shelf} or beside the bucket file.')
+    library_folder, path = tailrace_home() / "library", Path(name)
+    for candidate in (folder / path, library_folder / name.lstrip("/"), library_folder / path.name, folder / path.name):
+        if candidate.is_file():
+            return candidate
+    raise ValueError(f'the library "{name}" is not at that path, under {library_folder} or beside the bucket file.')
 
 
-def _for_unix(script: bytes) -> bytes:
+def _with_unix_endings(script: bytes) -> bytes:
     return script.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
 
 
-def _unless_from_windows(path: Path) -> bytes | Path:
-    """A shell cannot run a script with CRLFs or a byte-order mark, so a clean copy runs in its place."""
+def _runnable(path: Path) -> bytes | Path:
+    """A shell cannot run a script with CRLFs or a byte-order mark, so a clean copy runs in its candidate."""
     with path.open("rb") as file:
         first_line = file.readline(4096)
     is_from_windows = first_line.startswith(BOM_UTF8) or (first_line.endswith(b"\r\n") and b"\0" not in first_line)
-    return _for_unix(path.read_bytes()) if is_from_windows else path
+    return _with_unix_endings(path.read_bytes()) if is_from_windows else path
 
 
 def _from_libraries(resource: str, libraries: tuple[Path, ...]) -> bytes:

@@ -1,10 +1,13 @@
-"""Bytes to batches of records: framing, formats and rejects. One reader serves every input.
+"""Turning bytes into batches of records. One reader serves every input, so the same bytes give the same records.
 
-reader, inputs      the reader, and files read with it, whole or in spans
-text                encodings, byte-order marks and line ends
-lines, documents    a record on each line, and JSON that is not
-multiline           records of several lines
-rows, table         a table's rows, and finding its separator and header
-builder, batch      what makes a record or a reject, and the shapes in which they move on
-fields, settings    one field of a batch, and the keys that say how to read
+formats            recognises a file's format and compression, and refuses input that is not text
+splits             reads a file, whole or as input splits
+reader, settings   the incremental reader, and the settings that configure it
+text               encodings, byte-order marks and line endings
+lines, documents   parsers for logs (with multiline records), and for JSON documents that take several lines
+rows, table        the CSV parser, and the detection of a table's delimiter and header
+messages           Kafka messages as records
+builder, batch     the checks that make a record or a reject, and the types in which both travel
+fields             reads or adds one field throughout a batch
+time_formats.json  the timestamp formats that scripts, `time_field` and `collect` read
 """

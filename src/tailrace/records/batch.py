@@ -1,4 +1,4 @@
-"""The shapes in which records move between stages."""
+"""The types in which records travel between stages, and the limits on their size."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
@@ -16,7 +16,7 @@ Format = Literal["auto", "json", "text", "csv"]
 
 
 class Reject(msgspec.Struct, frozen=True):
-    """An input that could not be used. Every stage keeps these, in this shape."""
+    """Input that could not be used. Every stage reports its rejects in this form."""
 
     cause: str
     source: str
@@ -29,11 +29,11 @@ def encode_rejects(rejects: Iterable[Reject]) -> bytes:
 
 
 class Batch(msgspec.Struct):
-    """Checked records from one source, with what was rejected among them."""
+    """Valid records from one source, and the rejects that were found among them."""
 
     source: str
     data: bytes
-    """UTF-8 JSON objects, one on each line, each line ended."""
+    """JSON lines in UTF-8: one object on each line, and a newline after each."""
     lines: Sequence[int]
     """The line of the source on which each record began."""
     rejects: list[Reject] = msgspec.field(default_factory=list)
@@ -46,12 +46,14 @@ class Batch(msgspec.Struct):
 
 
 def concatenated(batches: Sequence[Batch]) -> Batch:
-    """Batches that follow each other in one source, as one."""
+    """Join consecutive batches of one source."""
     if len(batches) == 1:
         return batches[0]
     parts = [batch.lines for batch in batches if batch.lines]
-    is_unbroken = all(isinstance(part, range) for part in parts) and all(a[-1] + 1 == b[0] for a, b in pairwise(parts))
-    lines = range(parts[0][0], parts[-1][-1] + 1) if parts and is_unbroken else list(chain(*parts))
+    is_contiguous = all(isinstance(part, range) for part in parts) and all(
+        a[-1] + 1 == b[0] for a, b in pairwise(parts)
+    )
+    lines = range(parts[0][0], parts[-1][-1] + 1) if parts and is_contiguous else list(chain(*parts))
     rejects = [reject for batch in batches for reject in batch.rejects]
     data = b"".join(batch.data for batch in batches)
     return Batch(batches[0].source, data, lines, rejects, sum(batch.repaired for batch in batches))

@@ -1,4 +1,4 @@
-"""What makes a piece of input a record or a reject, whichever format it came in."""
+"""The checks that decide whether some input is a record or a reject, whatever its format."""
 
 import re
 from array import array
@@ -17,7 +17,7 @@ NOT_A_RECORD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _NEWLINE = ord("\n")  # `in` finds a number several times faster than it finds bytes
 
 JSON_STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
-# Firehose, and `printf` without a newline, run objects together. The key tells this from braces inside a string.
+# Firehose, and `printf` without a newline, run objects together. Requiring a key excludes braces in a string.
 BETWEEN_OBJECTS = re.compile(rb"\}[ \t]*+(?=\{[ \t]*+%s[ \t]*+:)" % JSON_STRING)
 _BRACKETS_AS_STEPS = bytes.maketrans(b"{[]}", b"\x01\x01\xff\xff")
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'{[]}"'))
@@ -43,13 +43,13 @@ def is_too_deep(text: bytes) -> bool:
         return False
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = text.translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES).replace(b'""', b"")
-    steps = b"".join(marks.split(b'"')[::2])
+    structure = text.translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES).replace(b'""', b"")
+    steps = b"".join(structure.split(b'"')[::2])
     return max(accumulate(array("b", steps))) > MAX_RECORD_DEPTH
 
 
-def _fault_of(text: bytes) -> str:
-    """Why some text is no record."""
+def _reject_cause(text: bytes) -> str:
+    """Explain why some text is not a record."""
     if len(text) > MAX_RECORD_BYTES:
         return TOO_LARGE
     try:
@@ -66,6 +66,8 @@ def _fault_of(text: bytes) -> str:
 
 
 class BatchBuilder:
+    """Collects the records and rejects that a parser finds."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self._records: list[bytes] = []
@@ -74,12 +76,12 @@ class BatchBuilder:
         self._repaired = 0
 
     def add(self, record: bytes, line: int) -> None:
-        """Add what is known to be a JSON object on one line."""
+        """Add a record that is already known to be a JSON object on one line."""
         self._records.append(record)
         self._lines.append(line)
 
     def add_if_good(self, text: bytes, line: int) -> bool:
-        """Add text that is a JSON object within the limits, as it stands. Anything else is left alone."""
+        """Add the text if it is a valid JSON object within the limits, and return whether it was added."""
         try:
             check_object(text)
             if not text.isascii():
@@ -93,17 +95,18 @@ class BatchBuilder:
         return True
 
     def add_json(self, text: bytes, line: int) -> None:
+        """Add one JSON object, or several that run together. Bad UTF-8 is repaired, and anything else is rejected."""
         if self.add_if_good(text, line):
             return
         repaired = text if text.isascii() else text.decode(errors="replace").encode()
         if repaired != text and self.add_if_good(repaired, line):
             self._repaired += 1
             return
-        fault = _fault_of(repaired)
-        may_be_several = fault in (TOO_LARGE, _ENDS_IN_COMMA) or "trailing characters" in fault
+        cause = _reject_cause(repaired)
+        may_be_several = cause in (TOO_LARGE, _ENDS_IN_COMMA) or "trailing characters" in cause
         *objects, last = BETWEEN_OBJECTS.split(text) if may_be_several else [text]
         if not objects:
-            self.reject(fault, line, text)
+            self.reject(cause, line, text)
             return
         for start in objects:
             self.add_json(start + b"}", line)

@@ -25,6 +25,7 @@ def field_texts(batch: Batch, name: str) -> list[bytes | None]:
 
 
 def only(batch: Batch, keep: Sequence[bool]) -> Batch:
+    """Filter a batch by one flag for each record."""
     data = b"\n".join([*compress(batch.data.split(b"\n"), keep), b""])
     return msgspec.structs.replace(batch, data=data, lines=list(compress(batch.lines, keep)))
 

@@ -1,4 +1,4 @@
-"""Logs with a record on each line, and JSON documents among them."""
+"""Parsing logs of JSON or text lines. The general parsers come first, then the fast paths for uniform chunks."""
 
 import io
 import re
@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
+from tailrace.config.patterns import limited_search, too_slow
+from tailrace.errors import TailraceError
 from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, LineFormat
 from tailrace.records.builder import (
     BETWEEN_OBJECTS,
@@ -50,6 +52,8 @@ def ends_between_records(data: bytes, format: LineFormat) -> bool:
 
 
 class LineParser(msgspec.Struct, tag="lines"):
+    """Parses a log with one record on each line, and hands JSON documents among the lines to `OpenDocument`."""
+
     format: LineFormat
     line: int = 1
     document: OpenDocument | None = None
@@ -72,6 +76,7 @@ class LineParser(msgspec.Struct, tag="lines"):
             self.document = OpenDocument(self.line)
 
     def _end_of_plain_lines(self, data: bytes, position: int, *, final: bool) -> int:
+        """Find where a document may start, or else where the last whole line ends."""
         if self.format != "text":
             start = position
             while not (OPENING.match(data, start) or (not final and UNDECIDED.fullmatch(data, start))):
@@ -89,7 +94,7 @@ class LineParser(msgspec.Struct, tag="lines"):
         self.line += len(lines)
 
     def _without_whole_objects(self, unfinished: bytes, out: BatchBuilder) -> bytes:
-        """A line of objects that run together may be of any length."""
+        """Add the finished objects of a very long line such as `{...}{...}{...`, and return the rest."""
         if len(unfinished) > MAX_RECORD_BYTES and self.format != "text" and STARTS_AS_JSON.match(unfinished):
             *objects, unfinished = BETWEEN_OBJECTS.split(unfinished)
             for start in objects:
@@ -97,27 +102,80 @@ class LineParser(msgspec.Struct, tag="lines"):
         return unfinished
 
 
-def decode(piece: Batch | Chunk) -> Batch:
-    """Check a chunk's lines. This is the general path, which any faster one must agree with."""
-    if isinstance(piece, Batch):
-        return piece
-    if batch := plain_lines(piece):
+class MultilineParser(msgspec.Struct, tag="multiline"):
+    """Parses a log whose records may take several lines, as a stack trace does."""
+
+    format: LineFormat
+    start: str
+    """The pattern of a record's first line."""
+    line: int = 1
+    record: bytearray = msgspec.field(default_factory=bytearray)
+    record_line: int = 0
+
+    def parse(self, data: bytes, out: BatchBuilder, *, final: bool, quiet: bool) -> bytes:
+        """Add the records that are known to be complete, and return the unfinished line."""
+        end = data.rfind(b"\n") + 1
+        block = without_crlf(data[:end])
+        lines, first = block.split(b"\n")[:-1], 0
+        for start in self._starts(block, lines, out.source):
+            self._close(self._joined(lines, first, start), out)
+            first = start
+        self.record += self._joined(lines, first, len(lines))
+        del self.record[MAX_RECORD_BYTES + 1 :]  # a longer record is a reject, so its rest is not needed
+        if final or quiet:
+            self._close(b"", out)
+        self.line += len(lines)
+        return data[end:]
+
+    def _starts(self, block: bytes, lines: list[bytes], source: str) -> list[int]:
+        """Return the indexes of the lines that start a record. A line of JSON is always a record by itself."""
+        search, starts = limited_search(self.start), set()
+        for index, text in enumerate(block.decode(errors="replace").split("\n")[:-1]):
+            try:
+                if search(text):
+                    starts.add(index)
+            except TimeoutError:
+                raise TailraceError(f"{source}:{self.line + index}: multiline: {too_slow(self.start)}") from None
+            if "{" in text and self.format != "text" and STARTS_AS_JSON.match(lines[index]):
+                starts |= {index, index + 1}
+        return sorted(starts)
+
+    def _joined(self, lines: list[bytes], first: int, stop: int) -> bytes:
+        """Join some lines for appending to the open record. If no record is open, they start one."""
+        if self.record:
+            return b"\n".join([b"", *lines[first:stop]])
+        while first < stop and not lines[first]:
+            first += 1
+        self.record_line = self.line + first
+        return b"\n".join(lines[first:stop])
+
+    def _close(self, ending: bytes, out: BatchBuilder) -> None:
+        text = bytes(self.record) + ending if self.record else ending
+        add_line(text if len(text) > MAX_RECORD_BYTES else text.rstrip(b"\n"), self.record_line, self.format, out)
+        self.record.clear()
+
+
+def decode(chunk: Batch | Chunk) -> Batch:
+    """Parse a chunk into a batch. Every faster parser must give the same result as this function."""
+    if isinstance(chunk, Batch):
+        return chunk
+    if batch := plain_lines(chunk):
         return batch
-    out = BatchBuilder(piece.source)
-    LineParser(piece.format, piece.first_line).parse(piece.data, out, final=True, quiet=True)
+    out = BatchBuilder(chunk.source)
+    LineParser(chunk.format, chunk.first_line).parse(chunk.data, out, final=True, quiet=True)
     return out.build()
 
 
 def plain_lines(chunk: Chunk) -> Batch | None:
-    """A chunk's records, if each line is one and all are of one kind."""
+    """Parse a chunk whose lines are all valid JSON objects, or all plain text. Otherwise return `None`."""
     found = json_lines(chunk, check_object)
     return found[0] if found else _text_lines(chunk)
 
 
 def json_lines(chunk: Chunk, check: Callable[[bytes], T]) -> tuple[Batch, list[bytes], list[T]] | None:
-    """The usual case, in which every line is a good record and the bytes can stay as they are.
+    """The fast path for a chunk in which every line is a valid record, so that its bytes can stay as they are.
 
-    `check` is a msgspec decoder of objects. Gives the batch, its lines with their ends, and what `check` made of each.
+    `check` is a msgspec decoder of objects. Returns the batch, its lines, and what `check` returned for each line.
     """
     if chunk.format == "text":
         return None
@@ -136,10 +194,10 @@ def json_lines(chunk: Chunk, check: Callable[[bytes], T]) -> tuple[Batch, list[b
 
 
 def _text_lines(chunk: Chunk) -> Batch | None:
-    """The other usual case, in which every line is plainly a message."""
+    """The fast path for a chunk in which every line is plain text."""
     data = without_crlf(chunk.data)
-    doubtful = _BLANK if chunk.format == "text" else _BLANK_OR_JSON
-    if chunk.format == "json" or len(data) > MAX_RECORD_BYTES or doubtful.search(b"\n" + data):
+    needs_parser = _BLANK if chunk.format == "text" else _BLANK_OR_JSON
+    if chunk.format == "json" or len(data) > MAX_RECORD_BYTES or needs_parser.search(b"\n" + data):
         return None
     try:
         text = data.decode()
@@ -155,6 +213,6 @@ def _text_lines(chunk: Chunk) -> Batch | None:
 def without_crlf(data: bytes) -> bytes:
     if b"\r" not in data:
         return data
-    # Replacing one byte is many times faster than replacing two, even with the check that it came to the same.
+    # Replacing one byte is many times faster than replacing two, even with the check that the result is equal.
     plain = data.replace(b"\r", b"")
     return plain if plain.replace(b"\n", b"\r\n") == data else data.replace(b"\r\n", b"\n")

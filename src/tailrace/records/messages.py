@@ -1,4 +1,4 @@
-"""Kafka messages as records. No record spans two messages, and a record's line is its message's offset."""
+"""Kafka messages as records. No record crosses two messages, and a record's line number is its offset."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def _read_one(source: str, value: bytes, offset: int, options: ReadOptions) -> l
         return [out.build()]
     reader = Reader(source, options)
     try:
-        return [_renumbered(decode(piece), lambda _: offset) for piece in (*reader.feed(value), *reader.finish())]
+        return [_renumbered(decode(chunk), lambda _: offset) for chunk in (*reader.feed(value), *reader.finish())]
     except TailraceError as error:  # a table that cannot be read must not stop the messages behind it
         out.reject(str(error), offset, value)
         return [out.build()]

@@ -1,4 +1,4 @@
-"""The one reader: a source's bytes go in, however they are cut, and batches come out."""
+"""The incremental reader. A source's bytes go in, in reads of any size, and batches of records come out."""
 
 import re
 from collections.abc import Iterator
@@ -11,8 +11,7 @@ from tailrace.errors import TailraceError
 from tailrace.records.batch import MAX_RECORD_BYTES, Batch, Chunk, Format
 from tailrace.records.builder import TOO_LARGE, BatchBuilder
 from tailrace.records.formats import detect_format, without_holes
-from tailrace.records.lines import LineParser, decode, ends_between_records, plain_lines
-from tailrace.records.multiline import MultilineParser
+from tailrace.records.lines import LineParser, MultilineParser, decode, ends_between_records, plain_lines
 from tailrace.records.rows import RowParser
 from tailrace.records.text import TextConverter, TextState
 
@@ -35,34 +34,37 @@ class ReadOptions:
 
 
 class _State(TextState, kw_only=True):
+    """This struct and its parsers are stored with file offsets, so their field names and tags must not change."""
+
     parser: _Parser
     held: bytes = b""
+    """Text that the parser has not used yet, such as half a line."""
     in_oversize_line: bool = False
 
 
 class Reader:
-    """Reads one source. With `saved`, it goes on exactly where the reader that gave it stood."""
+    """Reads one source. Pass the result of `save` as `saved` to continue exactly where an earlier reader stopped."""
 
     def __init__(self, source: str, options: ReadOptions, saved: bytes | None = None) -> None:
         self.source = source
-        parser = _parser(source, options)
+        parser = _parser_for(source, options)
         self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser=parser)
         state = self._state
         self._text = TextConverter(state, source, options.encoding, is_table=isinstance(parser, RowParser))
-        with self._naming_bad_text():
+        with self._reporting_bad_encoding():
             state.held = self._text.reconvert(state.held)
 
-    def start_mid_file(self) -> None:
+    def start_mid_file(self, line: int = 1) -> None:
         """Say that the first line to come is not the file's first, so it declares no encoding, format or line end."""
-        self._state.at_start, self._state.line_end = False, "lf"
+        self._state.at_start, self._state.line_end, self._state.parser.line = False, "lf", line
 
     def save(self) -> bytes:
-        """Everything that was fed and has not come out yet."""
+        """Serialise the reader's state, including the bytes that were fed and are not yet records."""
         return msgspec.msgpack.encode(self._state)
 
     @property
     def is_waiting(self) -> bool:
-        """Whether `flush` would have anything to decide."""
+        """Whether the reader holds whole lines that `flush` may turn into records."""
         match self._state.parser:
             case MultilineParser(record=record):
                 return bool(record)
@@ -72,17 +74,17 @@ class Reader:
 
     @property
     def is_between_records(self) -> bool:
-        """Whether all that was fed has come out."""
+        """Whether every byte that was fed has been returned."""
         return not (self._state.held or self._state.start or self.is_waiting)
 
     def feed(self, data: bytes) -> list[Batch | Chunk]:
-        """What is complete, with whole lines left unchecked for some other process to `decode`."""
-        chunk, rest = self._cut(data)
-        return [self._counted(chunk), *self._parse(rest)] if chunk else [*self._parse(rest)]
+        """Return the records that `data` completes. Whole lines stay unparsed, for a worker to `decode`."""
+        chunk, rest = self._take_chunk(data)
+        return [self._count_lines(chunk), *self._parse(rest)] if chunk else [*self._parse(rest)]
 
     def read(self, data: bytes) -> list[Batch]:
-        """Like `feed`, for a caller that would decode at once. Checking the lines also counts them."""
-        chunk, rest = self._cut(data)
+        """Like `feed`, but parse at once. That is faster than both steps, since parsing also counts the lines."""
+        chunk, rest = self._take_chunk(data)
         if not chunk:
             return self._parse(rest)
         if batch := plain_lines(chunk):
@@ -91,17 +93,17 @@ class Reader:
         return self._parse(chunk.data + rest)
 
     def flush(self) -> list[Batch | Chunk]:
-        """The source has gone quiet: give what waits only to see whether more lines belong to it."""
+        """Return the records that were waiting for more lines. Call this when the source has been idle."""
         return [*self._parse(self._state.held, quiet=True)] if self.is_waiting else []
 
     def finish(self, *, cut_off: bool = False) -> list[Batch | Chunk]:
-        """The source has ended. If it was `cut_off`, a last line without its newline is a reject."""
-        data = b"".join(self._prepared(b"", final=True))
+        """Return the last records of a source. If the source was `cut_off`, an unfinished last line is a reject."""
+        data = b"".join(self._as_text(b"", final=True))
         end = data.rfind(b"\n") + 1
         if end < len(data) and not cut_off:
             batches = self._parse(data + b"\n", final=True)
             if isinstance(self._state.parser, LineParser):
-                self._state.parser.line -= 1  # if the source grows after all, it brings that newline itself
+                self._state.parser.line -= 1  # a source that grows later will supply the newline that was added here
             return [*batches]
         batches = self._parse(data[:end], final=True)
         out = BatchBuilder(self.source)
@@ -109,23 +111,23 @@ class Reader:
             out.reject("the line is unfinished: its source was stopped", self._state.parser.line, data[end:])
         return [*batches, *_unless_empty(out)]
 
-    def _cut(self, data: bytes) -> tuple[Chunk | None, bytes]:
-        """The whole lines that can be checked on their own, and the rest."""
-        (held, data), parser = self._prepared(data, final=False), self._state.parser
+    def _take_chunk(self, data: bytes) -> tuple[Chunk | None, bytes]:
+        """Split off the whole lines that can be parsed without the reader's state. Return them and the rest."""
+        (held, data), parser = self._as_text(data, final=False), self._state.parser
         if isinstance(parser, LineParser) and not parser.document and (end := data.rfind(b"\n") + 1):
             lines = b"".join([held, memoryview(data)[:end]])  # one copy, where adding and slicing would make two
             if ends_between_records(lines, parser.format):
                 return Chunk(self.source, lines, parser.line, parser.format), data[end:]
         return None, held + data
 
-    def _counted(self, chunk: Chunk) -> Chunk:
+    def _count_lines(self, chunk: Chunk) -> Chunk:
         self._state.parser.line += len(chunk.data) - len(chunk.data.replace(b"\n", b""))  # twice as fast as count
         return chunk
 
-    def _prepared(self, data: bytes, *, final: bool) -> tuple[bytes, bytes]:
-        """The held bytes and the new ones, as plain text."""
+    def _as_text(self, data: bytes, *, final: bool) -> tuple[bytes, bytes]:
+        """Return the held bytes and the new bytes, both as UTF-8 without holes."""
         state = self._state
-        with self._naming_bad_text():
+        with self._reporting_bad_encoding():
             data = self._text.convert(data, final=final)
         if state.in_oversize_line:
             _, newline, data = data.partition(b"\n")
@@ -134,7 +136,7 @@ class Reader:
         return held, without_holes(data, at_line_start=held[-1:] in (b"", b"\n"))
 
     @contextmanager
-    def _naming_bad_text(self) -> Iterator[None]:
+    def _reporting_bad_encoding(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
@@ -154,7 +156,7 @@ class Reader:
         return _unless_empty(out)
 
 
-def _parser(source: str, options: ReadOptions) -> _Parser:
+def _parser_for(source: str, options: ReadOptions) -> _Parser:
     format = options.format_of(source)
     if format == "csv":
         return RowParser(options.names)
@@ -162,7 +164,7 @@ def _parser(source: str, options: ReadOptions) -> _Parser:
 
 
 def _resumed(state: _State, wanted: _Parser) -> _State:
-    """The settings may have changed since the state was saved. What it holds is then read the new way."""
+    """Adapt a saved state to today's settings. If they ask for another parser, that parser gets the held text."""
     saved = state.parser
     if type(saved) is type(wanted) and all(
         getattr(saved, key, 0) == getattr(wanted, key, 0) for key in ("format", "start")

@@ -1,4 +1,4 @@
-"""A table's rows as records, with every value as text."""
+"""Parsing the rows of a CSV or TSV table into records, with every value as text."""
 
 import csv
 import io
@@ -22,6 +22,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class RowParser(msgspec.Struct, tag="table"):
+    """Parses CSV. Unless `layout` is given, it holds the first lines back until it has found the header."""
+
     names: tuple[str, ...]
     line: int = 1
     layout: Layout | None = None
@@ -46,9 +48,9 @@ class RowParser(msgspec.Struct, tag="table"):
             layout = sniff_table(text[:MAX_HEAD_CHARACTERS], self.names)
             if sum(map(len, lines[: layout.skip_lines or None])) > MAX_HEAD_CHARACTERS:
                 raise TailraceError(f"{out.source}: no header ends in the first {MAX_HEAD_CHARACTERS:,} characters.")
-            if not layout.header or not (final or _is_settled(layout, lines, len(data))):
+            if not layout.header or not (final or _is_header_confirmed(layout, lines, len(data))):
                 return b"" if final else data
-            self.layout = _checked(layout, out.source)
+            self.layout = _validated(layout, out.source)
             lines = lines[layout.skip_lines :]
             self.line += layout.skip_lines
         used = self._add_rows(lines, self.layout, out, final=final)
@@ -58,7 +60,7 @@ class RowParser(msgspec.Struct, tag="table"):
     def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
         header, as_record = layout.header, _record_maker(tuple(layout.header))
         used = 0
-        swallowed = 0  # the lines up to here were inside a quote that broke, as would any that they leave open
+        swallowed = 0  # lines before this index were inside a broken quote, so each is parsed by itself
         while used < len(lines):
             first, is_alone = used, used < swallowed
             reader = csv.reader(
@@ -93,13 +95,13 @@ class RowParser(msgspec.Struct, tag="table"):
         return used
 
 
-def _is_settled(layout: Layout, lines: list[str], size: int) -> bool:
-    """Until a row that fits follows it, what looks like a header may be only a title."""
+def _is_header_confirmed(layout: Layout, lines: list[str], size: int) -> bool:
+    """What looks like a header may be a title, until a row with as many columns follows it."""
     rows = csv.reader(lines[layout.skip_lines :], delimiter=layout.delimiter, skipinitialspace=layout.is_spaced)
     return size >= SAMPLE_BYTES or any(len(cells) == len(layout.header) for cells in rows)
 
 
-def _checked(layout: Layout, source: str) -> Layout:
+def _validated(layout: Layout, source: str) -> Layout:
     for name, count in Counter(filter(None, layout.header)).items():
         if len(_encode(name)) > MAX_NAME_BYTES + 2:
             raise TailraceError(f"{source}:{layout.skip_lines}: a name in the header has over {MAX_NAME_BYTES} bytes.")
@@ -110,14 +112,14 @@ def _checked(layout: Layout, source: str) -> Layout:
 
 @lru_cache(maxsize=16)
 def _record_maker(header: tuple[str, ...]) -> Callable[..., object]:
-    """A struct is made and written several times faster than a dict, but cannot have every name."""
+    """Return a function from cells to a record. A struct is several times faster than a dict, but limits the names."""
     if len(set(header)) < len(header) or not all(map(_PLAIN_NAME.fullmatch, header)):
         return partial(_as_dict, header)
-    fields = {f"column{place}": name for place, name in enumerate(header)}
+    fields = {f"column{number}": name for number, name in enumerate(header)}
     return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
 
 
 def _as_dict(header: tuple[str, ...], *cells: str) -> dict[str, str]:
-    """Spreadsheets add empty columns without names. One that holds a value is named for its place."""
+    """Spreadsheets add empty columns without names. One that holds a value is named after its position."""
     columns = enumerate(zip(header, cells, strict=True), 1)
-    return {name or f"column_{place}": cell for place, (name, cell) in columns if name or cell}
+    return {name or f"column_{number}": cell for number, (name, cell) in columns if name or cell}

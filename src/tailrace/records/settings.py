@@ -32,6 +32,8 @@ class ReadSettings(Settings):
         return ReadOptions(self.format, self.encoding, self.multiline.start if self.multiline else None, names)
 
     @property
-    def patience(self) -> timedelta:
+    def flush_timeout(self) -> timedelta:
         """How long a source may be quiet before its reader is flushed."""
         return self.multiline.timeout if self.multiline else timedelta(seconds=0.4)
+
+    patience = flush_timeout  # TRANSITIONAL: patience -> flush_timeout

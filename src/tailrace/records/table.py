@@ -1,4 +1,4 @@
-"""Finding the separator and the header of a table, as spreadsheets and people save it."""
+"""Detecting a table's delimiter and header, in the many ways that spreadsheets and people save tables."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from tailrace.records.batch import MAX_RECORD_BYTES
 
 SAMPLE_BYTES = 64 << 10
 _SAMPLE_ROWS = 200
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\r?\n', re.IGNORECASE)
 _NUMBER_OR_DATE = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")
@@ -26,9 +26,9 @@ class Layout(msgspec.Struct, frozen=True):
     header: list[str]
     """One name for each column; empty where the column has none."""
     skip_lines: int
-    """How many lines stand before the data, the header's included."""
+    """How many lines come before the data, including the header."""
     is_spaced: bool = False
-    """The header has a space after each separator, so there such a space is no part of a value."""
+    """Whether the header has a space after each delimiter. If so, such spaces are not part of the values."""
 
 
 class _Row(NamedTuple):
@@ -41,12 +41,12 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
     @property
-    def is_words(self) -> bool:
+    def has_no_numbers(self) -> bool:
         return not any(map(_NUMBER_OR_DATE.fullmatch, self.cells))
 
     @property
-    def is_names(self) -> bool:
-        return self.is_words and not any(" " in cell for cell in self.cells) and not self.spaced_cells
+    def looks_like_identifiers(self) -> bool:
+        return self.has_no_numbers and not any(" " in cell for cell in self.cells) and not self.spaced_cells
 
 
 def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
@@ -57,13 +57,15 @@ def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     """
     head = head.removeprefix("\ufeff")
     hint = _EXCEL_HINT.match(head)
-    samples = {delimiter: _rows(head, delimiter)[bool(hint) :] for delimiter in (hint[1] if hint else _DELIMITERS)}
+    samples = {
+        delimiter: _sample_rows(head, delimiter)[bool(hint) :] for delimiter in (hint[1] if hint else _DELIMITERS)
+    }
     delimiter = max(samples, key=lambda delimiter: _regularity(samples[delimiter]))
     if not (rows := samples[delimiter]):
         return Layout(delimiter, [], 0)
     exact = set(names)
     spellings = {name.casefold(): name for name in sorted(exact)}
-    header = _header(rows, set(spellings))
+    header = _find_header(rows, set(spellings))
     cells = header.cells
     respelled = [cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in cells]
     is_spaced = 0 < header.spaced_cells == len(cells) - 1
@@ -72,8 +74,8 @@ def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     )
 
 
-def _rows(head: str, delimiter: str) -> list[_Row]:
-    # A quote counts only at the start of a value, so the space that people type before one goes first.
+def _sample_rows(head: str, delimiter: str) -> list[_Row]:
+    # A quote counts only at the start of a value, so move a space before it into the value.
     reader = csv.reader(io.StringIO(head.replace(f'{delimiter} "', f'{delimiter}" '), newline=""), delimiter=delimiter)
     rows: list[_Row] = []
     try:
@@ -85,21 +87,21 @@ def _rows(head: str, delimiter: str) -> list[_Row]:
             if len(rows) == _SAMPLE_ROWS:
                 break
     except csv.Error:
-        pass  # the rows before it are sample enough, and reading the table names the fault
+        pass  # the earlier rows are a good enough sample, and the parser will report the broken one
     return rows
 
 
 def _regularity(rows: list[_Row]) -> tuple[int, int]:
-    """How many rows a separator cuts into the same number of columns, and that number."""
+    """Score a delimiter: return how many rows have the commonest number of columns, and that number."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
-    is_chance = len(rows) > _MOST_TITLE_ROWS + count or (count == 1 and len(rows[0].cells) == 1)
-    return (0, 1) if is_chance and count * 2 <= len(rows) else (count, width)
+    is_coincidence = len(rows) > _MAX_TITLE_ROWS + count or (count == 1 and len(rows[0].cells) == 1)
+    return (0, 1) if is_coincidence and count * 2 <= len(rows) else (count, width)
 
 
-def _header(rows: list[_Row], wanted: set[str]) -> _Row:
+def _find_header(rows: list[_Row], wanted: set[str]) -> _Row:
     width = _regularity(rows)[1]
-    top = [row for row in rows[:_MOST_TITLE_ROWS] if row.filled >= min(width, 2)] or rows[:1]
+    top = [row for row in rows[:_MAX_TITLE_ROWS] if row.filled >= min(width, 2)] or rows[:1]
     fullest = max((row.filled for row in top if len(row.cells) == width), default=0)
     # A data frame's export leaves the first name empty.
     full = [row for row in top if len(row.cells) == width and row.filled + (not row.cells[0]) >= fullest] or top
@@ -108,11 +110,11 @@ def _header(rows: list[_Row], wanted: set[str]) -> _Row:
         return sum(cell.casefold() in wanted for cell in row.cells)
 
     above = top[: top.index(full[0])]
-    candidates = [full[0], *above, *(row for row in full[1:3] if row.is_words and not mentions(full[0]))]
+    candidates = [full[0], *above, *(row for row in full[1:3] if row.has_no_numbers and not mentions(full[0]))]
     if mentions(named := max(candidates, key=mentions)):
         return named
-    # Bare names right above the first full row are no title, but a header with a name missing.
-    if above and above[-1].last_line + 1 == full[0].last_line and above[-1].is_names:
+    # Bare names right above the first full row are a header that lacks a name, and not a title.
+    if above and above[-1].last_line + 1 == full[0].last_line and above[-1].looks_like_identifiers:
         return above[-1]
     # Numbers under a row of words are data, even where they outnumber it: then the rows are ragged.
-    return full[0] if full[0].is_words else next((row for row in reversed(above) if row.is_words), full[0])
+    return full[0] if full[0].has_no_numbers else next((row for row in reversed(above) if row.has_no_numbers), full[0])

@@ -1,4 +1,4 @@
-"""A source's bytes as plain text: UTF-8, with no byte-order mark and with an LF at the end of each line."""
+"""Converting a source's bytes to UTF-8, with no byte-order mark and with an LF at the end of each line."""
 
 import codecs
 from typing import Literal
@@ -9,25 +9,25 @@ from tailrace.records.formats import BYTE_ORDER_MARKS, byte_order_mark, is_parti
 
 
 def needs_converting(first_line: bytes) -> bool:
-    """Whether a source with this first line can be read only from its start, which says how to read the rest."""
-    is_marked = bool(byte_order_mark(first_line.removeprefix(codecs.BOM_UTF8)))
-    return is_marked or b"\r" in first_line.removesuffix(b"\r\n")
+    """Whether a file's first line shows another encoding or CR line endings. Such a file cannot be split."""
+    has_bom = bool(byte_order_mark(first_line.removeprefix(codecs.BOM_UTF8)))
+    return has_bom or b"\r" in first_line.removesuffix(b"\r\n")
 
 
 class TextState(msgspec.Struct):
     at_start: bool = True
     start: bytes = b""
-    """The first bytes, for as long as they may be part of a byte-order mark."""
+    """The first bytes, for as long as they may be part of a byte-order mark or a format's signature."""
     marked_as: str | None = None
-    """The encoding that a byte-order mark declared. It counts for more than a setting."""
+    """The encoding that a byte-order mark declared, which overrides the setting."""
     decoder: tuple[bytes, int] | None = None
     line_end: Literal["lf", "cr"] | None = None
-    """That of the first line. Where it is an LF, a CR inside a line stays text and cannot start a false record."""
+    """The first line's ending. If that is an LF, a later CR stays text and cannot start a forged record."""
     is_after_cr: bool = False
 
 
 class TextConverter:
-    """Converts a source however it is cut. In a table, a bad byte is an error, and line ends are left to its parser."""
+    """Converts a source read by read. In a table, a bad byte is an error, and line endings are left to the parser."""
 
     def __init__(self, state: TextState, source: str, encoding: str, *, is_table: bool) -> None:
         self._state, self._source, self._encoding = state, source, encoding
@@ -37,7 +37,7 @@ class TextConverter:
             self._decoder.setstate(state.decoder)
 
     def convert(self, data: bytes, *, final: bool) -> bytes:
-        """Raises `UnicodeError`."""
+        """Convert the next bytes. Raises `UnicodeError`, or `TailraceError` if the source is not text."""
         if self._state.at_start:
             data = self._check_start(self._state.start + data, final=final)
         if self._decoder:
@@ -46,7 +46,7 @@ class TextConverter:
         return data if self._is_table or self._state.line_end == "lf" else self._with_line_feeds(data, final=final)
 
     def reconvert(self, held: bytes) -> bytes:
-        """Bytes that came out as UTF-8 before an encoding was set, in that encoding."""
+        """Decode held bytes that were taken for UTF-8 before the user set another encoding."""
         if not self._decoder or self._state.decoder:
             return held
         held = self._decoder.decode(held).encode(errors="replace")
@@ -65,12 +65,13 @@ class TextConverter:
             return b""
         require_text(self._source, data, self._encoding)
         self._state.at_start, self._state.start = False, b""
-        if mark := byte_order_mark(data):
-            self._state.marked_as = BYTE_ORDER_MARKS[mark]
-            self._decoder = self._decoder_for(BYTE_ORDER_MARKS[mark])
-        return data.removeprefix(mark)
+        if bom := byte_order_mark(data):
+            self._state.marked_as = BYTE_ORDER_MARKS[bom]
+            self._decoder = self._decoder_for(BYTE_ORDER_MARKS[bom])
+        return data.removeprefix(bom)
 
     def _with_line_feeds(self, data: bytes, *, final: bool) -> bytes:
+        """Replace CRs with LFs if the first line ends in a lone CR."""
         state = self._state
         if state.line_end is None:
             data, state.is_after_cr = b"\r" * state.is_after_cr + data, False

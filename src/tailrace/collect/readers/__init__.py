@@ -1,1 +1,6 @@
-"""A table's files and stored records as batches of `Records`, cut into pieces that workers can share."""
+"""Reading a table's files and stored records into batches of `Records`.
+
+splits                             cuts files into parts for the workers, and sends each part to its format's reader
+json_lines, tables, avro, parquet  one reader for each format (`tables` is CSV)
+records                            the batches that the readers return, and access to their fields
+"""

@@ -1,4 +1,4 @@
-"""Avro container files. Their blocks are checked and unpacked here, since both decoders accept some kinds of damage."""
+"""Reading Avro files. Blocks are checked and decompressed here, since both decoders overlook some damage."""
 
 import bz2
 import io
@@ -22,18 +22,18 @@ from tailrace.records.formats import AVRO_MAGIC, zstd
 
 _SYNC_BYTES = 16
 _MAX_BLOCK_BYTES = 256 << 20
-_UNPACKED_AT_ONCE = 32 << 20
-_PIECE_BYTES = 4 << 20
-_PIECE_RECORDS = 8192
-_WORTH_NATIVE_RECORDS = 100
-_LAST_VALUES = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
+_MAX_DECOMPRESSED_BYTES = 32 << 20
+_PART_BYTES = 4 << 20
+_PART_RECORDS = 8192
+_MIN_NATIVE_RECORDS = 100
+_SENTINELS = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
 
 
 class _TooLarge(Exception):
     pass
 
 
-def _unsnap(body: bytes, limit: int) -> bytes:
+def _decompress_snappy(body: bytes, limit: int) -> bytes:
     import cramjam
 
     if cramjam.snappy.decompress_raw_len(body[:-4]) > limit:
@@ -44,7 +44,7 @@ def _unsnap(body: bytes, limit: int) -> bytes:
     return data
 
 
-def _unpack(make_decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes:
+def _decompress(make_decompressor: Callable[[], Any], body: bytes, limit: int) -> bytes:
     decompressor = make_decompressor()
     if len(data := decompressor.decompress(body, limit + 1)) > limit:
         raise _TooLarge
@@ -55,16 +55,16 @@ def _unpack(make_decompressor: Callable[[], Any], body: bytes, limit: int) -> by
 
 _CODECS: dict[str, Callable[[bytes, int], bytes]] = {
     "null": lambda body, limit: body,
-    "deflate": partial(_unpack, partial(zlib.decompressobj, -zlib.MAX_WBITS)),
-    "snappy": _unsnap,
-    "zstandard": partial(_unpack, zstd.ZstdDecompressor),
-    "bzip2": partial(_unpack, bz2.BZ2Decompressor),
-    "xz": partial(_unpack, lzma.LZMADecompressor),
+    "deflate": partial(_decompress, partial(zlib.decompressobj, -zlib.MAX_WBITS)),
+    "snappy": _decompress_snappy,
+    "zstandard": partial(_decompress, zstd.ZstdDecompressor),
+    "bzip2": partial(_decompress, bz2.BZ2Decompressor),
+    "xz": partial(_decompress, lzma.LZMADecompressor),
 }
 
 
 class Blocks(NamedTuple):
-    """Neighbouring blocks of a file, still packed."""
+    """Consecutive blocks of a file, still compressed."""
 
     source: str
     schema: Any
@@ -78,7 +78,7 @@ class Blocks(NamedTuple):
 def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
     from fastavro import schemaless_reader as read
 
-    with _naming_damage(source):
+    with _reporting_damage(source):
         if file.read(len(AVRO_MAGIC)) != AVRO_MAGIC:
             raise ValueError("it does not start as Avro does")
         metadata: Any = read(file, {"type": "map", "values": "bytes"})
@@ -89,7 +89,7 @@ def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
             raise TailraceError(f'{source}: the Avro codec "{codec}" is not one of {", ".join(_CODECS)}.')
         bodies, counts, first, end, size = [], [], 1, 1, 0
         while start := file.read(1):
-            count, length = _number(file, start), _number(file, file.read(1))
+            count, length = _read_long(file, start), _read_long(file, file.read(1))
             if length > _MAX_BLOCK_BYTES:
                 raise _TooLarge
             bodies.append(file.read(max(length, 0)))
@@ -97,14 +97,14 @@ def cut_blocks(file: BinaryIO, source: str) -> Iterator[Blocks]:
             if min(count, length) < 0 or file.read(_SYNC_BYTES) != sync:
                 raise ValueError(f"the block after record {end - 1} is broken")
             end, size = end + count, size + length
-            if size >= _PIECE_BYTES or end - first >= _PIECE_RECORDS:
+            if size >= _PART_BYTES or end - first >= _PART_RECORDS:
                 yield Blocks(source, schema, codec, bodies, counts, range(first, end))
                 bodies, counts, first, size = [], [], end, 0
         yield Blocks(source, schema, codec, bodies, counts, range(first, end))
 
 
-def _number(file: BinaryIO, byte: bytes) -> int:
-    """A zigzag number whose first byte has been read."""
+def _read_long(file: BinaryIO, byte: bytes) -> int:
+    """Read a zigzag-encoded number, whose first byte the caller has read."""
     value = 0
     for shift in range(0, 70, 7):
         if not byte:
@@ -117,78 +117,78 @@ def _number(file: BinaryIO, byte: bytes) -> int:
 
 
 def read_blocks(blocks: Blocks, table: TablePlan) -> Iterator[RecordFrame | RecordList]:
-    """Blocks that were small while packed may be too large to hold together."""
+    """Decompress and decode a few blocks at a time, since all of them together may not fit in memory."""
     first = end = blocks.numbers.start
-    unpacked, size = [], 0
+    decompressed, size = [], 0
     for body, count in zip(blocks.bodies, blocks.counts, strict=True):
-        with _naming_damage(blocks.source):
-            unpacked.append(_CODECS[blocks.codec](body, _MAX_BLOCK_BYTES))
-        end, size = end + count, size + len(unpacked[-1])
-        if size >= _UNPACKED_AT_ONCE:
-            yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
-            unpacked, first, size = [], end, 0
-    yield _read_unpacked(blocks._replace(numbers=range(first, end)), unpacked, table)
+        with _reporting_damage(blocks.source):
+            decompressed.append(_CODECS[blocks.codec](body, _MAX_BLOCK_BYTES))
+        end, size = end + count, size + len(decompressed[-1])
+        if size >= _MAX_DECOMPRESSED_BYTES:
+            yield _read_decompressed(blocks._replace(numbers=range(first, end)), decompressed, table)
+            decompressed, first, size = [], end, 0
+    yield _read_decompressed(blocks._replace(numbers=range(first, end)), decompressed, table)
 
 
-def _read_unpacked(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> RecordFrame | RecordList:
-    with _naming_damage(blocks.source):
-        if len(blocks.numbers) > sum(map(len, unpacked)) + _PIECE_RECORDS:  # records of nulls alone take no bytes
+def _read_decompressed(blocks: Blocks, decompressed: list[bytes], table: TablePlan) -> RecordFrame | RecordList:
+    with _reporting_damage(blocks.source):
+        if len(blocks.numbers) > sum(map(len, decompressed)) + _PART_RECORDS:  # records of nulls alone take no bytes
             raise ValueError("a block counts more records than it has bytes")
-        frame = _read_natively(blocks, unpacked, table) if len(blocks.numbers) >= _WORTH_NATIVE_RECORDS else None
+        frame = _read_with_polars(blocks, decompressed, table) if len(blocks.numbers) >= _MIN_NATIVE_RECORDS else None
     if frame is None:
-        return _read_generally(blocks, unpacked)
-    return RecordFrame(frame, lambda: _read_generally(blocks, unpacked), size=sum(map(len, unpacked)))
+        return _read_with_fastavro(blocks, decompressed)
+    return RecordFrame(frame, lambda: _read_with_fastavro(blocks, decompressed), size=sum(map(len, decompressed)))
 
 
-def _read_natively(blocks: Blocks, unpacked: list[bytes], table: TablePlan) -> pl.DataFrame | None:
+def _read_with_polars(blocks: Blocks, decompressed: list[bytes], table: TablePlan) -> pl.DataFrame | None:
     """Polars is ten times as fast as fastavro, but sound only on flat records of plain types.
 
     No checksum covers a block's count, and Polars would not notice one that is too low. So all the records go to it
-    as one block with a known record after them, which must come out last.
+    as one block with a sentinel record after them, which must come out last.
     """
     import fastavro
 
     fields = blocks.schema.get("fields", []) if isinstance(blocks.schema, dict) else []
-    last = {field["name"]: _last_value(field["type"]) for field in fields}
+    sentinel = {field["name"]: _sentinel_for(field["type"]) for field in fields}
     wanted = {path[0] for field in table.fields for path in spellings(field.from_)}
-    if None in last.values() or not (names := [name for name in last if name in wanted]):
+    if None in sentinel.values() or not (names := [name for name in sentinel if name in wanted]):
         return None
     file, ending, sync = io.BytesIO(), io.BytesIO(), bytes(_SYNC_BYTES)
-    fastavro.schemaless_writer(ending, blocks.schema, last)
+    fastavro.schemaless_writer(ending, blocks.schema, sentinel)
     fastavro.writer(file, blocks.schema, [], sync_marker=sync)
-    for number in (len(blocks.numbers) + 1, sum(map(len, unpacked)) + ending.tell()):
+    for number in (len(blocks.numbers) + 1, sum(map(len, decompressed)) + ending.tell()):
         fastavro.schemaless_writer(file, "long", number)
-    whole = io.BytesIO(b"".join([file.getvalue(), *unpacked, ending.getvalue(), sync]))
+    whole = io.BytesIO(b"".join([file.getvalue(), *decompressed, ending.getvalue(), sync]))
     try:
         with _without_stderr():  # where Polars prints a backtrace for some kinds of damage
             frame = pl.read_avro(whole, columns=names)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         return None
-    return frame.head(-1) if frame.tail(1).to_dicts() == [{name: last[name] for name in names}] else None
+    return frame.head(-1) if frame.tail(1).to_dicts() == [{name: sentinel[name] for name in names}] else None
 
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    with os.fdopen(os.dup(2), "wb") as kept, Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+    with os.fdopen(os.dup(2), "wb") as stderr, Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), 2)
         try:
             yield
         finally:
-            os.dup2(kept.fileno(), 2)
+            os.dup2(stderr.fileno(), 2)
 
 
-def _last_value(kind: Any) -> object:
-    """`None` for a type that is not plain."""
+def _sentinel_for(kind: Any) -> object:
+    """Return a value of an Avro type that real data is unlikely to have. `None` if Polars should not read the type."""
     if isinstance(kind, list) and len(kind) == 2 and "null" in kind:
         kind = kind[1 - kind.index("null")]
-    return _LAST_VALUES.get(kind) if isinstance(kind, str) else None
+    return _SENTINELS.get(kind) if isinstance(kind, str) else None
 
 
-def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> RecordList:
+def _read_with_fastavro(blocks: Blocks, decompressed: list[bytes]) -> RecordList:
     import fastavro
 
-    with _naming_damage(blocks.source):
-        schema, data = fastavro.parse_schema(blocks.schema), io.BytesIO(b"".join(unpacked))
+    with _reporting_damage(blocks.source):
+        schema, data = fastavro.parse_schema(blocks.schema), io.BytesIO(b"".join(decompressed))
         values = [fastavro.schemaless_reader(data, schema) for _ in blocks.numbers]
         if data.read(1):
             raise ValueError("a block holds more than its records")
@@ -197,12 +197,14 @@ def _read_generally(blocks: Blocks, unpacked: list[bytes]) -> RecordList:
 
 
 @contextmanager
-def _naming_damage(source: str) -> Iterator[None]:
+def _reporting_damage(source: str) -> Iterator[None]:
     try:
         yield
     except _TooLarge:
         limit = f"over the limit of {_MAX_BLOCK_BYTES >> 20} MB"
-        raise DamagedFile(f"{source}: the Avro file is damaged, or one of its blocks unpacks to {limit}.") from None
+        raise DamagedFile(
+            f"{source}: the Avro file is damaged, or one of its blocks decompresses to {limit}."
+        ) from None
     except Exception as error:  # on damaged bytes, fastavro and the codecs raise nearly every kind there is
         if isinstance(error, TailraceError) or (isinstance(error, OSError) and error.errno is not None):
             raise

@@ -1,4 +1,4 @@
-"""Parquet files, by row groups."""
+"""Reading Parquet files by row group, in batches that fit in memory."""
 
 import re
 import shutil
@@ -33,26 +33,26 @@ class RowGroups(NamedTuple):
 def cut_row_groups(path: AnyPath, size: int) -> Iterator[RowGroups]:
     with _opened(path) as (file, _):
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-    start, first, weight = 0, 1, 0
+    start, first, total_bytes = 0, 1, 0
     for stop, group in enumerate(groups, 1):
-        weight += group.total_byte_size
-        if weight >= size or stop == len(groups):
+        total_bytes += group.total_byte_size
+        if total_bytes >= size or stop == len(groups):
             yield RowGroups(path, range(start, stop), first)
-            start, first, weight = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
+            start, first, total_bytes = stop, first + sum(group.num_rows for group in groups[start:stop]), 0
 
 
-def read_row_groups(piece: RowGroups, table: TablePlan) -> Iterator[RecordFrame | RecordList]:
+def read_row_groups(part: RowGroups, table: TablePlan) -> Iterator[RecordFrame | RecordList]:
     names = {field.from_ for field in table.fields}
     wanted = {path[0] for name in names for path in spellings(name)}
-    first = piece.first_record
-    with _opened(piece.path) as (file, reopen):
+    first = part.first_record
+    with _opened(part.path) as (file, reopen):
         present = file.schema_arrow.names
         columns = [name for name in present if name in wanted] or present[:1]
-        groups = piece.groups or range(file.num_row_groups)
+        groups = part.groups or range(file.num_row_groups)
         stored = max((_stored_row_bytes(file.metadata.row_group(group)) for group in groups), default=0)
         repeated = max((_repeated_row_bytes(file, reopen, group, columns, stored) for group in groups), default=0)
-        for batch in file.iter_batches(_rows_at_once(stored + repeated), piece.groups, columns, use_threads=False):
-            yield _records(batch, names, str(piece.path), first, max(batch.nbytes, batch.num_rows * repeated))
+        for batch in file.iter_batches(_rows_at_once(stored + repeated), part.groups, columns, use_threads=False):
+            yield _records(batch, names, str(part.path), first, max(batch.nbytes, batch.num_rows * repeated))
             first += batch.num_rows
 
 
@@ -65,21 +65,21 @@ def _stored_row_bytes(group: Any) -> int:
 
 
 def _repeated_row_bytes(file: Any, reopen: Callable[..., Any], group: int, columns: list[str], stored: int) -> int:
-    """What dictionaries may add to a row. They store a value once, however long it is and however often used."""
-    about, total = file.metadata.row_group(group), 0
+    """Estimate how much a row grows when decoded. A dictionary stores a value once, however often it is used."""
+    metadata, total = file.metadata.row_group(group), 0
     for index, (top, *_) in enumerate(file.reader.column_paths):
-        if top not in columns or not (chunk := about.column(index)).has_dictionary_page:
+        if top not in columns or not (chunk := metadata.column(index)).has_dictionary_page:
             continue
         longest = file.schema.column(index).length
         if chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size * chunk.num_values > _BATCH_BYTES:
             probe, rows = reopen(read_dictionary=[index]).reader, min(_rows_at_once(stored), _PROBE_ROWS)
             longest = _longest_in_dictionary(probe.iter_batches(rows, [group], [index], use_threads=False))
         total += longest * chunk.num_values
-    return int(total // max(about.num_rows, 1))
+    return int(total // max(metadata.num_rows, 1))
 
 
 def _longest_in_dictionary(batches: Iterator[Any]) -> int:
-    """Of one column, perhaps a nested one. Arrow gives its whole dictionary with the first batch that has a value."""
+    """Measure the longest value of a column's dictionary, which Arrow gives whole with the first value."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -114,7 +114,7 @@ def _records(batch: Any, names: set[str], source: str, first: int, size: int) ->
 
 @contextmanager
 def _opened(path: AnyPath) -> Iterator[tuple[Any, Callable[..., Any]]]:
-    """The file, and a way to open it again with other options."""
+    """Yield the open file, and a function that opens it again with other options."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
@@ -131,7 +131,7 @@ def _opened(path: AnyPath) -> Iterator[tuple[Any, Callable[..., Any]]]:
 
 
 def _seekable(path: AnyPath, stack: ExitStack) -> Path | IO[bytes]:
-    """Parquet is read from its end, so a compressed file is unpacked first, and not into memory."""
+    """Parquet is read from its end, so a compressed file is first decompressed to a temporary file."""
     if not is_compressed(path):
         return stack.enter_context(path.open("rb")) if isinstance(path, RemotePath) else path
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

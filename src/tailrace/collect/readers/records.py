@@ -1,4 +1,4 @@
-"""Batches of records as the column rules see them: fields by name, and the way back to a record's place."""
+"""Batches of records as the column rules see them: fields by name, and each record's origin for rejects."""
 
 import io
 import re
@@ -20,13 +20,13 @@ from tailrace.collect.collection import Field
 from tailrace.collect.operators.casts import TIME_TEXT
 from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 
-_Path = tuple[str, ...]
+_FieldPath = tuple[str, ...]
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 
 
 @dataclass
 class RecordList:
-    """Neighbouring records of one source, as dicts or as `TypedDecoder` decodes them."""
+    """Consecutive records of one source, as dicts or as the structs of `TypedDecoder`."""
 
     source: str
     lines: Sequence[int]
@@ -52,11 +52,11 @@ class RecordList:
 
 @dataclass
 class RecordFrame:
-    """Neighbouring records of one source, which a native parser has read into columns."""
+    """Consecutive records of one source, which a native parser has read into columns."""
 
     columns: pl.DataFrame
     as_list: Callable[[], RecordList]
-    """Reads them again, to place a reject."""
+    """Reads the same records again, to find a reject's line and text."""
     is_csv: bool = False
     size: int = 0
     """Roughly how many bytes it keeps in memory."""
@@ -89,8 +89,8 @@ _encode = msgspec.json.Encoder(
 
 
 @cache
-def spellings(name: str) -> list[_Path]:
-    """Every way to read the dots in a name: `a.b` is `b` inside `a`, or one key."""
+def spellings(name: str) -> list[_FieldPath]:
+    """List the paths that a dotted name may mean: `a.b` is `b` inside `a`, or a single key."""
     head, dot, rest = name.partition(".")
     if not dot:
         return [(name,)]
@@ -112,7 +112,7 @@ class TypedDecoder:
         """One record from each line. msgspec's own `decode_lines` would accept records that span or share lines."""
         return list(map(self._decode, io.BytesIO(data)))
 
-    def _struct(self, at: _Path, paths: list[_Path]) -> Any:
+    def _struct(self, at: _FieldPath, paths: list[_FieldPath]) -> Any:
         keys, fields = dict.fromkeys(path[len(at)] for path in paths), []
         if any(map(_NEEDS_ESCAPE.search, keys)):
             return dict[str, Any]  # msgspec cannot name a struct's field so
@@ -136,7 +136,7 @@ class Records(ABC):
 
     @abstractmethod
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
-        """A field's values as Int64 or text, once for each way in which records of this batch hold it."""
+        """Yield a field's values as Int64 or text: one series for each of its `spellings` that this batch has."""
 
     def reject(self, index: int, cause: str) -> Reject:
         member = bisect_right(self._starts, index) - 1
@@ -144,17 +144,21 @@ class Records(ABC):
 
 
 class RowRecords(Records):
+    """Records that are Python objects."""
+
     def __init__(self, lists: Sequence[RecordList], decoder: TypedDecoder) -> None:
         super().__init__(lists)
         self._decoder = decoder
-        self._values: dict[_Path, list[Any] | None] = {(): list(chain.from_iterable(run.records for run in lists))}
+        self._values: dict[_FieldPath, list[Any] | None] = {
+            (): list(chain.from_iterable(each.records for each in lists))
+        }
 
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
         for path in spellings(name):
             if values := self._at(path):
                 yield _as_series([value if type(value) is str else None for value in values] if only_text else values)
 
-    def _at(self, path: _Path) -> list[Any] | None:
+    def _at(self, path: _FieldPath) -> list[Any] | None:
         """Each record's value at a path, or `None` if no record has one."""
         if path not in self._values:
             values = self._children(self._at(path[:-1]) or [], path[-1])
@@ -171,6 +175,8 @@ class RowRecords(Records):
 
 
 class ColumnRecords(Records):
+    """Records that are already Polars columns."""
+
     def __init__(self, frames: Sequence[RecordFrame]) -> None:
         super().__init__(frames)
         self._frame = pl.concat([frame.columns for frame in frames], rechunk=True)
@@ -204,7 +210,7 @@ def _as_series(values: list[Any]) -> pl.Series:
 
 
 def _floats_as_text(values: pl.Series) -> pl.Series:
-    """One spelling, whichever reader a value came by, so that equal values stay equal."""
+    """Write floats in one way for every reader, so that equal values give equal text."""
     return values.cast(pl.Float64).cast(pl.String)
 
 

@@ -1,4 +1,4 @@
-"""CSV: a native parse of blocks that are plainly well formed, and the general reader for the others."""
+"""Reading CSV. Polars parses the blocks that are clearly well formed, and `RowParser` parses the others."""
 
 import io
 import mmap
@@ -26,7 +26,7 @@ BLOCK_BYTES = 4 << 20
 _OVER_THE_LIMIT = MAX_RECORD_BYTES + 2
 _HEAD_BYTES = 256 << 10
 _RETRY_BYTES = 256 << 10
-_WORTH_NATIVE_BYTES = 32 << 10
+_MIN_NATIVE_BYTES = 32 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|$)")
 # Polars takes these for a byte order mark, or for the start of zlib, gzip or zstd.
@@ -43,7 +43,7 @@ class CsvBlock(NamedTuple):
 
 
 def read_layout(file: BinaryIO, source: str, table: TablePlan) -> tuple[Layout, int, bytes]:
-    """A table's layout, the size of what stands above its rows, and the bytes that were read beyond that."""
+    """Return a table's layout, the offset of its first row, and the bytes that were already read from there on."""
     hole, head = 0, file.read(_HEAD_BYTES)
     while head.startswith(b"\0"):
         hole += (length := len(head) - len(head.lstrip(b"\0")))
@@ -69,7 +69,7 @@ def read_layout(file: BinaryIO, source: str, table: TablePlan) -> tuple[Layout, 
 
 @lru_cache(maxsize=16)
 def _plain_header(line: bytes, names: tuple[str, ...]) -> Layout | None:
-    """A first line that has every wanted name settles the layout, once for a whole folder of small files."""
+    """Take the first line as the header if it has every wanted name. The cache helps with many small files."""
     layout = sniff_table(line.decode(errors="replace"), names)
     is_whole = line.count(b'"') % 2 == 0 and b"\r" not in line[:-2] and len(set(layout.header)) == len(layout.header)
     return layout if is_whole and len(set(names)) > 1 and set(names) <= set(layout.header) else None
@@ -84,17 +84,17 @@ def _check_header(layout: Layout, source: str, table: TablePlan) -> None:
             raise TailraceError(f'{source}:{layout.skip_lines}: the header has no "{wanted[0]}" for {purpose}.{hint}')
 
 
-def cut_blocks(file: BinaryIO, held: CsvBlock, size: int = BLOCK_BYTES) -> Iterator[CsvBlock]:
-    """`held` is what has been read already, and where it stands."""
+def cut_blocks(file: BinaryIO, pending: CsvBlock, size: int = BLOCK_BYTES) -> Iterator[CsvBlock]:
+    """Cut a file into blocks of whole rows. `pending` has the bytes that were already read, and their line number."""
     while more := file.read(size):
-        data = held.data + more
-        end = _end_of_rows(data, 0, held.layout)
+        data = pending.data + more
+        end = _end_of_rows(data, 0, pending.layout)
         rows, rest = data[:end], data[end:]
-        if _stops_in_a_line(rows):
-            rows, rest = rows + b"\n", _after_this_line(file)
-        yield held._replace(data=rows)
-        held = held._replace(first_line=held.first_line + count_lines(rows), data=rest)
-    yield held
+        if _ends_mid_line(rows):
+            rows, rest = rows + b"\n", _skip_rest_of_line(file)
+        yield pending._replace(data=rows)
+        pending = pending._replace(first_line=pending.first_line + count_lines(rows), data=rest)
+    yield pending
 
 
 def split_rows(path: Path, layout: Layout, start: int, length: int) -> Iterator[InputSplit]:
@@ -106,18 +106,18 @@ def split_rows(path: Path, layout: Layout, start: int, length: int) -> Iterator[
                 stop = offset + _end_of_rows(window, start - offset, layout)
             yield InputSplit(str(path), start, stop)
             file.seek(stop - 1)
-            rest = _after_this_line(file) if _stops_in_a_line(file.read(1)) else b""
+            rest = _skip_rest_of_line(file) if _ends_mid_line(file.read(1)) else b""
             start = file.tell() - len(rest)
     if start < length:
         yield InputSplit(str(path), start, length)
 
 
-def _stops_in_a_line(rows: bytes) -> bool:
+def _ends_mid_line(rows: bytes) -> bool:
     return rows[-1:] not in (b"", b"\n", b"\r")
 
 
-def _after_this_line(file: BinaryIO) -> bytes:
-    """Pass over the rest of a line that is over the limit, or that would be taken for a row of its own."""
+def _skip_rest_of_line(file: BinaryIO) -> bytes:
+    """Skip the rest of an oversize line, which would look like a row. Return the bytes that were read after it."""
     while data := file.read(_RETRY_BYTES):
         if end := _LINE_END.search(data):
             return data[end.end() :]
@@ -129,7 +129,7 @@ def count_lines(data: bytes) -> int:
 
 
 def _end_of_rows(data: bytes | mmap.mmap, start: int, layout: Layout) -> int:
-    """Where the last whole row ends. Where there is none in more than a record may hold, a quote is astray."""
+    """Find where the last whole row ends. If no row ends within the size limit, a quote is unclosed: cut at a line."""
     if data.find(b'"', start) < 0:
         end = max(data.rfind(b"\n", start) + 1 or data.rfind(b"\r", start) + 1, start)
     else:
@@ -159,12 +159,12 @@ def read_block(
     block: CsvBlock, table: TablePlan, decoder: TypedDecoder, *, may_cut: bool = True
 ) -> Iterator[RecordFrame | RecordList | Reject]:
     def as_list() -> RecordList:
-        batch = _read_generally(block, table)
+        batch = _read_with_row_parser(block, table)
         return RecordList(block.source, batch.lines, (), batch.data)
 
     block = block._replace(data=without_holes(block.data))
-    is_worth_it = len(block.data) >= _WORTH_NATIVE_BYTES and not _has_long_line(block.data)
-    frame = _read_natively(block, table) if is_worth_it else None
+    suits_polars = len(block.data) >= _MIN_NATIVE_BYTES and not _has_long_line(block.data)
+    frame = _read_with_polars(block, table) if suits_polars else None
     if frame is not None:
         yield RecordFrame(frame, as_list, is_csv=True, size=len(block.data))
     elif may_cut and len(block.data) > 4 * _RETRY_BYTES and count_lines(block.data) > 1:
@@ -172,27 +172,27 @@ def read_block(
         for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
             yield from read_block(part, table, decoder, may_cut=False)
     else:
-        for item in read_chunk(_read_generally(block, table), decoder):
+        for item in read_chunk(_read_with_row_parser(block, table), decoder):
             yield replace(item, is_csv=True) if isinstance(item, RecordList) else item
 
 
 def _has_long_line(data: bytes) -> bool:
-    """A row that is over the limit starts a block."""
+    """Whether the first line is oversize. Blocks are cut so that no other line can be."""
     return len(data) >= _OVER_THE_LIMIT and data.find(b"\n", 0, MAX_RECORD_BYTES) < 0
 
 
-def _read_generally(block: CsvBlock, table: TablePlan) -> Batch:
+def _read_with_row_parser(block: CsvBlock, table: TablePlan) -> Batch:
     out = BatchBuilder(block.source)
     parser = RowParser((), block.first_line, block.layout, ignores_extra=not table.settings.header)
     parser.parse(block.data + b"\n", out, final=True, quiet=True)
     return out.build()
 
 
-def _read_natively(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
+def _read_with_polars(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
     """Polars pads short rows and guesses at stray quotes in silence, so it gets only blocks that have neither."""
     header, names = block.layout.header, {field.from_ for field in table.fields}
-    places = [place for place, name in enumerate(header) if name in names]
-    is_plain = bool(places) and block.layout.delimiter.isascii() and not block.layout.is_spaced
+    indexes = [index for index, name in enumerate(header) if name in names]
+    is_plain = bool(indexes) and block.layout.delimiter.isascii() and not block.layout.is_spaced
     is_bare = not table.settings.header and b'"' not in block.data and b"\r" not in block.data
     try:
         if not is_plain or block.data.startswith(_MISREAD_STARTS) or not (is_bare or _is_well_formed(block, table)):
@@ -202,7 +202,7 @@ def _read_natively(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
             has_header=False,
             separator=block.layout.delimiter,
             quote_char=None if is_bare else '"',
-            columns=places,
+            columns=indexes,
             infer_schema=False,
             truncate_ragged_lines=True,
             empty_string_is_null=False,
@@ -216,7 +216,7 @@ def _read_natively(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
                 return None
     except (pl.exceptions.PolarsError, UnicodeDecodeError):
         return None
-    frame.columns = [header[place] for place in places]
+    frame.columns = [header[index] for index in indexes]
     return frame
 
 
