@@ -89,9 +89,5 @@ class InputSplit(msgspec.Struct, frozen=True, rename={"path": "place", "id": "un
     def is_whole_file(self) -> bool:
         return not self.stop
 
-    @property
-    def unit(self) -> str:  # TRANSITIONAL: unit -> id
-        return self.id
-
 
 Span = InputSplit  # TRANSITIONAL: Span -> records.splits.InputSplit, and the class moves there

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from tailrace.collect.plan import TablePlan
 from tailrace.collect.readers import avro, json_lines, parquet, tables
@@ -34,10 +34,6 @@ class _SplitToParse(NamedTuple):
     """Unlike the split's own path, this one pins a remote file's version."""
     format: FileFormat
     layout: Layout | None = None
-
-    @property
-    def span(self) -> InputSplit:  # TRANSITIONAL: span -> line_origin()
-        return self.split
 
 
 class StoredExtent(NamedTuple):
@@ -189,9 +185,3 @@ def _opened(path: AnyPath, table: TablePlan) -> Iterator[tuple[BinaryIO, FileFor
             yield cast(BinaryIO, codecs.EncodedFile(file, "utf-8", encoding)), format
         except UnicodeError as error:
             raise TailraceError(f"{path}: the text is not {encoding}: {error}.") from None
-
-
-SPAN_BYTES = SPLIT_BYTES  # TRANSITIONAL: SPAN_BYTES -> SPLIT_BYTES
-Piece = InputPart  # TRANSITIONAL: Piece -> InputPart
-Stretch: Any = _SplitToParse  # TRANSITIONAL: Stretch -> line_origin()
-read_pieces = read_parts  # TRANSITIONAL: read_pieces -> read_parts

@@ -77,5 +77,4 @@ class SplitReader:
 
 
 Stretch = InputSplit  # TRANSITIONAL: Stretch -> records.splits.InputSplit
-StretchReader = SplitReader  # TRANSITIONAL: StretchReader -> SplitReader
 stretches_of = plan_splits  # TRANSITIONAL: stretches_of -> plan_splits
