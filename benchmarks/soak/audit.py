@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.soak.sources import DAYS, Sources
 from tailrace import read_records
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 
 _WINDOW_S = 6 * 3600
 

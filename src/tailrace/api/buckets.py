@@ -13,7 +13,7 @@ from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.harvest.environment import Trial
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.supervisor import supervise
-from tailrace.pipeline.trial import TrialReport, try_out
+from tailrace.pipeline.trial import TrialReport, run_trial
 
 StrPath = str | os.PathLike[str]
 Log = Callable[[str], None]
@@ -50,7 +50,7 @@ def try_bucket(
     bucket, *_ = _load([file])
     if reason := bucket.refusal():
         raise InvalidInput(_not_run(bucket, reason))
-    return run_to_end(try_out(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
+    return run_to_end(run_trial(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
 
 
 def replay_bucket(
