@@ -90,7 +90,7 @@ def test_a_v1_source_runs_unchanged(tailrace):
     assert "hello" in messages("/old/source:log")
 
 
-def test_a_suspended_source_is_passed_over(tailrace):
+def test_a_suspended_source_is_skipped(tailrace):
     assert "suspended" in tailrace("run", tailrace.write("source.json", v1_source(-3600))).stderr
     assert stored("/old/source:log") == []
 
@@ -102,6 +102,7 @@ def test_check_lists_the_fields_without_effect_on_their_lines(tailrace):
     assert places == [("_id", "_id"), ("search_index_schema", "search_index_schema")]
 
 
+@pytest.mark.slow
 def test_an_analytic_job_reads_another_bucket(tailrace):
     config = {"script": 'for n in 1 2 3; do echo \'{"ip":"a"}\'; done', "stdout": "records"}
     first = tailrace.bucket("first", harvest_configs=[{"config": config}])
@@ -114,6 +115,7 @@ def test_an_analytic_job_reads_another_bucket(tailrace):
     assert stored("/second:results") == [{"key": "a", "value": 3}]
 
 
+@pytest.mark.slow
 def test_each_of_several_jobs_runs_as_a_bucket_below_the_first(tailrace):
     config = {"script": 'printf \'{"ip":"%s"}\\n\' a a b', "stdout": "records"}
     keys = "function map(jsonIn) { return {mapkey: 'keys', mapValueJson: jsonIn}; }"
@@ -129,6 +131,7 @@ def test_each_of_several_jobs_runs_as_a_bucket_below_the_first(tailrace):
     assert stored("/b/keys:results") == [{"key": "keys", "value": 2}]
 
 
+@pytest.mark.slow
 def test_jobs_run_on_every_node_if_their_bucket_does(tailrace):
     jobs = [{"name": name, "config": {"userScript": COUNT}} for name in "xy"]
     path = tailrace.bucket(multi_node_enabled=True, analytic_thread={"jobs": jobs})

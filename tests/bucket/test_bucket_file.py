@@ -1,5 +1,6 @@
 import pytest
 
+import tailrace as package
 from tests.support import messages
 
 MISTAKES = """\
@@ -16,7 +17,12 @@ retension: 30d
 """
 
 
+def problems(tailrace, text):
+    return "\n".join(map(str, package.check(tailrace.write("b.yaml", text)).problems))
+
+
 @pytest.mark.parametrize("command", ["check", "run", "test"])
+@pytest.mark.slow
 def test_every_problem_comes_at_once_with_its_line_and_a_suggestion(tailrace, home, command):
     tailrace.write("parse.js", "")
     errors = tailrace(command, tailrace.write("access.yaml", MISTAKES).name, status=2).stderr.splitlines()
@@ -27,6 +33,7 @@ def test_every_problem_comes_at_once_with_its_line_and_a_suggestion(tailrace, ho
     assert list(home.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_an_unknown_key_hides_neither_a_conflict_nor_a_syntax_error(tailrace):
     text = "harvest:\n  script: a\n  resource_name: b\n  nmae: c\nstream:\n  script: function (\n"
     errors = tailrace("check", tailrace.write("b.yaml", text).name, status=2).stderr.splitlines()
@@ -46,6 +53,7 @@ def test_a_wrong_key_does_not_hide_a_missing_script(tailrace, text):
     assert "fetch.sh" in missing
 
 
+@pytest.mark.slow
 def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
     tailrace.write("b.yaml", "harvest: echo a\nstream:\n  script: |\n    function enrich(r) {\n      r.a = ;\n    }\n")
     assert tailrace("run", "b.yaml", status=2).stderr.startswith("b.yaml:5: ")
@@ -59,8 +67,8 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
         ("harvest:\n- {name: a, script: x}\n- {name: a, script: y}", 'b.yaml:3: two scripts are named "a"'),
         ("harvest: {resource_name: a.sh, library_ids_or_names: x.jar}", 'the library "x.jar" is not at that path'),
         ("harvest: {resource_name: a.sh, library_ids_or_names: b.yaml}", "cannot be read as a zip or jar"),
-        ("retention: 30", "needs a unit"),
-        ("retention: 6m", "needs a unit"),
+        ("retention: 30", "has no unit"),
+        ("retention: 6m", "could be minutes or months"),
         ("inputs: {bucket: /b}", "cannot be its own input"),
         ("harvest: a\nharvest: b", 'b.yaml:2: "harvest" is set already, on line 1'),
         ("harvest: [a\nstream: b", "b.yaml:2: not valid YAML or JSON"),
@@ -75,15 +83,12 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
     ids=lambda value: value[:30],
 )
 def test_a_wrong_file_is_refused_with_its_cause(tailrace, text, message):
-    assert message in tailrace("check", tailrace.write("b.yaml", text.encode("latin-1")).name, status=2).stderr
+    assert message in problems(tailrace, text.encode("latin-1"))
 
 
 @pytest.mark.parametrize("text", ["retention:\xa030d\nharvest: a", "\xa0\xa0script: a\nharvest: a"])
 def test_a_no_break_space_is_named(tailrace, text):
-    assert (
-        "b.yaml:1: this line has a no-break space"
-        in tailrace("check", tailrace.write("b.yaml", text).name, status=2).stderr
-    )
+    assert "b.yaml:1: this line has a no-break space" in problems(tailrace, text)
 
 
 @pytest.mark.parametrize(
@@ -98,5 +103,5 @@ def test_a_no_break_space_is_named(tailrace, text):
     ],
 )
 def test_a_file_works_however_it_was_saved(tailrace, text):
-    tailrace("run", "--once", tailrace.write("b.yaml", text))
+    package.run_buckets(tailrace.write("b.yaml", text), once=True)
     assert messages("/b") == ["😀"]

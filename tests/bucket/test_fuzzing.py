@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,7 +39,7 @@ NATIVE = {
     "outputs": [{"file": "out.jsonl"}],
 }
 TEXTS = soup(r"a / . .. * ( [ \ $$SCRIPT_js$$ ${ENV.A} ~ ~x 0 -1 1e999 é false file:", " ", "\0", "x" * 300, size=3)
-KEYS = st.sampled_from(["enabled", "config", "script", "name", "inert", "jobs", "inputs", "data_bucket", "", "a"])
+KEYS = st.sampled_from(["enabled", "config", "script", "name", "ignored", "jobs", "inputs", "data_bucket", "", "a"])
 VALUES = TEXTS | trees(st.none() | st.booleans() | st.integers(-1, 1) | TEXTS, KEYS)
 
 
@@ -54,6 +55,7 @@ def test_the_documents_that_get_damaged_are_good(tmp_path):
 
 @fuzz(400)
 @given(data=st.one_of(damaged(good, VALUES) for good in (ALEPH2, V1, NATIVE)))
+@pytest.mark.slow
 def test_a_damaged_bucket_file_loads_or_is_refused_by_name(tmp_path, data):
     try:
         assert load(data, tmp_path)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from tailrace import run_buckets
 from tailrace.bucket.settings import BucketSettings
 from tailrace.config.document import load_document
 from tailrace.config.settings import validate
@@ -27,6 +28,11 @@ class Bucket:
         self.name = f"/{name}"
         self.file = tailrace.write(f"{name}.yaml", json.dumps(settings, indent=1))
         self.failures = []
+
+    def run_here(self):
+        """`run --once` in this process, which is quicker than the command."""
+        [report] = run_buckets(self.file, once=True)
+        assert report.failures == []
 
     def run_once(self, **options):
         return self.tailrace("run", self.file, "--once", **options)

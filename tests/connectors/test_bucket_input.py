@@ -19,12 +19,13 @@ def commit(bucket, records=(), *, day="2026-01-01", is_muted=False, drops=()):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_another_buckets_records_are_read_once_and_then_followed(make_bucket, tailrace):
     log = tailrace.write("in.log", as_lines(numbered(2)))
     source = make_bucket("source", inputs=[{"file": "in.log"}])
     reader = make_bucket("reader", inputs=[{"bucket": "/source"}])
-    source.run_once()
-    reader.run_once()
+    source.run_here()
+    reader.run_here()
     source.start()
     reader.start()
     for count in (3, 4):
@@ -32,6 +33,7 @@ def test_another_buckets_records_are_read_once_and_then_followed(make_bucket, ta
         eventually(lambda count=count: reader.stored() == numbered(count))
 
 
+@pytest.mark.slow
 def test_a_bucket_that_has_not_run_yet_is_waited_for(make_bucket):
     reader = make_bucket("reader", inputs=[{"bucket": "/source"}])
     reader.start()
@@ -42,16 +44,17 @@ def test_a_bucket_that_has_not_run_yet_is_waited_for(make_bucket):
 
 def test_another_stream_can_be_read(make_bucket, tailrace):
     tailrace.write("in.log", '{"broken\n')
-    make_bucket("source", inputs=[{"file": "in.log"}]).run_once()
+    make_bucket("source", inputs=[{"file": "in.log"}]).run_here()
     reader = make_bucket("reader", inputs=[{"bucket": "/source:rejects", "source_field": "from"}])
-    reader.run_once()
+    reader.run_here()
     assert [(record["text"], record["from"]) for record in reader.stored()] == [('{"broken', "/source:rejects")]
 
 
-def test_what_a_replay_rebuilt_is_passed_over_and_what_was_removed_unread_is_counted(make_bucket):
+@pytest.mark.slow
+def test_replayed_records_are_skipped_and_what_was_removed_unread_is_counted(make_bucket):
     source, reader = make_bucket("source"), make_bucket("reader", inputs=[{"bucket": "/source"}])
     commit(source, numbered(1))
-    reader.run_once()
+    reader.run_here()
     commit(source, numbered(2, 1), day="2026-01-02")
     commit(source, numbered(1, 3), is_muted=True)
     commit(source, numbered(1, 4), drops=[2])
@@ -60,27 +63,27 @@ def test_what_a_replay_rebuilt_is_passed_over_and_what_was_removed_unread_is_cou
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
-def test_a_bucket_that_was_deleted_and_made_anew_is_read_from_its_start(make_bucket, count):
+def test_a_bucket_that_was_deleted_and_recreated_is_read_from_its_start(make_bucket, count):
     source, reader = make_bucket("source"), make_bucket("reader", inputs=[{"bucket": "/source"}])
     commit(source, numbered(2))
-    reader.run_once()
+    reader.run_here()
     shutil.rmtree(bucket_folder("/source"))
     commit(source, numbered(count, 2))
-    reader.run_once()
+    reader.run_here()
     assert reader.stored() == numbered(2 + count)
 
 
 @pytest.mark.parametrize("release", ["it reads", "it drops the input", "its data is removed"])
 def test_retention_waits_for_a_bucket_that_reads_this_one(make_bucket, release):
     source, reader = make_bucket("source", retention="1ms"), make_bucket("reader", inputs=[{"bucket": "/source"}])
-    source.run_once()
-    reader.run_once()
+    source.run_here()
+    reader.run_here()
     commit(source, numbered(2))
-    source.run_once()
+    source.run_here()
     assert source.stored() == numbered(2)
     if release == "its data is removed":
         shutil.rmtree(bucket_folder("/reader"))
     else:
-        (reader if release == "it reads" else make_bucket("reader")).run_once()
-    source.run_once()
+        (reader if release == "it reads" else make_bucket("reader")).run_here()
+    source.run_here()
     assert source.stored() == []

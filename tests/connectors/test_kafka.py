@@ -48,23 +48,25 @@ def test_every_partition_is_read_once_and_the_next_run_goes_on_from_the_store(ma
     cluster.produce(numbered(3))
     cluster.produce(numbered(2, 3), partition=2)
     bucket = make_bucket(inputs=[cluster.topic() | {"source_field": "from"}])
-    bucket.run_once()
+    bucket.run_here()
     cluster.produce(numbered(1, 5))
-    bucket.run_once()
+    bucket.run_here()
     by_source = defaultdict(list)
     for record in bucket.stored():
         by_source[record["from"]].append(record["n"])
     assert by_source == {"kafka:events/0": [0, 1, 2, 5], "kafka:events/2": [3, 4]}
 
 
+@pytest.mark.slow
 def test_the_topic_is_the_signature_and_the_brokers_are_the_nodes_by_default(make_bucket, cluster, home):
     (home / "config.yaml").write_text(f"kafka:\n  brokers: {cluster.brokers}\n")
     cluster.produce(numbered(1), topic=signature("/logs"))
     bucket = make_bucket(inputs=[{"kafka": None}], outputs=[{"kafka": "copies"}])
-    bucket.run_once()
+    bucket.run_here()
     assert [json.loads(message.value()) for message in cluster.consume("copies")] == numbered(1)
 
 
+@pytest.mark.slow
 def test_kills_while_a_topic_is_followed_leave_each_message_stored_once(make_bucket, cluster):
     bucket = make_bucket(inputs=[cluster.topic()])
     for start in range(0, 9000, 3000):
@@ -74,10 +76,11 @@ def test_kills_while_a_topic_is_followed_leave_each_message_stored_once(make_buc
         cluster.produce(numbered(2000, start + 1000))
         process.kill()
         process.wait()
-    bucket.run_once()
+    bucket.run_here()
     assert bucket.stored() == numbered(9000)
 
 
+@pytest.mark.slow
 def test_a_quiet_topic_is_followed_until_an_orderly_stop(make_bucket, cluster):
     bucket = make_bucket(inputs=[cluster.topic()], outputs=[cluster.topic("copies")])
     cluster.produce([b"a"])
@@ -89,20 +92,22 @@ def test_a_quiet_topic_is_followed_until_an_orderly_stop(make_bucket, cluster):
     assert process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_no_record_spans_two_messages_and_a_reject_names_its_offset(make_bucket, cluster):
     values = [b'{"a":1}\n', None, b"[", b'{"a":', b'{\n "a": 2\n}', b'[{"a":3},{"a":4}]', b"boom\n  at A", b"caf\xe9"]
     cluster.produce(values)
     bucket = make_bucket(inputs=[cluster.topic()])
-    bucket.run_once()
+    bucket.run_here()
     texts = [{"message": text} for text in ("[", "boom\n  at A", "caf\ufffd")]
     assert bucket.stored() == [{"a": 1}, texts[0], {"a": 2}, {"a": 3}, {"a": 4}, *texts[1:]]
     assert [(reject["source"], reject["line"]) for reject in bucket.stored("rejects")] == [("kafka:events/0", 3)]
 
 
+@pytest.mark.slow
 def test_messages_that_kafka_removed_unread_are_counted_in_the_log(make_bucket, cluster):
     bucket = make_bucket(inputs=[cluster.topic()])
     cluster.produce(numbered(1))
-    bucket.run_once()
+    bucket.run_here()
     for number in range(1, 21):  # the mock keeps 5 MB of a partition
         cluster.produce([{"n": number, "padding": "x" * 500_000}])
     warning = bucket.run_once().stderr
@@ -111,11 +116,12 @@ def test_messages_that_kafka_removed_unread_are_counted_in_the_log(make_bucket, 
     assert f"Kafka removed {kept[1] - 1} messages before they were read" in warning
 
 
+@pytest.mark.slow
 def test_records_without_a_key_are_produced_in_order_with_their_ids(make_bucket, tailrace, cluster):
     tailrace.write("in.log", as_lines(numbered(12_000)))
     bucket = make_bucket(inputs=[{"file": "in.log"}], outputs=[cluster.topic()])
-    bucket.run_once()
-    bucket.run_once()
+    bucket.run_here()
+    bucket.run_here()
     messages = cluster.consume()
     assert [json.loads(message.value()) for message in messages] == numbered(12_000)
     assert messages[-1].headers() == [("tailrace-id", b"/logs@11999")]
@@ -128,13 +134,14 @@ def test_records_with_one_key_share_a_partition(make_bucket, cluster):
     assert len({partition for _, partition in places}) > 1
 
 
-def test_a_record_too_large_for_kafka_is_set_aside_and_blocks_nothing(make_bucket, cluster):
+def test_a_record_too_large_for_kafka_is_rejected_and_blocks_nothing(make_bucket, cluster):
     bucket = make_bucket(outputs=[cluster.topic()])
     drain(bucket, [{"n": 0}, {"large": "x" * 2_000_000}, {"n": 1}])
     assert [json.loads(message.value()) for message in cluster.consume()] == numbered(2)
     assert [reject["cause"][:20] for reject in bucket.stored("rejects")] == ["/logs@1 was refused:"]
 
 
+@pytest.mark.slow
 def test_brokers_that_are_down_lose_nothing_and_stay_secret(
     make_bucket, cluster, dead_address, quick_retries, monkeypatch, capfd
 ):

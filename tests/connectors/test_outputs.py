@@ -23,9 +23,9 @@ def notifications(server):
 def test_a_file_gets_each_record_once_however_outputs_are_reordered(make_bucket, tailrace, tmp_path):
     log = tailrace.write("in.log", as_lines(numbered(2)))
     outputs = [{"file": "out/a.jsonl"}, {"file": "out/b.jsonl"}]
-    make_bucket(inputs=[{"file": "in.log"}], outputs=outputs[:1]).run_once()
+    make_bucket(inputs=[{"file": "in.log"}], outputs=outputs[:1]).run_here()
     append(log, as_lines(numbered(1, 2)))
-    make_bucket(inputs=[{"file": "in.log"}], outputs=outputs[::-1]).run_once()
+    make_bucket(inputs=[{"file": "in.log"}], outputs=outputs[::-1]).run_here()
     assert [json_lines((tmp_path / output["file"]).read_text()) for output in outputs] == [numbered(3)] * 2
 
 
@@ -51,12 +51,14 @@ def test_a_write_that_does_not_fit_leaves_no_part_of_itself(make_bucket, tailrac
     assert json_lines(out.read_bytes().removeprefix(before)) == numbered(3)
 
 
+@pytest.mark.slow
 def test_a_file_can_be_standard_output(make_bucket, tailrace):
     tailrace.write("in.log", as_lines(numbered(2)))
-    done = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}]).run_once()
+    done = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}]).run_here()
     assert json_lines(done.stdout) == numbered(2)
 
 
+@pytest.mark.slow
 def test_standard_output_that_shares_a_file_with_the_log_keeps_every_record(make_bucket, tailrace, tmp_path):
     tailrace.write("in.log", as_lines(numbered(2)))
     bucket = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}])
@@ -65,7 +67,7 @@ def test_standard_output_that_shares_a_file_with_the_log_keeps_every_record(make
     assert as_lines(numbered(2)) in (tmp_path / "all").read_text()
 
 
-def test_what_a_replay_rebuilt_is_passed_over_and_only_notify_skips_old_records(make_bucket, server, tmp_path):
+def test_replayed_records_are_skipped_and_only_notify_skips_old_records(make_bucket, server, tmp_path):
     bucket = make_bucket(outputs=[{"file": "out.jsonl"}, {"notify": f"json://{server.address}"}])
 
     async def main():
@@ -85,7 +87,7 @@ def test_what_a_replay_rebuilt_is_passed_over_and_only_notify_skips_old_records(
 
 def test_a_notification_shows_every_field_by_default(make_bucket, tailrace, server):
     tailrace.write("in.log", '{"ip":"10.0.0.1","id":228930314431312345,"tags":["a"]}\n{}\n')
-    make_bucket(inputs=[{"file": "in.log"}], outputs=[{"notify": f"json://{server.address}"}]).run_once()
+    make_bucket(inputs=[{"file": "in.log"}], outputs=[{"notify": f"json://{server.address}"}]).run_here()
     assert notifications(server) == [("/logs", 'ip: 10.0.0.1\nid: 228930314431312345\ntags: ["a"]'), ("/logs", "{}")]
 
 
@@ -162,7 +164,7 @@ def test_on_failure_gives_up_after_a_few_tries_and_says_so(make_bucket, server, 
     assert bucket.messages("log")[-1].endswith("was not told of a failure: the answer was 503 Service Unavailable.")
 
 
-def test_a_notification_that_is_refused_for_good_is_set_aside_and_holds_up_no_other(make_bucket, server):
+def test_a_notification_that_is_permanently_refused_is_rejected_and_holds_up_no_other(make_bucket, server):
     server.answer = lambda request: 400 if b"n: 1" in request.body else 200
     bucket = make_bucket(outputs=[{"notify": f"json://{server.address}"}])
     drain(bucket, numbered(3))

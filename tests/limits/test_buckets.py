@@ -26,7 +26,7 @@ def test_a_source_waits_while_too_much_is_uncommitted():
         asyncio.run(main(Journal(store, echo=lambda _: None, is_direct=True)))
 
 
-def test_one_trouble_is_reported_once_an_hour(tailrace, monkeypatch):
+def test_the_same_failure_is_reported_once_an_hour(tailrace, monkeypatch):
     bucket = Bucket(tailrace, "b", {"harvest": {"script": "true"}, "on_failure": {"file": "alarms"}})
 
     async def main():

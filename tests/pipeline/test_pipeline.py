@@ -31,6 +31,7 @@ def counts():
     return [result["value"] for result in stored("/b:results")]
 
 
+@pytest.mark.slow
 def test_a_real_access_log_is_parsed_filed_by_day_and_collected(tailrace, shared_data):
     log = shared_data / "web/apache.log"
     script = r"""
@@ -100,11 +101,13 @@ def test_once_saves_open_windows_and_final_closes_them(tailrace):
     assert len(tailrace.records("cat", "/b:results", "--date", "2023-11-14")) == 2
 
 
+@pytest.mark.slow
 def test_a_script_that_ends_for_good_closes_its_windows(tailrace):
     tailrace("run", tailrace.bucket(harvest=f"echo '{events(0)}'", stream=COUNT_BY_MINUTE))
     assert counts() == [1]
 
 
+@pytest.mark.slow
 def test_term_saves_open_windows(tailrace):
     running = tailrace.start(
         "run", tailrace.bucket(harvest=f"echo '{events(0)}'; sleep 300", stream=COUNT_BY_MINUTE), stderr=subprocess.PIPE
@@ -117,14 +120,16 @@ def test_term_saves_open_windows(tailrace):
 @pytest.mark.parametrize(
     ("script", "poll"), [("cat in; sleep 300", None), ("cat in; : > in", "1s")], ids=["silent", "polled"]
 )
-def test_a_quiet_source_lets_its_window_close_after_its_worker_has_left(tailrace, script, poll):
+@pytest.mark.slow
+def test_a_quiet_source_lets_its_window_close_after_its_worker_was_released(tailrace, script, poll):
     tailrace.write("in", events(52))
     stream = COUNT_BY_MINUTE | {"tick": "0.2s"}
     tailrace.start("run", tailrace.bucket(harvest=script, poll_frequency=poll, stream=stream))
     assert eventually(counts) == [1]
 
 
-def test_a_poll_that_fails_is_not_quiet(tailrace):
+@pytest.mark.slow
+def test_a_failing_poll_holds_the_watermark_back(tailrace):
     tailrace.write("in", events(59))
     stream = COUNT_BY_MINUTE | {"tick": "0.2s"}
     tailrace.start("run", tailrace.bucket(harvest="cat in; : > in; [ -e up ]", poll_frequency="0.3s", stream=stream))
@@ -134,6 +139,7 @@ def test_a_poll_that_fails_is_not_quiet(tailrace):
     assert eventually(counts) == [1]
 
 
+@pytest.mark.slow
 def test_changed_windows_are_refused_before_anything_runs(tailrace):
     tailrace("run", "--once", tailrace.bucket(harvest=f"echo '{events(0)}'", stream=COUNT_BY_MINUTE))
     changed = tailrace.bucket(harvest=f"echo '{events(0)}'", stream=COUNT_BY_MINUTE | {"window": "1h"})
@@ -143,6 +149,7 @@ def test_changed_windows_are_refused_before_anything_runs(tailrace):
     assert counts() == [1]
 
 
+@pytest.mark.slow
 def test_more_buckets_than_workers_all_make_progress_and_keep_their_globals(tailrace):
     stream = {"script": "let n = 0; function enrich(r) { r.n = ++n; }"}
     plain = {"script": "function enrich(r) { r.n = Number(r.message); }"}
@@ -169,23 +176,25 @@ def test_a_trial_stops_an_endless_script_and_stores_and_sends_nothing(tailrace, 
     assert (list(home.iterdir()), (tailrace.folder / "sent").exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_a_trial_ends_at_its_time_limit_and_shows_rejects(tailrace):
     done = tailrace("test", tailrace.bucket(harvest="""echo a; echo '{"b'; sleep 300"""), "--max-runtime", 2)
     assert (done.stdout, "Rejected script:2: broken JSON" in done.stderr) == ('{"message":"a"}\n', True)
 
 
-def test_retention_deletes_what_has_expired_but_spares_the_undelivered(tailrace):
+def test_retention_deletes_what_has_expired_but_spares_the_undelivered(tailrace, monkeypatch):
+    monkeypatch.setattr("tailrace.connectors.retries.MAX_TRIES", 1)
     tailrace.write("blocked", "a file, where the output needs a folder")
     path = tailrace.bucket(harvest="echo a", retention="1ms", outputs={"file": "blocked/out"})
-    tailrace("run", "--once", path, status=1)
+    assert package.run_buckets(path, once=True)[0].failures
     assert (messages("/b:raw"), messages("/b")) == ([], ["a"])
     (tailrace.folder / "blocked").unlink()
-    tailrace("run", "--once", path)
+    package.run_buckets(path, once=True)
     assert (tailrace.folder / "blocked/out").read_text().count("\n") == 2
     assert messages("/b") == []
 
 
-def test_on_failure_hears_of_a_failed_run_and_of_rising_rejects(tailrace):
+def test_on_failure_is_told_of_a_failed_run_and_of_rising_rejects(tailrace):
     path = tailrace.bucket(harvest="""echo '{"a'; echo denied >&2; exit 1""", on_failure={"file": "alarms"})
     tailrace("run", "--once", path, status=1)
     alarms = [json.loads(line) for line in (tailrace.folder / "alarms").read_text().splitlines()]

@@ -43,6 +43,7 @@ def test_replay_swaps_the_chosen_days_and_leaves_the_others(tailrace, run_days_a
 
 
 @pytest.mark.parametrize("final", [False, True], ids=["open overnight", "closed each day"])
+@pytest.mark.slow
 def test_replaying_any_day_neither_loses_nor_doubles_a_window(tailrace, run_days_ago, final):
     path, days = tailrace.bucket(harvest="cat in", stream=COUNT_BY_MINUTE), []
     for ago, seconds in [(3, [0, 60, 61]), (2, [120, 121, 122, 180]), (1, [240, 300])]:
@@ -58,6 +59,7 @@ def test_replaying_any_day_neither_loses_nor_doubles_a_window(tailrace, run_days
 
 
 @pytest.mark.parametrize(("flags", "sent"), [([], ["old"]), (["--send"], ["old", "new"])])
+@pytest.mark.slow
 def test_outputs_get_replayed_data_only_when_asked(tailrace, flags, sent):
     tailrace("run", tailrace.bucket(harvest="echo a", stream=tagging("old"), outputs={"file": "out"}))
     path = tailrace.bucket(harvest="true", stream=tagging("new"), outputs={"file": "out"})
@@ -66,6 +68,7 @@ def test_outputs_get_replayed_data_only_when_asked(tailrace, flags, sent):
     assert [record["tag"] for record in json_lines((tailrace.folder / "out").read_text())] == sent
 
 
+@pytest.mark.slow
 def test_a_bucket_that_had_no_script_can_be_replayed_with_one(tailrace):
     tailrace("run", tailrace.bucket(harvest="echo a"))
     path = tailrace.bucket(harvest="echo a", stream={"script": "function map() { return {mapKey: 'all'}; }"})
@@ -79,7 +82,8 @@ def test_days_without_input_are_an_error_that_names_those_with_some(tailrace):
     assert "It has some from 20" in tailrace("replay", path, "--date", "2015-05-18", status=2).stderr
 
 
-def test_an_output_that_was_removed_is_owed_nothing(tailrace):
+@pytest.mark.slow
+def test_a_removed_output_does_not_cause_replayed_data_to_be_sent(tailrace):
     tailrace("run", tailrace.bucket(harvest="echo a", outputs={"file": "old"}))
     path = tailrace.bucket(harvest="echo b", outputs={"file": "new"})
     tailrace("run", path)
@@ -88,6 +92,7 @@ def test_an_output_that_was_removed_is_owed_nothing(tailrace):
     assert [record["message"] for record in json_lines((tailrace.folder / "new").read_text())] == ["a", "b", "b"]
 
 
+@pytest.mark.slow
 def test_a_script_that_rejects_everything_replaces_nothing(tailrace):
     tailrace("run", tailrace.bucket(harvest="echo a"))
     broken = tailrace.bucket(harvest="echo a", stream={"script": "function enrich(r) { r.no.such = 1; }"})

@@ -33,6 +33,7 @@ def documents_naming(path):
     ]
 
 
+@pytest.mark.slow
 def test_a_refusal_is_the_same_whether_or_not_a_path_exists(service, editor, tmp_path):
     service.write("aaa.js", "swordfish")
     (tmp_path / "aaa.js").write_text("swordfish")
@@ -94,6 +95,7 @@ def test_whatever_reaches_beyond_the_sandbox_names_the_grant_that_it_needs(stopp
     assert "admins only" in editor.refusal("/team/a", outputs={"kafka": {"options": {"plugin.library.paths": "x"}}})
 
 
+@pytest.mark.slow
 def test_a_bucket_stops_when_a_grant_that_it_needs_is_withdrawn(service, admin, editor):
     admin.command("bucket", "grant", "/team", "prefix:/other")
     editor.put("/team/a", inputs={"bucket": "/other"})
@@ -104,12 +106,14 @@ def test_a_bucket_stops_when_a_grant_that_it_needs_is_withdrawn(service, admin, 
     assert editor.status("/team/a")["state"] == "running"
 
 
+@pytest.mark.slow
 def test_no_grant_gives_away_the_services_own_folder(admin, home):
     for path in ["/", home, home.parent, home / "service", "/proc/self"]:
         assert "give away" in admin("POST", f"/api/grants/team?grant=path:{path}", status=400)["error"]
 
 
 @needs_program("bwrap")
+@pytest.mark.slow
 def test_an_editor_uses_the_libraries_under_its_prefix_and_gets_each_new_upload(admin, editor, tailrace):
     admin("PUT", "/api/libraries/teammate/x.jar", jar(run="echo theirs"))
     harvest = {"resource_name": "run", "library_ids_or_names": "/teammate/x.jar"}
@@ -136,6 +140,7 @@ def test_a_pattern_without_a_grant_has_at_most_200_characters():
     assert [is_linear("^".ljust(length, "a")) for length in (200, 201)] == [True, False]
 
 
+@pytest.mark.slow
 def test_reading_is_not_writing_and_no_grant_reaches_the_served_folder(service, admin, editor, tmp_path):
     admin("POST", f"/api/grants/team?grant=path:{tmp_path}")
     assert f"write:{tmp_path}/out" in editor.refusal("/team/a", outputs={"file": f"{tmp_path}/out"})
@@ -149,6 +154,7 @@ def test_reading_is_not_writing_and_no_grant_reaches_the_served_folder(service, 
         assert "served folder" in editor.refusal("/team/a", {section: {"file": str(path)}})
 
 
+@pytest.mark.slow
 def test_an_editors_upload_leaves_other_buckets_alone(admin, editor, tailrace):
     admin.put("/ops", stream={"script_file": str(tailrace.write("s.js", "const enrich = (record) => record"))})
     tailrace.write("s.js", "const enrich = (")

@@ -6,7 +6,7 @@ Validation, the JSON Schema, the reference page, and the service's grants and ma
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, Union
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from tailrace.config.document import Location
 from tailrace.config.keys import keys_of
@@ -45,6 +45,11 @@ class ConnectorGroup:
             return []
         named = (connector for kind, connector in self.kinds.items() if kind in entry)
         return [each for each in named if entry[each.KIND] is not None or _has_default_address(each)]
+
+    def union(self) -> Any:
+        """The type of an entry, in which the JSON Schema and the reference page find the connectors."""
+        bare_kinds = tuple(kind for kind, connector in self.kinds.items() if _has_default_address(connector))
+        return Union[(*self.kinds.values(), Literal[bare_kinds])]
 
     def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
         from pydantic_core import core_schema
@@ -101,6 +106,15 @@ class ConnectorGroup:
         return value in (None, {}, str(default))
 
 
+def _keys(connector: type[ConnectorSettings]) -> list[str]:
+    return [field.name.removesuffix("_") for field in fields(connector)]
+
+
+def _has_default_address(connector: type[ConnectorSettings]) -> bool:
+    [address] = (field for field in fields(connector) if field.name == connector.KIND)
+    return address.default is not MISSING or address.default_factory is not MISSING
+
+
 INPUTS = ConnectorGroup("an input", {each.KIND: each for each in CONNECTORS if issubclass(each, InputSettings)})
 OUTPUTS = ConnectorGroup("an output", {each.KIND: each for each in CONNECTORS if issubclass(each, OutputSettings)})
 SECTIONS = {"inputs": INPUTS, "outputs": OUTPUTS, "on_failure": OUTPUTS}
@@ -110,9 +124,8 @@ if TYPE_CHECKING:
     InputEntry = InputSettings
     OutputEntry = OutputSettings
 else:
-    # The JSON Schema and the reference page find the connectors in these unions.
-    InputEntry = Annotated[Union[*INPUTS.kinds.values()], INPUTS]
-    OutputEntry = Annotated[Union[*OUTPUTS.kinds.values()], OUTPUTS]
+    InputEntry = Annotated[INPUTS.union(), INPUTS]
+    OutputEntry = Annotated[OUTPUTS.union(), OUTPUTS]
 
 
 def connector_grants() -> tuple[str, ...]:
@@ -157,12 +170,3 @@ def _clashes(inputs: Sequence[InputSettings], outputs: Sequence[OutputSettings])
 def _duplicates(items: Sequence[object]) -> list[tuple[int, int]]:
     """The index of each repeated item, with the index of its first occurrence."""
     return [(index, items.index(item)) for index, item in enumerate(items) if items.index(item) < index]
-
-
-def _keys(connector: type[ConnectorSettings]) -> list[str]:
-    return [field.name.removesuffix("_") for field in fields(connector)]
-
-
-def _has_default_address(connector: type[ConnectorSettings]) -> bool:
-    [address] = (field for field in fields(connector) if field.name == connector.KIND)
-    return address.default is not MISSING or address.default_factory is not MISSING

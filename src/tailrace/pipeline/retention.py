@@ -30,9 +30,8 @@ class Retention:
     async def run(self) -> None:
         while self._settings.retention or self._settings.dedupe:
             await self.expire()
-            await asyncio.sleep(
-                max(min(_CHECK_INTERVAL, self._settings.retention or _CHECK_INTERVAL).total_seconds(), 1)
-            )
+            interval = min(_CHECK_INTERVAL, self._settings.retention or _CHECK_INTERVAL)
+            await asyncio.sleep(max(interval.total_seconds(), 1))
 
     async def expire(self) -> None:
         if self._settings.retention or self._settings.dedupe:

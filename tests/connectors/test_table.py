@@ -1,12 +1,19 @@
-import os
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft7Validator
 
 import tailrace as package
+from tailrace.bucket.settings import BucketSettings
+from tailrace.config.document import parse_document
+from tailrace.config.schema import section_schema
+from tailrace.config.settings import validate
+from tailrace.connectors.context import offset_key
 from tailrace.connectors.secrets import Expanded, hide
 
 
@@ -21,6 +28,8 @@ from tailrace.connectors.secrets import Expanded, hide
         ("inputs:\n- bucket: /a\n  format: csv", 'b.yaml:3: "format" is a setting of file and kafka, not of bucket.'),
         ("inputs:\n- bucket: /a:result", 'b.yaml:2: inputs[0].bucket: a bucket has no stream "result". Did you mean'),
         ("inputs:\n- file: a\n- file: a", "inputs[1] reads the same as inputs[0]."),
+        ("inputs:\n- a.log", 'b.yaml:2: inputs[0] must be keys with values, not "a.log".'),
+        ("inputs:\n- file: '{a,..}/b'", ".."),
         ("inputs:\n- kafka: a b", 'b.yaml:2: inputs[0].kafka: "a b" is not a topic'),
         ("inputs:\n- kafka:", "b.yaml: kafka needs brokers."),
         ("inputs:\n- kafka: {brokers: '127.0.0.1:1', options: {nope: 1}}", 'No such configuration property: "nope"'),
@@ -48,20 +57,46 @@ def test_a_mistake_is_explained_before_anything_starts(tailrace, text, expected)
     assert expected in "\n".join(map(str, package.check(tailrace.write("b.yaml", text)).problems))
 
 
-def test_a_bad_secret_is_not_quoted_in_its_error(make_bucket):
+@pytest.mark.parametrize(
+    ("output", "key"),
+    [
+        ({"file": "out/a.jsonl"}, "775c3e0ff98faf65"),
+        ({"file": "${ENV.HOME}/a.jsonl"}, "f4fa41895335cba5"),
+        ({"webhook": "https://al:secret@example.com/in?x=1"}, "6f1ae58df95e246c"),
+        ("kafka", "9efe2bb6ff86386d"),
+        ({"kafka": {"topic": "orders", "brokers": ["b:9092", "a:9092"]}}, "cf1f67d801069722"),
+        ({"notify": "json://al:secret@example.com"}, "86ba500aa8dae838"),
+        ({"file": "a", "name": "billing"}, "ef21e92d2f5612ea"),
+    ],
+)
+def test_an_output_is_valid_and_has_the_offset_key_that_existing_stores_have(output, key):
+    document = {"outputs": [output]}
+    [settings] = validate(BucketSettings, parse_document(json.dumps(document), Path("b.json"))).outputs
+    assert settings.offset_key("records") == f"output/records/{key}"
+    assert Draft7Validator(section_schema(BucketSettings)).is_valid(document)
+
+
+def test_a_kafka_partition_has_the_offset_key_that_existing_stores_have():
+    assert offset_key("input/kafka", "cluster", "orders", "0") == "input/kafka/b97a314a8a952488"
+
+
+def test_another_connectors_key_is_allowed_if_it_changes_nothing(tailrace):
+    text = "inputs: {bucket: /a, format: auto}\noutputs: {file: a, webhook: , headers: {}, batch: 1000, timeout: 30s}"
+    assert not package.check(tailrace.write("b.yaml", text)).problems
+
+
+def test_a_bad_secret_is_not_quoted_in_its_error(make_bucket, monkeypatch):
+    monkeypatch.setenv("SECRET", "sesame")
     options = {"brokers": "127.0.0.1:1", "options": {"security.protocol": "${ENV.SECRET}"}}
     for output in ({"webhook": "${ENV.SECRET}"}, {"notify": "${ENV.SECRET}"}, {"kafka": options}):
-        bucket = make_bucket(outputs=[output])
-        assert (
-            "sesame"
-            not in bucket.tailrace("check", bucket.file, status=2, env=os.environ | {"SECRET": "sesame"}).stderr
-        )
+        [problem] = package.check(make_bucket(outputs=[output]).file).problems
+        assert "sesame" not in str(problem)
 
 
 def test_a_variable_in_a_glob_may_be_an_absolute_folder_and_stays_out_of_records(make_bucket, tailrace, monkeypatch):
     monkeypatch.setenv("LOGS", str(tailrace.write("sesame/a.log", "a\n").parent))
     bucket = make_bucket(inputs=[{"file": "${ENV.LOGS}/*.log", "source_field": "file"}])
-    bucket.run_once()
+    bucket.run_here()
     assert bucket.stored() == [{"message": "a", "file": "${ENV.LOGS}/a.log"}]
 
 
@@ -82,6 +117,7 @@ def test_no_client_library_loads_until_a_connector_needs_it():
 
 
 @pytest.mark.parametrize(("extra", "module"), [("kafka", "confluent_kafka"), ("notify", "apprise")])
+@pytest.mark.slow
 def test_a_missing_extra_says_what_to_install(make_bucket, extra, module):
     arguments = ["tailrace", "check", str(make_bucket(outputs=[{extra: "a"}]).file)]
     done = run_python(f"import sys; sys.modules['{module}'] = None; sys.argv = {arguments}; import tailrace.__main__")
