@@ -8,9 +8,11 @@ import pytest
 from tailrace.bucket.aleph2.keys import Aleph2Bucket
 from tailrace.config.settings import BesideFile, Settings
 from tailrace.connectors.secrets import ExpandedPath
-from tailrace.service.buckets.vetting import PATH_KEYS, is_linear
+from tailrace.service.buckets.vetting import PATH_KEYS, document_requirements, is_linear
 from tests.service.server import jar
 from tests.support import eventually, needs_program
+
+pytestmark = pytest.mark.usefixtures("shared_service")
 
 
 def documents_naming(path):
@@ -34,6 +36,7 @@ def documents_naming(path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stopped")
 def test_a_refusal_is_the_same_whether_or_not_a_path_exists(service, editor, tmp_path):
     service.write("aaa.js", "swordfish")
     (tmp_path / "aaa.js").write_text("swordfish")
@@ -60,6 +63,7 @@ def test_every_setting_that_is_a_path_is_vetted():
     assert set(path_keys(Aleph2Bucket)) | {"local_script_url"} == {*PATH_KEYS, "file"}
 
 
+@pytest.mark.slow
 def test_whatever_reaches_beyond_the_sandbox_names_the_grant_that_it_needs(stopped, tmp_path, monkeypatch):
     monkeypatch.setenv("HOOK_KEY", "swordfish")
     admin, editor = stopped.start().admin, stopped.caller("eve", "editor", "/team")
@@ -124,6 +128,14 @@ def test_an_editor_uses_the_libraries_under_its_prefix_and_gets_each_new_upload(
     editor("PUT", "/api/libraries/team/x.jar", jar(run="echo two"))
     eventually(lambda: editor.messages("/team/a") == ["one", "two"])
     assert "not a zip" in editor("PUT", "/api/libraries/team/y.jar", "text", status=400)["error"]
+
+
+@pytest.mark.parametrize(
+    ("glob", "folder"), [("/logs/{a,b}/x", "/logs"), ("/logs/@(a|b)/x", "/logs"), ("/logs/a (old)/*", "/logs/a (old)")]
+)
+def test_a_glob_needs_a_grant_for_the_folder_before_its_first_wildcard(glob, folder):
+    [requirement] = document_requirements({"inputs": {"file": glob}})
+    assert str(requirement.grant) == f"path:{folder}"
 
 
 @pytest.mark.parametrize("pattern", [r"^\d{4}-", r"^\S", r"^\[|^\d+ ", r"//ALEPH2_MODULE-.*", r"^[A-Z]+:"])

@@ -7,7 +7,7 @@ store, so a reader registers itself with a file outside both stores: `readers/SO
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
@@ -41,7 +41,7 @@ class BucketInputSettings(InputSettings):
     GRANT = "prefix"
     EDITABLE = VISIBLE = ("bucket", "source_field")
 
-    bucket: Annotated[Address, FromText(_parse_address)] = field()  # type: ignore[misc]  # TRANSITIONAL: drop field()
+    bucket: Annotated[Address, FromText(_parse_address)]
     """Another bucket's records, or another of its streams, as in `/web/access:results`."""
 
     @property

@@ -52,7 +52,6 @@ class ConnectorSettings(Settings, ABC):
 class InputSettings(ConnectorSettings):
     source_field: str | None = None
     """A field that gets the source's name, in each record that does not have the field already."""
-    bucket: ClassVar[Any] = None  # TRANSITIONAL: bucket -> upstream
 
     @abstractmethod
     def create_input(self, context: ConnectorContext) -> Input: ...

@@ -1,6 +1,4 @@
-# TRANSITIONAL: connectors.settings -> connectors.table.OutputEntry, records.settings.ReadSettings
-from tailrace.connectors.table import OutputEntry
+# TRANSITIONAL: connectors.settings.InputSettings -> records.settings.ReadSettings
 from tailrace.records.settings import ReadSettings
 
 InputSettings = ReadSettings
-OutputSettings = OutputEntry

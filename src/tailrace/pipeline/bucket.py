@@ -37,7 +37,7 @@ from tailrace.stream.engine.pool import WorkerPool
 SUBSYSTEM = "Bucket"
 POSTED_SOURCE = "http"
 _SHUTDOWN_GRACE_S = 10
-"""How long a shutdown waits for the script to work off its backlog. The rest is safe in the raw log."""
+"""How long a shutdown waits for the script to process its backlog. The rest is safe in the raw log."""
 
 
 class BucketRun:
@@ -66,7 +66,7 @@ class BucketRun:
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
         self._stream_retries = RetryPolicy(self._tracking_stuck(context, STREAM_POSITION), SUBSYSTEM, "The stream")
         self._inputs = [entry.create_input(context) for entry in settings.inputs]
-        self._outputs = [] if options.trial else [self._make_output(entry, context) for entry in settings.outputs]
+        self._outputs = [] if options.trial else [self._create_output(entry, context) for entry in settings.outputs]
         self._deliveries: list[OutputDelivery | Archive] = [*self._outputs]
         if settings.archive and not options.trial:
             self._deliveries.append(Archive(settings.archive, bucket.name, context))
@@ -155,7 +155,7 @@ class BucketRun:
         finally:
             self._posts.discard(post)
 
-    def _make_output(self, settings: OutputSettings, context: ConnectorContext) -> OutputDelivery:
+    def _create_output(self, settings: OutputSettings, context: ConnectorContext) -> OutputDelivery:
         context = self._tracking_stuck(context, settings.offset_key(self.output_stream))
         return OutputDelivery(settings, self.output_stream, context)
 
@@ -274,7 +274,6 @@ class BucketRun:
             self._failures[name] = failure
 
     def _report(self, kind: str, message: str, subject: str | None = None) -> None:
-        self._options.hear_failure(message)  # TRANSITIONAL: hear_failure -> on_failure
         self._options.on_failure(message)
         self._reporter.report(kind, subject or message, message)
 

@@ -23,7 +23,6 @@ class RunOptions:
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
     redact: Callable[[str], str] = str
     """Takes secrets out of a message before it is stored in the log."""
-    hear_failure: Callable[[str], None] = lambda message: None  # TRANSITIONAL: hear_failure -> on_failure
     on_failure: Callable[[str], None] = lambda message: None
     """Called with each failure of a script or a connector. Unlike the bucket's `on_failure`, it gets repeats too."""
 

@@ -177,6 +177,3 @@ def on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
         for number, handler in before.items():
             loop.remove_signal_handler(number)
             signal.signal(number, handler)
-
-
-allow_files_for = raise_open_file_limit  # TRANSITIONAL: allow_files_for -> raise_open_file_limit

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -80,16 +80,10 @@ def parse_prefix(text: str) -> str:
     return text if text == ROOT_PREFIX else parse_bucket_name(text.removesuffix("/"))
 
 
-if TYPE_CHECKING:  # TRANSITIONAL: this block goes, with the two type-ignores in vetting.py and the one below
-    _Kind = Literal["network", "patterns", "limits", "path", "write", "env", "prefix", "archive"]
-else:
-    _Kind = str
-
-
 class Grant(NamedTuple):
     """A permission for editors' buckets to reach beyond their sandbox, such as `network` or `path:/var/log`."""
 
-    kind: _Kind  # TRANSITIONAL: _Kind -> str
+    kind: str
     scope: str = ""
 
     def __str__(self) -> str:
@@ -108,7 +102,7 @@ def parse_grant(text: str) -> Grant:
     unscoped = ["network", *connector_grants(), "patterns", "limits"]
     kind, _, scope = text.partition(":")
     if kind in unscoped and not scope:
-        return Grant(kind)  # type: ignore[arg-type]
+        return Grant(kind)
     if kind == "env" and re.fullmatch(r"[A-Za-z_]\w*", scope, re.ASCII):
         return Grant("env", scope)
     if kind == "prefix":
@@ -119,7 +113,7 @@ def parse_grant(text: str) -> Grant:
         folder, home = Path(os.path.realpath(scope)), tailrace_home().resolve()
         if home.is_relative_to(folder) or folder.is_relative_to(home) or folder.is_relative_to("/proc"):
             raise ValueError(f'"{text}" would give away the tokens, the environment or the data of other buckets.')
-        return Grant(kind, os.path.normpath(scope))  # type: ignore[arg-type]
+        return Grant(kind, os.path.normpath(scope))
     kinds = [*unscoped, "path:/FOLDER", "write:/FOLDER", "env:NAME", "prefix:/NAME", "archive:URL"]
     hint = did_you_mean(text, kinds) or f" The grants are {', '.join(kinds)}."
     raise ValueError(f'"{text}" is not a grant.{hint}')

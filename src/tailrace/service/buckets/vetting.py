@@ -63,9 +63,6 @@ class Requirement(NamedTuple):
                     )
         return self
 
-    def keeping_out_of(self, *folders: Path | None) -> "Requirement":  # TRANSITIONAL: keeping_out_of -> outside
-        return self.outside(*folders)
-
     def explain(self, bucket: str) -> str:
         if not self.grant:
             return f"{self.what} is for admins only.{self.remedy}"
@@ -121,7 +118,7 @@ def _connector_requirements(
         paths = list(_texts(entry.get(kind), (*location, kind))) or [(location, "")]  # no grant covers a default
         yield from (_path_requirement(kind, text, at, grant) for at, text in paths)
     elif grant != "prefix":  # `settings_requirements` checks a prefix, once the address is parsed
-        yield Requirement((*location, kind), kind, Grant(grant) if grant else None)  # type: ignore[arg-type]
+        yield Requirement((*location, kind), kind, Grant(grant) if grant else None)
     for key, types, value, at in _written_keys(connector, entry, location) if grant else ():
         if key not in connector.EDITABLE:
             yield Requirement(at, key, None)
@@ -200,7 +197,7 @@ def _archive_requirement(text: str, location: Location) -> Requirement:
 def _path_requirement(key: str, text: str, location: Location, grant: str) -> Requirement:
     if text.startswith("/") and ".." not in text.split("/") and not re.search(r"\$\{|\0", text):
         folder = _FROM_FIRST_WILDCARD.sub("", text) or "/"
-        return Requirement(location, key, Grant(grant, os.path.normpath(folder)))  # type: ignore[arg-type]
+        return Requirement(location, key, Grant(grant, os.path.normpath(folder)))
     remedy = " Put the script itself under script." if "script" in key else ""
     return Requirement(location, f'{key} with a relative path, ".." or a variable', None, remedy)
 
@@ -209,9 +206,3 @@ def _pattern_requirements(pattern: str, location: Location) -> Iterator[Requirem
     if not is_linear(pattern):
         remedy = ". A pattern needs none if it starts with ^ and has no group and at most one of * + ?"
         yield Requirement(location, "a pattern that could run for long", Grant("patterns"), remedy)
-
-
-Need = Requirement  # TRANSITIONAL: Need -> Requirement
-needs_of_document = document_requirements  # TRANSITIONAL
-needs_of_scripting = scripting_requirements  # TRANSITIONAL
-needs_of_settings = settings_requirements  # TRANSITIONAL

@@ -1,1 +1,0 @@
-from tailrace.connectors.table import check_connectors as check_connectors  # TRANSITIONAL: check -> table
