@@ -54,7 +54,7 @@ def test_a_write_that_does_not_fit_leaves_no_part_of_itself(make_bucket, tailrac
 @pytest.mark.slow
 def test_a_file_can_be_standard_output(make_bucket, tailrace):
     tailrace.write("in.log", as_lines(numbered(2)))
-    done = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}]).run_here()
+    done = make_bucket(inputs=[{"file": "in.log"}], outputs=[{"file": "/dev/stdout"}]).run_once()
     assert json_lines(done.stdout) == numbered(2)
 
 

@@ -153,6 +153,7 @@ def test_a_pattern_without_a_grant_has_at_most_200_characters():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stopped")
 def test_reading_is_not_writing_and_no_grant_reaches_the_served_folder(service, admin, editor, tmp_path):
     admin("POST", f"/api/grants/team?grant=path:{tmp_path}")
     assert f"write:{tmp_path}/out" in editor.refusal("/team/a", outputs={"file": f"{tmp_path}/out"})
