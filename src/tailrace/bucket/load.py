@@ -18,7 +18,7 @@ from tailrace.config.home import tailrace_home
 from tailrace.config.settings import validate
 from tailrace.connectors.table import check_connectors, section_entries
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.harvest.placement import refusal
+from tailrace.harvest.placement import exclusion_reason
 from tailrace.harvest.script import HarvestScript, find_library, find_source
 from tailrace.harvest.settings import HarvestSettings
 from tailrace.store.names import parse_bucket_name
@@ -56,7 +56,7 @@ class Bucket:
             for asset in script.settings.required_assets:
                 if not asset.exists():
                     return f"the required asset {asset} is missing"
-        return refusal(self.settings.node_list_rules, socket.gethostname(), self.node.labels)
+        return exclusion_reason(self.settings.node_list_rules, socket.gethostname(), self.node.labels)
 
 
 def load_node_settings() -> NodeSettings:

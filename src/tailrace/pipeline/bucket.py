@@ -17,8 +17,8 @@ from tailrace.connectors.reading import Input
 from tailrace.connectors.retries import RetryPolicy
 from tailrace.errors import TailraceError
 from tailrace.harvest.environment import bucket_variables
-from tailrace.harvest.hdfs_drop_folder import make_drop_folder
-from tailrace.harvest.run import ScriptRunner, stop_strays
+from tailrace.harvest.hdfs_drop_folder import create_drop_folder
+from tailrace.harvest.run import ScriptRunner, stop_orphans
 from tailrace.harvest.supervisor import ScriptSupervisor
 from tailrace.pipeline.archive import Archive
 from tailrace.pipeline.failures import FailureReporter
@@ -73,8 +73,14 @@ class BucketRun:
         self._retention = Retention(
             settings, journal, self.output_stream, [output.offset_key for output in self._outputs]
         )
-        self.drop_folder = make_drop_folder(
-            bucket, journal, names, partial(self._fail, "drop"), is_trial=options.trial is not None
+        self.drop_folder = create_drop_folder(
+            bucket.name,
+            bucket.scripts,
+            bucket.node.import_root,
+            journal,
+            names,
+            partial(self._fail, "drop"),
+            is_trial=options.trial is not None,
         )
         variables = bucket_variables(bucket.name, self.drop_folder.bucket_folder, bucket.as_json, options.trial)
         self._scripts = [
@@ -170,7 +176,7 @@ class BucketRun:
 
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
-        await stop_strays(self.journal)
+        await stop_orphans(self.journal)
         if not self._options.trial:
             upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
             await self.journal.patiently(partial(register_reader, self.bucket.name, upstream))
@@ -260,7 +266,7 @@ class BucketRun:
         return not task.cancelled()
 
     def _after_script(self, name: str, failure: str | None) -> None:
-        self.drop_folder.nudge()
+        self.drop_folder.wake()
         self._failures.pop(name, None)
         if failure is None:
             self._failing.discard(name)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tailrace.harvest.environment import Trial
-from tailrace.harvest.gate import StartGate
+from tailrace.harvest.environment import TrialLimits
+from tailrace.harvest.supervisor import StartLimiter
 from tailrace.store.log import LogEntry
 
 
@@ -14,12 +14,12 @@ class RunOptions:
     once: bool = False
     final: bool = False
     reset_state: bool = False
-    trial: Trial | None = None
+    trial: TrialLimits | None = None
     is_served: bool = False
     """The service handles signals, and the bucket stays open for posted records after its scripts have ended."""
     harvests: bool = True
     """With `False`, no script runs, as when the bucket has moved to another node."""
-    gate: StartGate = field(default_factory=StartGate)
+    gate: StartLimiter = field(default_factory=StartLimiter)
     echo: Callable[[str, LogEntry], None] = lambda bucket, entry: None
     redact: Callable[[str], str] = str
     """Takes secrets out of a message before it is stored in the log."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from tailrace.bucket.load import Bucket
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError
-from tailrace.harvest.drop_folder import keep_watching
+from tailrace.harvest.drop_folder import poll_drop_folders
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, needs_workers, prepare_script
@@ -121,7 +121,7 @@ async def run_all(runs: Sequence[BucketRun], options: RunOptions) -> list[RunRep
 
     async with asyncio.TaskGroup() as group:
         tasks |= {run.bucket.name: group.create_task(run_after_upstream(run)) for run in runs}
-        watching = group.create_task(keep_watching(lambda: [run.drop_folder for run in runs]))
+        watching = group.create_task(poll_drop_folders(lambda: [run.drop_folder for run in runs]))
         with nullcontext() if options.is_served else on_stop_signals(stop):
             await asyncio.wait(tasks.values())
         watching.cancel()

@@ -12,7 +12,7 @@ import msgspec
 
 from tailrace.bucket.load import Bucket
 from tailrace.config.home import tailrace_home
-from tailrace.harvest.environment import Trial
+from tailrace.harvest.environment import TrialLimits
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions
 from tailrace.pipeline.supervisor import open_runs, run_all
@@ -33,7 +33,7 @@ class TrialReport:
 
 
 async def run_trial(
-    bucket: Bucket, trial: Trial, echo: Callable[[str, LogEntry], None], *, is_served: bool = False
+    bucket: Bucket, trial: TrialLimits, echo: Callable[[str, LogEntry], None], *, is_served: bool = False
 ) -> TrialReport:
     options = RunOptions(once=True, final=True, trial=trial, is_served=is_served, echo=echo)
     bucket = replace(bucket, settings=replace(bucket.settings, retention=None))
@@ -51,7 +51,7 @@ async def run_trial(
             )
 
 
-async def _stop_at_limit(run: BucketRun, trial: Trial) -> None:
+async def _stop_at_limit(run: BucketRun, trial: TrialLimits) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(trial.max_runtime.total_seconds()):
             await run.journal.until(lambda: run.journal.counters[run.output_stream] >= trial.num_objects)
@@ -64,6 +64,3 @@ async def _head(run: BucketRun, stream: Stream, count: int) -> list[bytes]:
         if len(lines) < count:
             lines += extent.read().split(b"\n")[:-1]
     return lines[:count]
-
-
-try_out = run_trial  # TRANSITIONAL: try_out -> run_trial
