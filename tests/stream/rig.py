@@ -1,4 +1,4 @@
-"""The pump with a feed and a sink in memory, for tests that choose each event and share one pool of real workers."""
+"""The driver with an in-memory source and sink, for tests that choose each event and share real workers."""
 
 import json
 from collections import Counter
@@ -48,7 +48,7 @@ class Killed(Exception):
 
 @dataclass
 class Store:
-    """Keeps what was committed. Each pump on it goes on from there, as after a restart."""
+    """A sink that keeps what was committed. Each run with the same store resumes from there, as after a restart."""
 
     outputs: list = field(default_factory=list)
     checkpoints: list = field(default_factory=list)
@@ -131,8 +131,6 @@ class Rig:
             run_driver(program, ListSource(events), store, self.pool, partitioning=partitioning)
         )
         return store
-
-    pump = run  # TRANSITIONAL: pump -> run
 
     def __call__(self, script, events, store=None, partitioning=None, **settings):
         return self.run(self.prepare(script, **settings), events, store, partitioning)

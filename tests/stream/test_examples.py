@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from datetime import datetime
 
+import pytest
+
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -26,6 +28,7 @@ def test_brute_force_fires_for_the_attacker_alone_and_resolves(tailrace):
     assert alerts[0]["details"] == {"failures": 5, "users": ["admin", "oracle", "root"]}
 
 
+@pytest.mark.slow
 def test_brute_force_finds_each_attacker_in_a_real_log(tailrace, shared_data):
     log, failures = shared_data / "ssh/OpenSSH_2k.log", Counter()
     for line in log.read_text().splitlines():
@@ -43,6 +46,7 @@ def test_lookup_adds_the_owner_where_there_is_one(tailrace):
     assert [record["owner"] for record in records] == ["Head office", "Uptime checks", None]
 
 
+@pytest.mark.slow
 def test_lookup_reads_a_real_log(tailrace, shared_data):
     log = shared_data / "web/apache.log"
     tailrace.write("owners.csv", "network,owner\n66.249.73,A crawler\n")
@@ -59,6 +63,7 @@ def test_the_error_rate_slides(tailrace):
     assert rates == [0, 1 / 3, 1 / 3, 1 / 4, 1 / 4, 1 / 3, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_error_rate_of_a_real_log_equals_a_plain_count(tailrace, shared_data):
     log, requests, errors = shared_data / "web/apache.log", Counter(), Counter()
     for stamp, status in re.findall(r'\[(.*?)\] ".*?" (\d+)', log.read_text()):

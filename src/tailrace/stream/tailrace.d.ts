@@ -21,7 +21,7 @@ declare namespace Tailrace {
   interface Mapped {
     mapKey: Key;
     mapValue?: State;
-    /** A Date, ISO 8601 text, or an epoch number from seconds to nanoseconds. Left out, it is the time of arrival. */
+    /** A Date, a timestamp as text, or an epoch number from seconds to nanoseconds. The default is the arrival time. */
     time?: Date | string | number | bigint;
   }
 

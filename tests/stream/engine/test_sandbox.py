@@ -1,4 +1,4 @@
-"""A script that goes past a limit costs one record."""
+"""A script that exceeds a limit loses only the record that caused it."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.stream.rig import BY_KEY, END, MINUTE, Store, arrived, at, whole_file
 LIMITS = {"cpu_limit": "300ms", "memory_limit": "256MB"}
 
 
-def test_there_is_no_way_out_and_nothing_to_wait_for(rig):
+def test_a_script_has_no_io_no_timers_and_no_eval(rig):
     names = ["require", "process", "fetch", "setTimeout", "WebAssembly", "SharedArrayBuffer", "Atomics", "Promise"]
     assert rig.value_of(f"[{', '.join(f'typeof {name}' for name in names)}]") == ["undefined"] * len(names)
     assert "EvalError" in rig("function enrich(r) { Function(r.code)() }", [arrived({"code": "1"})]).causes[0]
@@ -21,7 +21,7 @@ def test_the_time_zone_is_utc_whatever_the_machine_says(tailrace, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "cause"),
+    ("statement", "cause"),
     [
         ("for (;;);", "cpu_limit"),
         ("/^(a+)+$/.test('a'.repeat(60) + 'b');", "cpu_limit"),
@@ -33,8 +33,9 @@ def test_the_time_zone_is_utc_whatever_the_machine_says(tailrace, monkeypatch):
         ("new ArrayBuffer(8e9);", "RangeError"),
     ],
 )
-def test_the_record_at_fault_is_rejected_and_the_rest_are_counted_once(rig, trouble, cause):
-    script = BY_KEY + f"function update(key, count, isBad) {{ if (isBad) {{ {trouble} }} return count + 1; }}"
+@pytest.mark.slow
+def test_the_record_at_fault_is_rejected_and_the_rest_are_counted_once(rig, statement, cause):
+    script = BY_KEY + f"function update(key, count, isBad) {{ if (isBad) {{ {statement} }} return count + 1; }}"
     limits = LIMITS if cause == "cpu_limit" else LIMITS | {"cpu_limit": "60s"}
     store = rig(script, [arrived(at(0))], **limits)
     good = arrived(*[at(0)] * 1000)
@@ -43,6 +44,7 @@ def test_the_record_at_fault_is_rejected_and_the_rest_are_counted_once(rig, trou
     assert [(reject.line, cause in reject.cause) for reject in store.rejects] == [(2, True)]
 
 
+@pytest.mark.slow
 def test_several_stuck_records_in_several_workers_are_each_found(rig):
     batches = [
         arrived(*({"n": n, "pad": "x" * 400} for n in range(start, start + 100))) for start in range(0, 600, 100)
@@ -60,12 +62,14 @@ def test_a_stuck_check_costs_one_keys_result_and_no_record(rig):
     assert [('"key":"b"' in reject.text, "cpu_limit" in reject.cause) for reject in store.rejects] == [(True, True)]
 
 
+@pytest.mark.slow
 def test_the_limit_is_for_each_record_and_not_for_a_batch(rig):
     script = "function enrich() { const end = Date.now() + 30; while (Date.now() < end); }"
     assert len(rig(script, [arrived(*[{}] * 25)], **LIMITS).records) == 25
 
 
-def test_state_that_outgrows_the_memory_stops_the_stream_and_blames_no_record(rig):
+@pytest.mark.slow
+def test_state_that_outgrows_the_memory_stops_the_stream_and_rejects_no_record(rig):
     script, store = BY_KEY + "const update = () => new Array(2000).fill(0.5);", Store()
     with pytest.raises(TailraceError, match=r"over 256 MB.*Raise memory_limit.*ttl"):
         rig(script, [arrived(*(at(0, key) for key in range(30_000)))], store, memory_limit="256MB")

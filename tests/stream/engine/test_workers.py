@@ -137,7 +137,7 @@ def test_a_worker_that_is_killed_while_it_loads_the_script_is_replaced(rig, monk
     assert killed
 
 
-def test_a_script_that_was_examined_lends_nothing_to_another(rig):
+def test_a_script_that_was_examined_is_not_reused_with_other_params(rig):
     script = "const enrich = () => ({value: params.value})"
     programs = [rig.prepare(script, params={"value": value}) for value in (1, True)]
     assert [rig.run(each, [arrived({})]).data("records") for each in programs] == [

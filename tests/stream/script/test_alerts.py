@@ -45,7 +45,7 @@ def test_firing_comes_as_the_threshold_is_crossed_even_across_a_restart(rig):
     assert set(ids(store)) == set(ids(rig(AT_FIVE, whole_file(*minutes_counting(5)), **settings)))
 
 
-def test_an_early_look_leaves_the_windows_state_alone(rig):
+def test_an_early_firing_does_not_change_the_windows_state(rig):
     script = BY_KEY + "function checkEmit(key, count) { reset(key); return count >= 3 ? {count} : null; }"
     events = [arrived(at(0), at(1)), quiet(1), arrived(at(2)), END]
     assert [alert["details"] for alert in rig(script, events, window="1m", alerts={}).results] == [{"count": 3}]
@@ -101,7 +101,7 @@ def test_each_host_that_falls_silent_gets_its_alert_even_if_all_input_has_stoppe
 
 @pytest.mark.parametrize("held_by", [[], [SourceOpened("unread")]])
 @pytest.mark.parametrize("gap", [30 * MINUTE, 3 * HOUR])
-def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_time_back(rig, gap, held_by):
+def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_watermark_back(rig, gap, held_by):
     events = [*held_by, *whole_file(at(0), at(MINUTE), *(at(gap + n * MINUTE) for n in range(3)))]
     assert statuses(rig(NEVER, events, alerts={"silence": "10m"})) == ["silent", "resolved"]
     assert [result["value"] for result in rig(BY_KEY, events, ttl="10m").results] == [2, 3]
@@ -112,6 +112,6 @@ def test_a_later_file_may_fill_a_gap(rig):
     assert rig(NEVER, events, alerts={"silence": "10m"}).results == []
 
 
-def test_one_bad_clock_does_not_switch_a_keys_silence_off(rig):
+def test_one_wrong_timestamp_does_not_disable_a_keys_silence_alert(rig):
     records = [at(0), at(MINUTE), at(23 * HOUR), *(at(minute * MINUTE, "b") for minute in (2, 9, 16))]
     assert statuses(rig(NEVER, whole_file(*records), alerts={"silence": "10m"})) == ["silent"]

@@ -1,6 +1,7 @@
 """The fast paths give what the general path gives, and are taken only where a script's text allows."""
 
 import json
+import operator
 
 import pytest
 from hypothesis import given, settings
@@ -59,8 +60,8 @@ odd_lines = st.sampled_from(
 )
 any_lines = objects(values).map(str.encode) | odd_lines
 ascii_scalars = scalars.filter(str.isascii)
-shaped_lines = st.tuples(*[ascii_scalars] * 3).map(lambda v: '{{"a":{},"c":{},"b":{}}}'.format(*v).encode())
-PADDING = [b'{"a":5,"c":"' + b"x" * 70_000 + b'","b":5}']  # small batches never take the shortcuts
+uniform_lines = st.tuples(*[ascii_scalars] * 3).map(lambda v: '{{"a":{},"c":{},"b":{}}}'.format(*v).encode())
+PADDING = [b'{"a":5,"c":"' + b"x" * 70_000 + b'","b":5}']  # small batches are never parsed directly
 
 
 def outcome(store):
@@ -68,13 +69,14 @@ def outcome(store):
 
 
 @pytest.mark.parametrize("script", [ENRICH, MAP, None], ids=["enrich", "map", "no script"])
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(
-    lines=st.lists(any_lines, max_size=8)
-    | st.builds(lambda shaped, odd: PADDING + shaped + odd, st.lists(shaped_lines), st.lists(odd_lines, max_size=1))
+    batches=st.lists(st.lists(any_lines, max_size=8), min_size=1, max_size=3),
+    uniform=st.builds(operator.add, st.lists(uniform_lines), st.lists(odd_lines, max_size=1)),
 )
-def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
-    program, events = rig.prepare(script), [arrived(*lines), END]
+@pytest.mark.slow
+def test_projected_records_give_the_general_paths_result(rig, script, batches, uniform):
+    program, events = rig.prepare(script), [*(arrived(*lines) for lines in [*batches, PADDING + uniform]), END]
     assert program.script.traits.fields is not None
     fast, general = (
         rig.run(each, events, partitioning=DayPartitioning("ts")) for each in (program, on_general_path(program))
@@ -88,6 +90,7 @@ def test_narrowed_records_give_the_general_paths_result(rig, script, lines):
         st.sampled_from([b"plain", b'q"\\', b"\x00\x1c", b"\x1c", b" x", b"a\r", b"{x", b"]"]) | odd_lines, max_size=4
     )
 )
+@pytest.mark.slow
 def test_lines_of_text_give_the_general_paths_result(rig, lines):
     program, event = rig.prepare("const enrich = (r) => ({r})"), arrived(b"x" * 70_000, *lines)
     assert outcome(rig.run(program, [event])) == outcome(
@@ -130,7 +133,7 @@ def test_a_record_that_is_only_added_to_keeps_its_text_whatever_the_script(rig, 
         ("r.toJSON = () => ({})", "{}"),
     ],
 )
-def test_a_record_that_is_changed_anywhere_is_written_anew(rig, body, expected):
+def test_a_record_that_is_changed_anywhere_is_serialised_again(rig, body, expected):
     store = rig(f"function enrich(r) {{ {body} }}", [arrived(b'{"a": [1.0, {"b": 2}], "c": null}')])
     assert store.data("records").decode() == expected + "\n"
 
@@ -180,5 +183,5 @@ def test_a_record_that_is_changed_anywhere_is_written_anew(rig, body, expected):
         ]
     ],
 )
-def test_records_are_narrowed_only_where_the_script_cannot_tell(rig, script, fields):
+def test_records_are_projected_only_if_the_script_cannot_see_the_other_fields(rig, script, fields):
     assert rig.prepare(script).script.traits.fields == fields

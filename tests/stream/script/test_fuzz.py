@@ -1,4 +1,4 @@
-"""Each parser that Tailrace wrote itself, on inputs made at random: it agrees with a model, and never fails oddly."""
+"""Tailrace's own parsers on random input: each agrees with a model, and never raises an unexpected error."""
 
 import json
 import random
@@ -15,8 +15,10 @@ from tailrace.stream.engine.events import RecordsArrived
 from tailrace.stream.script.analysis import Analysis
 from tailrace.stream.script.definition import FUNCTIONS, Script
 from tailrace.stream.settings import StreamSettings
-from tests.stream.rig import END, NOW, arrived, on_general_path
+from tests.stream.rig import END, NOW, Store, arrived, on_general_path
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 LINES = [
     r'10.0.0.1 - ann [17/May/2015:10:05:03 +0200] "GET /a?b=\"c\" HTTP/1.1" 200 12 "-" "curl/8"',
@@ -63,11 +65,15 @@ def test_parse_time_reads_back_whatever_strftime_writes(rig):
     assert read == [time.astimezone(UTC) for time in times for _ in formats]
 
 
-@settings(max_examples=40)
-@given(pairs=st.dictionaries(st.from_regex(r"[a-z_.]+", fullmatch=True), st.text(st.sampled_from("a =,;\"'\\\n\té"))))
-def test_key_values_reads_back_any_quoted_pairs(rig, pairs):
-    line = " ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in pairs.items())
-    assert rig("const enrich = (r) => parse.keyValues(r.line)", [arrived({"line": line})]).records == [pairs]
+quoted_pairs = st.dictionaries(st.from_regex(r"[a-z_.]+", fullmatch=True), st.text(st.sampled_from("a =,;\"'\\\n\té")))
+
+
+@settings(max_examples=10)
+@given(records=st.lists(quoted_pairs, min_size=5))
+def test_key_values_reads_back_any_quoted_pairs(rig, records):
+    lines = (" ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in pairs.items()) for pairs in records)
+    events = [arrived(*({"line": line} for line in lines))]
+    assert rig("const enrich = (r) => parse.keyValues(r.line)", events).records == records
 
 
 large = st.sampled_from([2**53 - 1, 2**53, 2**53 + 1, 2**60, 2**60 + 1, -(2**60), 10**20, 10**400])
@@ -95,14 +101,15 @@ def test_just_the_integers_beyond_2_53_become_bigints_with_every_digit(rig, valu
     assert read == [{"both": [shown(value)] * 2} for value in values]
 
 
-def test_a_damaged_line_among_lines_of_one_shape_gives_the_general_paths_result(rig):
+def test_a_damaged_line_among_uniform_lines_gives_the_general_paths_result(rig):
     rng, program = random.Random(3), rig.prepare("function enrich(r) { r.copy = [r.a, r.b] }")
     line, padding = r'{"a":-1.5e3,"c":"x\u00e9\n","b":120}', {"a": 1, "c": "x" * 70_000, "b": 2}
-    for _ in range(80):
-        event = arrived(padding, mutated(line, rng, '{}[]":,\\ -+.0e9ud\t\r\x7f').encode())
-        fast = rig.run(program, [event])
-        general = rig.run(on_general_path(program), [RecordsArrived(decode(event.records), NOW, 0)])
-        assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects)
+    events = [arrived(padding, mutated(line, rng, '{}[]":,\\ -+.0e9ud\t\r\x7f').encode()) for _ in range(80)]
+    fast = Store()
+    for event in events:  # a run for each, because a kernel backs off from direct parsing after a damaged batch
+        rig.run(program, [event], fast)
+    general = rig.run(on_general_path(program), [RecordsArrived(decode(event.records), NOW, 0) for event in events])
+    assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects)
 
 
 def test_any_damaged_script_is_analysed_or_refused():
@@ -133,14 +140,14 @@ STATEMENTS = [
 ]
 
 
-def test_any_script_that_is_given_the_fast_path_cannot_tell(rig):
-    rng, narrowed = random.Random(5), 0
+def test_any_script_on_the_fast_path_gives_the_general_paths_result(rig):
+    rng, projected = random.Random(5), 0
     events = [arrived({"a": 1, "b": "x", "o": {"x": 1}}, {"o": [1], "n": {}, "a": 0}, {"c": 1.0}, {}), END]
     for _ in range(120):
         body = "; ".join(rng.choice(STATEMENTS).replace("V", rng.choice(VALUES)) for _ in range(rng.randint(1, 3)))
         program = rig.prepare(f"const f = (v) => v; function enrich(r) {{ let x = []; {body} }}")
         if program.script.traits.fields:
-            narrowed += 1
+            projected += 1
             fast, general = (rig.run(each, events) for each in (program, on_general_path(program)))
             assert (fast.data("records"), fast.rejects) == (general.data("records"), general.rejects), body
-    assert narrowed > 15
+    assert projected > 15

@@ -81,7 +81,7 @@ def test_reset_inside_update_wins_and_emit_turns_the_default_off(rig):
     assert rig(script, whole_file(*[at(0)] * 5)).results == [{"k": "a", "n": 2}] * 2
 
 
-def test_emit_from_map_keeps_its_place_among_the_others(rig):
+def test_emit_from_map_keeps_its_order_among_the_results(rig):
     script = """
         function map(json) { const {v} = JSON.parse(json); emit({mapped: v}); return {mapKey: 1, mapValue: v}; }
         function update(k, s, v) { emit({updated: v}); return 0; }"""
@@ -113,6 +113,16 @@ def test_a_bad_entry_is_a_reject(rig, entry, cause):
     store = rig(f"const map = () => [{{mapKey: 'good'}}, {entry}];", whole_file({}))
     assert store.results == []
     assert cause in store.causes[0]
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"),
+    [("08/Jan/2022:01:00:00 +0100", START), ("2022-01-08", START), (START // 1000, START), (20220108, 20220108_000)],
+)
+def test_an_event_time_is_a_timestamp_in_a_known_format_or_an_epoch_number(rig, time, expected):
+    assert [result["start"] for result in rig(BY_KEY, whole_file({"k": 1, "t": time}), window="1s").results] == [
+        expected
+    ]
 
 
 def test_params_and_tables_can_be_read_and_not_changed(rig, tmp_path):
@@ -178,14 +188,14 @@ def test_a_state_nested_past_the_limit_is_a_reject(rig):
         (BY_KEY, {"window": {"size": "5m", "slide": "10m"}}, "some records would be in no window"),
     ],
 )
-def test_a_script_that_cannot_run_is_refused_with_its_place(rig, script, settings, message):
+def test_a_script_that_cannot_run_is_refused_with_its_file_and_line(rig, script, settings, message):
     with pytest.raises(InvalidInput) as refusal:
         rig.prepare(script, **settings)
     assert message in str(refusal.value)
 
 
 @pytest.mark.parametrize("script", [None, "function enrich(r) { r.x = undefined }", "const enrich = (r) => [r]"])
-def test_records_are_filed_under_their_own_day_in_order(rig, script):
+def test_records_are_partitioned_by_their_own_day_in_order(rig, script):
     stamps = ["2015-05-17T23:59:59Z", "2015-05-17T23:00:00-02:00", 1431820800, "soon", None]
     stamps += ["17/May/2015:23:05:03 -0100", "20150517", 20150518, 20151301]
     records = [{"n": n, "at": {"ts": stamp}} for n, stamp in enumerate(stamps)]
@@ -195,7 +205,7 @@ def test_records_are_filed_under_their_own_day_in_order(rig, script):
     assert store.counts["undated"] == 3
 
 
-def test_a_bucket_keeps_records_beside_results_which_are_filed_under_their_windows_start(rig):
+def test_a_bucket_keeps_records_beside_results_which_take_the_day_of_their_windows_start(rig):
     store = rig(BY_KEY, whole_file(at(-1), at(0)), partitioning=DayPartitioning(None), window="1h")
     assert store.by_day("records") == {"2023-11-14": [at(-1), at(0)]}
     starts = {day: [result["start"] for result in results] for day, results in store.by_day("results").items()}

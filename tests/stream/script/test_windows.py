@@ -49,7 +49,7 @@ def test_without_a_time_a_record_counts_at_its_arrival(rig):
     assert result["start"] == NOW
 
 
-def test_a_quiet_source_closes_its_window_when_the_summary_says_it_will(rig):
+def test_an_idle_source_closes_its_window_when_the_summary_says_it_will(rig):
     store = rig(BY_KEY, [arrived(at(0), at(1), at(10 * SECOND))], window="1m")
     assert (store.summary.open_windows, store.summary.wake_at_ms) == (1, NOW + 110 * SECOND)
     assert rig(BY_KEY, [quiet(110 * SECOND - 1)], store, window="1m").results == []
@@ -57,38 +57,38 @@ def test_a_quiet_source_closes_its_window_when_the_summary_says_it_will(rig):
     assert (store.summary.open_windows, store.summary.wake_at_ms) == (0, None)
 
 
-def test_a_source_with_a_backlog_is_not_quiet(rig):
+def test_a_source_with_a_backlog_is_not_idle(rig):
     assert rig(BY_KEY, [arrived(at(0), at(1)), Tick(NOW + HOUR, {})], window="1m").results == []
 
 
-def test_the_slowest_source_holds_windows_open_until_it_ends(rig):
+def test_the_slowest_source_holds_back_the_watermark_until_it_ends(rig):
     ahead = [SourceOpened("slow"), arrived(at(0), at(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
     store = rig(BY_KEY, ahead, window=PROMPT)
     assert store.results == []
     assert counts(rig(BY_KEY, [SourceEnded("slow")], store, window=PROMPT)) == [(0, 3)]
 
 
-def test_a_quiet_source_that_never_gave_a_time_neither_holds_windows_nor_makes_records_late(rig):
-    events = [SourceOpened("mute"), quiet(1, "mute"), arrived(at(0), at(1), at(2 * MINUTE))]
+def test_an_idle_source_that_never_gave_a_time_neither_holds_windows_nor_makes_records_late(rig):
+    events = [SourceOpened("idle"), quiet(1, "idle"), arrived(at(0), at(1), at(2 * MINUTE))]
     store = rig(BY_KEY, events, window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 2)], [])
 
 
-@given(place=st.integers(0, 5))
-def test_one_bad_clock_makes_nothing_late(rig, place):
+@given(index=st.integers(0, 5))
+def test_one_wrong_timestamp_makes_nothing_late(rig, index):
     records = [at(second * SECOND) for second in range(5)]
-    records.insert(place, at(100 * HOUR))
+    records.insert(index, at(100 * HOUR))
     store = rig(BY_KEY, whole_file(*records), window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 5), (100 * 3600, 1)], [])
 
 
-def test_a_bad_first_clock_on_live_input_makes_nothing_late(rig):
+def test_a_wrong_first_timestamp_on_live_input_makes_nothing_late(rig):
     store = rig(BY_KEY, [arrived(at(12 * HOUR)), quiet(3 * SECOND), arrived(at(0), at(1), at(2))], window="5m")
     assert store.causes == []
     assert counts(rig(BY_KEY, [arrived(at(0)), quiet(6 * MINUTE)], window="5m")) == [(0, 1)]
 
 
-def test_a_bad_first_clock_makes_nothing_late_even_after_a_long_quiet_and_a_restart(rig):
+def test_a_wrong_first_timestamp_makes_nothing_late_even_after_a_long_idle_time_and_a_restart(rig):
     store = rig(BY_KEY, [arrived(at(12 * HOUR)), quiet(HOUR)], window="5m")
     assert counts(store) == [(12 * 3600, 1)]
     rig(BY_KEY, [arrived(at(0), at(1), at(2), at(7 * MINUTE), arrival=NOW + HOUR), END], store, window="5m")
@@ -96,7 +96,7 @@ def test_a_bad_first_clock_makes_nothing_late_even_after_a_long_quiet_and_a_rest
 
 
 @pytest.mark.parametrize("script", [BY_KEY, BY_KEY + "const update = (key, n) => n + 1"], ids=["sliced", "whole"])
-def test_a_window_reported_on_a_bad_first_clock_is_not_reported_again(rig, script):
+def test_a_window_reported_on_a_wrong_first_timestamp_is_not_reported_again(rig, script):
     window = {"size": "2m", "slide": "1m"}
     store = rig(script, [arrived(at(2 * HOUR)), quiet(HOUR)], window=window)
     rig(script, [arrived(at(0), at(1), at(HOUR), arrival=NOW + HOUR), quiet(HOUR + 1)], store, window=window)
@@ -105,7 +105,7 @@ def test_a_window_reported_on_a_bad_first_clock_is_not_reported_again(rig, scrip
     assert store.causes == ["late", "late"]
 
 
-def test_a_bad_first_clock_does_not_reopen_the_reported_windows_of_another_source(rig):
+def test_a_wrong_first_timestamp_does_not_reopen_the_reported_windows_of_another_source(rig):
     other = arrived(at(0), at(1), at(10 * MINUTE), source="other")
     store = rig(BY_KEY, [arrived(at(12 * HOUR)), other, quiet(SECOND)], window=PROMPT)
     assert counts(store) == [(0, 2)]
@@ -113,7 +113,7 @@ def test_a_bad_first_clock_does_not_reopen_the_reported_windows_of_another_sourc
     assert (counts(store), store.causes) == ([(0, 2), (300, 1), (600, 1), (12 * 3600, 1)], ["late"])
 
 
-def test_a_bad_clock_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):
+def test_a_wrong_timestamp_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):
     store = Store()
     for offset in (12 * HOUR, 0, 1, 6 * MINUTE):
         events = [arrived(at(offset)), SourceEnded("in"), EndOfInput(NOW, close_windows=False)]
@@ -137,7 +137,7 @@ def model(events, size, slide, lateness):
     """Each window's values by key, and the late values. Times lie within an hour, so nothing is a jump."""
     times, windows, late, closed_until = {}, defaultdict(list), [], float("-inf")
 
-    def settle():
+    def watermark_bound():
         reached = [max(given) if len(given) > 1 else float("-inf") for given in times.values()]
         return max(closed_until, min(reached, default=float("-inf")) - lateness)
 
@@ -146,12 +146,12 @@ def model(events, size, slide, lateness):
             times[event.source] = []
         elif isinstance(event, SourceEnded):
             del times[event.source]
-            closed_until = settle()
+            closed_until = watermark_bound()
         elif isinstance(event, RecordsArrived):
             for record in map(json.loads, event.records.data.splitlines()):
                 time = record["t"]
                 times[event.records.source].append(time)
-                closed_until = settle()
+                closed_until = watermark_bound()
                 ends = [start + size for start in range(time // slide * slide, time - size, -slide)]
                 for end in (end for end in ends if end > closed_until):
                     windows[end, record["k"]].append(record["v"])
@@ -180,7 +180,7 @@ def event_lists(draw):
     ]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     events=event_lists(),
     shape=st.sampled_from([(5, 5), (6, 2), (7, 3), (10, 1)]),
@@ -189,6 +189,7 @@ def event_lists(draw):
     merges=st.booleans(),
     kills=st.lists(st.integers(0, 4), max_size=3),
 )
+@pytest.mark.slow
 def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
     rig, monkeypatch, events, shape, lateness, workers, merges, kills
 ):

@@ -54,14 +54,13 @@ async def run_driver(
     pool: WorkerPool,
     *,
     partitioning: DayPartitioning | None = None,
-    filing: DayPartitioning | None = None,  # TRANSITIONAL: filing -> partitioning
     is_durable: bool = True,
 ) -> DriverSummary:
     """Resume from the sink's last commit, and process events until the source returns `None`.
 
     If the sink is not durable, checkpoints are needed only to replace a lost worker, so fewer are taken.
     """
-    workers = WorkerGroup(program.script, partitioning or filing, pool)
+    workers = WorkerGroup(program.script, partitioning, pool)
     try:
         return await _Driver(program, sink, workers, is_durable=is_durable).run(source)
     finally:

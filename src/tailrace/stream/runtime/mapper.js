@@ -1,7 +1,7 @@
 // The stateless stage, which any worker can run: `enrich` and `map` on each record of a batch.
 
 import { entryOf, mapKeyOf, mapValueOf } from "./aleph2/topologies.js";
-import { arrival, DAY, isoText } from "./calendar.js";
+import { arrival, DAY, isoText, readTime } from "./calendar.js";
 import { kindOf, marker, RejectError } from "./errors.js";
 import { nativeStringify, stringifyExact, withFloatsKept } from "./json.js";
 import { output } from "./output.js";
@@ -113,7 +113,8 @@ const withoutNulls = (list) => list.filter((item) => item !== null && item !== u
 /** `{time: record.ts}` on a record without `ts` is an error. Only an entry with no `time` gets the arrival time. */
 function eventTime(entry) {
   if (!("time" in entry)) return arrival.time;
-  const time = timeInUsualFormat(entry.time);
+  // A number is always an epoch time here, even one that looks like a day, as a script may count from zero.
+  const time = typeof entry.time === "string" ? timeInUsualFormat(entry.time) : readTime(entry.time);
   if (Number.isNaN(time)) {
     const given = typeof entry.time === "string" ? nativeStringify(entry.time.slice(0, 100)) : String(entry.time);
     throw new RejectError(`the time ${given} is unreadable; give a Date, ISO 8601 text or an epoch number`);

@@ -43,10 +43,6 @@ class Traits(msgspec.Struct, frozen=True):
     """The projection for the fast path, or `None` if the script needs whole records."""
 
     @property
-    def one_worker_because(self) -> str | None:  # TRANSITIONAL: one_worker_because -> single_worker_reason
-        return self.single_worker_reason
-
-    @property
     def keeps_state(self) -> bool:
         return self.has_map or not self.provided.isdisjoint({"store", aleph2.STATE_MAP})
 

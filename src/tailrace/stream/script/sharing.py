@@ -1,1 +1,0 @@
-from tailrace.stream.script.parallelism import reads_clock as reads_clock  # TRANSITIONAL: sharing -> parallelism
