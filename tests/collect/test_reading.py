@@ -22,6 +22,8 @@ from tailrace.records.table import Layout
 from tests.collect.site import lines
 from tests.support import json_lines
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 COLUMNS = {"n": {"type": "int"}, "s": "s"}
 RECORDS = [{"n": n, "s": f"text {n}"} for n in range(3000)]
 SCHEMA = {"type": "record", "name": "R", "fields": [{"name": "n", "type": "long"}, {"name": "s", "type": "string"}]}
@@ -112,7 +114,7 @@ def test_a_line_over_the_limit_is_one_reject(site):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.json", "a.json.gz", "a.csv", "a.csv.gz", "a.avro", "a.parquet"])
-def test_a_file_that_workers_share_keeps_its_order_and_its_rejects_places(site, name):
+def test_a_file_that_workers_share_keeps_its_order_and_its_rejects_lines(site, name):
     rng, count, bad = random.Random(2), 40_000, (3, 20_000, 39_999)
     padding = [rng.randbytes(250).hex() + '",\n' * (n % 2) for n in range(count)]
     records = [{"n": "x" if n in bad else str(n), "s": padding[n]} for n in range(count)]
@@ -181,6 +183,7 @@ def test_a_table_without_a_header_may_have_more_fields_but_not_fewer(site):
     assert site.rows("large")[:3000] == RECORDS
 
 
+@pytest.mark.slow
 def test_a_quote_inside_a_value_does_not_confuse_the_cutting_of_a_large_table(site):
     text = lines("n,s", '0,a 5" disk', *(f"{n},{'x' * 900}" for n in range(1, 40_000)))
     files = {"a.csv": text, "a.csv.gz": gzip.compress(text.encode(), 1)}
@@ -236,6 +239,7 @@ def test_parquet_gives_nested_and_logical_values(site):
     assert site.rows("mixed.parquet") == [{"b": 1, "t": "2017-04-12T10:00:00Z", "f": 0.1, "l": "[1.50]"}]
 
 
+@pytest.mark.slow
 def test_every_real_avro_file_is_read(site, shared_data):
     expected, streams = {}, {}
     for path in (shared_data / "avro").glob("*.avro"):
@@ -271,6 +275,7 @@ def test_every_valid_json_value_is_read(site, shared_data):
     assert list(map(json.loads, site.values("a.json", "s"))) == [[json.loads(document)] for document in documents]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 @pytest.mark.parametrize("comma", [",", ", "])
 def test_an_inch_mark_does_not_turn_the_lines_of_a_cell_into_rows(site, name, comma):

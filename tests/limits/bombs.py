@@ -1,4 +1,4 @@
-"""Small files that unpack to more than the cap on memory."""
+"""Small files that decompress to more than the cap on memory."""
 
 import bz2
 import gzip
@@ -10,28 +10,30 @@ import zlib
 
 from tailrace.records.formats import zstd
 
-PACKERS = {
+COMPRESSORS = {
     "gz": gzip.compress,
     "zst": zstd.compress,
     "bz2": bz2.compress,
     "xz": lambda data: lzma.compress(data, preset=0),
 }
-_PIECE_BYTES = 8 << 20
-_PIECES = 140
+_BLOCK_BYTES = 8 << 20
+_BLOCKS = 140
 
 
-def packed(suffix, filling=b"x", start=b"", end=b"", size=_PIECE_BYTES * _PIECES):
-    """All four formats may be joined end to end, so one piece is packed and then repeated."""
-    pack = PACKERS[suffix]
-    return pack(start) + pack(filling * (_PIECE_BYTES // len(filling))) * (size // _PIECE_BYTES) + pack(end)
+def packed(suffix, filling=b"x", start=b"", end=b"", size=_BLOCK_BYTES * _BLOCKS):
+    """All four formats may be joined end to end, so one block is compressed and then repeated."""
+    compress = COMPRESSORS[suffix]
+    return compress(start) + compress(filling * (_BLOCK_BYTES // len(filling))) * (size // _BLOCK_BYTES) + compress(end)
 
 
 def deflated():
-    packer = zlib.compressobj(wbits=-15)
-    return (packer.compress(b"x" * _PIECE_BYTES) + packer.flush(zlib.Z_FULL_FLUSH)) * _PIECES + packer.flush()
+    compressor = zlib.compressobj(wbits=-15)
+    return (
+        compressor.compress(b"x" * _BLOCK_BYTES) + compressor.flush(zlib.Z_FULL_FLUSH)
+    ) * _BLOCKS + compressor.flush()
 
 
-def jar(name, *, declared=_PIECE_BYTES * _PIECES, method=zipfile.ZIP_DEFLATED):
+def jar(name, *, declared=_BLOCK_BYTES * _BLOCKS, method=zipfile.ZIP_DEFLATED):
     """A jar with one file, whose size it says is `declared`."""
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:

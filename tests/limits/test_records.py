@@ -21,7 +21,7 @@ def causes():
     return [reject["cause"] for reject in stored("/b:rejects")]
 
 
-@pytest.mark.parametrize("suffix", bombs.PACKERS)
+@pytest.mark.parametrize("suffix", bombs.COMPRESSORS)
 def test_a_compressed_line_that_would_fill_the_memory_is_one_reject(tailrace, suffix):
     tailrace.memory = 384 << 20
     log = tailrace.write(f"log.{suffix}", bombs.packed(suffix, start=b"a\n", end=b"\nb\n", size=tailrace.memory))
