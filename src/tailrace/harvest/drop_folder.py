@@ -100,8 +100,6 @@ class DropFolder:
     def wake(self) -> None:
         self._woken.set()
 
-    nudge = wake  # TRANSITIONAL: nudge -> wake
-
     def poll(self) -> None:
         if not self._woken.is_set() and self.waiting():  # a backlog is not listed again each second
             self.wake()

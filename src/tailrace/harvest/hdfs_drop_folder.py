@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tailrace.errors import TailraceError
 from tailrace.fs import FileInfo, RemotePath, writing
@@ -47,10 +47,6 @@ def create_drop_folder(
         return DropFolder(journal, settings, names, report_failure)
     folder = import_root / (f".trial-{token_hex(6)}" if is_trial else name)
     return _HdfsDropFolder(journal, settings, names, report_failure, folder, is_trial=is_trial)
-
-
-def make_drop_folder(bucket: Any, *rest: Any, is_trial: bool) -> DropFolder:  # TRANSITIONAL: -> create_drop_folder
-    return create_drop_folder(bucket.name, bucket.scripts, bucket.node.import_root, *rest, is_trial=is_trial)
 
 
 class _HdfsDropFolder(DropFolder):

@@ -47,6 +47,3 @@ def exclusion_reason(rules: Sequence[NodeRule], hostname: str, labels: Sequence[
     if not matching and (admitting := [rule.text for rule in rules if rule.admits]):
         return f"{hostname} matches none of node_list_rules: {', '.join(admitting)}"
     return None
-
-
-refusal = exclusion_reason  # TRANSITIONAL: refusal -> exclusion_reason

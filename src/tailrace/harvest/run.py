@@ -219,6 +219,3 @@ def _remove_run_folder(folder: Path) -> None:
 
 def _describe(status: int) -> str:
     return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-
-
-stop_strays = stop_orphans  # TRANSITIONAL: stop_strays -> stop_orphans
