@@ -222,7 +222,7 @@ def test_a_folders_enriched_records_are_in_its_parts_once(on_spark, tmp_path):
     follow()
 
     assert parts_in(tmp_path / "out") == tailrace.run_stream(ENRICH, records=lines).records
-    with pytest.raises(tailrace.InvalidInput, match="that of a script without map"):
+    with pytest.raises(tailrace.InvalidInput, match="belongs to a script without map"):
         on_spark(BY_KEY, "in", state="state")
 
 
