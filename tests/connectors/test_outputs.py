@@ -106,6 +106,7 @@ def test_a_records_text_pages_nobody_in_slack_and_never_blocks_it(
     def on_loopback(url, load=notify._load_service):
         service = load(url)
         service.webhook_url = server.url
+        service.request_rate_per_sec = 0
         return service
 
     monkeypatch.setattr(notify, "_load_service", on_loopback)
