@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 _LOCATION = click.Path()
 """Stays text, because it may be a URL."""
+_RUN_OPTIONS = ("reset_state", "final", "once", "format", "encoding", "multiline", "master", "conf", "verbose")
+"""Flags that `run_stream` takes as they are. The remaining flags override the script's settings."""
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _COUNTER_LABELS = {
     "suppressed": "Alerts held back by the cooldown",
@@ -74,21 +76,7 @@ _COUNTER_LABELS = {
 @spark_flags
 @click.option("--verbose", is_flag=True, help="Show Spark's own log.")
 def command(
-    script: Path,
-    inputs: tuple[str, ...],
-    output: str | None,
-    rejects: str | None,
-    state: str | None,
-    reset_state: bool,
-    final: bool,
-    once: bool,
-    master: str | None,
-    conf: tuple[str, ...],
-    verbose: bool,
-    format: Any,
-    encoding: str,
-    multiline: Any,
-    **flags: Any,
+    script: Path, inputs: tuple[str, ...], output: str | None, rejects: str | None, state: str | None, **flags: Any
 ) -> None:
     """Pass files or stdin through a JavaScript script, and print JSON lines.
 
@@ -97,8 +85,9 @@ def command(
 
     An INPUT may also be on s3:// or hdfs://. On Spark, a folder or kafka://HOST:PORT/TOPIC is followed.
     """
+    options = {name: flags.pop(name) for name in _RUN_OPTIONS}
     gc.disable()  # collecting garbage during the imports would take a tenth of the start-up time
-    start_workers_early(inputs, 1 if master else flags["workers"])
+    start_workers_early(inputs, 1 if options["master"] else flags["workers"])
     from tailrace.api.stream import IncompleteInput, run_stream
 
     gc.freeze()
@@ -111,17 +100,9 @@ def command(
             output=output if output and output != "-" else sys.stdout.buffer,
             rejects=rejects or sys.stderr.buffer,
             state=state,
-            reset_state=reset_state,
-            final=final,
-            once=once,
-            format=format,
-            encoding=encoding,
-            multiline=multiline,
-            master=master,
-            conf=conf,
-            verbose=verbose,
-            stop=_stop_on_signal() if state or not master else None,  # a Spark batch has nothing to save
+            stop=_stop_on_signal() if state or not options["master"] else None,  # a Spark batch has nothing to save
             log=_print_to_stderr,
+            **options,
         )
     except IncompleteInput as error:
         result, failures = error.result, [str(error)]
