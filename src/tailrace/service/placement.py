@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tailrace.harvest.gate import StartGate
+from tailrace.harvest.supervisor import StartLimiter
 from tailrace.service.buckets.status import BucketStatus
 from tailrace.store.writer import Store
 
@@ -47,7 +47,7 @@ class Placement:
     """The placement of a single node, which runs every job that may run on its machine."""
 
     def __init__(self) -> None:
-        self.gate = StartGate()
+        self.gate = StartLimiter()
         self.changed = asyncio.Event()
         """Set when a claim that was refused may now succeed."""
         self.url: str | None = None

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
-from tailrace.harvest.drop_folder import DropFolder, keep_watching
+from tailrace.harvest.drop_folder import DropFolder, poll_drop_folders
 from tailrace.pipeline.supervisor import check_no_cycle, raise_open_file_limit
 from tailrace.service.access import Caller, Conflict, NotFound, WrongNode, covers
 from tailrace.service.buckets.admission import Admission, BucketVersion
@@ -170,7 +170,7 @@ class BucketManager:
     async def supervise(self) -> None:
         """Watch the drop folders, sample the counters, and restart buckets whose retry is due."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(keep_watching(self._drop_folders))
+            tasks.create_task(poll_drop_folders(self._drop_folders))
             tasks.create_task(self._count_alerts())
             while True:
                 await wait_for_event(self._placement.changed, 1 - time.time() % 1)

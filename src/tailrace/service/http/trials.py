@@ -9,7 +9,7 @@ import msgspec
 from fastapi import APIRouter, Query, Request
 
 from tailrace.errors import InvalidInput
-from tailrace.harvest.environment import Trial
+from tailrace.harvest.environment import TrialLimits
 from tailrace.pipeline.trial import run_trial
 from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.playground import PlaygroundResult, run_playground
@@ -43,7 +43,7 @@ async def try_bucket(
         raise InvalidInput(f"{context.name} does not run here: {reason}.")
     await context.log_change("test")
     log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
-    trial = Trial(num_objects, timedelta(seconds=max_runtime_s))
+    trial = TrialLimits(num_objects, timedelta(seconds=max_runtime_s))
     async with context.node.trial_slots:
         report = await run_trial(version.bucket, trial, lambda _, entry: log.append(entry.describe()), is_served=True)
     rejects = [msgspec.structs.asdict(reject) for reject in report.rejects]
