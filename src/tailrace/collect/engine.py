@@ -22,6 +22,8 @@ MAX_SAMPLE_KEYS = 20
 
 T = TypeVar("T")
 Inputs = Sequence[File | Extent]
+PerTable = Mapping[TablePlan, T | TailraceError]
+"""Each table's result, or the error that made it fail."""
 OnFraction = Callable[[float], None]
 """Called with the finished fraction of a stage, from 0 to 1."""
 
@@ -112,17 +114,13 @@ class Engine(Protocol):
     plans.
     """
 
-    def scan(
-        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
-    ) -> Mapping[TablePlan, ScannedTable | TailraceError]:
+    def scan(self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction) -> PerTable[ScannedTable]:
         """Read the inputs into typed rows. A catalogue with the same inputs as the day before is reused."""
 
     def look_up(self, streams: list[TablePlan]) -> None:
         """Prepare the build side of the streams' joins. A missing optional catalogue gives null columns."""
 
-    def write(
-        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
-    ) -> Mapping[TablePlan, StepResult | TailraceError]: ...
+    def write(self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction) -> PerTable[StepResult]: ...
 
     def rejects(self, tables: list[TablePlan], folder: AnyPath) -> Iterable[Reject] | str:
         """Return the tables' rejects, or write them to a file in `folder` and return the file's name."""

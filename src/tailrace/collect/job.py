@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 from tailrace.collect import request
 from tailrace.collect.local.pool import MIN_WORKER_BYTES, ProcessPool
-from tailrace.collect.request import CollectRequest, RejectLimit, parse_reject_limit
+from tailrace.collect.request import CollectOptions, RejectLimit, parse_reject_limit
 from tailrace.collect.results import CollectedStream, CollectionFailed, CollectProgress
 from tailrace.config.document import Document, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
@@ -110,7 +110,7 @@ def run_collection(
             """A flag's path is relative to the working folder, and the file's default to the file's folder."""
             return (from_file or "", document.folder) if given is None else (os.fspath(given), here)
 
-        job = CollectRequest(
+        options = CollectOptions(
             fout=checked(lambda: request.choose_fout(*with_base(fout, settings.fout)), placeholder),
             root=checked(
                 lambda: request.choose_root(*with_base(root, settings.root if spec else _CMS_ROOT)), placeholder
@@ -126,8 +126,8 @@ def run_collection(
         )
         problems.raise_any()
         results = []
-        with _engine(runs_on, job, memory_bytes, cache_bytes) as engine:
-            for result in run_days(job, dict.fromkeys(days), engine):
+        with _engine(runs_on, options, memory_bytes, cache_bytes) as engine:
+            for result in run_days(options, dict.fromkeys(days), engine):
                 results.append(result)
                 on_result(result)
     if any(result.status == "failed" for result in results):
@@ -136,12 +136,12 @@ def run_collection(
 
 
 def _engine(
-    runs_on: ProcessPool | SparkTarget, job: CollectRequest, memory: int, cache_size: int
+    runs_on: ProcessPool | SparkTarget, options: CollectOptions, memory: int, cache_size: int
 ) -> AbstractContextManager["Engine"]:
     if isinstance(runs_on, SparkTarget):
         from tailrace.collect.spark.engine import spark_engine
 
-        return spark_engine(runs_on, job, memory)
+        return spark_engine(runs_on, options, memory)
     from tailrace.collect.local.engine import local_engine
 
     return local_engine(runs_on, cache_size)

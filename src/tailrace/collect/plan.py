@@ -55,7 +55,7 @@ class TablePlan:
 
     @property
     def trims_keys(self) -> bool:
-        """Hand-made tables have stray spaces around keys. Headerless dumps do not, and are too large to trim."""
+        """Hand-made tables have stray spaces around keys. A headerless dump has none, and is slow to trim."""
         return self.settings.header and self.columns[KEY].type == "text"
 
     @property

@@ -44,7 +44,7 @@ def parse_reject_limit(text: str) -> RejectLimit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CollectRequest:
+class CollectOptions:
     """The checked options that apply to every day of a run."""
 
     streams: "list[TablePlan]"

@@ -5,7 +5,7 @@ Small days run in batches, which share one pass over each catalogue and overlap 
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,13 +15,13 @@ from typing import Any
 
 from tailrace import __version__
 from tailrace.collect.collection import Catalogue, Stream
-from tailrace.collect.engine import Engine, Inputs, ScannedTable, StepResult, attempt
+from tailrace.collect.engine import Engine, Inputs, PerTable, ScannedTable, StepResult, attempt
 from tailrace.collect.locations import fill_placeholders
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan, catalogues_of, digest
 from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
 from tailrace.collect.reporting import build_manifest, check_scan, warnings_of
-from tailrace.collect.request import CollectRequest
+from tailrace.collect.request import CollectOptions
 from tailrace.collect.results import CollectedStream, CollectProgress, Stage, Status
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path, real_path
@@ -42,11 +42,11 @@ class DayRun:
     The constructor locates the inputs. `run_days` then calls `check_scans`, `create_staging` and `publish`.
     """
 
-    def __init__(self, request: CollectRequest, day: date) -> None:
-        self._request = request
+    def __init__(self, options: CollectOptions, day: date) -> None:
+        self._options = options
         self._day = day
-        self._streams = [replace(stream) for stream in request.streams]  # an engine may hold several days of each
-        self._folders = {stream: DayFolder(request.fout, stream.name, day) for stream in self._streams}
+        self._streams = [replace(stream) for stream in options.streams]  # an engine may hold several days of each
+        self._folders = {stream: DayFolder(options.fout, stream.name, day) for stream in self._streams}
         self._inputs: dict[TablePlan, Inputs] = {}
         self._scans: dict[TablePlan, ScannedTable] = {}
         self._destinations: dict[TablePlan, Destination] = {}
@@ -79,12 +79,12 @@ class DayRun:
         same_catalogues = all(self._inputs.get(table) == earlier._inputs.get(table) for table in catalogues)
         return same_catalogues and not self._may_read_output([*catalogues, *self._streams])
 
-    def check_scans(self, scans: Mapping[TablePlan, ScannedTable | TailraceError]) -> None:
+    def check_scans(self, scans: PerTable[ScannedTable]) -> None:
         def check(table: TablePlan) -> None:
             if isinstance(scan := scans[table], TailraceError):
                 raise scan
             self._scans[table] = scan
-            check_scan(table, scan, self._request.reject_limit)
+            check_scan(table, scan, self._options.reject_limit)
 
         self._for_each(list(self.scan_inputs), check)
         counts = (
@@ -97,13 +97,13 @@ class DayRun:
 
         def make_folder(stream: TablePlan) -> None:
             folder = stack.enter_context(self._folders[stream].staging())
-            self._destinations[stream] = Destination(folder, self._request.format, self._request.output)
+            self._destinations[stream] = Destination(folder, self._options.format, self._options.output)
 
         self.report("look up", 1, f"{len(catalogues_of(self.pending))} catalogues")
         self._for_each(self.pending, make_folder)
         return self._destinations
 
-    def publish(self, results: Mapping[TablePlan, StepResult | TailraceError], engine: Engine) -> None:
+    def publish(self, results: PerTable[StepResult], engine: Engine) -> None:
         written = [result for stream in self.pending if isinstance(result := results[stream], StepResult)]
         parts = [part for result in written for part in result.parts]
         rows, size = sum(part.rows for part in parts), sum(part.bytes for part in parts)
@@ -114,7 +114,7 @@ class DayRun:
 
     def report(self, stage: Stage, fraction: float, summary: str | None = None) -> None:
         now = time.monotonic()
-        self._request.on_progress(CollectProgress(self._day, stage, fraction, now - self._stage_start, summary))
+        self._options.on_progress(CollectProgress(self._day, stage, fraction, now - self._stage_start, summary))
         if summary is not None:
             self._stage_start = now
 
@@ -131,7 +131,7 @@ class DayRun:
         self._results[stream] = CollectedStream(stream.name, self._day, self._folders[stream].path, status, **details)
 
     def _paths(self, table: TablePlan) -> list[str]:
-        return [fill_placeholders(path, self._day, self._request.instance) for path in table.settings.path]
+        return [fill_placeholders(path, self._day, self._options.instance) for path in table.settings.path]
 
     def _locate(self, table: TablePlan) -> None:
         settings = table.settings
@@ -141,7 +141,7 @@ class DayRun:
             self._inputs[table] = tuple(snapshot(parse_address(settings.bucket), [self._day]))
             return
         try:
-            self._inputs[table] = find_files(self._paths(table), self._request.root)
+            self._inputs[table] = find_files(self._paths(table), self._options.root)
         except MissingInput:
             if not (isinstance(settings, Catalogue) and settings.optional):
                 raise
@@ -163,34 +163,34 @@ class DayRun:
         """Whether an input lies in the run's output, or a glob could match a day that is not yet published."""
         outputs = tuple(real_path(folder.stream_path) + "/" for folder in self._folders.values())
         texts = (text for table in tables for text in self._paths(table))
-        patterns = [real_path(parse_path(text, self._request.root)) for text in texts]
+        patterns = [real_path(parse_path(text, self._options.root)) for text in texts]
         files = (item for inputs in self._inputs.values() for item in inputs if isinstance(item, File))
         is_linked = any(file.target.startswith(outputs) for file in files)
         return is_linked or any(may_overlap(pattern, output) for pattern in patterns for output in outputs)
 
     def _fingerprint(self, stream: TablePlan) -> str:
         inputs = [self._inputs.get(table) for table in [stream, *catalogues_of([stream])]]
-        return digest(__version__, stream.digest, self._request.format, self._request.output, inputs)
+        return digest(__version__, stream.digest, self._options.format, self._options.output, inputs)
 
     def _skip_if_unchanged(self, stream: TablePlan) -> None:
-        old = self._folders[stream].manifest() if self._request.only_changed else None
+        old = self._folders[stream].manifest() if self._options.only_changed else None
         if not old or old.fingerprint != self._fingerprint(stream):
             return
         counts = [(old.rejected, old.read), *((catalogue.rejected, catalogue.read) for catalogue in old.catalogues)]
-        if not any(self._request.reject_limit.is_exceeded(rejected, read) for rejected, read in counts):
+        if not any(self._options.reject_limit.is_exceeded(rejected, read) for rejected, read in counts):
             self._finish(stream, "unchanged", manifest=old)
 
     def _publish(self, stream: TablePlan, result: StepResult | TailraceError, engine: Engine) -> None:
         if isinstance(result, TailraceError):
             raise result
-        folder, staging, request = self._folders[stream], self._destinations[stream].folder, self._request
+        folder, staging, options = self._folders[stream], self._destinations[stream].folder, self._options
         manifest = build_manifest(
-            stream, self._day, request.format, self._fingerprint(stream), self._inputs, self._scans, result
+            stream, self._day, options.format, self._fingerprint(stream), self._inputs, self._scans, result
         )
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
         rejects = self._rejects(stream, staging, engine)
-        folder.publish(staging, manifest, result.parts, rejects, allow_empty=request.allow_empty)
+        folder.publish(staging, manifest, result.parts, rejects, allow_empty=options.allow_empty)
         warnings = tuple(warnings_of(stream, self._scans, manifest))
         self._finish(stream, "published", manifest=manifest, warnings=warnings)
 
@@ -203,13 +203,13 @@ class DayRun:
         return files
 
 
-def run_days(request: CollectRequest, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:
+def run_days(options: CollectOptions, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:
     """Yield the results in day order. The first day runs alone, so that a mistake shows at once."""
     waiting, max_days = deque(days), 1
     while waiting:
-        runs = [DayRun(request, waiting.popleft())]
+        runs = [DayRun(options, waiting.popleft())]
         while waiting and len(runs) < max_days and sum(run.input_bytes for run in runs) < _MAX_BATCH_BYTES:
-            if not (following := DayRun(request, waiting[0])).can_batch_with(runs[0]):
+            if not (following := DayRun(options, waiting[0])).can_batch_with(runs[0]):
                 break  # this day starts the next batch, which locates its inputs again
             runs.append(following)
             waiting.popleft()
@@ -218,7 +218,7 @@ def run_days(request: CollectRequest, days: Iterable[date], engine: Engine) -> I
         if unfinished := [run for run in runs if run.pending]:
             _write_and_publish(unfinished, engine)
         yield from (result for run in runs for result in run.results)
-        max_days = _MAX_BATCH_STREAMS // len(request.streams)
+        max_days = _MAX_BATCH_STREAMS // len(options.streams)
 
 
 def _scan(runs: list[DayRun], engine: Engine) -> None:

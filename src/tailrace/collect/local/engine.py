@@ -1,5 +1,6 @@
 """The local engine: one thread for each table or input group, which sends tasks to the worker processes."""
 
+import math
 import shutil
 import threading
 import time
@@ -9,9 +10,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from tailrace.collect.engine import Inputs, OnFraction, StepResult, attempt
+from tailrace.collect.engine import Inputs, OnFraction, PerTable, StepResult, attempt
 from tailrace.collect.folders import local_work_folder
 from tailrace.collect.local.cache import CatalogueCache
 from tailrace.collect.local.pool import ProcessPool
@@ -65,21 +66,20 @@ class LocalEngine:
         self._operators = SpillOperators(pool, scratch / "passes")
         self._executor = PlanExecutor(self._operators, {})
 
-    def scan(
-        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
-    ) -> dict[TablePlan, ScanResult | TailraceError]:
+    def scan(self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction) -> PerTable[ScanResult]:
         self._drop_previous_day(inputs)
         folders = {table: self._scratch / token_hex(8) for table in inputs if table not in self._tables}
         for folder in folders.values():
             folder.mkdir()
         planned = {table: attempt(partial(group_inputs, table, inputs[table])) for table in folders}
         groups = [group for found in planned.values() if isinstance(found, list) for group in found]
-        total = sum(group.weight for group in groups)
-        meter = _ProgressMeter(total, on_progress)
+        max_weight = sum(group.weight for group in groups) / self._pool.size * _MAX_SKEW
+        meter = _ProgressMeter({group: group.weight for group in groups}, on_progress)
 
         def scan_group(group: InputGroup) -> ScanResult:
-            with meter.track(group.weight, step=SPLIT_BYTES) as advance:
-                return self._scan_group(group, total / self._pool.size * _MAX_SKEW, folders[group.table], advance)
+            scan = self._scan_group(group, max_weight, folders[group.table], meter)
+            meter.advance(group)
+            return scan
 
         # Unsplittable inputs go first, so that small tasks fill the gaps at the end.
         ordered = sorted(groups, key=lambda group: (not group.is_compressed, -group.weight))
@@ -101,14 +101,13 @@ class LocalEngine:
     def look_up(self, streams: list[TablePlan]) -> None:
         self._executor.look_up(streams)
 
-    def write(
-        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
-    ) -> dict[TablePlan, StepResult | TailraceError]:
-        meter = _ProgressMeter(len(destinations), on_progress)
+    def write(self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction) -> PerTable[StepResult]:
+        meter = _ProgressMeter(dict.fromkeys(destinations, 1), on_progress)
 
         def write(stream: TablePlan) -> StepResult:
-            with meter.track(1):
-                return self._executor.write(stream, destinations[stream])
+            result = self._executor.write(stream, destinations[stream])
+            meter.advance(stream)
+            return result
 
         return self._run_concurrently(write, destinations)
 
@@ -125,9 +124,7 @@ class LocalEngine:
         shutil.rmtree(self._operators.folder, ignore_errors=True)
         self._operators.folder.mkdir()
 
-    def _scan_group(
-        self, group: InputGroup, max_weight: float, folder: Path, advance: Callable[[], None]
-    ) -> ScanResult:
+    def _scan_group(self, group: InputGroup, max_weight: float, folder: Path, meter: "_ProgressMeter") -> ScanResult:
         if group.table.is_catalogue and (cached := self._cache.fetch(group, folder)):
             return cached
         started_ns = time.time_ns()
@@ -135,7 +132,7 @@ class LocalEngine:
         calls = (partial(scan_splits, splits, group.table, folder) for splits in _tasks(group, max_weight))
         for scanned in self._pool.run_all(calls):
             scans.append(scanned)
-            advance()
+            meter.advance(group, SPLIT_BYTES)
         scan = merge_scans(scans)
         if group.table.is_catalogue:
             self._cache.store(group, scan, started_ns, folder)
@@ -171,23 +168,17 @@ def _tasks(group: InputGroup, max_weight: float) -> Iterable[list[InputPart]]:
 class _ProgressMeter:
     """Adds up the progress of several threads."""
 
-    def __init__(self, total: int, on_progress: OnFraction) -> None:
-        self._total = max(total, 1)
+    def __init__(self, weights: Mapping[Any, int], on_progress: OnFraction) -> None:
+        self._remaining = dict(weights)
+        self._total = self._left = sum(weights.values())
         self._on_progress = on_progress
-        self._done = 0
         self._lock = threading.Lock()
         on_progress(0)
 
-    @contextmanager
-    def track(self, weight: int, step: int = 0) -> Iterator[Callable[[], None]]:
-        remaining = weight
-
-        def advance(amount: int = step) -> None:
-            nonlocal remaining
-            with self._lock:
-                self._done += min(amount, remaining)
-                remaining -= min(amount, remaining)
-                self._on_progress(self._done / self._total)
-
-        yield advance
-        advance(remaining)
+    def advance(self, item: object, weight: float = math.inf) -> None:
+        """Count some of an item's weight as done. The default is all that remains."""
+        with self._lock:
+            done = int(min(weight, self._remaining[item]))
+            self._remaining[item] -= done
+            self._left -= done
+            self._on_progress(1 - self._left / max(self._total, 1))

@@ -7,19 +7,9 @@ from typing import TypeVar
 
 import polars as pl
 
+from tailrace.collect.operators import spill
 from tailrace.collect.operators.relational import key_hash_columns, with_key_hashes
-from tailrace.collect.operators.spill import (
-    SPILL_FILE_BYTES,
-    SpillFile,
-    SpillFiles,
-    batches_of,
-    map_spill,
-    read_spill,
-    row_count,
-    size_of,
-    write_spill,
-    write_spill_file,
-)
+from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFile, SpillFiles, batches_of, size_of
 from tailrace.collect.operators.workers import TaskRunner
 from tailrace.collect.plan import KEY, TablePlan
 
@@ -54,27 +44,27 @@ def prune_entries(
 
 
 def _build_filter(probe_sides: ProbeSides[SpillFiles], folder: Path) -> SpillFile:
-    keys = sum(row_count(files) for files, _ in probe_sides)
+    keys = sum(spill.row_count(files) for files, _ in probe_sides)
     size = min(max(1 << (keys * _BITS_PER_KEY).bit_length(), _MIN_BITS), _MAX_BITS)
     bits = pl.repeat(False, size, eager=True)
     for files, key in probe_sides:
         for batch in batches_of(files, _TASK_BYTES):
-            for hashes in read_spill(batch, key_hash_columns(key)):
+            for hashes in spill.read_spill(batch, key_hash_columns(key)):
                 bits.scatter(_bit_positions(hashes.drop_nulls(), bits), True)
-    return write_spill_file(bits.to_frame("bits"), folder)
+    return spill.write_spill_file(bits.to_frame("bits"), folder)
 
 
 def _prune(catalogue: TablePlan, entries: SpillFiles, bloom: SpillFile | None, folder: Path) -> SpillFiles:
-    bits = read_spill([bloom]).to_series() if bloom else None
+    bits = spill.read_spill([bloom]).to_series() if bloom else None
 
     def pruned(batch: SpillFiles) -> pl.DataFrame:
-        rows = map_spill(batch)
+        rows = spill.map_spill(batch)
         if bits is not None:
             for name in key_hash_columns(KEY):
                 rows = rows.filter(bits[_bit_positions(rows[name], bits)])
         return with_key_hashes(rows.rechunk(), catalogue)
 
-    return write_spill(map(pruned, batches_of(entries, SPILL_FILE_BYTES)), folder)
+    return spill.write_spill(map(pruned, batches_of(entries, SPILL_FILE_BYTES)), folder)
 
 
 def _bit_positions(hashes: pl.Series, bits: pl.Series) -> pl.Series:

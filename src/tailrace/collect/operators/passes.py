@@ -10,20 +10,10 @@ from typing import NamedTuple
 import polars as pl
 
 from tailrace.collect.engine import MAX_SAMPLE_KEYS, StepResult, Unmatched
-from tailrace.collect.operators import relational
+from tailrace.collect.operators import relational, spill
 from tailrace.collect.operators.aggregate import aggregate
 from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
-from tailrace.collect.operators.spill import (
-    SPILL_FILE_BYTES,
-    SpillFiles,
-    batches_of,
-    hash_partition,
-    map_spill,
-    read_spill,
-    row_count,
-    size_of,
-    write_spill,
-)
+from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of, size_of
 from tailrace.collect.operators.workers import TaskRunner
 from tailrace.collect.operators.writer import Destination, Part, write_part
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
@@ -107,7 +97,7 @@ class SpillOperators:
                 partitions = batches_of(probe, batch_bytes)
             elif size_of(probe) > self._max_partition_bytes:
                 partitions = self._repartition(probe, None, self._partitions_for(size_of(probe)))
-                result.duplicates += row_count(probe) - sum(map(row_count, partitions))
+                result.duplicates += spill.row_count(probe) - sum(map(spill.row_count, partitions))
             else:
                 partitions = [probe]
             yield from ((partition, build) for partition in partitions)
@@ -117,7 +107,7 @@ class SpillOperators:
 
     def _repartition(self, files: SpillFiles, by: list[str] | None, count: int) -> list[SpillFiles]:
         batches = batches_of(files, self._target_partition_bytes)
-        calls = (partial(hash_partition, batch, by, count, self.folder) for batch in batches)
+        calls = (partial(spill.hash_partition, batch, by, count, self.folder) for batch in batches)
         return [list(partition) for partition in zip(*self.workers.run_all(calls), strict=True)]
 
 
@@ -126,13 +116,13 @@ def _run_partition(
 ) -> tuple[StepResult, SpillFiles]:
     """Run a pass on one partition, in a worker. The rows go to a part, or to spill files if `target` is a path."""
     table = step.table
-    rows = relational.drop_duplicates(read_spill(files)) if step.distinct else read_spill(files)
-    result = StepResult(duplicates=row_count(files) - rows.height)
+    rows = relational.drop_duplicates(spill.read_spill(files)) if step.distinct else spill.read_spill(files)
+    result = StepResult(duplicates=spill.row_count(files) - rows.height)
     if table.counts_repeat_misses and relational.MISSES not in rows.columns:
         rows = rows.with_columns(pl.lit(0).alias(relational.MISSES))
     if step.join:
         wanted = [*relational.key_hash_columns(KEY), *step.join.columns]
-        rows, keys = relational.hash_join(rows, map_spill(entries, wanted) if entries else None, step.join)
+        rows, keys = relational.hash_join(rows, spill.map_spill(entries, wanted) if entries else None, step.join)
         samples = keys.drop_nulls().unique(maintain_order=True).head(MAX_SAMPLE_KEYS).cast(pl.String)
         result.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
     joined = rows.height
@@ -143,10 +133,10 @@ def _run_partition(
         rows = rows.drop({name for join in table.joins for name in relational.key_hash_columns(join.key_name)})
     result.written, result.filtered = rows.height, joined - rows.height
     if isinstance(target, Path):
-        return result, write_spill([rows], target)
+        return result, spill.write_spill([rows], target)
     result.parts.append(write_part(rows.select(*table.result), target, index))
     return result, []
 
 
 def _write_groups(table: TablePlan, files: SpillFiles, destination: Destination, index: int) -> Part:
-    return write_part(read_spill(files, list(table.result)), destination, index)
+    return write_part(spill.read_spill(files, list(table.result)), destination, index)

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from pyspark import SparkContext
 
-from tailrace.collect.engine import Inputs, OnFraction, StepResult, attempt
+from tailrace.collect.engine import Inputs, OnFraction, PerTable, StepResult, attempt
 from tailrace.collect.operators.execution import PlanExecutor
 from tailrace.collect.operators.scan import InputGroup, group_inputs
 from tailrace.collect.operators.workers import WORKER_ENVIRONMENT
 from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import KEY, TablePlan, catalogues_of
-from tailrace.collect.request import CollectRequest
+from tailrace.collect.request import CollectOptions
 from tailrace.collect.spark.operators import SparkOperators
 from tailrace.collect.spark.partitioners import HashByKey, HashByRow, Partitioner
 from tailrace.collect.spark.scan import ExecutorTable, scan_table, write_rejects
@@ -39,10 +39,10 @@ _ROW_BYTES_PER_INPUT_BYTE = 0.5  # estimated bytes of rows for each byte of inpu
 
 
 @contextmanager
-def spark_engine(target: SparkTarget, request: CollectRequest, memory: int) -> Iterator["SparkEngine"]:
-    tables = [*request.streams, *catalogues_of(request.streams)]
-    paths = [parse_path(text, request.root) for table in tables for text in table.settings.path]
-    storage = storage_needs([request.fout, *paths], target)
+def spark_engine(target: SparkTarget, options: CollectOptions, memory: int) -> Iterator["SparkEngine"]:
+    tables = [*options.streams, *catalogues_of(options.streams)]
+    paths = [parse_path(text, options.root) for table in tables for text in table.settings.path]
+    storage = storage_needs([options.fout, *paths], target)
     libraries = [*_LIBRARIES, *storage.libraries]
     if any(table.is_grouped for table in tables):
         libraries.append("duckdb")
@@ -66,9 +66,7 @@ class SparkEngine:
         self._tables: dict[TablePlan, ExecutorTable] = {}
         self._executor = PlanExecutor(operators, {})
 
-    def scan(
-        self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction
-    ) -> dict[TablePlan, ExecutorTable | TailraceError]:
+    def scan(self, inputs: Mapping[TablePlan, Inputs], on_progress: OnFraction) -> PerTable[ExecutorTable]:
         self._drop_previous_day(inputs)
         task_bytes = self._operators.part_bytes
         planned = {table: attempt(partial(group_inputs, table, inputs[table], task_bytes)) for table in inputs}
@@ -83,14 +81,12 @@ class SparkEngine:
         self._tables |= {table: scanned for table, scanned in results.items() if isinstance(scanned, ExecutorTable)}
         current = {table: self._tables[table] for table in inputs if table in self._tables}
         self._executor = PlanExecutor(self._operators, {table: scanned.rows for table, scanned in current.items()})
-        return results | current
+        return {**results, **current}
 
     def look_up(self, streams: list[TablePlan]) -> None:
         self._executor.look_up(streams)
 
-    def write(
-        self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction
-    ) -> dict[TablePlan, StepResult | TailraceError]:
+    def write(self, destinations: Mapping[TablePlan, Destination], on_progress: OnFraction) -> PerTable[StepResult]:
         def write(stream: TablePlan) -> StepResult:
             return self._executor.write(stream, destinations[stream])
 
@@ -139,7 +135,7 @@ def _run_jobs(
     work: Callable[[TablePlan], T],
     tables: Iterable[TablePlan],
     on_progress: OnFraction,
-) -> dict[TablePlan, T | TailraceError]:
+) -> PerTable[T]:
     """Run the tables' jobs concurrently, so that one table's last tasks do not leave the cluster idle."""
     job_groups = {table: f"tailrace-{token_hex(4)}" for table in tables}
 

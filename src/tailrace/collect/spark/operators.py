@@ -8,18 +8,12 @@ from pathlib import Path
 import polars as pl
 
 from tailrace.collect.engine import StepResult
+from tailrace.collect.operators import spill
 from tailrace.collect.operators.aggregate import columns_used, grouping_keys
 from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
 from tailrace.collect.operators.passes import Pass, SpillOperators
 from tailrace.collect.operators.relational import key_hash_columns
-from tailrace.collect.operators.spill import (
-    SPILL_FILE_BYTES,
-    SpillFiles,
-    batches_of,
-    read_spill,
-    row_count,
-    write_spill,
-)
+from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of
 from tailrace.collect.operators.workers import InlineRunner
 from tailrace.collect.operators.writer import Destination, Part, part_name
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
@@ -134,13 +128,13 @@ def _repartition(rows: ShuffledRows, partitioner: Partitioner, columns: list[str
 
 
 def _project(columns: list[str] | None, inputs: list[SpillFiles], folder: Path) -> TaskOutput[None]:
-    frames = (read_spill(batch, columns) for batch in batches_of(inputs[0], SPILL_FILE_BYTES))
-    return TaskOutput(write_spill(frames, folder) if columns else inputs[0], None)
+    frames = (spill.read_spill(batch, columns) for batch in batches_of(inputs[0], SPILL_FILE_BYTES))
+    return TaskOutput(spill.write_spill(frames, folder) if columns else inputs[0], None)
 
 
 def _sample(keys: list[str], inputs: list[SpillFiles], folder: Path) -> TaskOutput[pl.DataFrame]:
-    step = row_count(inputs[0]) // _SAMPLES_PER_PARTITION + 1
-    frames = (read_spill(batch, keys).gather_every(step) for batch in batches_of(inputs[0], SPILL_FILE_BYTES))
+    step = spill.row_count(inputs[0]) // _SAMPLES_PER_PARTITION + 1
+    frames = (spill.read_spill(batch, keys).gather_every(step) for batch in batches_of(inputs[0], SPILL_FILE_BYTES))
     return TaskOutput([], pl.concat(frames))
 
 

@@ -17,14 +17,8 @@ import polars as pl
 from pyspark import RDD, SparkContext
 from pyspark.serializers import BatchedSerializer, CPickleSerializer, pack_long
 
-from tailrace.collect.operators.spill import (
-    SPILL_FILE_BYTES,
-    SpillFile,
-    SpillFiles,
-    batches_of,
-    read_spill,
-    slice_for_spill,
-)
+from tailrace.collect.operators import spill
+from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFile, SpillFiles, batches_of
 from tailrace.collect.spark.partitioners import Broadcast, Forward, Partitioner, partition_rows
 
 _PARTITION_BATCH_BYTES = 4 * SPILL_FILE_BYTES
@@ -96,7 +90,7 @@ def to_blocks(
 
 def empty_file_of(files: SpillFiles) -> bytes:
     """An Arrow file with the same schema and no rows, for partitions that receive nothing."""
-    return _as_bytes(read_spill(files[:1]).clear())
+    return _as_bytes(spill.read_spill(files[:1]).clear())
 
 
 def from_blocks(blocks: Iterable[ArrowBlock], empty_files: Mapping[str, bytes], folder: Path) -> list[SpillFiles]:
@@ -128,8 +122,8 @@ def _partitioned_files(
         yield from ((partitions, file.rows, file.path.read_bytes()) for file in files if file.rows)
         return
     for batch in batches_of(files, _PARTITION_BATCH_BYTES):
-        for partition, rows in partition_rows(read_spill(batch), partitioner):
-            yield from (([partition], part.height, _as_bytes(part)) for part in slice_for_spill(rows))
+        for partition, rows in partition_rows(spill.read_spill(batch), partitioner):
+            yield from (([partition], part.height, _as_bytes(part)) for part in spill.slice_for_spill(rows))
 
 
 def _as_bytes(rows: pl.DataFrame) -> bytes:
