@@ -1,4 +1,4 @@
-"""A TCP relay in front of a test's server, which can play a network that fails."""
+"""A TCP relay in front of a test's server, which can simulate a failing network."""
 
 import socket
 import threading
@@ -8,7 +8,7 @@ UNAVAILABLE = b"<Error><Code>SlowDown</Code><Message>Please reduce your request 
 
 
 class Relay:
-    """`on_request` and `on_answer` see each chunk. One that returns bytes sends those to the client, and hangs up."""
+    """`on_request` and `on_answer` see each chunk. If one returns bytes, the client gets them and is disconnected."""
 
     def __init__(self, port):
         self.on_request = self.on_answer = lambda chunk: None
@@ -38,8 +38,8 @@ class Relay:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while chunk := source.recv(1 << 16):
-                if (last_words := getattr(self, hook)(chunk)) is not None:
-                    client.sendall(last_words)
+                if (reply := getattr(self, hook)(chunk)) is not None:
+                    client.sendall(reply)
                     break
                 sink.sendall(chunk)
         for end in (source, sink):

@@ -1,4 +1,4 @@
-"""A real HDFS and moto's S3, on loopback. Each starts once, when a test first asks for it.
+"""A real HDFS and moto's S3, on loopback. Each starts once for a test process, when a test first asks for it.
 
 The fixtures `hdfs` and `s3` give a fresh folder as a `RemotePath`, and set the environment that leads to its server.
 `remote` gives each in turn.
@@ -8,6 +8,7 @@ import atexit
 import logging
 import shutil
 import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -17,9 +18,10 @@ import psutil
 import pytest
 
 from tailrace.fs import parse_path
-from tests.fs.hadoop_jars import JARS
 from tests.fs.relay import Relay
 from tests.support import eventually, free_port
+
+JARS = Path(sys.prefix) / "hadoop-jars"
 
 
 def write_hadoop_settings(folder, settings):
@@ -43,7 +45,8 @@ class Hadoop:
         settings = {f"dfs.{name}": "127.0.0.1:0" for name in listeners} | {
             "fs.defaultFS": f"hdfs://127.0.0.1:{self.port}",
             "dfs.datanode.hostname": "127.0.0.1",
-            "dfs.webhdfs.enabled": "false",
+            "dfs.namenode.redundancy.considerLoad": "false",  # or a busy machine's only DataNode may be passed over
+            "dfs.namenode.edits.noeditlogchannelflush": "true",  # no fsync for each change
             "dfs.replication": 1,
             "dfs.blocksize": 4 << 20,  # so that a test's larger files have several blocks
             "hadoop.tmp.dir": self.folder,
@@ -63,6 +66,7 @@ class Hadoop:
         assert not self._has_died(), log.read_text()
         sockets = [each for server in self._servers for each in psutil.Process(server.pid).net_connections()]
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        self._warm_up()
 
     def dfs_command(self):
         """What `hdfs dfs` runs."""
@@ -72,6 +76,16 @@ class Hadoop:
         opens = [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.lang", "java.nio", "sun.nio.ch")]
         quick = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-Djava.net.preferIPv4Stack=true"]
         return ["java", *opens, *quick, "-cp", f"{self.settings_folder}:{JARS}/*", f"org.apache.hadoop.{main}", *args]
+
+    def _warm_up(self):
+        """Make the first, slow requests with a client that has no timeout, so that no test's own request is one."""
+        from hdfs_native import Client
+
+        client = Client(f"hdfs://127.0.0.1:{self.port}", config_dir=str(self.settings_folder))
+        with client.create("/warm-up") as file:
+            file.write(b"x")
+        assert client.read("/warm-up").read() == b"x"
+        client.delete("/warm-up")
 
     def _has_died(self):
         return any(server.poll() is not None for server in self._servers)
@@ -97,8 +111,8 @@ log4j.appender.console.layout=org.apache.log4j.SimpleLayout
 def hadoop():
     if not shutil.which("java"):
         pytest.skip("java is not installed")
-    if not JARS.is_dir():
-        pytest.skip("Hadoop's jars are not here: run python tests/fs/hadoop_jars.py")
+    if not any(JARS.glob("*.jar")):
+        pytest.skip("Hadoop's jars are not here: run make hadoop-jars, which needs Maven")
     return Hadoop()
 
 
@@ -113,7 +127,7 @@ def moto_port():
 
 
 def use_moto(monkeypatch):
-    """From here on, whatever the test and its commands ask of AWS goes to the URL that this gives."""
+    """Send all AWS requests of the test and its commands to moto, and return its URL."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", url := f"http://127.0.0.1:{moto_port()}")
     return url
 
@@ -136,14 +150,14 @@ def s3(no_real_aws, monkeypatch):
     return parse_path(f"s3://{bucket}")
 
 
-@pytest.fixture(params=["hdfs", "s3"])
+@pytest.fixture(params=[pytest.param("hdfs", marks=pytest.mark.slow), "s3"])
 def remote(request):
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def relay(remote, tmp_path_factory, monkeypatch):
-    """From here on, the test and its commands reach the server of `remote` through this."""
+    """A relay through which the test and its commands reach the server of `remote`."""
     relay = Relay(moto_port() if remote.scheme == "s3" else hadoop().port)
     if remote.scheme == "s3":
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.port}")

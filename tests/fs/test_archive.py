@@ -7,17 +7,19 @@ from itertools import count
 
 import pytest
 
-from tailrace.collect.locations import MissingInput, find_files
-from tailrace.fs.local import zstd
+from tailrace.fs.find import MissingInput, find_files
+from tailrace.records.formats import zstd
 from tests.fs.relay import http_error
 from tests.support import eventually, json_lines, stored
+
+pytestmark = pytest.mark.slow
 
 EMIT = 'for n in $(seq $FROM $((FROM + 2))); do echo "{\\"n\\": $n, \\"at\\": \\"2017-04-12T10:00:00Z\\"}"; done'
 
 
 def archived(root, stream="records", field="n"):
     try:
-        files = find_files([f"b/{stream}"], root, {})
+        files = find_files([f"b/{stream}"], root)
     except MissingInput:
         return []
     return sorted(record[field] for file in files for record in json_lines(zstd.decompress(file.path.read_bytes())))
@@ -113,7 +115,7 @@ def test_a_slow_source_is_archived_each_hour_while_it_runs(tailrace, tmp_path):
     command = [sys.executable, "-c", f"{hurried}; from tailrace.cli import main; main()", "run", path]
     tailrace.started.append(subprocess.Popen(command))
     eventually(lambda: archived(tmp_path / "archive") == list(range(1, 61)))
-    assert len(find_files(["b/records"], tmp_path / "archive", {})) > 1
+    assert len(find_files(["b/records"], tmp_path / "archive")) > 1
 
 
 def test_a_trial_archives_nothing_and_a_wrong_archive_is_reported_with_its_line(tailrace, tmp_path):

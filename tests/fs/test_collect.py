@@ -20,6 +20,8 @@ from tests.fs.relay import Relay, http_error
 from tests.fs.servers import hadoop, moto_port, write_hadoop_settings
 from tests.support import eventually
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = {"path": "in", "columns": {"n": {"type": "int"}}}
 
 
@@ -73,7 +75,7 @@ def test_every_format_gives_the_files_that_it_gives_on_a_disk(site, remote):
 
 
 @pytest.mark.parametrize("name", ["big.json", "big.csv"])
-def test_a_large_file_is_shared_out_and_a_reject_has_its_line(site, hdfs, name):
+def test_a_large_file_is_split_and_a_reject_has_its_line(site, hdfs, name):
     row, header = ('{"n": %d, "s": "%s"}', []) if name.endswith("json") else ("%d,%s", ["n,s"])
     rows = [*header, *(row % (n, "x" * 1000) for n in range(36_000))]
     rows[30_000] = '{"n": broken,,'
@@ -90,20 +92,20 @@ def table_of(site):
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.parquet"])
-def test_a_file_that_is_replaced_after_it_was_shared_out_is_an_error_and_not_a_mix(site, remote, monkeypatch, name):
+def test_a_file_that_is_replaced_after_it_was_split_is_an_error_and_not_a_mix(site, remote, monkeypatch, name):
     def write(start):
         frame = pl.DataFrame({"n": range(start, start + 3000)})
         with writing(remote / name) as file:
             frame.write_ndjson(file) if name.endswith("json") else frame.write_parquet(file, row_group_size=1000)
 
-    monkeypatch.setattr(splits, "SPAN_BYTES", 4000)
+    monkeypatch.setattr(splits, "SPLIT_BYTES", 4000)
     table = table_of(site)
     write(1000)
     first, second, *_ = pickle.loads(pickle.dumps(list(splits.cut_in_place(remote / name, 0, table))))
-    assert list(splits.read_pieces([first], table))
+    assert list(splits.read_parts([first], table))
     write(5000)
     with pytest.raises(TailraceError, match="changed while"):
-        list(splits.read_pieces([second], table))
+        list(splits.read_parts([second], table))
 
 
 def test_each_object_counts_once_whatever_its_key(site, s3):
@@ -189,7 +191,7 @@ KILL_POINTS = {
 }
 
 
-def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next_run_mends_it(site, remote, relay):
+def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next_run_repairs_it(site, remote, relay):
     site.declare({"S": NUMBERS})
     fout, was_unmarked = str(remote / "out"), []
     for verb, name, let_through in KILL_POINTS[remote.scheme]:
@@ -238,8 +240,8 @@ def test_a_swap_that_s3_refuses_halfway_is_completed_by_the_next_run(site, s3, m
 
 
 @pytest.mark.parametrize("remote", ["s3"], indirect=True)
-def test_a_run_that_was_cut_off_in_its_turn_does_not_go_on_with_it_later(site, remote, relay, monkeypatch):
-    def refuse_until_the_turn_is_lost(chunk):
+def test_a_run_that_loses_its_lease_does_not_finish_the_swap_later(site, remote, relay, monkeypatch):
+    def refuse_until_the_lease_is_lost(chunk):
         if chunk.startswith(b"DELETE") and b"12/_SUCCESS" in chunk and lease.LEASE_S:
             monkeypatch.setattr(lease, "LEASE_S", 0)
             return http_error(503)
@@ -248,12 +250,12 @@ def test_a_run_that_was_cut_off_in_its_turn_does_not_go_on_with_it_later(site, r
     site.write("in", numbers(0, 1))
     site.run({"S": NUMBERS}, fout=str(remote / "out"))
     whole = files_of(day_in(remote))
-    relay.on_request = refuse_until_the_turn_is_lost
+    relay.on_request = refuse_until_the_lease_is_lost
     assert "lost its lease" in site.run(fout=str(remote / "out"))["S"].error
     assert files_of(day_in(remote)) == whole
 
 
-def test_what_a_run_left_aside_days_ago_is_removed(site, remote):
+def test_a_work_folder_that_a_run_left_days_ago_is_removed(site, remote):
     recent = f"2017-04-12.new-{time.time():.0f}-{'0' * 12}"
     for name in (f"2017-01-01.new-1500000000-{'0' * 12}", recent):
         (remote / f"out/S/.work/{name}/part").write_bytes(b"x")
@@ -262,7 +264,7 @@ def test_what_a_run_left_aside_days_ago_is_removed(site, remote):
     assert leftovers(remote) == [recent]
 
 
-def test_two_runs_of_one_day_take_turns(site, remote):
+def test_two_runs_of_one_day_swap_one_after_the_other(site, remote):
     site.declare({"S": NUMBERS})
     runs = []
     with lease.StorageLease(remote / f"out/S/.work/{DAY}.turn").held():
@@ -302,7 +304,7 @@ def problem_with(site, root, status=2):
     return line
 
 
-def test_each_trouble_with_s3_is_one_line(site, s3, monkeypatch):
+def test_each_failure_of_s3_is_one_line(site, s3, monkeypatch):
     assert 'there is no bucket "no-such"' in problem_with(site, "s3://no-such/logs")
     assert "is not a folder" in problem_with(site, s3 / "none")
     relay = Relay(moto_port())
@@ -315,7 +317,7 @@ def test_each_trouble_with_s3_is_one_line(site, s3, monkeypatch):
     assert "no AWS credentials" in problem_with(site, s3)
 
 
-def test_each_trouble_with_hdfs_is_one_line(site, hdfs, monkeypatch):
+def test_each_failure_of_hdfs_is_one_line(site, hdfs, monkeypatch):
     monkeypatch.setenv("HADOOP_USER_NAME", "stranger")
     site.write("in", numbers(0, 1))
     error = site.run({"S": NUMBERS}, fout=str(hdfs / "out"))["S"].error

@@ -52,6 +52,7 @@ def test_a_glob_finds_and_matches_the_files_that_bash_does(tree, pattern):
     assert files & set(glob.scan().paths) == set(filter(glob.matches, files)) == expected
 
 
+@pytest.mark.slow
 def test_a_remote_glob_finds_the_files_that_bash_does(remote, tree):
     root = remote / tree.name
     for name in NAMES:

@@ -9,6 +9,8 @@ import pytest
 from tests.fs.servers import hadoop
 from tests.support import eventually, messages, stored
 
+pytestmark = pytest.mark.slow
+
 on_hdfs = pytest.mark.parametrize("remote", ["hdfs"], indirect=True)
 
 

@@ -1,10 +1,12 @@
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -44,7 +46,7 @@ def test_a_key_in_a_path_is_refused_and_not_shown():
     assert "cret" not in str(caught.value)
 
 
-def test_a_url_that_lost_a_slash_does_not_pass_for_a_local_folder():
+def test_a_url_that_lost_a_slash_is_not_taken_for_a_local_folder():
     with pytest.raises(ValueError, match="Write s3://BUCKET/FOLDER"):
         parse_path("s3:/bucket/logs")
 
@@ -59,6 +61,16 @@ def test_a_login_in_the_endpoint_is_not_shown(s3, monkeypatch):
     relay.close()
 
 
+def test_a_path_can_name_the_region_that_its_requests_are_signed_for(s3, monkeypatch):
+    relay, requests = Relay(moto_port()), []
+    relay.on_request = requests.append
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.port}")
+    (replace(s3, region="eu-west-3") / "a").exists()
+    relay.close()
+    assert set(re.findall(rb"/([\w-]+)/s3/aws4_request", b"".join(requests))) == {b"eu-west-3"}
+
+
+@pytest.mark.slow
 def test_any_part_of_a_file_can_be_read(remote):
     path, rng = remote / "a b+é%20/x=1", random.Random(2)
     with writing(path) as file:
@@ -75,6 +87,7 @@ def test_any_part_of_a_file_can_be_read(remote):
     assert path.read_bytes() == b""
 
 
+@pytest.mark.slow
 def test_a_file_too_large_for_one_request_goes_in_parts_also_after_a_failure(s3, monkeypatch):
     monkeypatch.setattr("tailrace.fs.s3._MULTIPART_THRESHOLD", 5 << 20)
     relay, completions = Relay(moto_port()), count()
@@ -112,7 +125,7 @@ def test_a_missing_file_is_named(remote):
 
 
 @pytest.mark.parametrize("remote", ["s3"], indirect=True)
-def test_a_file_that_may_not_be_read_does_not_pass_for_a_missing_one(remote, relay):
+def test_a_file_that_may_not_be_read_is_not_taken_for_a_missing_one(remote, relay):
     (remote / "a").write_bytes(b"x")
     relay.on_request = lambda chunk: http_error(403, b"") if chunk.startswith(b"HEAD") else None
     assert not (remote / "b").exists()
@@ -120,15 +133,20 @@ def test_a_file_that_may_not_be_read_does_not_pass_for_a_missing_one(remote, rel
         (remote / "a").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_of_more_than_one_page_is_listed_and_removed_whole(remote):
+    def create(path):  # whichever takes one request
+        return path.make_folders() if path.scheme == "hdfs" else path.write_bytes(b"")
+
     paths = [remote / f"many/{number:04}" for number in range(1005)]
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda path: path.write_bytes(b""), [*paths, remote / "many-more"]))
+        list(threads.map(create, [*paths, remote / "many-more"]))
     assert [entry.path for entry in (remote / "many").entries()] == paths
     (remote / "many").remove()
     assert [entry.path.name for entry in remote.entries()] == ["many-more"]
 
 
+@pytest.mark.slow
 def test_a_namenode_may_be_named_without_its_port_or_by_a_name_service(hdfs, tmp_path, monkeypatch):
     (hdfs / "a").write_bytes(b"x")
     monkeypatch.setattr("tailrace.fs.hdfs._DEFAULT_PORT", hadoop().port)
@@ -145,7 +163,8 @@ def test_a_namenode_may_be_named_without_its_port_or_by_a_name_service(hdfs, tmp
     standby.close()
 
 
-def test_errors_and_cut_connections_are_ridden_out(remote, relay):
+@pytest.mark.slow
+def test_errors_and_cut_connections_are_retried(remote, relay):
     assert not (remote / "a").exists()
     requests, answers = count(1), count(1)
     if remote.scheme == "s3":
@@ -158,11 +177,12 @@ def test_errors_and_cut_connections_are_ridden_out(remote, relay):
     assert next(answers) > 23
 
 
-def test_only_one_has_the_turn_at_a_time(remote):
+@pytest.mark.slow
+def test_a_lease_has_one_holder_at_a_time(remote):
     inside, seen = [], []
 
     def work(number):
-        with lease.StorageLease(remote / "turn").held():
+        with lease.StorageLease(remote / "lock").held():
             inside.append(number)
             remote.entries()
             seen.append(inside.copy())
@@ -174,18 +194,20 @@ def test_only_one_has_the_turn_at_a_time(remote):
     assert remote.entries() == []
 
 
-def test_one_that_stalls_loses_its_turn_and_knows_it(s3, monkeypatch):
+@pytest.mark.slow
+def test_a_holder_that_stalls_loses_its_lease_and_knows_it(s3, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_S", 3)
     woken = threading.Event()
-    stalled = lease.StorageLease(s3 / "turn")
+    stalled = lease.StorageLease(s3 / "lock")
     monkeypatch.setattr(stalled, "_keep_renewing", woken.wait)
     with stalled.held():
-        with lease.StorageLease(s3 / "turn").held(), pytest.raises(TailraceError, match="lost its lease"):
+        with lease.StorageLease(s3 / "lock").held(), pytest.raises(TailraceError, match="lost its lease"):
             stalled.check()
         woken.set()
     eventually(lambda: not s3.entries())
 
 
+@pytest.mark.slow
 def test_local_paths_load_no_remote_library_and_remote_ones_no_arrow(hdfs, s3):
     program = f"""
 import sys

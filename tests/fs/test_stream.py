@@ -1,7 +1,11 @@
 import gzip
 
+import pytest
+
 import tailrace as api
 from tests.stream.spark.cases import BY_KEY, records, write_lines
+
+pytestmark = pytest.mark.slow
 
 
 def test_remote_files_give_what_local_ones_do(remote, tmp_path):
@@ -16,7 +20,7 @@ def test_remote_files_give_what_local_ones_do(remote, tmp_path):
     assert there.rejects[0].source == str(remote / "in/a.gz")
 
 
-def test_the_command_reads_a_remote_file_once_and_keeps_no_place_in_it(tailrace, s3):
+def test_the_command_reads_a_remote_file_once_and_keeps_no_offset_in_it(tailrace, s3):
     (s3 / "a").write_bytes(b'{"k": "a", "t": 0}')
     words = ["stream", tailrace.write("s.js", BY_KEY), f"{s3}a"]
 

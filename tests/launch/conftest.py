@@ -1,13 +1,16 @@
 import json
 import os
+import subprocess
 import sys
 import urllib.request
 
 import boto3
 import pytest
 
+from tailrace.cli import main
 from tests.fs.servers import moto_port, use_moto
 from tests.launch.emr_server import EmrServer
+from tests.support import Tailrace
 
 HADOOP = """#!{python} -IS
 import json, os, sys
@@ -17,9 +20,39 @@ sys.exit(int(os.environ.get("FAKE_EXIT", 0)))
 """
 
 
+class InProcessTailrace(Tailrace):
+    """Runs a command in this process, so that boto3 and Basilisp load only once. `start` still makes a process."""
+
+    def __init__(self, folder, capfd):
+        super().__init__(folder)
+        self._capfd = capfd
+
+    def __call__(self, *args, status=0):
+        self._capfd.readouterr()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            patch.setattr("sys.argv", ["tailrace", *map(str, args)])
+            patch.setattr("gc.freeze", lambda: None)
+            with pytest.raises(SystemExit) as ended:
+                main()
+        done = subprocess.CompletedProcess(args, ended.value.code, *self._capfd.readouterr())
+        assert done.returncode == status, done.stderr
+        return done
+
+
+@pytest.fixture
+def tailrace(request, tailrace, capfd):
+    """In a module that sets `IN_PROCESS`, the command runs in the test's own process."""
+    if not getattr(request.module, "IN_PROCESS", False):
+        return tailrace
+    command = InProcessTailrace(tailrace.folder, capfd)
+    command.started = tailrace.started
+    return command
+
+
 @pytest.fixture(autouse=True)
 def moto_url(no_real_aws, monkeypatch):
-    """Also for the tests that should contact nothing, so that a slip in one stays on this machine."""
+    """Every test uses moto, so that an unexpected request stays on this machine."""
     return use_moto(monkeypatch)
 
 
@@ -61,7 +94,7 @@ def dry_run(tailrace):
 
 @pytest.fixture
 def refusal(tailrace):
-    """What a dry run says of a definition that it will not take."""
+    """The error message of a dry run that refuses a definition."""
 
     def refused(name, definition, *args, status=2):
         tailrace.write(name, definition)

@@ -1,4 +1,4 @@
-"""moto behind a front that does what moto does not: refuse as AWS would, move steps along, and fail on request."""
+"""A proxy in front of moto that adds what moto lacks: AWS's validation, steps that progress, and failures."""
 
 import json
 import re
@@ -52,9 +52,9 @@ class EmrServer(ThreadingHTTPServer):
         self.moto_port = moto_port
         self.calls = []
         self.faults = defaultdict(list)
-        """For each operation, what its next calls meet: throttle, deny, error, lose (the answer), or an Event."""
+        """For each operation, the faults of its next calls: throttle, deny, error, lose (the answer), or an Event."""
         self.step_states = []
-        """What each ListSteps says of the steps, oldest first. The last goes on being said."""
+        """The steps' states in each answer to ListSteps. The last entry repeats."""
         self.cluster_status = None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

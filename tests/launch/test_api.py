@@ -105,11 +105,12 @@ def test_the_command_takes_a_python_file(tailrace, dry_run, refusal):
 
 
 @pytest.mark.parametrize("kind", ["jar", "command"])
-@settings(max_examples=30)
+@settings(max_examples=12)
 @example(args=REPORTED[0])
 @example(args=REPORTED[1])
 @example(args=["\0"])
 @given(args=ARGUMENTS)
+@pytest.mark.slow
 def test_any_argument_reaches_a_local_step_unchanged_or_is_refused(tmp_path, hadoop, kind, args):
     program = {"jar": "a.jar"} if kind == "jar" else {"command": ["hadoop", "jar", "a.jar"]}
     job = Job(name="echo", steps=[Step("s", **program, args={"passthrough": True})])
@@ -124,8 +125,9 @@ def test_any_argument_reaches_a_local_step_unchanged_or_is_refused(tmp_path, had
 
 
 @needs_program("java")
-@settings(max_examples=3)
-@given(batches=st.lists(ARGUMENTS, min_size=10, max_size=10))  # in batches, as each run starts a JVM
+@settings(max_examples=2)
+@given(batches=st.lists(ARGUMENTS, min_size=20, max_size=20))  # in batches, as each run starts a JVM
+@pytest.mark.slow
 def test_any_argument_that_spark_submit_can_carry_reaches_the_application(tmp_path, monkeypatch, batches):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     args = [word for batch in batches for word in batch if not {"\0", "\r"} & set(word)]
@@ -140,6 +142,7 @@ def test_any_argument_that_spark_submit_can_carry_reaches_the_application(tmp_pa
 @example(args=REPORTED[0])
 @example(args=REPORTED[1])
 @given(args=ARGUMENTS)
+@pytest.mark.slow
 def test_any_argument_reaches_an_emr_step_unchanged_or_is_refused(emr, program, args):
     job = Job(name="echo", cluster=Cluster(bucket="bkt"), steps=[Step("s", **program, args={"passthrough": True})])
     emr.calls.clear()

@@ -6,6 +6,8 @@ import pytest
 from tailrace.api.launch import check_job
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 JOB = ROOT / "examples/launch-collect/job.yaml"
 DOCUMENTED = re.findall(r"```(yaml|clojure|python)\n(.*?)```", (ROOT / "docs/launch.md").read_text(), re.DOTALL)
 

@@ -2,15 +2,18 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.api.launch import dry_run
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.launch import report
-from tailrace.launch.keys import KNOWN_KEYS
+from tailrace.launch.job.keys import KNOWN_KEYS
 from tailrace.launch.lemur.reader import portable_text, read_forms
 from tests.fuzzing import damaged, fuzz, soup, trees
+
+pytestmark = pytest.mark.slow
 
 JOB = {
     "catch-args": {"days": {"help": "Days", "default": "7"}, "fast?": "Hurry"},

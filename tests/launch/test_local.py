@@ -12,6 +12,8 @@ from ruamel.yaml import YAML
 
 from tests.support import eventually, needs_program
 
+IN_PROCESS = True
+
 
 @pytest.fixture
 def local(tailrace):
@@ -47,6 +49,7 @@ def test_a_missing_program_is_found_before_any_step_runs(local):
 
 
 @needs_program("java")
+@pytest.mark.slow
 def test_a_spark_step_runs_on_spark_with_its_arguments_unchanged(tailrace, local, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     tailrace.write(
@@ -120,6 +123,17 @@ def test_a_jar_comes_from_a_path_from_s3_or_from_the_web(tailrace, local, hadoop
             site.shutdown()
     assert [call["argv"][1] for call in hadoop()] == ["out/jar/built.jar", "out/jar/stored.jar", "out/jar/web.jar"]
     assert copies == {"built.jar": "built", "stored.jar": "stored", "web.jar": "web"}
+
+
+def test_s3_folders_are_copied_down_and_across_and_cannot_lead_out_of_their_destination(tailrace, local, s3):
+    for key in ("in/a", "in/sub/b", "in/sub/", "in-other/c", "bad/../d"):
+        s3.put_object(Bucket="bkt", Key=key, Body=b"" if key.endswith("/") else key.encode())
+    local({"command": "true", "upload": ["s3://bkt/in", ["s3://bkt/in/", "s3://bkt/copy/"]]})
+    assert files(tailrace.folder / "out/data") == {"in/a": "in/a", "in/sub/b": "in/sub/b"}
+    copies = s3.list_objects_v2(Bucket="bkt", Prefix="copy/")["Contents"]
+    assert [copy["Key"] for copy in copies] == ["copy/a", "copy/sub/b"]
+    assert "leads out of" in local({"command": "true", "upload": "s3://bkt/bad"}, status=2).stderr
+    assert "does not exist" in local({"command": "true", "upload": "s3://bkt/in/a/"}, status=2).stderr
 
 
 def test_two_jars_with_one_name_are_refused(tailrace, local):

@@ -4,6 +4,7 @@ from ruamel.yaml import YAML
 from tailrace import InvalidInput
 from tailrace.api.launch import check_job
 
+IN_PROCESS = True
 JOB = """\
 catch-args:
   num-days: {help: Days of history, default: 7}
@@ -141,6 +142,7 @@ def test_maps_merge_one_level_deep_and_nil_removes_a_key(tailrace, dry_run):
     assert plan["values"]["num-instances"] == {"value": "5", "from": "base, team.yaml:4"}
 
 
+@pytest.mark.slow
 def test_yaml_can_build_on_a_clojure_base(tailrace, dry_run):
     tailrace.write("my_org/base.clj", '(ns my-org.base) (update-base {:env "prod"})')
     tailrace.write("job.yaml", "use-base: my-org.base\n" + step("args.positional: ${env}"))

@@ -8,19 +8,18 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
-from tailrace.config.document import read_text
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean
-from tailrace.launch.bases import Source
-from tailrace.launch.definition import Command, Definition, Option
 from tailrace.launch.exits import JobEnded, ValidationFailed
-from tailrace.launch.keys import BUILT_IN_OPTIONS
-from tailrace.launch.launcher import Audience, DryRun, Fired, Launcher, checked_plan
-from tailrace.launch.mistakes import undefined_names
-from tailrace.launch.objects import Cluster, Job, Step, load_objects, load_python
-from tailrace.launch.options import Options
+from tailrace.launch.job.definition import Command, JobDefinition, Option
+from tailrace.launch.job.keys import BUILT_IN_OPTIONS
+from tailrace.launch.job.values import UNKNOWN_LOCATION
+from tailrace.launch.launcher import DryRunHandler, FireHandler, JobFired, Launcher, checked_plan
 from tailrace.launch.plan import Launch, Plan
-from tailrace.launch.resolve import Resolver
-from tailrace.launch.values import NOWHERE
+from tailrace.launch.planner.lint import undefined_names
+from tailrace.launch.planner.options import Options
+from tailrace.launch.planner.resolver import Resolver
+from tailrace.launch.python_job import Cluster, Job, Step, load_objects, load_python
+from tailrace.launch.report import options_text, options_yaml, plan_data, plan_text
 
 __all__ = [
     "Cluster",
@@ -33,7 +32,11 @@ __all__ = [
     "check_job",
     "dry_run",
     "job_options",
+    "options_text",
+    "options_yaml",
+    "plan_data",
     "plan_job",
+    "plan_text",
     "run_job",
 ]
 
@@ -48,7 +51,7 @@ def plan_job(
     command: Launching | Literal["dry-run"] = "dry-run",
     profiles: Sequence[str] = (),
 ) -> Plan:
-    """What `command` would do. It starts nothing and calls no hook."""
+    """Return what `command` would do, without starting anything or calling any hook."""
     _require_command(command, (*get_args(Launching), "dry-run"))
     return checked_plan(_resolver(job, _definition(job, command, profiles, args)))
 
@@ -69,16 +72,14 @@ def run_job(
     `on_launch` is called as soon as EMR has accepted the job. A job that fails raises `TailraceError`.
     """
     _require_command(command, get_args(Launching))
-    definition, launcher = (
-        _definition(job, command, profiles, args),
-        Launcher(wait, poll_interval, on_message, on_launch),
-    )
+    definition = _definition(job, command, profiles, args)
+    launcher = Launcher(wait, poll_interval, on_message, on_launch)
     try:
         _load(job, definition, launcher)
     except InvalidInput as error:
         if launcher.last is None:
             raise
-        raise TailraceError(str(error)) from error  # too late to say that nothing has started
+        raise TailraceError(str(error)) from error  # InvalidInput would imply that nothing has started
     except JobEnded as ending:
         if ending.exit_code or launcher.last is None:
             raise
@@ -90,20 +91,20 @@ def run_job(
 
 
 def dry_run(job: JobSource, args: Sequence[str] = (), *, profiles: Sequence[str] = ()) -> list[Plan]:
-    """A plan for each time that the definition fires, which only one in Clojure can do more than once."""
-    definition, audience = _definition(job, "dry-run", profiles, args), DryRun()
+    """Return a plan for each time that the definition fires. Only a Clojure job can fire more than once."""
+    definition, handler = _definition(job, "dry-run", profiles, args), DryRunHandler()
     try:
-        _load(job, definition, audience)
+        _load(job, definition, handler)
     except JobEnded:
-        if not audience.plans:  # after firing, it quits over the outcome of steps that a dry run never starts
+        if not handler.plans:  # a job may quit after firing, because a dry run's steps have no result
             raise
-    if not audience.plans:
+    if not handler.plans:
         raise _never_fires(definition)
-    return audience.plans
+    return handler.plans
 
 
 def job_options(job: JobSource, *, profiles: Sequence[str] = ()) -> list[Option]:
-    """What the job takes from its command line: its own options, then those of every job."""
+    """List the options of the job's command line: its own, and then the built-in ones."""
     definition = _definition(job, "help", profiles, ())
     _read_until_fired(job, definition)
     own = [option for name, option in definition.options.items() if name not in BUILT_IN_OPTIONS]
@@ -111,15 +112,15 @@ def job_options(job: JobSource, *, profiles: Sequence[str] = ()) -> list[Option]
 
 
 def check_job(path: Path) -> None:
-    """Raise `InvalidInput` with what is wrong in a definition, whatever its command line will be."""
+    """Raise `InvalidInput` with the problems that a definition has regardless of its command line."""
     definition, problems = _definition(path, "dry-run", (), ()), Problems()
-    # What validators and `quit` complain of is for a command line to satisfy.
+    # Failed validators and `quit` depend on the command line, so they are not problems of the file.
     with problems.gathering(), suppress(JobEnded):
         resolver = _resolver(path, definition)
         try:
             resolver.plan()
         except ValidationFailed:
-            problems.extend(resolver.missing())
+            problems.extend(resolver.missing_settings())
     if definition.declared:
         problems.extend(found for found in undefined_names(definition) if not _reported(found, problems))
     problems.raise_any()
@@ -134,39 +135,41 @@ def _require_command(command: str, commands: Sequence[str]) -> None:
         raise InvalidInput(f'"{command}" is not one of {", ".join(commands)}.{did_you_mean(command, commands)}')
 
 
-def _definition(job: JobSource, command: Command, profiles: Sequence[str], args: Sequence[str]) -> Definition:
-    return Definition(Path(job.name if isinstance(job, Job) else job), command, profiles, args)
+def _definition(job: JobSource, command: Command, profiles: Sequence[str], args: Sequence[str]) -> JobDefinition:
+    return JobDefinition(Path(job.name if isinstance(job, Job) else job), command, profiles, args)
 
 
-def _resolver(job: JobSource, definition: Definition) -> Resolver:
+def _resolver(job: JobSource, definition: JobDefinition) -> Resolver:
     if fired := _read_until_fired(job, definition):
         return Resolver(definition, fired.cluster, fired.steps)
     raise _never_fires(definition)
 
 
-def _read_until_fired(job: JobSource, definition: Definition) -> Fired | None:
+def _read_until_fired(job: JobSource, definition: JobDefinition) -> JobFired | None:
     try:
-        _load(job, definition, Audience())
-    except Fired as fired:
+        _load(job, definition, FireHandler())
+    except JobFired as fired:
         return fired
     return None
 
 
-def _never_fires(definition: Definition) -> InvalidInput:
-    return InvalidInput(Problem("the job never fires. End it with (fire! cluster step).", str(definition.path)))
+def _never_fires(definition: JobDefinition) -> InvalidInput:
+    from tailrace.launch.lemur.loader import never_fires  # only a Clojure job can end without firing
+
+    return never_fires(definition)
 
 
-def _load(job: JobSource, definition: Definition, audience: Audience) -> None:
+def _load(job: JobSource, definition: JobDefinition, handler: FireHandler) -> None:
     path = definition.path
     if isinstance(job, Job):
-        load_objects(job, definition, audience, NOWHERE)
+        load_objects(job, definition, handler, UNKNOWN_LOCATION)
     elif path.suffix.lower() == ".py":
-        load_python(definition, audience)
+        load_python(definition, handler)
     elif path.suffix.lower() in (".yaml", ".yml", ".json"):
         from tailrace.launch.yaml_job import load_yaml
 
-        load_yaml(definition, audience)
+        load_yaml(definition, handler)
     else:
-        from tailrace.launch.lemur.loader import Loader
+        from tailrace.launch.lemur.loader import load_clojure
 
-        Loader(definition, audience).load(Source(path, read_text(path)), "jobdef")
+        load_clojure(definition, handler)

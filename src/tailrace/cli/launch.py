@@ -15,7 +15,7 @@ from tailrace.cli._parsing import POSITIVE_DURATION, TailraceCommand
 from tailrace.errors import InvalidInput, did_you_mean
 
 if TYPE_CHECKING:
-    from tailrace.launch.plan import Launch
+    from tailrace.api.launch import Launch
 
 _LAUNCHING = ("local", "run", "start", "submit")
 _COMMANDS = (*_LAUNCHING, "dry-run", "help", "formatted-help", "version")
@@ -60,7 +60,7 @@ def _complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[Comple
 )
 @click.option("--json", "as_json", is_flag=True, help="With dry-run: print the plan as JSON.")
 @click.option("--wait", is_flag=True, help="On EMR: follow the job to its end. Ctrl-C then ends the job.")
-@click.option("--poll-interval", type=POSITIVE_DURATION, default="1s", help="The first pause between looks at EMR.")
+@click.option("--poll-interval", type=POSITIVE_DURATION, default="1s", help="The first pause between polls of EMR.")
 def command(words: tuple[str, ...], as_json: bool, wait: bool, poll_interval: timedelta) -> None:
     """Run a batch job from its definition in YAML, Clojure or Python.
 
@@ -75,7 +75,6 @@ def command(words: tuple[str, ...], as_json: bool, wait: bool, poll_interval: ti
       formatted-help  List them as YAML.
     """
     from tailrace.api import launch as api
-    from tailrace.launch import report
 
     action: Any = words[0] if words else "help"
     _check_action(action, as_json)
@@ -95,12 +94,12 @@ def command(words: tuple[str, ...], as_json: bool, wait: bool, poll_interval: ti
         with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a definition may print
             plans = api.dry_run(job, args, profiles=profiles)
         for plan in plans:
-            print(json.dumps(report.plan_data(plan)) if as_json else report.plan_text(plan), flush=True)
+            print(json.dumps(api.plan_data(plan)) if as_json else api.plan_text(plan), flush=True)
             sys.stderr.writelines(f"{warning}\n" for warning in plan.warnings)
     else:
         with redirect_stdout(sys.stderr):
             options = api.job_options(job, profiles=profiles)
-        print(report.options_text(options) if action == "help" else report.options_yaml(options).rstrip())
+        print(api.options_text(options) if action == "help" else api.options_yaml(options).rstrip())
 
 
 def _check_action(action: str, as_json: bool) -> None:

@@ -1,8 +1,11 @@
-"""Batch jobs: a job definition resolves to a plan, and a backend carries the plan out.
+"""Batch jobs. A job definition resolves to a plan, and a backend runs the plan.
 
-yaml_job, clojure/, objects   three ways to write a job, which all fill in a `definition`
-command_line, layers, options what a key's value is, and where it came from
-resolve                       a definition becomes a `plan`, with `steps`, `cluster` and `uploads`
+yaml_job, python_job, lemur/  the three languages of a job definition. Each builds the same model
+job/                          that model
+planner/                      turns the model and a command line into a `plan`
+launcher                      what happens when a job fires: checks, hooks, uploads and a backend
 local, emr/                   the backends
-launcher                      what happens when a definition fires: hooks, a backend, waiting
+transfer, uris                copying files between this machine, S3 and the web
+report, secrets               printing and saving a plan, with its secrets masked
+exits                         exit codes and stop signals
 """

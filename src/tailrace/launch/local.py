@@ -12,49 +12,50 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.launch.exits import JobEnded, MissingProgram
-from tailrace.launch.interrupts import on_stop_signal
+from tailrace.launch.exits import JobEnded, MissingProgram, on_stop_signal
 from tailrace.launch.plan import Plan, StepPlan
 from tailrace.launch.secrets import masked
-from tailrace.launch.uploads import is_remote
+from tailrace.launch.uris import is_remote
 
 _MARKER = ".made-by-tailrace"
-_LONGEST_ARGUMENT = 131_071  # bytes; Linux takes no more
-_OWN_PROGRAMS = str(Path(sys.executable).parent)
+_MAX_ARGUMENT_BYTES = 131_071  # Linux's limit
+_BIN_FOLDER = str(Path(sys.executable).parent)
 
 
 def check_steps(plan: Plan) -> None:
-    Problems(problem for step in plan.steps for problem in _undeliverable(step)).raise_any()
+    Problems(problem for step in plan.steps for problem in _invalid_arguments(step)).raise_any()
     for step in plan.steps:
         program = step.command[0]
         # A program given by its path may be one that an upload or an earlier step makes.
         if "/" not in program and not shutil.which(program, path=_environment(step)["PATH"]):
-            raise MissingProgram(step.place.problem(f'the step "{step.name}" needs {program}, which is not on PATH.'))
+            raise MissingProgram(
+                step.location.problem(f'the step "{step.name}" needs {program}, which is not on PATH.')
+            )
 
 
-def _undeliverable(step: StepPlan) -> Iterator[Problem]:
-    def refusal(cause: str) -> Problem:
-        return step.place.problem(f'the step "{step.name}" has {cause}.')
+def _invalid_arguments(step: StepPlan) -> Iterator[Problem]:
+    def problem(cause: str) -> Problem:
+        return step.location.problem(f'the step "{step.name}" has {cause}.')
 
     for word in (*step.argv, *(part for pair in step.env for part in pair)):
         try:
             encoded = os.fsencode(word)
         except UnicodeEncodeError:
-            yield refusal("an argument that is not valid Unicode")
+            yield problem("an argument that is not valid Unicode")
             continue
         if b"\0" in encoded:
-            yield refusal("a NUL character in an argument, which no program can be given")
-        if len(encoded) > _LONGEST_ARGUMENT:
-            yield refusal(f"an argument of more than {_LONGEST_ARGUMENT:,} bytes")
+            yield problem("a NUL character in an argument, which no program can be given")
+        if len(encoded) > _MAX_ARGUMENT_BYTES:
+            yield problem(f"an argument of more than {_MAX_ARGUMENT_BYTES:,} bytes")
     if step.is_spark and any("\r" in word for word in step.args):
-        yield refusal("a carriage return in an argument, which spark-submit would delete")
+        yield problem("a carriage return in an argument, which spark-submit would delete")
     if any(not name or "=" in name for name, _ in step.env):
-        yield refusal("a name in hadoop-env that no variable can have")
+        yield problem("a name in hadoop-env that no variable can have")
 
 
 @contextmanager
-def fresh_folder(plan: Plan, definition_path: Path, say: Callable[[str], None]) -> Iterator[None]:
-    """Empty base-uri, and keep other runs out of it meanwhile."""
+def fresh_folder(plan: Plan, definition_path: Path, log: Callable[[str], None]) -> Iterator[None]:
+    """Empty base-uri, and lock it against other runs for the duration of the block."""
     if is_remote(plan.base_uri):
         yield
         return
@@ -67,7 +68,7 @@ def fresh_folder(plan: Plan, definition_path: Path, say: Callable[[str], None]) 
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"Waiting for another run to finish with {folder}")
+            log(f"Waiting for another run to finish with {folder}")
             fcntl.flock(lock, fcntl.LOCK_EX)
         sources = [Path(upload.source) for upload in plan.uploads if not is_remote(upload.source)]
         jars = [Path(step.jar) for step in plan.steps if step.jar]
@@ -98,9 +99,9 @@ def _clear(folder: Path, needed: list[Path]) -> None:
     marker.touch()
 
 
-def run_steps(plan: Plan, say: Callable[[str], None]) -> None:
+def run_steps(plan: Plan, log: Callable[[str], None]) -> None:
     for step in plan.steps:
-        say(f"{step.name}: {shlex.join(masked(step.argv, plan.secrets))}")
+        log(f"{step.name}: {shlex.join(masked(step.argv, plan.secrets))}")
         _run(step)
 
 
@@ -112,12 +113,12 @@ def _run(step: StepPlan) -> None:
         raise JobEnded(f'The step "{step.name}" could not start {step.command[0]}: {error.strerror}.', 127) from None
     received = []
 
-    def pass_on(number: int) -> None:
+    def forward(number: int) -> None:
         received.append(number)
         if number != signal.SIGINT or not _in_foreground():  # a terminal has sent its Ctrl-C to the step too
             process.send_signal(number)
 
-    with on_stop_signal(pass_on):
+    with on_stop_signal(forward):
         status = process.wait()
     if received or status < 0:
         number = received[0] if received else -status
@@ -134,8 +135,8 @@ def _in_foreground() -> bool:
 
 
 def _environment(step: StepPlan) -> dict[str, str]:
-    """With the programs that were installed beside Tailrace, such as itself and spark-submit, where PATH lacks them."""
+    """The step's environment. If PATH lacks the program, add Tailrace's own bin folder, which has spark-submit."""
     environment = {"PATH": os.defpath} | os.environ | dict(step.env)
     if not shutil.which(step.command[0], path=environment["PATH"]):
-        environment["PATH"] = os.pathsep.join([_OWN_PROGRAMS, environment["PATH"]])
+        environment["PATH"] = os.pathsep.join([_BIN_FOLDER, environment["PATH"]])
     return environment

@@ -1,16 +1,16 @@
-"""What a job definition resolves to. A plan never changes, and holds all that a backend needs."""
+"""The plan that a job definition resolves to. A plan is immutable, and holds all that a backend needs."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from tailrace.errors import Problem
-from tailrace.launch.values import Place
+from tailrace.launch.job.values import SourceLocation
 
 Pairs = tuple[tuple[str, str], ...]
 
 
-class Traced(NamedTuple):
+class TracedValue(NamedTuple):
     """A value, and the layer, file and line that it came from."""
 
     key: str
@@ -21,16 +21,16 @@ class Traced(NamedTuple):
 class Upload(NamedTuple):
     source: str
     destination: str
-    """With a slash at its end, the folder that the source goes into."""
+    """A destination that ends in a slash is the folder that the source goes into."""
     key: str
-    place: Place
+    location: SourceLocation
 
 
 class BootstrapAction(NamedTuple):
     name: str
     path: str
     args: tuple[str, ...]
-    place: Place
+    location: SourceLocation
 
 
 class SpotGroup(NamedTuple):
@@ -52,9 +52,9 @@ class StepPlan:
     env: Pairs
     properties: Pairs
     action_on_failure: str
-    values: tuple[Traced, ...]
-    """Those that differ from the plan's."""
-    place: Place
+    values: tuple[TracedValue, ...]
+    """The step's values that differ from the plan's."""
+    location: SourceLocation
 
     @property
     def argv(self) -> tuple[str, ...]:
@@ -81,8 +81,8 @@ class ClusterPlan:
     tags: Pairs
     configurations: tuple[tuple[str, Pairs], ...]
     bootstrap_actions: tuple[BootstrapAction, ...]
-    refusals: tuple[Problem, ...]
-    """The settings that today's EMR does not take. They stop a launch there, and nothing else."""
+    unsupported: tuple[Problem, ...]
+    """The settings that EMR no longer accepts. They prevent a launch on EMR, but not a dry run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,12 +101,12 @@ class Plan:
     uploads: tuple[Upload, ...]
     show_progress: bool
     hooks: int
-    values: tuple[Traced, ...]
+    values: tuple[TracedValue, ...]
     warnings: tuple[Problem, ...]
     secrets: frozenset[str]
 
     def __repr__(self) -> str:
-        """Without values, since it may end up in a log."""
+        """Leave out all values, since they may be secret and a repr may end up in a log."""
         return f"<Plan to {self.command}: {', '.join(step.name for step in self.steps)}>"
 
 

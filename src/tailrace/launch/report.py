@@ -1,17 +1,18 @@
-"""Plans and options as text, JSON and YAML. A plan leaves here only with its secrets masked."""
+"""Format plans and options as text, JSON and YAML, with secrets masked."""
 
 import io
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tailrace.launch.definition import Option
-from tailrace.launch.plan import ClusterPlan, Plan, StepPlan, Traced
+from tailrace.launch.emr.request import cluster_request
+from tailrace.launch.job.definition import Option
+from tailrace.launch.job.values import to_text
+from tailrace.launch.plan import Plan, StepPlan, TracedValue
 from tailrace.launch.secrets import find_secrets, masked
-from tailrace.launch.values import text
 
 FORMAT = 1
-_WIDEST_COLUMN = 60
+_MAX_COLUMN_WIDTH = 60
 
 
 def plan_data(plan: Plan) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def plan_data(plan: Plan) -> dict[str, Any]:
         "command": plan.command,
         "profiles": plan.profiles,
         "steps": [_step_data(step) for step in plan.steps],
-        "cluster": plan.cluster and _cluster_data(plan.cluster),
+        "cluster": plan.cluster and cluster_request(plan.cluster),
         "uploads": [{"source": upload.source, "destination": upload.destination} for upload in plan.uploads],
         "hooks": plan.hooks,
         "values": _values_data(plan.values),
@@ -44,13 +45,7 @@ def _step_data(step: StepPlan) -> dict[str, Any]:
     }
 
 
-def _cluster_data(cluster: ClusterPlan) -> dict[str, Any]:
-    from tailrace.launch.emr.request import cluster_request
-
-    return cluster_request(cluster)
-
-
-def _values_data(values: Iterable[Traced]) -> dict[str, Any]:
+def _values_data(values: Iterable[TracedValue]) -> dict[str, Any]:
     return {key: {"value": value, "from": origin} for key, value, origin in sorted(values)}
 
 
@@ -79,11 +74,11 @@ def _sections(data: dict[str, Any]) -> Iterator[list[str]]:
 
 
 def _value_lines(values: dict[str, Any]) -> list[str]:
-    return _columns([(key, text(traced["value"]), traced["from"]) for key, traced in values.items()])
+    return _columns([(key, to_text(traced["value"]), traced["from"]) for key, traced in values.items()])
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(len, column)), _MAX_COLUMN_WIDTH) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
@@ -103,12 +98,12 @@ def options_text(options: Sequence[Option]) -> str:
     for option in options:
         flag = f"--[no-]{option.name[:-1]}" if option.is_flag else f"--{option.name} VALUE"
         default = _shown_default(option)
-        rows.append((flag, option.help + ("" if default is None else f" (default: {text(default)})")))
+        rows.append((flag, option.help + ("" if default is None else f" (default: {to_text(default)})")))
     return "\n".join(["Options", *_columns(rows)])
 
 
 def options_yaml(options: Sequence[Option]) -> str:
-    """In the shape that Lemur gave it: a name, its help and its default for each option."""
+    """The options in the shape that Lemur printed: a list of name, help and default for each."""
     return as_yaml({"OPTIONS": [[str(option.name), str(option.help), _shown_default(option)] for option in options]})
 
 
@@ -119,5 +114,5 @@ def _shown_default(option: Option) -> Any:
         return option.default is True
     if option.default is None or isinstance(option.default, int):
         return option.default
-    shown = text(option.default)
-    return shown if "${" in shown else masked(shown, find_secrets([Traced(option.name, shown, "")], []))
+    shown = to_text(option.default)
+    return shown if "${" in shown else masked(shown, find_secrets([TracedValue(option.name, shown, "")], []))

@@ -1,4 +1,4 @@
-"""Keeping passwords and keys out of what is printed and saved. They are known by the names that they stand under."""
+"""Mask passwords and keys in what is printed and saved. A secret is recognised by the name of its key or flag."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,11 +6,11 @@ from itertools import pairwise
 from typing import Any
 
 from tailrace.errors import Problem
-from tailrace.launch.plan import StepPlan, Traced
-from tailrace.launch.values import flatten
+from tailrace.launch.job.values import flatten
+from tailrace.launch.plan import StepPlan, TracedValue
 
 MASK = "***"
-_SHORTEST_INSIDE_TEXT = 4  # anything shorter would also match by chance
+_MIN_SUBSTRING_LENGTH = 4  # anything shorter would also match by chance
 _KEY = r"(?:secret|access|api|private|account)[-_.]?key(?:[-_.]?id)?"
 _NAME = rf"(?:secret|passw(?:or)?d|passphrase|(?<=[-_.])(?:pass|pwd)|token|credentials?|{_KEY})"
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
@@ -22,7 +22,7 @@ _INSIDE_TEXT = re.compile(
 )
 
 
-def find_secrets(named: Iterable[Traced], steps: Iterable[StepPlan]) -> frozenset[str]:
+def find_secrets(named: Iterable[TracedValue], steps: Iterable[StepPlan]) -> frozenset[str]:
     values: list[tuple[str, str]] = []
     for key, value, _ in named:
         items = [item for item in flatten(value) if isinstance(item, str)]
@@ -49,7 +49,7 @@ def masked_problem(problem: Problem, secrets: frozenset[str]) -> Problem:
 
 
 def masked(data: Any, secrets: frozenset[str]) -> Any:
-    """Text, or plain data with text in it, without the secrets."""
+    """Replace each secret with `***` in text, or in lists and dicts of text."""
     match data:
         case dict():
             return {key: masked(value, secrets) for key, value in data.items()}
@@ -57,7 +57,7 @@ def masked(data: Any, secrets: frozenset[str]) -> Any:
             return [masked(item, secrets) for item in data]
         case str():
             for secret in sorted(secrets, key=len, reverse=True):
-                if len(secret) >= _SHORTEST_INSIDE_TEXT:
+                if len(secret) >= _MIN_SUBSTRING_LENGTH:
                     data = data.replace(secret, MASK)
                 elif secret in data:
                     data = re.sub(rf"(?:^|(?<=[=:])){re.escape(secret)}(?=$|[@&;,])", MASK, data)

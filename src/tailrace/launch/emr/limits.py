@@ -1,4 +1,4 @@
-"""What EMR would refuse, or quietly change, told before anything is uploaded or paid for."""
+"""Find what EMR would refuse or silently change, before anything is uploaded or paid for."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _S3_URI = re.compile(r"s3[an]?://[\w.-]+(/|$)")
 _OUTSIDE_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def refusals(plan: Plan) -> Iterator[Problem]:
+def limit_problems(plan: Plan) -> Iterator[Problem]:
     if len(plan.steps) > MAX_STEPS:
         yield Problem(f"the job has {len(plan.steps)} steps, and EMR takes at most {MAX_STEPS}.")
     if not plan.steps and (plan.cluster is None or not plan.cluster.keep_alive):
@@ -26,20 +26,20 @@ def refusals(plan: Plan) -> Iterator[Problem]:
     if plan.saved_as and not _S3_URI.match(plan.saved_as):
         yield Problem(f"base-uri is {plan.base_uri}, and EMR needs a place on S3. Set bucket or base-uri.")
     else:
-        yield from _places_off_s3(plan)
+        yield from _uris_outside_s3(plan)
     for step in plan.steps:
-        for cause in _step_faults(step):
-            yield step.place.problem(f'the step "{step.name[:40]}" {cause}')
+        for cause in _step_problems(step):
+            yield step.location.problem(f'the step "{step.name[:40]}" {cause}')
     if plan.cluster:
-        yield from plan.cluster.refusals
-        yield from map(Problem, _cluster_faults(plan.cluster))
+        yield from plan.cluster.unsupported
+        yield from map(Problem, _cluster_problems(plan.cluster))
 
 
-def _places_off_s3(plan: Plan) -> Iterator[Problem]:
-    for _, destination, key, place in plan.uploads:
-        stays_here = key == "upload" and destination.startswith("/")
-        if not _S3_URI.match(destination) and not stays_here:
-            yield place.problem(f"{key} would be copied to {destination}, and EMR needs a place on S3.")
+def _uris_outside_s3(plan: Plan) -> Iterator[Problem]:
+    for _, destination, key, location in plan.uploads:
+        is_local_copy = key == "upload" and destination.startswith("/")
+        if not _S3_URI.match(destination) and not is_local_copy:
+            yield location.problem(f"{key} would be copied to {destination}, and EMR needs a place on S3.")
     if plan.cluster is None:
         return
     if plan.cluster.log_uri and not _S3_URI.match(plan.cluster.log_uri):
@@ -47,17 +47,17 @@ def _places_off_s3(plan: Plan) -> Iterator[Problem]:
     for action in plan.cluster.bootstrap_actions:
         if not _S3_URI.match(action.path) and not action.path.startswith("file:"):
             advice = "Write an s3:// path, or the bare name of a script in scripts-src-path."
-            yield action.place.problem(f"the cluster cannot read the bootstrap action {action.path}. {advice}")
+            yield action.location.problem(f"the cluster cannot read the bootstrap action {action.path}. {advice}")
 
 
-def _step_faults(step: StepPlan) -> Iterator[str]:
+def _step_problems(step: StepPlan) -> Iterator[str]:
     request = step_request(step)
     length = sum(map(_java_length, _strings(request["HadoopJarStep"])))
     if length > MAX_STEP_CHARACTERS:
         yield f"has {length:,} characters, and EMR takes at most {MAX_STEP_CHARACTERS:,}. Upload a file instead."
     if _java_length(step.name) > MAX_NAME:
         yield f"has a name of more than {MAX_NAME} characters."
-    if character := _foreign_character(request):
+    if character := _invalid_character(request):
         yield f"holds the character {character}, which EMR does not take."
     if not request["HadoopJarStep"]["Jar"].endswith(COMMAND_RUNNER):
         return
@@ -68,7 +68,7 @@ def _step_faults(step: StepPlan) -> Iterator[str]:
         yield f"has the argument {word}, from which EMR's command-runner.jar would delete }}}}. In JSON, write }} }}."
 
 
-def _cluster_faults(cluster: ClusterPlan) -> Iterator[str]:
+def _cluster_problems(cluster: ClusterPlan) -> Iterator[str]:
     names = [cluster.name, *(action.name for action in cluster.bootstrap_actions)]
     if any(_java_length(name) > MAX_NAME for name in names):
         yield f"emr-name and the name of each bootstrap action may have at most {MAX_NAME} characters."
@@ -79,11 +79,11 @@ def _cluster_faults(cluster: ClusterPlan) -> Iterator[str]:
     for key, value in cluster.tags:
         if not 0 < len(key) <= 128 or len(value) > 256 or key.startswith("aws:"):
             yield f'the tag "{key[:40]}" needs a key of 1 to 128 characters, not under aws:, and a value of up to 256.'
-    if character := _foreign_character(cluster_request(cluster)):
+    if character := _invalid_character(cluster_request(cluster)):
         yield f"a setting of the cluster holds the character {character}, which EMR does not take."
 
 
-def _foreign_character(request: Any) -> str | None:
+def _invalid_character(request: Any) -> str | None:
     found = _OUTSIDE_XML.search("".join(_strings(request)))
     return found and f"U+{ord(found[0]):04X}"
 

@@ -1,4 +1,4 @@
-"""A plan in the words of EMR's API."""
+"""Translate a plan into the parameters of EMR's API."""
 
 from typing import Any
 
@@ -17,21 +17,23 @@ def step_request(step: StepPlan) -> dict[str, Any]:
     return {
         "Name": step.name,
         "ActionOnFailure": step.action_on_failure,
-        "HadoopJarStep": _given(**program, Properties=properties),
+        "HadoopJarStep": _without_empty(**program, Properties=properties),
     }
 
 
 def cluster_request(cluster: ClusterPlan) -> dict[str, Any]:
-    """RunJobFlow's parameters, but for the steps."""
+    """RunJobFlow's parameters, except for the steps."""
     idle = cluster.idle_timeout
-    return _given(
+    return _without_empty(
         Name=cluster.name,
         ReleaseLabel=cluster.release_label,
         Applications=[{"Name": name} for name in cluster.applications],
         LogUri=cluster.log_uri,
         ServiceRole=cluster.service_role,
         JobFlowRole=cluster.job_flow_role,
-        Instances=_given(KeepJobFlowAliveWhenNoSteps=cluster.keep_alive, Ec2KeyName=cluster.keypair, **_nodes(cluster)),
+        Instances=_without_empty(
+            KeepJobFlowAliveWhenNoSteps=cluster.keep_alive, Ec2KeyName=cluster.keypair, **_nodes(cluster)
+        ),
         AutoTerminationPolicy=idle and {"IdleTimeout": int(idle.total_seconds())},
         BootstrapActions=[
             {"Name": action.name, "ScriptBootstrapAction": {"Path": action.path, "Args": list(action.args)}}
@@ -57,7 +59,7 @@ def _nodes(cluster: ClusterPlan) -> dict[str, Any]:
     groups = [_group(*nodes, market="ON_DEMAND") for nodes in on_demand]
     if spot:
         bid = None if spot.price.endswith("%") else f"{float(spot.price):.3f}"  # no bid means the on-demand price
-        groups.append(_group("TASK", spot.instance_type, spot.size, market="SPOT") | _given(BidPrice=bid))
+        groups.append(_group("TASK", spot.instance_type, spot.size, market="SPOT") | _without_empty(BidPrice=bid))
     return {"InstanceGroups": groups, "Placement": zone and {"AvailabilityZone": zone}, "Ec2SubnetId": subnet}
 
 
@@ -75,5 +77,5 @@ def _spot_fleet(spot: SpotGroup) -> dict[str, Any]:
     return {"InstanceFleetType": "TASK", "TargetSpotCapacity": spot.size, "InstanceTypeConfigs": types}
 
 
-def _given(**parameters: Any) -> dict[str, Any]:
+def _without_empty(**parameters: Any) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if value is not None and value != []}

@@ -1,5 +1,9 @@
 """Lemur's `.clj` job definitions.
 
-`reader` reads the file and `loader` evaluates it a form at a time. Literals and calls to Lemur's own functions, the
-`vocabulary`, need no more than that. The first form that is anything else starts Basilisp, behind `compiler`.
+reader, checks        parse a file, and refuse what cannot run
+loader, namespaces    evaluate the file form by form. Literals and calls to Lemur's functions need no compiler
+core, emr, libraries  Lemur's functions, and in macros.lpy its macros
+compiler, startup     Basilisp, which starts at the first form that is other code
+convert               values between Python and Basilisp
+patches, java         where Basilisp differs from Clojure on the JVM
 """

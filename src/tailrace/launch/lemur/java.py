@@ -1,4 +1,4 @@
-"""Text as Java formats, splits and replaces it. Arguments are made this way, and Python's rules differ silently."""
+"""Format, split and replace text by Java's rules. Jobs build arguments this way, and Python's rules differ."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import count
 from typing import Any
 
-from tailrace.launch.values import is_set, text
+from tailrace.launch.job.values import is_set, to_text
 
 _FIELD = re.compile(r"%(?:(\d+)\$)?([-+ ,0]*)(\d*)(?:\.(\d+))?(.?)", re.DOTALL)
 _IN_REPLACEMENT = re.compile(r"\\(.)|\$(\d)|\$\{(\w+)\}", re.DOTALL)
@@ -22,31 +22,31 @@ def java_format(template: str, *parts: Any) -> str:
         index = int(position or next(positions))
         if not 0 < index <= len(parts):
             raise ValueError(f"format has no value for {match[0]}")
-        spelled = _field(parts[index - 1], kind, flags, precision)
-        if spelled is None:
-            raise ValueError(f'format cannot write "{text(parts[index - 1])}" as {match[0]}')
+        formatted = _field(parts[index - 1], kind, flags, precision)
+        if formatted is None:
+            raise ValueError(f'format cannot write "{to_text(parts[index - 1])}" as {match[0]}')
         pad = str.ljust if "-" in flags else str.zfill if "0" in flags else str.rjust
-        return pad(spelled, int(width or 0))
+        return pad(formatted, int(width or 0))
 
     return _FIELD.sub(fill, template)
 
 
 def _field(value: Any, kind: str, flags: str, precision: str | None) -> str | None:
-    marks = "".join(flag for flag in "+ ," if flag in flags)
+    options = "".join(flag for flag in "+ ," if flag in flags)
     match kind, value:
         case "S" | "X" | "B", _:
             return (lower := _field(value, kind.lower(), flags, precision)) and lower.upper()
         case "b", _:
-            return text(is_set(value))
+            return to_text(is_set(value))
         case "s" | "c", _:
-            return ("null" if value is None else text(value))[: int(precision) if precision else None]
+            return ("null" if value is None else to_text(value))[: int(precision) if precision else None]
         case "d" | "o" | "x", int():
-            return format(value, marks + kind)
+            return format(value, options + kind)
         case "f", float() | Decimal():
             with localcontext(rounding=ROUND_HALF_UP):
-                return format(Decimal(str(value)), f"{marks}.{precision or 6}f")
+                return format(Decimal(str(value)), f"{options}.{precision or 6}f")
         case "e", float():
-            return format(value, f"{marks}.{precision or 6}e")
+            return format(value, f"{options}.{precision or 6}e")
     return None
 
 
@@ -68,14 +68,14 @@ def split(whole: str, pattern: re.Pattern[str] | str, limit: int = 0) -> list[st
 def replace(
     whole: str, old: re.Pattern[str] | str, new: str | Callable[[re.Match[str]], str], *, at_most: int = 0
 ) -> str:
-    """After a pattern, `$1` in the new text is a group. After plain text, nothing in it is special."""
+    """If `old` is a pattern, `$1` in `new` is a group. If `old` is text, `new` is taken literally."""
 
     def replacement(found: re.Match[str]) -> str:
         if callable(new):
             return new(found)
         if isinstance(old, str):
             return new
-        return _IN_REPLACEMENT.sub(lambda mark: mark[1] or found[mark[3] or int(mark[2])] or "", new)
+        return _IN_REPLACEMENT.sub(lambda escape: escape[1] or found[escape[3] or int(escape[2])] or "", new)
 
     return _as_pattern(old).sub(replacement, whole, at_most)
 

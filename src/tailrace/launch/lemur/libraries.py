@@ -1,4 +1,4 @@
-"""The helpers around Lemur's core that job definitions commonly call."""
+"""Lemur's utility namespaces, as far as job definitions commonly call them."""
 
 import os
 import re
@@ -11,14 +11,13 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from tailrace.launch.definition import Settings
 from tailrace.launch.exits import JobEnded
+from tailrace.launch.job.definition import Settings
+from tailrace.launch.job.values import UNKNOWN_LOCATION, Keyword, as_list, to_text
 from tailrace.launch.lemur.java import java_format
 from tailrace.launch.plan import Upload
-from tailrace.launch.transfer import Transfers
-from tailrace.launch.uploads import base_name
-from tailrace.launch.validators import kind_at
-from tailrace.launch.values import NOWHERE, Keyword, as_list, text
+from tailrace.launch.transfer import FileCopier
+from tailrace.launch.uris import base_name, file_type
 
 _TIME_FIELDS = {
     "yyyy": "%Y",
@@ -41,16 +40,16 @@ _TIME_FIELDS = {
 }
 
 
-def keyed(items: Sequence[Any]) -> list[tuple[Any, Any]]:
+def key_value_pairs(items: Sequence[Any]) -> list[tuple[Any, Any]]:
     """`:a 1 :b 2` as pairs."""
     if len(items) % 2:
-        raise ValueError(f"{text(items[-1])} has no value")
+        raise ValueError(f"{to_text(items[-1])} has no value")
     return list(zip(items[::2], items[1::2], strict=True))
 
 
 def quit_job(*items: Any) -> None:
-    given = dict(keyed(items))
-    raise JobEnded(text(given.get("msg")), int(given.get("exit-code", 0)))
+    given = dict(key_value_pairs(items))
+    raise JobEnded(to_text(given.get("msg")), int(given.get("exit-code", 0)))
 
 
 def diff_test_data(*tests: list[str]) -> Callable[[Settings, Any], None]:
@@ -63,8 +62,8 @@ def diff_test_data(*tests: list[str]) -> Callable[[Settings, Any], None]:
 
     def compare(options: Settings, _: Any) -> None:
         for name, path in tests:
-            expected = lines(Path(text(options.get("test-uri")), "expected", path))
-            written = lines(Path(text(options.get("data-uri")), path))
+            expected = lines(Path(to_text(options.get("test-uri")), "expected", path))
+            written = lines(Path(to_text(options.get("data-uri")), path))
             changes = [b"-" + line for line in expected - written] + [b"+" + line for line in written - expected]
             if changes:
                 shown = b"\n".join(changes[:20]).decode(errors="replace")
@@ -97,7 +96,7 @@ def _shell(*items: Any) -> dict[Keyword, Any]:
     import subprocess
 
     argv = list(takewhile(lambda item: not isinstance(item, Keyword), items))
-    given = dict(keyed(items[len(argv) :]))
+    given = dict(key_value_pairs(items[len(argv) :]))
     sys.stdout.flush()
     done = subprocess.run(
         argv,
@@ -105,14 +104,14 @@ def _shell(*items: Any) -> dict[Keyword, Any]:
         stdout=None if given.get("out") == "pass" else subprocess.PIPE,
         stderr=None if given.get("err") == "pass" else subprocess.PIPE,
         cwd=given.get("dir"),
-        env=given.get("env") and {str(name): text(value) for name, value in given["env"].items()},
+        env=given.get("env") and {str(name): to_text(value) for name, value in given["env"].items()},
         errors="replace",
     )
     return {Keyword("exit"): done.returncode, Keyword("out"): done.stdout, Keyword("err"): done.stderr}
 
 
 def _log(level: str, *parts: Any) -> None:
-    print(level.upper(), *map(text, parts), file=sys.stderr)
+    print(level.upper(), *map(to_text, parts), file=sys.stderr)
 
 
 def _log_formatted(level: str, template: str, *parts: Any) -> None:
@@ -120,7 +119,7 @@ def _log_formatted(level: str, template: str, *parts: Any) -> None:
 
 
 def _copy(source: str, destination: str) -> None:
-    Transfers(None, print).copy([Upload(source, destination, "cp", NOWHERE)])
+    FileCopier(None, print).copy([Upload(source, destination, "cp", UNKNOWN_LOCATION)])
 
 
 _SHELL: dict[str, Callable[..., Any]] = {"sh": _shell, "merge-env": lambda extra: dict(os.environ) | (extra or {})}
@@ -133,9 +132,9 @@ LIBRARIES: dict[str, dict[str, Callable[..., Any]]] = {
         "fixed-wait": time.sleep,
         "collectify": as_list,
         "data-path": lambda path: "${data-uri}/" + base_name(path),
-        "file-exists?": lambda location: kind_at(location) == "file",
-        "dir-exists?": lambda location: kind_at(location) == "dir",
-        "file-or-dir-exists?": lambda location: kind_at(location) is not None,
+        "file-exists?": lambda uri: file_type(uri) == "file",
+        "dir-exists?": lambda uri: file_type(uri) == "dir",
+        "file-or-dir-exists?": lambda uri: file_type(uri) is not None,
         "cp": _copy,
     },
     "clojure.tools.logging": {
@@ -148,7 +147,7 @@ LIBRARIES: dict[str, dict[str, Callable[..., Any]]] = {
     "com.climate.io": {"basename": base_name, "dirname": lambda path: path.rpartition("/")[0], "cp": _copy},
     "com.climate.services.aws.s3": {
         "s3path": lambda bucket, key: f"s3://{bucket}/{key.removeprefix('/')}" if key else f"s3://{bucket}",
-        "s3path?": lambda location: isinstance(location, str) and location.startswith("s3://"),
+        "s3path?": lambda uri: isinstance(uri, str) and uri.startswith("s3://"),
         "parse-s3path": lambda uri: list(uri.removeprefix("s3://").partition("/")[::2]),
         "slash?": lambda path: path.startswith("/"),
         "slash": lambda path: "/" + path.removeprefix("/"),
@@ -158,7 +157,7 @@ LIBRARIES: dict[str, dict[str, Callable[..., Any]]] = {
         "slash!$": lambda path: path.removesuffix("/"),
         "cp": _copy,
     },
-    # Their functions dealt in the Java SDK's objects. They are here so that a base may still require them.
+    # These namespaces worked on the Java SDK's objects. They exist so that a base can still require them.
     "com.climate.services.aws.ec2": {},
     "lemur.bootstrap-actions": {},
 }

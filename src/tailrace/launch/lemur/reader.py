@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tailrace.config.tree import MAX_DEPTH, MAX_VALUES
 from tailrace.errors import InvalidInput
-from tailrace.launch.values import Keyword, Place
+from tailrace.launch.job.values import Keyword, SourceLocation
 
 _TOKEN = re.compile(
     r"""(?P<blank>(?:[\s,]+|(?:;|\#!)[^\n]*)++)
@@ -42,10 +42,10 @@ class Symbol(NamedTuple):
 
 class Form(NamedTuple):
     kind: str
-    """`literal`, `symbol`, a type `hint`, `other`, or the mark that opens it, such as `(`, `#{` or `'`."""
+    """`literal`, `symbol`, a type `hint`, `other`, or the token that opens it, such as `(`, `#{` or `'`."""
     value: Any
     """A literal's value, a symbol's name, or the forms inside."""
-    place: Place
+    location: SourceLocation
     start: int
     end: int
 
@@ -64,10 +64,10 @@ class Form(NamedTuple):
 
 
 def read_forms(source: str, file: str) -> list[Form]:
-    return _Reader(source, file).until(None, 0)[0]
+    return _FormReader(source, file).until(None, 0)[0]
 
 
-class _Reader:
+class _FormReader:
     def __init__(self, source: str, file: str) -> None:
         self._tokens = _TOKEN.finditer(source)
         self._file = file
@@ -80,22 +80,24 @@ class _Reader:
         while (form := self._next(depth)) and form.kind != "close":
             forms.append(form)
         if opener is None and form:
-            raise _refusal(form.place, f"{form.value} closes nothing.")
+            raise _syntax_error(form.location, f"{form.value} closes nothing.")
         if opener and form is None:
-            raise _refusal(opener.place, f"this {opener.kind} is never closed.")
+            raise _syntax_error(opener.location, f"this {opener.kind} is never closed.")
         if opener and form and form.value != _CLOSERS[opener.kind[-1]]:
-            raise _refusal(form.place, f"{form.value} cannot close the {opener.kind} on line {opener.place.line}.")
+            raise _syntax_error(
+                form.location, f"{form.value} cannot close the {opener.kind} on line {opener.location.line}."
+            )
         return forms, form.end if form else 0
 
     def _next(self, depth: int) -> Form | None:
         for token in self._tokens:
-            form = Form(token[0], token[0], Place(self._file, self._line), *token.span())
+            form = Form(token[0], token[0], SourceLocation(self._file, self._line), *token.span())
             self._line += token[0].count("\n")
             if depth > MAX_DEPTH:
-                raise _refusal(form.place, f"nested more than {MAX_DEPTH} levels deep.")
+                raise _syntax_error(form.location, f"nested more than {MAX_DEPTH} levels deep.")
             self._forms += token.lastgroup not in ("blank", "close")
             if self._forms > MAX_VALUES:
-                raise _refusal(form.place, f"the file holds more than {MAX_VALUES:,} forms.")
+                raise _syntax_error(form.location, f"the file holds more than {MAX_VALUES:,} forms.")
             if token[0] == "#_":
                 self._operand(form, depth)
             elif token.lastgroup != "blank":
@@ -107,7 +109,7 @@ class _Reader:
             case "open":
                 forms, end = self.until(form, depth + 1)
                 if form.kind == "{" and len(forms) % 2:
-                    raise _refusal(form.place, "this map has a key without a value.")
+                    raise _syntax_error(form.location, "this map has a key without a value.")
                 return form._replace(value=forms, end=end)
             case "prefix":
                 forms = [self._operand(form, depth) for _ in range(2 if form.kind.endswith("^") else 1)]
@@ -117,9 +119,9 @@ class _Reader:
             case "close":
                 return form._replace(kind="close")
             case "stray":
-                raise _refusal(form.place, f"this {form.value} is never closed.")
+                raise _syntax_error(form.location, f"this {form.value} is never closed.")
             case "string":
-                return form._replace(kind="literal", value=_string(form.value, form.place))
+                return form._replace(kind="literal", value=_string(form.value, form.location))
             case "word" if not form.value.startswith(("#", "::")):
                 return _word(form)
         return form._replace(kind="other")
@@ -127,7 +129,7 @@ class _Reader:
     def _operand(self, prefix: Form, depth: int) -> Form:
         form = self._next(depth + 1)
         if form is None or form.kind == "close":
-            raise _refusal(prefix.place, f"{prefix.kind} must be followed by a form.")
+            raise _syntax_error(prefix.location, f"{prefix.kind} must be followed by a form.")
         return form
 
 
@@ -142,7 +144,7 @@ def _word(form: Form) -> Form:
     try:
         return form._replace(kind="literal", value=_number(word))
     except (ValueError, ArithmeticError):
-        raise _refusal(form.place, f"{word} is not a number. If it is text, put it in double quotes.") from None
+        raise _syntax_error(form.location, f"{word} is not a number. If it is text, put it in double quotes.") from None
 
 
 def _number(word: str) -> int | float | Fraction | Decimal:
@@ -159,14 +161,14 @@ def _number(word: str) -> int | float | Fraction | Decimal:
     return Decimal(word[:-1]) if word.endswith("M") else float(word)
 
 
-def _string(token: str, place: Place) -> str:
+def _string(token: str, location: SourceLocation) -> str:
     def unescape(match: re.Match[str]) -> str:
         code = match[1]
         if code in _ESCAPES:
             return _ESCAPES[code]
         if code[0] in "01234567" or len(code) > 1:
             return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
-        raise _refusal(place, f"\\{code} is not an escape. For a backslash, write \\\\.")
+        raise _syntax_error(location, f"\\{code} is not an escape. For a backslash, write \\\\.")
 
     # Java writes a character beyond U+FFFF as two escapes.
     return _ESCAPE.sub(unescape, token[1:-1]).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -174,27 +176,27 @@ def _string(token: str, place: Place) -> str:
 
 def portable_text(form: Form, source: str) -> str:
     """A form's text, without type hints, and with numbers, escapes and names as Basilisp spells them."""
-    pieces, position = [], form.start
+    parts, position = [], form.start
     for inner in form.walk():
         written = source[inner.start : inner.end] if inner.kind == "literal" else ""
         end = inner.end
         if inner.kind == "hint":
-            spelled, end = " ", inner.value[0].start
+            replacement, end = " ", inner.value[0].start
         elif inner.kind == "symbol" and inner.value in _CLASSES_TO_CATCH:
-            spelled = _CLASSES_TO_CATCH[inner.value]
+            replacement = _CLASSES_TO_CATCH[inner.value]
         elif inner.kind == "symbol" and inner.value.startswith("io/"):  # to Basilisp that is Python's io module
-            spelled = f"clojure.java.{inner.value}"
+            replacement = f"clojure.java.{inner.value}"
         elif isinstance(inner.value, float):
             plain = f"{Decimal(repr(inner.value)):f}"
-            spelled = plain if "." in plain else f"{plain}.0"
+            replacement = plain if "." in plain else f"{plain}.0"
         elif written.startswith('"') and re.search(r"\\[u0-7]", written):
-            spelled = '"' + inner.value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+            replacement = '"' + inner.value.replace("\\", "\\\\").replace('"', '\\"') + '"'
         else:
             continue
-        pieces += [source[position : inner.start], spelled]
+        parts += [source[position : inner.start], replacement]
         position = end
-    return "".join([*pieces, source[position : form.end]])
+    return "".join([*parts, source[position : form.end]])
 
 
-def _refusal(place: Place, message: str) -> InvalidInput:
-    return InvalidInput(place.problem(message))
+def _syntax_error(location: SourceLocation, message: str) -> InvalidInput:
+    return InvalidInput(location.problem(message))

@@ -1,4 +1,4 @@
-"""Starting Basilisp quickly. It compiles its own core on first use, which is slow, so the result must be kept."""
+"""Start Basilisp quickly. It compiles its core library on first use, which is slow, so the bytecode is cached."""
 
 import gc
 import importlib
@@ -17,7 +17,7 @@ MACROS = "tailrace.launch.lemur.macros"
 
 @contextmanager
 def cached_imports() -> Iterator[None]:
-    """Keep bytecode in the user's cache folder, because the packages' own may be read-only or out of bounds."""
+    """Keep bytecode in the user's cache folder, because the packages' own folders may be read-only."""
     before = sys.pycache_prefix, sys.dont_write_bytecode, gc.isenabled()
     sys.pycache_prefix, sys.dont_write_bytecode = str(user_cache_path("tailrace") / "bytecode"), False
     gc.disable()  # loading makes a great many objects and no garbage
@@ -41,7 +41,7 @@ def start_basilisp() -> None:
                 return Path(path).read_bytes()
 
             def set_data(self, path: str, data: bytes) -> None:
-                """Another run may be reading the file, and a cache that cannot be written costs only time."""
+                """Write atomically, since another run may be reading. A failure to cache costs only time."""
                 try:
                     Path(path).parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(Path(path), data)

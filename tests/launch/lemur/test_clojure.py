@@ -8,6 +8,8 @@ import pytest
 
 from tailrace import InvalidInput, plan_job
 
+pytestmark = pytest.mark.slow
+
 CLUSTER = '(defcluster c :bucket "bkt" :runtime-jar "job.jar" :run-id "R")\n'
 
 
@@ -115,7 +117,7 @@ def test_an_lfn_runs_once_for_each_set_of_values(arguments):
     assert arguments(definition) == [["--n", "1"], ["--n", "1"], ["--n", "2"]]
 
 
-def test_text_from_the_command_line_is_not_filled_in_twice(arguments):
+def test_text_from_the_command_line_is_not_interpolated_twice(arguments):
     definition = job(':args.positional (lfn [remaining] (map #(str "-" %) remaining))')
     assert arguments(definition, "${nope}", "$${app}", "${app}") == [["-${nope}", "-${app}", "-job"]]
 
@@ -188,7 +190,7 @@ def test_a_dry_run_calls_no_hook_and_keeps_its_json_clean(tailrace):
     assert (json.loads(done.stdout)["hooks"], "loading" in done.stderr.splitlines()) == (2, True)
 
 
-def test_all_validators_speak_before_anything_starts(tailrace, hadoop):
+def test_all_validators_report_before_anything_starts(tailrace, hadoop):
     validators = """(catch-args :days "How many" :input "What")
         (add-validators
           (val-opts :required :numeric [:days])

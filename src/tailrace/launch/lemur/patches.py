@@ -1,4 +1,4 @@
-"""Where Basilisp would give a step other arguments than Clojure gave it, and Clojure's functions that it lacks."""
+"""Patch Basilisp where it lacks a Clojure function, or would give a step other arguments than Clojure does."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,33 +14,33 @@ from basilisp.lang.interfaces import ISeq, ISequential
 from basilisp.lang.seq import sequence
 from basilisp.lang.symbol import symbol
 
+from tailrace.launch.job.values import to_text
 from tailrace.launch.lemur import java
-from tailrace.launch.values import text
 
-_LARGEST_ORDERED_MAP = 256  # each change copies it; Clojure promises no order beyond 8
-# Python's would take text, and an option is text: (* n 2) after `--n 5` would ask for 55 instances.
+_MAX_ORDERED_MAP_SIZE = 256  # each change copies it; Clojure promises no order beyond 8
+# Python's operators accept text, and options are text: after `--n 5`, (* n 2) would give "55".
 _ARITHMETIC = ("+", "*", "<", ">", "<=", ">=", "==", "max", "min", "mod", "zero?")
 
 
 @cache
-def correct(library: str) -> None:
-    """Compiled libraries call each other directly, so only job definitions see the change."""
-    space = runtime.Namespace.get(symbol(library))
-    functions = _CORRECTIONS.get(library, {})
+def patch_library(library: str) -> None:
+    """Patch one library. Only job definitions see the patches, since compiled libraries call each other directly."""
+    namespace = runtime.Namespace.get(symbol(library))
+    functions = _PATCHES.get(library, {})
     if library == runtime.CORE_NS:
-        functions = functions | {name: _of_numbers(name, space.find(symbol(name)).value) for name in _ARITHMETIC}
-        functions["array-map"] = space.find(symbol("hash-map")).value
+        functions = functions | {name: _numbers_only(name, namespace.find(symbol(name)).value) for name in _ARITHMETIC}
+        functions["array-map"] = namespace.find(symbol("hash-map")).value
         persistent_map._Map = _OrderedEntries
         persistent_map.EMPTY._inner = _OrderedEntries()
     for name, function in functions.items():
-        runtime.Var.intern(space, symbol(name), function)
+        runtime.Var.intern(namespace, symbol(name), function)
 
 
 class _OrderedEntries(dict[Any, Any]):
-    """Stands in for the `immutables.Map` inside each map, whose order changes from run to run."""
+    """Replaces the `immutables.Map` inside each Basilisp map, whose order changes from run to run."""
 
     def mutate(self) -> Any:
-        return _OrderedEntries(self) if len(self) < _LARGEST_ORDERED_MAP else immutables.Map(self).mutate()
+        return _OrderedEntries(self) if len(self) < _MAX_ORDERED_MAP_SIZE else immutables.Map(self).mutate()
 
     def finish(self) -> "_OrderedEntries":
         return self
@@ -58,7 +58,7 @@ class _OrderedEntries(dict[Any, Any]):
         return hash(immutables.Map(self))
 
 
-def _of_numbers(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _numbers_only(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*values: Any) -> Any:
         for value in values:
             if not isinstance(value, Number):
@@ -70,7 +70,7 @@ def _of_numbers(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _str(*parts: Any) -> str:
-    return "".join(text(part) if isinstance(part, float | None) else runtime.lstr(part) for part in parts)
+    return "".join(to_text(part) if isinstance(part, float | None) else runtime.lstr(part) for part in parts)
 
 
 def _items(values: Any) -> Iterable[Any]:
@@ -78,7 +78,7 @@ def _items(values: Any) -> Iterable[Any]:
 
 
 def _flatten(values: Any) -> Any:
-    """Basilisp's drops strings, nil and maps."""
+    """Basilisp's own `flatten` drops strings, nil and maps."""
     return sequence(list(_leaves(values)))
 
 
@@ -113,7 +113,7 @@ def _replace(whole: str, old: Any, new: Any, *, at_most: int = 0) -> str:
     return java.replace(whole, old, replacement, at_most=at_most)
 
 
-_CORRECTIONS: dict[str, dict[str, Callable[..., Any]]] = {
+_PATCHES: dict[str, dict[str, Callable[..., Any]]] = {
     "basilisp.core": {
         "str": _str,
         "format": java.java_format,

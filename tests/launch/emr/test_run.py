@@ -9,6 +9,9 @@ import pytest
 
 from tests.support import eventually
 
+pytestmark = pytest.mark.slow
+
+IN_PROCESS = True
 WAIT = ("--wait", "--poll-interval", "20ms")
 
 
@@ -54,10 +57,10 @@ def test_throttling_and_outages_slow_the_polling_and_fail_nothing(tailrace, emr)
 
 
 def test_a_lost_answer_finds_its_cluster_and_makes_no_second(tailrace, emr):
-    namesake = tailrace("launch", "run", "job.yaml").stdout.split()[-1]
+    same_name = tailrace("launch", "run", "job.yaml").stdout.split()[-1]
     emr.faults["RunJobFlow"] = ["lose"]
     found = tailrace("launch", "run", "--poll-interval", "20ms", "job.yaml").stdout.split()[-1]
-    assert sorted(clusters(emr)) == sorted([namesake, found])
+    assert sorted(clusters(emr)) == sorted([same_name, found])
 
 
 def test_a_request_with_an_unknown_outcome_is_not_repeated(tailrace, emr):
@@ -101,10 +104,10 @@ def test_an_interrupt_after_submit_cancels_only_its_own_steps(tailrace, emr):
     waiting = start(tailrace, "submit", *WAIT, "job.yaml", "--jobflow", cluster_id)
     eventually(lambda: emr.requests("DescribeCluster"))
     waiting.send_signal(signal.SIGINT)
-    said, own = waiting.communicate(timeout=60)[1], step_ids(emr, cluster_id)[2:]
+    stderr, own = waiting.communicate(timeout=60)[1], step_ids(emr, cluster_id)[2:]
     assert emr.requests("CancelSteps") == [{"ClusterId": cluster_id, "StepIds": own}]
     assert emr.requests("TerminateJobFlows") == []
-    assert " ".join(own) in said
+    assert " ".join(own) in stderr
 
 
 def test_an_interrupt_that_cannot_end_the_cluster_says_how_to(tailrace, emr):
@@ -132,11 +135,11 @@ def test_a_failed_step_shows_its_probable_cause_once_its_logs_arrive(tailrace, e
     assert any("Waiting for its logs" in line for line in waiting.stderr)
     key = f"{logs}/steps/{step_ids(emr, cluster_id)[0]}/stderr.gz"
     s3.put_object(Bucket="bkt", Key=key, Body=gzip.compress(log.encode()))
-    said = waiting.stderr.read()
+    stderr = waiting.stderr.read()
     assert waiting.wait(60) == 1
-    assert 'The step "one"' in said
-    assert f"{cause}\n" in said
-    assert key in said
+    assert 'The step "one"' in stderr
+    assert f"{cause}\n" in stderr
+    assert key in stderr
 
 
 def test_a_failed_step_without_logs_shows_what_emr_knows(tailrace, emr):

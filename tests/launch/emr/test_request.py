@@ -6,6 +6,8 @@ from ruamel.yaml import YAML
 
 from tailrace import InvalidInput, TailraceError, plan_job, run_job
 
+pytestmark = pytest.mark.slow
+IN_PROCESS = True
 JAR = {"name": "count", "runtime-jar": "s3://bkt/job.jar"}
 
 
@@ -223,6 +225,6 @@ def test_retired_settings_still_work_locally_and_in_a_dry_run(tailrace, hadoop):
 
 def test_a_failed_upload_starts_no_cluster(tailrace, launch, emr):
     tailrace.write("a", "a")
-    with pytest.raises(TailraceError, match=r"Uploading to s3://absent/.*NoSuchBucket"):
+    with pytest.raises(TailraceError, match=r's3://absent/.*there is no bucket "absent"'):
         launch({"bucket": "absent", "upload": "a"})
     assert emr.calls == []

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 from tailrace.config.document import read_text
 from tailrace.errors import InvalidInput, Problem
-from tailrace.launch.definition import Definition, Option
-from tailrace.launch.launcher import Audience
-from tailrace.launch.options import Options
-from tailrace.launch.user_code import arities, blamed_on, place_of
-from tailrace.launch.values import Place, Setting, Table, nested_settings
+from tailrace.launch.job.definition import JobDefinition, Option
+from tailrace.launch.job.user_code import arities, errors_reported_at, location_of
+from tailrace.launch.job.values import Setting, SettingsMap, SourceLocation, nested_settings
+from tailrace.launch.launcher import FireHandler
+from tailrace.launch.planner.options import Options
 
 Scalar: TypeAlias = str | int | float | bool | PathLike[str] | None
 Value: TypeAlias = "Scalar | Sequence[Value] | Mapping[str, Value] | Callable[[Options], Value]"
@@ -66,43 +66,45 @@ class Job:
     cluster: Cluster = Cluster()
     options: Sequence[Option] = ()
     validators: Sequence[Callable[[Options], str | Sequence[str] | bool | None]] = ()
-    """Each returns what is wrong, or None."""
+    """Each validator returns what is wrong, or None."""
     hooks: Sequence[Callable[[Options], object] | Callable[[Options, None], object]] = ()
-    """One with one parameter runs before the launch, and one with two after it."""
+    """A hook with one parameter runs before the launch, and a hook with two runs after it."""
 
 
-def load_python(definition: Definition, audience: Audience) -> None:
-    """A file that assigns a `Job` to the name `job`."""
+def load_python(definition: JobDefinition, handler: FireHandler) -> None:
+    """Load a Python file that assigns a `Job` to the name `job`."""
     import runpy
 
     file = str(definition.path)
-    read_text(definition.path)  # for its plain words on a file that cannot be read
-    with blamed_on(Place(file)):
+    read_text(definition.path)  # raises a clear error if the file cannot be read
+    with errors_reported_at(SourceLocation(file)):
         job = runpy.run_path(file).get("job")
     if not isinstance(job, Job):
         raise InvalidInput(Problem("the file must assign a tailrace.Job to the name job.", file))
-    load_objects(job, definition, audience, Place(file))
+    load_objects(job, definition, handler, SourceLocation(file))
 
 
-def load_objects(job: Job, definition: Definition, audience: Audience, place: Place) -> None:
+def load_objects(job: Job, definition: JobDefinition, handler: FireHandler, location: SourceLocation) -> None:
     definition.defaults["app"] = job.name
     for option in job.options:
         is_flag = isinstance(option.default, bool) and not option.is_flag
-        definition.add_option(Option(option.name + "?" * is_flag, option.help, option.default), place)
+        definition.add_option(Option(option.name + "?" * is_flag, option.help, option.default), location)
     for hook in job.hooks:
         if not arities(hook) & {1, 2}:
-            raise InvalidInput(place_of(hook).problem("a hook takes the options, and a second parameter to run after."))
+            raise InvalidInput(
+                location_of(hook).problem("a hook takes the options, and a second parameter to run after.")
+            )
     definition.validators += job.validators
     definition.hooks += job.hooks
-    cluster = definition.add_cluster(job.name, _settings(job.cluster, place), place)
-    steps = [definition.add_step(step.name, list(_settings(step, place)), place) for step in job.steps]
+    cluster = definition.add_cluster(job.name, _settings(job.cluster, location), location)
+    steps = [definition.add_step(step.name, list(_settings(step, location)), location) for step in job.steps]
     written = [setting for table in definition.declared for setting in nested_settings(table)]
     if job.hooks or job.validators or any(callable(getattr(value, "default", value)) for _, value, _ in written):
         definition.mentions.update(key for key, _, _ in written)  # a function may read any of them
-    audience.fire(definition, cluster, steps)
+    handler.fire(definition, cluster, steps)
 
 
-def _settings(scope: Cluster | Step, place: Place) -> Iterator[Setting]:
+def _settings(scope: Cluster | Step, location: SourceLocation) -> Iterator[Setting]:
     keys: dict[str, Any] = {}
     for declared in fields(scope):
         value = getattr(scope, declared.name)
@@ -111,5 +113,8 @@ def _settings(scope: Cluster | Step, place: Place) -> Iterator[Setting]:
     if isinstance(scope, Step):
         keys |= {f"args.{name}": value for name, value in scope.args.items()}
     keys |= scope.settings
-    keys |= {name: Table(Setting(*pair, place) for pair in changes.items()) for name, changes in scope.profiles.items()}
-    return (Setting(key, value, place) for key, value in keys.items())
+    keys |= {
+        name: SettingsMap(Setting(*pair, location) for pair in changes.items())
+        for name, changes in scope.profiles.items()
+    }
+    return (Setting(key, value, location) for key, value in keys.items())

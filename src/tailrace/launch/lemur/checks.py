@@ -1,14 +1,15 @@
-"""There is no JVM here, so a form that needs one is refused by name before anything runs."""
+"""Checks on a Clojure file that run before its code does: Java interop, which needs a JVM, and misspelled forms."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from tailrace.errors import Problem
+from tailrace.errors import Problem, Problems
 from tailrace.launch.lemur.reader import Form
+from tailrace.launch.planner.lint import near_match
 
 _CALL = re.compile(r"\.[\w-]*|\.\.|[\w.$]+\.|new|proxy|memfn|gen-class|bean")
 _STATIC_MEMBER = re.compile(r"([\w.]+\.)?[A-Z][\w$]*/.+|javax?\.[\w.$]+")
-_INSTEAD = {
+_REPLACEMENTS = {
     "System/getenv": '"${ENV.NAME}"',
     "System/exit": "(quit :exit-code n)",
     "System/getProperty": '"${username}" or "${ENV.NAME}"',
@@ -27,6 +28,16 @@ _INSTEAD = {
     ".startsWith": "s/starts-with?",
     ".endsWith": "s/ends-with?",
 }
+_MAIN_FORMS = (
+    "defcluster",
+    "defstep",
+    "catch-args",
+    "use-base",
+    "fire!",
+    "add-profiles",
+    "add-validators",
+    "add-hooks",
+)
 _THREADING = ("->", "->>", "doto", "some->", "some->>")
 
 
@@ -36,9 +47,11 @@ def java_interop(forms: Iterable[Form], source: str) -> Iterator[Problem]:
             continue  # a class that is imported and never used does no harm
         for form in top.walk():
             for name, shown in _java_names(form):
-                instead = f"Write {_INSTEAD[name]} instead." if name in _INSTEAD else "Write it in plain Clojure."
+                instead = (
+                    f"Write {_REPLACEMENTS[name]} instead." if name in _REPLACEMENTS else "Write it in plain Clojure."
+                )
                 written = " ".join(source[shown.start : shown.end].split())
-                yield shown.place.problem(f"{written[:80]} is Java interop, which Tailrace cannot run. {instead}")
+                yield shown.location.problem(f"{written[:80]} is Java interop, which Tailrace cannot run. {instead}")
 
 
 def _java_names(form: Form) -> Iterator[tuple[str, Form]]:
@@ -51,3 +64,12 @@ def _java_names(form: Form) -> Iterator[tuple[str, Form]]:
             )
             if is_threaded_call or (inner.kind == "symbol" and _STATIC_MEMBER.fullmatch(inner.value)):
                 yield inner.value, inner
+
+
+def misspelled_forms(forms: list[Form], defined: set[str]) -> Problems:
+    """Find misspelled top-level forms without starting the compiler, including forms that follow `fire!`."""
+    return Problems(
+        form.location.problem(f'unknown form "{form.head}". Did you mean "{intended}"?')
+        for form in forms
+        if form.head and form.head not in (*_MAIN_FORMS, *defined) and (intended := near_match(form.head, _MAIN_FORMS))
+    )

@@ -1,4 +1,4 @@
-"""A job's options become the cluster that it asks EMR for."""
+"""Plan the EMR cluster that a job's options describe."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,10 +7,10 @@ from typing import Any
 
 from tailrace.config.values import parse_count, parse_duration
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.launch.options import Options
+from tailrace.launch.job.values import as_list, to_strings, to_text
 from tailrace.launch.plan import BootstrapAction, ClusterPlan, Pairs, SpotGroup
-from tailrace.launch.steps import pairs
-from tailrace.launch.values import as_list, text, words
+from tailrace.launch.planner.options import Options
+from tailrace.launch.planner.steps import pairs
 
 _SITE_FILES = {"c": "core", "h": "hdfs", "m": "mapred", "y": "yarn"}
 _SITE_FLAGS = {
@@ -27,7 +27,7 @@ _RETIRED_SCRIPTS = re.compile(r"s3n?://([\w-]+\.)?elasticmapreduce/bootstrap-act
 
 
 def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
-    problems, refusals = Problems(), Problems()
+    problems, unsupported = Problems(), Problems()
 
     def parsed(key: str, parse: Callable[[str], Any]) -> Any:
         with problems.gathering():
@@ -43,13 +43,13 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
     idle_timeout = parsed("idle-timeout", _parse_idle_timeout) if keep_alive else None
     problems.raise_any()
     actions = tuple(_bootstrap_actions(options))
-    configurations = _configurations(options, refusals)
-    refusals.extend(_retired(options, actions))
+    configurations = _configurations(options, unsupported)
+    unsupported.extend(_unsupported_settings(options, actions))
     required = {
         key: options.text(key) or ""
         for key in ("emr-name", "release-label", "master-instance-type", "service-role", "job-flow-role")
     }
-    refusals.extend(options.problem(key, f"EMR needs {key}.") for key, value in required.items() if not value)
+    unsupported.extend(options.problem(key, f"EMR needs {key}.") for key, value in required.items() if not value)
     return ClusterPlan(
         name=required["emr-name"],
         release_label=required["release-label"],
@@ -69,26 +69,26 @@ def plan_cluster(options: Options, uses_spark: bool) -> ClusterPlan:
         tags=_tags(options),
         configurations=configurations,
         bootstrap_actions=actions,
-        refusals=tuple(refusals),
+        unsupported=tuple(unsupported),
     )
 
 
 def _applications(options: Options, uses_spark: bool) -> tuple[str, ...]:
-    listed = " ".join(words(options.setting("applications") or "Hadoop")).replace(",", " ").split()
+    listed = " ".join(to_strings(options.setting("applications") or "Hadoop")).replace(",", " ").split()
     return tuple(dict.fromkeys(listed + ["Spark"] * uses_spark))
 
 
-def _parse_spot_group(spelled: str) -> SpotGroup:
-    match = re.fullmatch(r"\s*([\w.-]+)\s*,\s*(\d*\.?\d+%?)\s*,\s*(\d+)\s*", spelled)
+def _parse_spot_group(written: str) -> SpotGroup:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*,\s*(\d*\.?\d+%?)\s*,\s*(\d+)\s*", written)
     if not match or float(match[2].removesuffix("%")) < 0.001:
-        raise ValueError(f'"{spelled}" is not type,price,count. Write it like m5.xlarge,0.12,4 or m5.xlarge,60%,4.')
+        raise ValueError(f'"{written}" is not type,price,count. Write it like m5.xlarge,0.12,4 or m5.xlarge,60%,4.')
     return SpotGroup(match[1], match[2], parse_count(match[3]))
 
 
-def _parse_idle_timeout(spelled: str) -> timedelta:
-    timeout = parse_duration(spelled)
+def _parse_idle_timeout(written: str) -> timedelta:
+    timeout = parse_duration(written)
     if not timedelta(minutes=1) <= timeout <= timedelta(days=7):
-        raise ValueError(f'"{spelled}" is outside what EMR takes, which is 1m to 7d.')
+        raise ValueError(f'"{written}" is outside what EMR takes, which is 1m to 7d.')
     return timeout
 
 
@@ -96,7 +96,7 @@ def _tags(options: Options) -> Pairs:
     value = options.get("tags")
     if not isinstance(value, str | list):
         return pairs(options, "tags")
-    items = value.split(",") if isinstance(value, str) else words(value)
+    items = value.split(",") if isinstance(value, str) else to_strings(value)
     split = (item.partition("=") for item in items if item.strip())
     return tuple({name.strip(): tagged.strip() for name, _, tagged in split}.items())
 
@@ -123,14 +123,14 @@ def _bootstrap_actions(options: Options) -> Iterator[BootstrapAction]:
                 raise InvalidInput(options.problem(key, f'"{key}" must be a path, [name path] or [name path [args]].'))
         if "/" not in path:
             path = f"{options['std-scripts-uri']}/{path}"
-        yield BootstrapAction(text(name), path, words(args), options.entries[key].place)
+        yield BootstrapAction(to_text(name), path, to_strings(args), options.entries[key].location)
 
 
-def _configurations(options: Options, refusals: Problems) -> tuple[tuple[str, Pairs], ...]:
-    """`hadoop-config.*` holds the flags of a bootstrap script that EMR has replaced with configurations."""
+def _configurations(options: Options, unsupported: Problems) -> tuple[tuple[str, Pairs], ...]:
+    """Translate `hadoop-config.*`, the flags of a retired bootstrap script, into EMR configurations."""
     files: dict[str, dict[str, str]] = {}
     for key in sorted(key for key in options if key.startswith("hadoop-config.")):
-        items = iter(words(options[key] or None))
+        items = iter(to_strings(options[key] or None))
         for flag in items:
             name, equals, value = next(items, "").partition("=")
             file = _SITE_FLAGS.get(flag, flag)
@@ -138,11 +138,11 @@ def _configurations(options: Options, refusals: Problems) -> tuple[tuple[str, Pa
                 files.setdefault(file, {})[name] = value
             else:
                 advice = "Write -c, -h, -m, -y or a classification such as spark-defaults, and then name=value."
-                refusals.append(options.problem(key, f'EMR cannot take "{flag} {name}" in {key}. {advice}'))
+                unsupported.append(options.problem(key, f'EMR cannot take "{flag} {name}" in {key}. {advice}'))
     return tuple((file, tuple(properties.items())) for file, properties in files.items())
 
 
-def _retired(options: Options, actions: tuple[BootstrapAction, ...]) -> Iterator[Problem]:
+def _unsupported_settings(options: Options, actions: tuple[BootstrapAction, ...]) -> Iterator[Problem]:
     for key, advice in _RETIRED_KEYS.items():
         if key in options and options.entries[key].layer != "default" and options[key] not in (None, "latest", []):
             yield options.problem(key, f"EMR no longer offers {key} {options.text(key)}. {advice}")
@@ -154,7 +154,7 @@ def _retired(options: Options, actions: tuple[BootstrapAction, ...]) -> Iterator
             yield options.problem(key, f"EMR no longer offers {instance_type} for {key}. Write m5.xlarge or larger.")
     for action in actions:
         if _RETIRED_SCRIPTS.match(action.path):
-            yield action.place.problem(f"EMR no longer offers {action.path}. Write hadoop-config.* or applications.")
+            yield action.location.problem(f"EMR no longer offers {action.path}. Write hadoop-config.* or applications.")
     if label and not label.startswith("emr-"):
         yield options.problem("release-label", f'"{label}" is not a release label. Write it like emr-7.13.0.')
     if options.text("availability-zone") and options.text("subnet-id"):

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
+IN_PROCESS = True
 CASES = json.loads(Path(__file__).with_name("lemur.json").read_text())
 ERRORS = {
     "option is missing its value": (2, "is missing its value"),

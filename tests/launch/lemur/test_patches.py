@@ -4,6 +4,8 @@ import pytest
 
 from tailrace import plan_job
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("code", "arguments"),

@@ -1,4 +1,4 @@
-"""Values on their way between Python and compiled Clojure."""
+"""Convert values between Python and compiled Clojure."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,18 +12,18 @@ from basilisp.lang.interfaces import IPersistentMap, IPersistentSet, IRecord, IS
 
 from tailrace.errors import InvalidInput, Problem
 from tailrace.launch.exits import JobEnded, MissingProgram, ValidationFailed
+from tailrace.launch.job.user_code import Uncatchable, errors_reported_at
+from tailrace.launch.job.values import Keyword, Setting, SettingsMap, SourceLocation
 from tailrace.launch.lemur.reader import Symbol
-from tailrace.launch.options import Options
-from tailrace.launch.user_code import Uncatchable, blamed_on
-from tailrace.launch.values import Keyword, Place, Setting, Table
+from tailrace.launch.planner.options import Options
 
 MAX_ITEMS = 100_000
 
-_PLACES = keyword.keyword("places", ns="tailrace")
+_LOCATIONS = keyword.keyword("locations", ns="tailrace")
 
 
-def to_python(value: Any, place: Place) -> Any:
-    """`place` stands in for the lines that compiled values have lost."""
+def to_python(value: Any, location: SourceLocation) -> Any:
+    """Convert a Clojure value. Compiled values have no line numbers, so they get `location`."""
     match value:
         case str() | int() | None:
             return value
@@ -34,26 +34,26 @@ def to_python(value: Any, place: Place) -> Any:
         case _LazyOptions():
             return value.options
         case Mapping() if not isinstance(value, IRecord):
-            places = (getattr(value, "meta", None) or {}).get(_PLACES, {})
-            pairs = [(_key(key, place), to_python(item, place)) for key, item in value.items()]
-            return Table(Setting(key, item, places.get(key, place)) for key, item in pairs)
+            locations = (getattr(value, "meta", None) or {}).get(_LOCATIONS, {})
+            pairs = [(_key(key, location), to_python(item, location)) for key, item in value.items()]
+            return SettingsMap(Setting(key, item, locations.get(key, location)) for key, item in pairs)
         case IPersistentSet():
-            return frozenset(_key(item, place) for item in value)
+            return frozenset(_key(item, location) for item in value)
         case ISequential() | ISeq():
-            items = [to_python(item, place) for item, _ in zip(value, range(MAX_ITEMS + 1), strict=False)]
+            items = [to_python(item, location) for item, _ in zip(value, range(MAX_ITEMS + 1), strict=False)]
             if len(items) > MAX_ITEMS:
-                raise InvalidInput(place.problem(f"this gives a sequence of more than {MAX_ITEMS:,} items."))
+                raise InvalidInput(location.problem(f"this gives a sequence of more than {MAX_ITEMS:,} items."))
             return items
         case FunctionType():
-            return getattr(value, "from_python", None) or _Function(value, place)
+            return getattr(value, "from_python", None) or _Function(value, location)
     return value
 
 
-def _key(value: Any, place: Place) -> Any:
-    return to_python(value, place) if isinstance(value, keyword.Keyword) else value
+def _key(value: Any, location: SourceLocation) -> Any:
+    return to_python(value, location) if isinstance(value, keyword.Keyword) else value
 
 
-def to_clojure(value: Any, place: Callable[[], Place]) -> Any:
+def to_clojure(value: Any, location: Callable[[], SourceLocation]) -> Any:
     match value:
         case Keyword():
             namespace, _, name = str(value).rpartition("/")
@@ -63,27 +63,29 @@ def to_clojure(value: Any, place: Callable[[], Place]) -> Any:
         case Problem():
             return value.message
         case Options():
-            return _LazyOptions(value, place)
+            return _LazyOptions(value, location)
         case dict():
-            converted = persistent_map.map({to_clojure(k, place): to_clojure(item, place) for k, item in value.items()})
-            return converted.with_meta(persistent_map.map({_PLACES: getattr(value, "places", {})}))
+            converted = persistent_map.map(
+                {to_clojure(k, location): to_clojure(item, location) for k, item in value.items()}
+            )
+            return converted.with_meta(persistent_map.map({_LOCATIONS: getattr(value, "locations", {})}))
         case list():
-            return vector.vector(to_clojure(item, place) for item in value)
+            return vector.vector(to_clojure(item, location) for item in value)
         case frozenset():
-            return persistent_set.set(to_clojure(item, place) for item in value)
+            return persistent_set.set(to_clojure(item, location) for item in value)
         case _Function():
             return value.compiled
-    return _callable_from_clojure(value, place) if callable(value) and not _is_from_basilisp(value) else value
+    return _callable_from_clojure(value, location) if callable(value) and not _is_from_basilisp(value) else value
 
 
 def _is_from_basilisp(value: Any) -> bool:
     return type(value).__module__.startswith("basilisp.")
 
 
-def _callable_from_clojure(function: Callable[..., Any], place: Callable[[], Place]) -> Callable[..., Any]:
+def _callable_from_clojure(function: Callable[..., Any], location: Callable[[], SourceLocation]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
-            return to_clojure(function(*(to_python(argument, place()) for argument in arguments)), place)
+            return to_clojure(function(*(to_python(argument, location()) for argument in arguments)), location)
         except (JobEnded, MissingProgram, ValidationFailed) as ending:
             raise Uncatchable(ending) from None
 
@@ -94,31 +96,31 @@ def _callable_from_clojure(function: Callable[..., Any], place: Callable[[], Pla
 class _Function:
     """A compiled function, for Python to call."""
 
-    def __init__(self, compiled: Any, place: Place) -> None:
+    def __init__(self, compiled: Any, location: SourceLocation) -> None:
         self.compiled = compiled
-        self.place = place
+        self.location = location
         self.default_doc = (getattr(compiled, "meta", None) or {}).get(keyword.keyword("default-doc"))
         declared = set(getattr(compiled, "arities", ()))
         fixed = {arity for arity in declared if isinstance(arity, int)}
-        # One that takes any number of arguments, as `comp` and `constantly` make them, is a function of the options.
+        # A variadic function, such as `comp` and `constantly` make, is called with the options.
         self.arities = frozenset(fixed if fixed and fixed == declared else {1})
 
     def __call__(self, *arguments: Any) -> Any:
-        with blamed_on(self.place):
-            result = self.compiled(*(to_clojure(argument, lambda: self.place) for argument in arguments))
-            return to_python(result, self.place)
+        with errors_reported_at(self.location):
+            result = self.compiled(*(to_clojure(argument, lambda: self.location) for argument in arguments))
+            return to_python(result, self.location)
 
 
 class _LazyOptions(IPersistentMap):  # type: ignore[misc]
-    """The options as a Clojure map, Lemur's `eopts`. A value is worked out only if the code asks for it."""
+    """The options as a Clojure map, Lemur's `eopts`. A value is evaluated only when the code reads it."""
 
-    def __init__(self, options: Options, place: Callable[[], Place]) -> None:
+    def __init__(self, options: Options, location: Callable[[], SourceLocation]) -> None:
         self.options = options
-        self._place = place
+        self._location = location
 
     def val_at(self, key: Any, default: Any = None) -> Any:
         value = self.options.get(str(key)[1:]) if isinstance(key, keyword.Keyword) else None
-        return default if value is None else to_clojure(value, self._place)
+        return default if value is None else to_clojure(value, self._location)
 
     __call__ = val_at
 
@@ -128,7 +130,7 @@ class _LazyOptions(IPersistentMap):  # type: ignore[misc]
         return self.val_at(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return (to_clojure(Keyword(key), self._place) for key in self.options)
+        return (to_clojure(Keyword(key), self._location) for key in self.options)
 
     def __len__(self) -> int:
         return len(self.options)
@@ -155,7 +157,7 @@ class _LazyOptions(IPersistentMap):  # type: ignore[misc]
         return persistent_map.EMPTY
 
     def _realized(self) -> Any:
-        """Without the values that cannot be worked out now, such as that of the function that is asking."""
+        """A real map of the options, without those that cannot be evaluated now, such as the caller's own."""
         values = {}
         for key in self:
             with suppress(InvalidInput):

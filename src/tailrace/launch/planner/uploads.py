@@ -1,45 +1,34 @@
-"""Which files a job copies, and where to."""
+"""Plan which files a job uploads, and where each goes."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tailrace.errors import InvalidInput
-from tailrace.launch.options import Options
+from tailrace.launch.job.values import Keyword, as_list, to_text
 from tailrace.launch.plan import Upload
-from tailrace.launch.values import Keyword, as_list, text
-
-_SCHEME = re.compile(r"[a-z][a-z0-9+]*://")
-
-
-def is_remote(location: str) -> bool:
-    return bool(_SCHEME.match(location))
-
-
-def base_name(location: str) -> str:
-    path = location.partition("?")[0] if location.startswith(("http://", "https://")) else location
-    return posixpath.basename(path.rstrip("/"))
+from tailrace.launch.planner.options import Options
+from tailrace.launch.uris import is_remote
 
 
 def find_source(source: str, options: Options) -> str:
     """A relative path starts at the working folder or, if it is not there, beside the job definition."""
     if is_remote(source) or "\0" in source:
         return source
-    for candidate in (posixpath.expanduser(source), posixpath.join(text(options["jobdef-dir"]), source)):
+    for candidate in (posixpath.expanduser(source), posixpath.join(to_text(options["jobdef-dir"]), source)):
         if Path(candidate).exists():
             return candidate
     return source
 
 
 def plan_upload(source: str, destination: str, key: str, options: Options) -> Upload:
-    return Upload(find_source(source, options), destination, key, options.entries[key].place)
+    return Upload(find_source(source, options), destination, key, options.entries[key].location)
 
 
 def listed_uploads(options: Options, data_uri: str | None) -> Iterator[Upload]:
-    """What `upload` asks for: sources, `source :to destination`, and `[source destination]`."""
-    for source, *destination in _entries(options):
+    """The uploads under the `upload` key. Each is `source`, `source :to destination` or `[source destination]`."""
+    for source, *destination in _upload_entries(options):
         target = destination[0] if destination else ""
         if not (is_remote(target) or target.startswith("/")):
             if data_uri is None:
@@ -48,23 +37,23 @@ def listed_uploads(options: Options, data_uri: str | None) -> Iterator[Upload]:
         yield plan_upload(source, target, "upload", options)
 
 
-def _entries(options: Options) -> list[list[str]]:
+def _upload_entries(options: Options) -> list[list[str]]:
     entries: list[list[Any]] = []
     items = iter(as_list(options.get("upload")))
     for item in items:
         if not _is_to(item):
-            found = _named(item, options)
+            found = _dereference(item, options)
             parts = found.split(" :to ") if isinstance(found, str) else as_list(found) or [None]
-            entries.append([_named(part, options) for part in parts if not _is_to(part)])
+            entries.append([_dereference(part, options) for part in parts if not _is_to(part)])
         elif entries:
-            entries[-1].append(_named(next(items, None), options))
+            entries[-1].append(_dereference(next(items, None), options))
         else:
             entries.append([])
     for entry in entries:
         if entry and entry[0] in ("", None):
             raise InvalidInput(options.problem("upload", "a source in upload is empty. Is an option missing?"))
         if len(entry) not in (1, 2) or not all(isinstance(part, str | Path) and part for part in entry):
-            message = f"upload takes sources, each with at most one destination after :to, and not {text(entry)}."
+            message = f"upload takes sources, each with at most one destination after :to, and not {to_text(entry)}."
             raise InvalidInput(options.problem("upload", message))
     return [[str(part) for part in entry] for entry in entries]
 
@@ -73,6 +62,6 @@ def _is_to(item: Any) -> bool:
     return bool(item == ("to" if isinstance(item, Keyword) else ":to"))
 
 
-def _named(item: Any, options: Options) -> Any:
-    """A keyword stands for that key's value."""
+def _dereference(item: Any, options: Options) -> Any:
+    """A keyword stands for the value of the key with that name."""
     return options.get(item) if isinstance(item, Keyword) else item

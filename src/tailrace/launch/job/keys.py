@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tailrace.launch.values import Keyword
+from tailrace.launch.job.values import Keyword
 
 BUILT_IN_OPTIONS = {
     "keep-alive?": "Leave the cluster running after its steps, until idle-timeout",
@@ -38,10 +38,10 @@ BUILT_IN_OPTIONS = {
 
 SPECIAL_ARGS = ("args.passthrough", "args.positional", "args.data-uri")
 
-MAPS_OF_DATA = ("hadoop-env", "properties", "tags")
+FREE_FORM_MAPS = ("hadoop-env", "properties", "tags")
 
 NEWER_THAN_LEMUR = frozenset(["applications", "idle-timeout", "region", "release-label"])
-"""Keys of the cluster that meant nothing to Lemur, so that a step may have an argument of the same name."""
+"""Cluster keys that Lemur did not have. A Lemur job may use these names for a step's arguments."""
 
 REGION = re.compile(r"[a-z]{2,4}-[a-z-]+\d+")
 
@@ -82,7 +82,7 @@ KNOWN_KEYS = frozenset([*BUILT_IN_OPTIONS, *SPECIAL_ARGS, *_DEFAULTS, *_KEYS_WIT
 
 
 def defaults(path: Path) -> dict[str, Any]:
-    """The lowest layer of one run of the definition in a file."""
+    """The lowest layer of settings, for one run of the job definition at `path`."""
     return _DEFAULTS | {
         "jobdef-file": re.sub(r"[-_]jobdef$", "", path.stem),
         "jobdef-dir": str(path.absolute().parent),
@@ -96,3 +96,21 @@ def _username() -> str:
     import getpass
 
     return getpass.getuser()
+
+
+def job_schema() -> dict[str, Any]:
+    """The JSON Schema of a YAML job. A cluster and a step allow other keys, since a job may add its own."""
+    keys = {
+        key.removesuffix("?"): {"description": f"{BUILT_IN_OPTIONS[key]}."} if key in BUILT_IN_OPTIONS else {}
+        for key in sorted(KNOWN_KEYS | {"name"})
+    }
+    table = {"type": ["object", "null"], "properties": keys}
+    sections = {
+        "use-base": {"description": "Bases whose keys this job inherits."},
+        "catch-args": {"description": "The job's options, each with its help, or with help and default."},
+        "add-profiles": {"description": "Profiles that are always active."},
+        "add-validators": {"description": "Checks of the options, made before anything starts."},
+        "cluster": {"description": "The cluster, and keys that all steps share.", **table},
+        "steps": {"description": "The steps, in order.", "type": ["array", "null"], "items": table},
+    }
+    return {"type": "object", "properties": sections, "additionalProperties": False}

@@ -1,4 +1,4 @@
-"""What a job definition is made of, in whichever language it was written."""
+"""The values and settings that a job definition is made of, in any of its languages."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,12 +8,12 @@ from tailrace.errors import Problem
 
 
 class Keyword(str):
-    """Clojure's `:name`. As a key it is the same as its name; as an argument it keeps its colon."""
+    """Clojure's `:name`. As a key it equals its name, and as an argument it keeps its colon."""
 
     __slots__ = ()
 
 
-class Place(NamedTuple):
+class SourceLocation(NamedTuple):
     file: str | None = None
     line: int | None = None
 
@@ -24,31 +24,31 @@ class Place(NamedTuple):
         return ":".join(str(part) for part in self if part)
 
 
-NOWHERE = Place()
+UNKNOWN_LOCATION = SourceLocation()
 
 
 class Setting(NamedTuple):
     key: Any
     value: Any
-    place: Place = NOWHERE
+    location: SourceLocation = UNKNOWN_LOCATION
 
 
-class Table(dict[Any, Any]):
-    """Keys with values that remember where they were written."""
+class SettingsMap(dict[Any, Any]):
+    """A dict that remembers where each key was written."""
 
     def __init__(self, settings: Iterable[Setting] = ()) -> None:
-        self.places: dict[Any, Place] = {}
+        self.locations: dict[Any, SourceLocation] = {}
         for setting in settings:
             self.put(*setting)
 
-    def put(self, key: Any, value: Any, place: Place) -> None:
+    def put(self, key: Any, value: Any, location: SourceLocation) -> None:
         self[key] = value
-        self.places[key] = place
+        self.locations[key] = location
 
 
 def settings_of(mapping: Mapping[Any, Any]) -> list[Setting]:
-    places = mapping.places if isinstance(mapping, Table) else {}
-    return [Setting(key, value, places.get(key, NOWHERE)) for key, value in mapping.items()]
+    locations = mapping.locations if isinstance(mapping, SettingsMap) else {}
+    return [Setting(key, value, locations.get(key, UNKNOWN_LOCATION)) for key, value in mapping.items()]
 
 
 def nested_settings(mapping: Mapping[Any, Any]) -> Iterator[Setting]:
@@ -60,7 +60,7 @@ def nested_settings(mapping: Mapping[Any, Any]) -> Iterator[Setting]:
 
 
 def is_set(value: Any) -> bool:
-    """Clojure's truth, in which 0 and "" count."""
+    """Clojure's truth test: only nil and false are false, so 0 and "" are set."""
     return value is not None and value is not False
 
 
@@ -79,12 +79,12 @@ def flatten(value: Any) -> Iterator[Any]:
             yield item
 
 
-def words(value: Any) -> tuple[str, ...]:
-    return tuple(map(text, flatten(value)))
+def to_strings(value: Any) -> tuple[str, ...]:
+    return tuple(map(to_text, flatten(value)))
 
 
-def text(value: Any) -> str:
-    """A value as Clojure's `str` spells it, which is what the programs that Lemur started have always been given."""
+def to_text(value: Any) -> str:
+    """Format a value as Clojure's `str` does, because the programs that Lemur started expect that form."""
     match value:
         case None:
             return ""
@@ -104,7 +104,7 @@ def text(value: Any) -> str:
 def _literal(value: Any) -> str:
     if isinstance(value, str) and not isinstance(value, Keyword):
         return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    return "nil" if value is None else text(value)
+    return "nil" if value is None else to_text(value)
 
 
 def _java_double(number: float) -> str:
@@ -112,6 +112,6 @@ def _java_double(number: float) -> str:
         return repr(number).replace("inf", "Infinity").replace("nan", "NaN")
     if number == 0 or 1e-3 <= abs(number) < 1e7:
         return repr(number)
-    shortest = next(spelled for digits in range(1, 17) if float(spelled := f"{number:.{digits}e}") == number)
+    shortest = next(written for digits in range(1, 17) if float(written := f"{number:.{digits}e}") == number)
     mantissa, exponent = shortest.split("e")
     return f"{mantissa}E{int(exponent)}"
