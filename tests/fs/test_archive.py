@@ -109,7 +109,7 @@ def test_a_segment_that_was_deleted_by_hand_is_reported_and_holds_up_no_others(t
 
 
 def test_a_slow_source_is_archived_each_hour_while_it_runs(tailrace, tmp_path):
-    hurried = "from tailrace.pipeline import archive; archive._LOOK_EVERY_S, archive._HOUR_MS = 0.1, 1500"
+    hurried = "from tailrace.pipeline import archive; archive._CHECK_INTERVAL_S, archive._HOUR_MS = 0.1, 1500"
     script = "for n in $(seq 60); do echo '{\"n\": '$n}; sleep 0.05; done; sleep 600"
     path = tailrace.bucket(harvest=script, archive="archive")
     command = [sys.executable, "-c", f"{hurried}; from tailrace.cli import main; main()", "run", path]

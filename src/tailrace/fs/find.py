@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 
 from tailrace.errors import TailraceError
 from tailrace.fs.glob import Glob, expand_braces, scan_remote
-from tailrace.fs.local import has_compressed_suffix, is_compressed
 from tailrace.fs.path import AnyPath, FileInfo, RemotePath, is_url, parse_path, real_path
 
 _IN_PROGRESS_SUFFIXES = ("._COPYING_", ".tmp")  # `hdfs dfs -put` and Flume use these while they write a file
@@ -55,10 +54,6 @@ class File(NamedTuple):
     @classmethod
     def of(cls, entry: FileInfo) -> Self:
         return cls(entry.path, real_path(entry.path), entry.size, entry.modified_ns, entry.modified_ns, entry.version)
-
-    @property
-    def looks_compressed(self) -> bool:  # TRANSITIONAL: looks_compressed -> inlined in collect/operators/intake.py
-        return is_compressed(self.path) if isinstance(self.path, Path) else has_compressed_suffix(self.path.name)
 
 
 def find_files(patterns: Sequence[str], root: AnyPath = Path()) -> tuple[File, ...]:

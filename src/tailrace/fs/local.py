@@ -1,4 +1,4 @@
-"""Reading files that may be compressed, and writing files that survive a crash."""
+"""Locks, and writes that survive a crash, on the local disk."""
 
 import fcntl
 import lzma
@@ -20,11 +20,9 @@ else:
 __all__ = [
     "DamagedFile",
     "Readable",
-    "has_compressed_suffix",
     "is_compressed",
     "make_folders",
     "open_input",
-    "plain_suffix",
     "replacing",
     "sync_folder",
     "take_lock",
@@ -32,7 +30,6 @@ __all__ = [
     "zstd",
 ]
 
-_COMPRESSED_SUFFIXES = {".gz", ".zst", ".bz2", ".xz"}
 _GZIP_START = b"\x1f\x8b"
 _COMPRESSED_STARTS = (_GZIP_START, b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")
 
@@ -41,20 +38,11 @@ class DamagedFile(TailraceError):
     """A file cannot be read to its end."""
 
 
+# TRANSITIONAL: Readable, is_compressed, open_input, zstd and their constants -> records.formats
 class Readable(Protocol):
     """A local path or a remote one."""
 
     def open(self, mode: Literal["rb"], /) -> BinaryIO: ...
-
-
-def has_compressed_suffix(name: str) -> bool:
-    return Path(name.lower()).suffix in _COMPRESSED_SUFFIXES
-
-
-def plain_suffix(name: str) -> str:
-    """The suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
-    path = Path(name.lower())
-    return Path(path.stem).suffix if path.suffix in _COMPRESSED_SUFFIXES else path.suffix
 
 
 def is_compressed(path: Readable) -> bool:
@@ -113,15 +101,15 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace a file so that a crash leaves the old content or the new, never a mix."""
-    aside = path.with_name(f".{path.name[:48]}.{os.urandom(4).hex()}")  # the name may be as long as any can be
+    temporary = path.with_name(f".{path.name[:48]}.{os.urandom(4).hex()}")  # the name may be as long as any can be
     try:
-        with aside.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        aside.replace(path)
+        temporary.replace(path)
     finally:
-        aside.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 

@@ -29,7 +29,7 @@ from tailrace.store.reading import Segment, StoreView
 
 SUBSYSTEM = "Archive"
 _KEY_PREFIX = "archive/"
-_LOOK_EVERY_S = 60
+_CHECK_INTERVAL_S = 60
 _HOUR_MS = 3_600_000
 
 
@@ -62,7 +62,7 @@ class Archive:
                     counters_at_seal = self._journal.counters.copy()
                 await self._catch_up_with_retries(seal=is_new_hour)
             last_hour = hour
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_CHECK_INTERVAL_S)
 
     async def drain(self) -> None:
         """Copy all that is committed, or raise `TailraceError`."""
