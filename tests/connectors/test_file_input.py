@@ -1,3 +1,5 @@
+"""A bucket's file input: which files it reads, in which formats, and when it stores a last line."""
+
 import asyncio
 import bz2
 import gzip
@@ -7,10 +9,11 @@ import resource
 
 import pytest
 
+from tailrace.connectors import watching
 from tailrace.connectors.files import follower
-from tailrace.connectors.inputs import make_input, watch
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 from tests.connectors.support import append, soon
+from tests.records.tracking.support import run_inputs_once
 from tests.support import eventually
 
 
@@ -24,7 +27,7 @@ def following(bucket, scenario):
 
     async def main():
         async with bucket.opened() as (settings, context):
-            followed = make_input(settings.inputs[0], context)
+            followed = settings.inputs[0].create_input(context)
             await followed.open()
             running = asyncio.create_task(followed.run(once=False))
             await scenario(context.journal)
@@ -55,7 +58,7 @@ def test_a_glob_that_matches_nothing_yet_says_so_and_waits(make_bucket, tailrace
 
 
 def test_files_are_followed_where_nothing_announces_a_change(make_bucket, log, monkeypatch):
-    monkeypatch.setattr(watch._Notifier, "add", lambda *_: None)
+    monkeypatch.setattr(watching._Notifier, "add", lambda *_: None)
     bucket = make_bucket(inputs=[{"file": "*.log"}])
 
     async def scenario(_):
@@ -74,31 +77,31 @@ def test_files_with_the_same_content_are_all_read_but_one_with_two_names_only_on
     (tmp_path / "folder.log").mkdir()
     os.mkfifo(tmp_path / "pipe.log")
     bucket = make_bucket(inputs=[{"file": "*.log"}])
-    bucket.run_once()
-    bucket.run_once()
+    run_inputs_once(bucket)
+    run_inputs_once(bucket)
     assert bucket.messages() == ["same"] * 3
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("zst", zstd), ("bz2", bz2), ("xz", lzma), ("log", gzip)])
 def test_a_compressed_file_is_read_once_and_so_is_a_member_added_later(make_bucket, tailrace, suffix, codec):
-    packed = tailrace.write(f"data.{suffix}", codec.compress(b"a\nb"))
+    archive = tailrace.write(f"data.{suffix}", codec.compress(b"a\nb"))
     bucket = make_bucket(inputs=[{"file": "data.*"}])
-    bucket.run_once()
-    append(packed, codec.compress(b"c\n"))
-    bucket.run_once()
+    run_inputs_once(bucket)
+    append(archive, codec.compress(b"c\n"))
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b", "c"]
 
 
 def test_a_cut_gzip_file_fails_the_run_stops_no_other_and_is_finished_when_whole(make_bucket, tailrace):
     written = [os.urandom(40).hex() for _ in range(20_000)]
-    packed = gzip.compress("".join(f"{line}\n" for line in written).encode())
-    cut = tailrace.write("a.log.gz", packed[:-200_000])
+    archive = gzip.compress("".join(f"{line}\n" for line in written).encode())
+    cut = tailrace.write("a.log.gz", archive[:-200_000])
     tailrace.write("b.log", "other\n")
     bucket = make_bucket(inputs=[{"file": "*.log*"}])
     assert f"{cut}: the file is damaged or cut short" in bucket.run_once(status=1).stderr
     assert "other" in bucket.messages()
-    append(cut, packed[-200_000:])
-    bucket.run_once()
+    append(cut, archive[-200_000:])
+    run_inputs_once(bucket)
     assert [line for line in bucket.messages() if line != "other"] == written
 
 
@@ -113,36 +116,36 @@ def test_a_table_in_another_encoding_is_reported_once_and_read_when_that_is_set(
 
     following(bucket, scenario)
     assert bucket.failures == [f"{table}:2: the table is not UTF-8. Set its encoding, such as cp1252 or utf-16."]
-    make_bucket(inputs=[{"file": "*.csv", "encoding": "cp1252"}]).run_once()
+    run_inputs_once(make_bucket(inputs=[{"file": "*.csv", "encoding": "cp1252"}]))
     assert bucket.stored() == [{"name": "Al", "city": "Rome"}, {"name": "Zoë", "city": "Köln"}]
 
 
 def test_a_table_keeps_its_header_through_a_restart_and_a_rotation(make_bucket, tailrace):
     table = tailrace.write("t.csv", "a,b\n1,2\n")
     bucket = make_bucket(inputs=[{"file": "t.csv"}])
-    bucket.run_once()
+    run_inputs_once(bucket)
     append(table, "3,4\n")
     table.rename(table.with_name("t.csv.1"))
     table.write_text("c,d\n5,6\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.stored() == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}, {"c": "5", "d": "6"}]
 
 
 def test_a_table_with_only_its_header_so_far_keeps_it_for_the_rows_to_come(make_bucket, tailrace):
     table = tailrace.write("t.csv", "a,b\n")
     bucket = make_bucket(inputs=[{"file": "t.csv"}])
-    bucket.run_once()
+    run_inputs_once(bucket)
     append(table, "1,2\n3,4\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.stored() == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
 
 
 def test_a_last_line_without_a_newline_is_a_record_when_nobody_is_writing(make_bucket, log):
     log.write_text("a\r\nbc")
     bucket = make_bucket(inputs=[{"file": "*.log"}])
-    bucket.run_once()
+    run_inputs_once(bucket)
     append(log, "\nd\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "bc", "d"]
 
 
@@ -151,7 +154,7 @@ def test_half_a_json_record_waits_for_its_other_half_through_a_restart(make_buck
     bucket = make_bucket(inputs=[{"file": "*.log"}])
     assert "its end is left for the next run, as it is not a whole record yet" in bucket.run_once().stderr
     append(log, b'\xab"}\n')
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert (bucket.stored(), bucket.stored("rejects")) == ([{"n": 1}, {"name": "Zoë"}], [])
 
 
@@ -159,7 +162,7 @@ def test_half_a_json_record_that_nobody_finishes_becomes_a_reject(make_bucket, l
     log.write_text('{"n":')
     os.utime(log, (0, 0))
     bucket = make_bucket(inputs=[{"file": "*.log"}])
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert [reject["text"] for reject in bucket.stored("rejects")] == ['{"n":']
 
 
@@ -167,9 +170,9 @@ def test_half_a_text_line_waits_while_its_writer_has_the_file_open(make_bucket, 
     bucket = make_bucket(inputs=[{"file": "*.log"}])
     with log.open("wb", buffering=0) as writer:
         writer.write(b"a\nhal")
-        bucket.run_once()
+        run_inputs_once(bucket)
         writer.write(b"f\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "half"]
 
 
@@ -180,7 +183,7 @@ def test_a_followed_files_last_line_is_stored_after_a_quiet_while(make_bucket, l
     following(bucket, lambda _: soon(lambda: bucket.messages() == ["a", "b"]))
 
 
-def test_a_stack_trace_is_joined_for_each_file_apart_and_given_when_its_file_is_quiet(make_bucket, tailrace):
+def test_a_stack_trace_is_joined_for_each_file_apart_and_stored_when_its_file_is_quiet(make_bucket, tailrace):
     tailrace.write("a.log", "2026-01 boom\n  at A\n")
     tailrace.write("b.log", "2026-01 bang\n  at B\n")
     bucket = make_bucket(inputs=[{"file": "*.log", "multiline": {"start": r"^\d{4}-", "timeout": "200ms"}}])
@@ -190,13 +193,14 @@ def test_a_stack_trace_is_joined_for_each_file_apart_and_given_when_its_file_is_
 
 def test_a_changed_multiline_pattern_applies_to_a_file_that_is_followed_already(make_bucket, log):
     log.write_text("a\n")
-    make_bucket(inputs=[{"file": "*.log"}]).run_once()
+    run_inputs_once(make_bucket(inputs=[{"file": "*.log"}]))
     append(log, "boom\n  at A\n")
     bucket = make_bucket(inputs=[{"file": "*.log", "multiline": {"start": r"^\S"}}])
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "boom\n  at A"]
 
 
+@pytest.mark.slow
 def test_thousands_of_files_need_only_a_few_descriptors(make_bucket, tailrace):
     for number in range(3000):
         tailrace.write(f"logs/{number}.log", f"{number}\n")
@@ -211,15 +215,15 @@ def test_editing_the_glob_reads_only_the_files_that_it_adds(make_bucket, tailrac
     tailrace.write("b.txt", "b\n")
     for glob in ("a.log", "[ab].*", "[ab].*"):
         bucket = make_bucket(inputs=[{"file": glob}])
-        bucket.run_once()
+        run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b"]
 
 
 def test_a_name_that_is_not_utf8_is_read_like_any_other(make_bucket, tailrace):
     tailrace.write(os.fsdecode(b"caf\xe9 [1].log"), "a\n")
     bucket = make_bucket(inputs=[{"file": "*.log"}])
-    bucket.run_once()
-    bucket.run_once()
+    run_inputs_once(bucket)
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.connectors.files.names import may_come_from, unrotated
+from tailrace.records.tracking.rotation import may_come_from, unrotated
 from tests.connectors.support import append
 from tests.connectors.test_rotation import rotate
 
@@ -45,7 +45,7 @@ def test_a_rotation_while_the_glob_is_edited_loses_and_repeats_nothing(read, tai
     log = tailrace.write("app.log", "a\n")
     read("app.log")
     append(log, "b\n")
-    rotate(log, by_copy=True, packed=True)
+    rotate(log, by_copy=True, compressed=True)
     append(log, "c\n")
     assert read("app.log*") == ["a", "b", "c"]
 

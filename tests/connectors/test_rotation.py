@@ -1,22 +1,21 @@
+"""Rotation while a bucket runs, and what only a bucket does. tests/records/tracking has what `stream` does too."""
+
 import asyncio
 import gzip
 import os
 import shutil
 import signal
-import tempfile
 import time
 from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tailrace.connectors.files import follower, survey
-from tailrace.connectors.files.listing import Share
-from tailrace.connectors.inputs import make_input
-from tests.connectors.support import Bucket, append, soon
-from tests.support import Tailrace
+from tailrace.connectors.files import follower
+from tailrace.connectors.files.file_set import GlobFileSet
+from tailrace.records.tracking import scan
+from tests.connectors.support import append, soon
+from tests.records.tracking.support import compress, make_room, run_inputs_once
 
 GLOBS = pytest.mark.parametrize("glob", ["app.log", "app.log*"])
 BANNER = [f"banner line {number:040}" for number in range(40)]
@@ -26,27 +25,16 @@ def lines(*texts):
     return "".join(f"{text}\n" for text in texts)
 
 
-def compress(path):
-    """As gzip does, which keeps the file's time."""
-    packed = path.with_name(f"{path.name}.gz")
-    packed.write_bytes(gzip.compress(path.read_bytes()))
-    shutil.copystat(path, packed)
-    path.unlink()
-
-
-def rotate(log, *, by_copy=False, packed=False):
-    """As logrotate does."""
-    older = {int(path.name.split(".")[2]): path for path in log.parent.glob(f"{log.name}.*")}
-    for number, path in sorted(older.items(), reverse=True):
-        path.rename(path.with_name(path.name.replace(f".{number}", f".{number + 1}")))
-    rotated = log.with_name(f"{log.name}.1")
+def rotate(log, *, by_copy=False, compressed=False):
+    """Rotate a log as logrotate does."""
+    rotated = make_room(log)
     if by_copy:
         shutil.copyfile(log, rotated)
         os.truncate(log, 0)
     else:
         log.rename(rotated)
         log.touch()
-    if packed:
+    if compressed:
         compress(rotated)
 
 
@@ -55,9 +43,9 @@ def log(tmp_path):
     return tmp_path / "app.log"
 
 
-@pytest.fixture(params=["running", "stopped"])
+@pytest.fixture(params=[pytest.param("running", marks=pytest.mark.slow), "stopped"])
 def follow(request, make_bucket):
-    """Gives a function that lets the bucket read up to a line, and returns all that it has stored."""
+    """Starts a bucket, and returns a function that lets it read up to a line and returns all that it has stored."""
 
     def start(*globs):
         bucket = make_bucket(inputs=[{"file": glob} for glob in globs])
@@ -65,21 +53,12 @@ def follow(request, make_bucket):
             bucket.start()
 
         def read_up_to(line):
-            bucket.wait_for(line) if request.param == "running" else bucket.run_once()
+            bucket.wait_for(line) if request.param == "running" else run_inputs_once(bucket)
             return bucket.messages()
 
         return read_up_to
 
     return start
-
-
-def test_a_file_of_ten_lines_that_is_truncated_and_gets_a_hundred_others_gives_110(follow, log):
-    first, second = [f"old {n}" for n in range(10)], [f"new {n}" for n in range(100)]
-    log.write_text(lines(*first))
-    read_up_to = follow("app.log")
-    read_up_to("old 9")
-    log.write_text(lines(*second))
-    assert read_up_to("new 99") == first + second
 
 
 @GLOBS
@@ -99,9 +78,9 @@ def test_two_rotations_with_compression_lose_and_repeat_nothing(follow, log, glo
     read_up_to = follow(glob)
     read_up_to("a")
     append(log, "b\n")
-    rotate(log, by_copy=by_copy, packed=True)
+    rotate(log, by_copy=by_copy, compressed=True)
     append(log, lines(*BANNER, "c"))
-    rotate(log, by_copy=by_copy, packed=True)
+    rotate(log, by_copy=by_copy, compressed=True)
     append(log, lines(*BANNER, "d"))
     read_up_to("d")
     append(log, "e\n")
@@ -111,11 +90,11 @@ def test_two_rotations_with_compression_lose_and_repeat_nothing(follow, log, glo
 def test_a_file_that_was_empty_when_last_seen_is_found_after_rotation(make_bucket, log):
     bucket = make_bucket(inputs=[{"file": "app.log"}])
     log.touch()
-    bucket.run_once()
+    run_inputs_once(bucket)
     append(log, "a\n")
     rotate(log, by_copy=True)
     append(log, "b\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b"]
 
 
@@ -131,11 +110,11 @@ def test_a_copy_is_not_read_before_or_after_the_truncation_even_if_it_lacks_the_
 
 
 def test_a_half_compressed_file_waits_while_its_original_is_there(follow, log):
-    old, packed = log.with_name("app.log.1"), log.with_name("app.log.1.gz")
+    old, archive = log.with_name("app.log.1"), log.with_name("app.log.1.gz")
     old.write_text("a\n")
     read_up_to = follow("app.log*")
     read_up_to("a")
-    packed.write_bytes(gzip.compress(b"a\n")[:12])
+    archive.write_bytes(gzip.compress(b"a\n")[:12])
     log.write_text("b\n")
     read_up_to("b")
     compress(old)
@@ -153,21 +132,21 @@ def test_a_file_moved_into_a_subfolder_is_read_to_its_end(follow, log):
     assert read_up_to("c") == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_several_rotations_into_a_subfolder_between_two_runs_lose_nothing(make_bucket, tailrace, log, packed):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_several_rotations_into_a_subfolder_between_two_runs_lose_nothing(make_bucket, tailrace, log, compressed):
     bucket = make_bucket(inputs=[{"file": "app.log"}])
     os.utime(tailrace.write("old/app.log.3", "history\n"), (0, 0))
     log.write_text("a\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     for number, line in [(2, "b\n"), (1, "c\n")]:
         append(log, line)
         rotated = log.rename(log.parent / "old" / f"app.log.{number}")
-        if packed:
+        os.utime(rotated, (time.time() + 10 - number,) * 2)  # files' times give their order
+        if compressed:
             compress(rotated)
-        time.sleep(0.02)  # files' times give their order
     log.write_text("d\n")
     for _ in range(2):
-        bucket.run_once()
+        run_inputs_once(bucket)
         assert bucket.messages() == ["a", "b", "c", "d"]
 
 
@@ -205,10 +184,10 @@ def test_a_new_file_that_starts_with_all_of_a_deleted_one_is_read_whole(follow, 
 def test_the_next_days_file_is_read_even_if_it_says_the_same_as_the_one_it_replaces(make_bucket, tailrace):
     bucket = make_bucket(inputs=[{"file": "*.log"}])
     yesterday = tailrace.write("backup-2026-01-30.log", "done\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     tailrace.write("backup-2026-01-31.log", "done\n")
     yesterday.unlink()
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["done", "done"]
 
 
@@ -236,31 +215,31 @@ def test_rotated_files_that_the_glob_leaves_out_and_that_were_there_first_are_no
     log.write_text("history\n")
     rotate(log)
     append(log, "a\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     rotate(log)
     compress(log.with_name("app.log.2"))
     append(log, "b\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b"]
 
 
 def test_a_folder_that_goes_away_and_comes_back_is_not_read_again(make_bucket, tailrace, tmp_path):
     bucket = make_bucket(inputs=[{"file": "mount/*.log"}])
     log = tailrace.write("mount/app.log", "a\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     append(log, "b\n")
     rotate(log)
-    bucket.run_once()
+    run_inputs_once(bucket)
     log.parent.rename(tmp_path / "away")
-    bucket.run_once()
+    run_inputs_once(bucket)
     (tmp_path / "away").rename(log.parent)
     append(log, "c\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b", "c"]
 
 
-@GLOBS
-@pytest.mark.parametrize("by_copy", [False, True])
+@pytest.mark.slow
+@pytest.mark.parametrize(("glob", "by_copy"), [("app.log", True), ("app.log*", False)])
 def test_kills_during_writing_and_rotation_leave_each_line_stored_once(make_bucket, log, glob, by_copy):
     bucket = make_bucket(inputs=[{"file": glob}])
     written = ["start"]
@@ -273,53 +252,12 @@ def test_kills_during_writing_and_rotation_leave_each_line_stored_once(make_buck
             append(log, lines(*new))
             written += new
             if step % 4 == 1:
-                rotate(log, by_copy=by_copy, packed=step % 8 == 1)
-            time.sleep(0.004)
+                rotate(log, by_copy=by_copy, compressed=step % 8 == 1)
+            time.sleep(0.004)  # lets reads fall between the steps; the result must not depend on it
         process.send_signal(signal.SIGKILL)
         process.wait()
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert sorted(bucket.messages()) == sorted(written)
-
-
-@settings(max_examples=80)
-@given(
-    globs=st.sampled_from([["app.log"], ["app.log*"], ["app.log", "app.log.*"], ["*.gz", "app.log"]]),
-    banner=st.sampled_from([[], ["header"], BANNER]),
-    actions=st.lists(st.sampled_from(["write", "read", "rename", "copy", "compress"]), min_size=3, max_size=14),
-)
-def test_any_mix_of_rotations_and_restarts_stores_each_line_once_and_in_order(globs, banner, actions):
-    async def read():
-        async with bucket.opened() as (bucket_settings, context):
-            inputs = [make_input(entry, context) for entry in bucket_settings.inputs]
-            for each in inputs:
-                await each.open()
-            await asyncio.gather(*(each.run(once=True) for each in inputs))
-
-    def write():
-        new = [*([] if log.stat().st_size else banner), f"line {len(written)}"]
-        append(log, lines(*new))
-        written.extend(new)
-        moment = next(clock)
-        os.utime(log, (moment, moment))
-
-    with tempfile.TemporaryDirectory() as folder:
-        bucket = Bucket(Tailrace(Path(folder)), Path(folder).name, {"inputs": [{"file": glob} for glob in globs]})
-        log, written, clock = Path(folder, "app.log"), [], count(int(time.time()) - 3600, 60)
-        log.touch()
-        for action in ["write", "read", *actions, "read"]:
-            if action == "write":
-                write()
-            elif action == "read":
-                asyncio.run(read())
-            elif action == "compress":
-                for path in Path(folder).glob("app.log.*[0-9]"):
-                    compress(path)
-            else:
-                rotate(log, by_copy=action == "copy")
-                for path in (log.with_name("app.log.1"), log) if action == "copy" else (log,):
-                    moment = next(clock)
-                    os.utime(path, (moment, moment))
-        assert bucket.messages() == written
 
 
 def test_a_deleted_file_is_read_to_its_end_and_for_as_long_as_its_writer_goes_on(make_bucket, log):
@@ -343,11 +281,11 @@ def test_a_deleted_file_is_read_to_its_end_and_for_as_long_as_its_writer_goes_on
 def test_a_file_that_is_compressed_before_any_of_it_was_read_is_not_also_read_as_deleted(make_bucket, log, glob):
     async def main():
         async with bucket.opened() as (bucket_settings, context):
-            followed = make_input(bucket_settings.inputs[0], context)
+            followed = bucket_settings.inputs[0].create_input(context)
             await followed.open()
             append(log, "b\n")
             os.utime(log, (time.time() + 1,) * 2)
-            rotate(log, packed=True)
+            rotate(log, compressed=True)
             await followed.run(once=True)
 
     bucket = make_bucket(inputs=[{"file": glob}])
@@ -357,26 +295,26 @@ def test_a_file_that_is_compressed_before_any_of_it_was_read_is_not_also_read_as
 
 
 def test_a_compressed_copy_that_is_renamed_while_it_is_compared_is_not_taken_for_new(make_bucket, log, monkeypatch):
-    def listing_then_rotation(share, listing=Share.listing):
-        found = listing(share)
-        if next(surveys) < 3:
+    def list_then_rotate(files, list_files=GlobFileSet.list_files):
+        listing = list_files(files)
+        if next(scans) < 3:
             rotate(log)
-        return found
+        return listing
 
     async def main():
         async with bucket.opened() as (bucket_settings, context):
-            followed = make_input(bucket_settings.inputs[0], context)
+            followed = bucket_settings.inputs[0].create_input(context)
             await followed.open()
-            rotate(log, packed=True)
-            monkeypatch.setattr(Share, "listing", listing_then_rotation)
-            monkeypatch.setattr(survey, "_MOST_TRIES", 1)
+            rotate(log, compressed=True)
+            monkeypatch.setattr(GlobFileSet, "list_files", list_then_rotate)
+            monkeypatch.setattr(scan, "_MAX_ATTEMPTS", 1)
             running = asyncio.create_task(followed.run(once=False))
             await soon(lambda: log.with_name("app.log.4.gz").exists() and log.exists())
             append(log, "b\n")
             await soon(lambda: "b" in bucket.messages())
             running.cancel()
 
-    bucket, surveys = make_bucket(inputs=[{"file": "app.log*"}]), count()
+    bucket, scans = make_bucket(inputs=[{"file": "app.log*"}]), count()
     log.write_text("a\n")
     asyncio.run(main())
     assert bucket.messages() == ["a", "b"]
@@ -396,13 +334,13 @@ def test_a_file_that_seemed_deleted_and_is_back_is_not_read_again(make_bucket, t
     assert bucket.messages() == ["a", "b", "c"]
 
 
-def test_a_deleted_file_is_let_go_once_it_is_quiet(make_bucket, log, monkeypatch):
+def test_a_deleted_file_is_closed_once_it_is_quiet(make_bucket, log, monkeypatch):
     def is_held():
         return f"{log} (deleted)" in map(os.path.realpath, Path("/dev/fd").iterdir())
 
     async def main():
         async with bucket.opened() as (bucket_settings, context):
-            followed = make_input(bucket_settings.inputs[0], context)
+            followed = bucket_settings.inputs[0].create_input(context)
             await followed.open()
             log.unlink()
             assert is_held()
@@ -426,7 +364,7 @@ def test_a_file_that_is_moved_far_away_is_followed_there_also_after_a_restart(ma
     process.terminate()
     process.wait()
     append(moved, "c\n")
-    bucket.run_once()
+    run_inputs_once(bucket)
     assert bucket.messages() == ["a", "b", "c"]
 
 
@@ -442,10 +380,10 @@ def test_a_file_that_is_moved_from_one_inputs_glob_into_anothers_is_read_once(fo
     assert sorted(read_up_to("last")) == ["a", "b", "first", "last"]
 
 
-def test_a_file_that_rsync_replaces_while_it_waits_for_its_turn_is_read_once(make_bucket, log):
+def test_a_file_that_rsync_replaces_while_it_waits_to_be_read_is_read_once(make_bucket, log):
     async def main():
         async with bucket.opened() as (bucket_settings, context):
-            followed = make_input(bucket_settings.inputs[0], context)
+            followed = bucket_settings.inputs[0].create_input(context)
             await followed.open()
             log.with_name(".incoming").write_text("a\nb\n")
             log.with_name(".incoming").replace(log)

@@ -27,14 +27,6 @@ class ConnectorContext:
     def bucket(self) -> str:
         return self.journal.store.name
 
-    @property
-    def names(self) -> tuple[str, ...]:  # TRANSITIONAL: names -> field_names
-        return self.field_names
-
-    @property
-    def shares(self) -> Any:  # TRANSITIONAL: shares -> shared
-        return self.shared.setdefault("file", [])
-
 
 def offset_key(prefix: str, *identity: str) -> str:
     """A key in the store's metadata. An identity may contain a password, so the key has only its digest."""

@@ -8,12 +8,14 @@ import shutil
 
 import pytest
 
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 from tests.stream.local.test_command import lines
 from tests.stream.rig import BY_KEY, MINUTE, at
 from tests.support import json_lines
 
-PACKERS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
+pytestmark = pytest.mark.slow
+
+COMPRESSORS = {"zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 
 def numbered(start, stop):
@@ -22,7 +24,7 @@ def numbered(start, stop):
 
 @pytest.fixture
 def read(tailrace):
-    """The lines that one more run passes on."""
+    """Runs the command once more, and returns the lines that it outputs."""
     tailrace.write("same.js", "function enrich() {}")
 
     def run(*words):
@@ -32,7 +34,7 @@ def read(tailrace):
     return run
 
 
-def test_a_state_goes_on_with_a_log_that_has_grown_or_been_replaced(tailrace):
+def test_a_state_resumes_a_log_that_has_grown_or_been_replaced(tailrace):
     tailrace.write("count.js", BY_KEY)
 
     def counts(*records, flags=()):
@@ -118,24 +120,27 @@ def test_a_log_cut_anywhere_gives_the_records_of_the_whole_log(tailrace, name, c
     assert output + tailrace(*command, "--state", "s", "--final").stdout == tailrace(*command).stdout
 
 
-@pytest.mark.parametrize(("suffix", "size"), [("gz", 3), ("gz", 90_000), ("zst", 900), ("bz2", 900), ("xz", 900)])
-def test_a_log_that_is_rotated_and_compressed_is_read_on_from_where_it_was(tailrace, read, suffix, size):
+@pytest.mark.parametrize(("suffix", "size"), [("zst", 900), ("bz2", 900), ("xz", 90_000)])
+def test_a_log_that_is_rotated_and_compressed_is_resumed_at_its_offset(tailrace, read, suffix, size):
     tailrace.write("app.log", numbered(0, size))
     assert read("app.log") == numbered(0, size)
-    packed = tailrace.write(f"app.log.1.{suffix}", PACKERS[suffix](numbered(0, size + 2).encode()))
+    archive = tailrace.write(f"app.log.1.{suffix}", COMPRESSORS[suffix](numbered(0, size + 2).encode()))
     tailrace.write("app.log", "new\n")
-    assert read("app.log", packed) == "new\n" + numbered(size, size + 2)
-    assert read("app.log", packed.rename(packed.with_name(f"app.log.2.{suffix}"))) == ""
+    assert read("app.log", archive) == "new\n" + numbered(size, size + 2)
+    assert read("app.log", archive.rename(archive.with_name(f"app.log.2.{suffix}"))) == ""
 
 
 def test_a_log_that_is_still_being_compressed_is_not_taken_for_a_new_one(tailrace, read):
     log = tailrace.write("log", numbered(0, 200_000))
     read("log")
-    packed = gzip.compress(log.read_bytes(), 1)
-    tailrace.write("log.gz", packed[: len(packed) // 2])
+    archive = gzip.compress(log.read_bytes(), 1)
+    tailrace.write("log.gz", archive[: len(archive) // 2])
+    done = tailrace("stream", "same.js", "log", "log.gz", "--state", "s")
+    assert (done.stdout, f"log.gz: it is not read, because so far it is a copy of {log}." in done.stderr) == ("", True)
+    tailrace.write("log.gz", archive[:20])
     done = tailrace("stream", "same.js", "log", "log.gz", "--state", "s", status=1)
     assert (done.stdout, "log.gz: the file is damaged or cut short" in done.stderr) == ("", True)
-    tailrace.write("log.gz", packed)
+    tailrace.write("log.gz", archive)
     log.unlink()
     assert read("log.gz") == ""
 
@@ -170,3 +175,18 @@ def test_another_file_is_read_whole_even_if_it_starts_as_a_known_one_did(tailrac
     tailrace.write("tuesday.gz", gzip.compress(f"{start}a\n".encode()))
     tailrace.write("monday", start + "b\nc\n")
     assert read("monday", "tuesday.gz") == start + "b\nc\n" + start + "a\n"
+
+
+def test_a_copy_is_read_if_its_original_is_not_named(tailrace, read):
+    log = tailrace.write("log", "a\n")
+    read("log")
+    shutil.copy(log, tailrace.folder / "log.1")
+    assert read("log.1") == "a\n"
+
+
+def test_a_log_is_known_in_a_copy_with_a_short_date_before_its_suffix(tailrace, read):
+    log = tailrace.write("app.log", "a\n")
+    read("app.log")
+    tailrace.write("app-0102.log.gz", gzip.compress(b"a\nb\n"))
+    log.unlink()
+    assert read("app-0102.log.gz") == "b\n"

@@ -1,18 +1,10 @@
-"""Following the files that a glob matches.
+"""The `file` input, which follows the files that a glob matches, and the `file` output.
 
-A name says little about a log file, since rotation renames, copies, truncates and compresses it. So a cursor belongs
-to content: it remembers the bytes at the start and just before its offset, and goes on in the file that has them.
+The input relies on `records.tracking` to know which bytes of which file it has read.
 
-cursor     how far a file has been read, and whether a file has what a cursor has read
-names      what rotation makes of a file's name
-listing    which files and cursors are an input's, and what a folder holds
-survey     which cursor belongs to which file, now. It uses:
-  claims     the pairs made so far
-  search     a cursor's file under a new name, or a copy of it
-  newcomers  the files that are left, and whether each is really new
-  compare    what the content of files says about them
-handles    keeping files open, to finish one that is deleted
-follower   reading files from their cursors
-last_line  whether a last line with no newline is complete
-input      when to look, and reporting files that cannot be read
+connector  declares both kinds
+input      decides when to scan and read, and reports files that cannot be read
+follower   reads files from their cursors, and decides when a last line is complete
+file_set   the files and cursors of one input, and the files that it holds open
+output     appends records to a file
 """

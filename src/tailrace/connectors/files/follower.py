@@ -1,228 +1,248 @@
-"""Reading files from their cursors. All of this blocks."""
+"""Reads a file input's files from their cursors. Every method blocks, so the input calls them in its thread."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from tailrace.clock import DAY_MS, now_ms
-from tailrace.connectors.files.compare import is_file_of
-from tailrace.connectors.files.cursor import Content, Cursor, Found, Replaced, open_content
-from tailrace.connectors.files.handles import Handles
-from tailrace.connectors.files.last_line import files_being_written, why_last_line_waits
-from tailrace.connectors.files.listing import Share
-from tailrace.connectors.files.names import unrotated
-from tailrace.connectors.files.survey import survey_at_rest
-from tailrace.connectors.glob import Walk
-from tailrace.connectors.inputs.steps import BEHIND, CAUGHT_UP, Step, Steps
+from tailrace.connectors.files.file_set import GlobFileSet
+from tailrace.connectors.reading import BEHIND, CAUGHT_UP, ReadResult, ReadResults
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile
 from tailrace.records.batch import Batch, Chunk
-from tailrace.records.reader import Reader
+from tailrace.records.reader import Reader, decode
 from tailrace.records.settings import ReadSettings
+from tailrace.records.tracking.cursor import Cursor
+from tailrace.records.tracking.fingerprint import FileContent, FileReplaced, FileStat, open_content
+from tailrace.records.tracking.rotation import is_rotated
+from tailrace.records.tracking.scan import scan_files
 
-MARKS = "input/file"
+CURSOR_PREFIX = "input/file"
+"""Starts the key of each cursor in the store's metadata."""
 LAST_LINE_WAIT_S = 5.0
 DELETED_WAIT_S = 60.0
 
 _DAMAGE_WAIT_S = 5.0
 _LAST_LINE_RECHECK_S = 60.0
-_LOST_FOR_GOOD_MS = DAY_MS
+_ABANDONED_AFTER_S = 3600
+_FORGET_LOST_AFTER_MS = DAY_MS
 
 
-class Failure(NamedTuple):
+class ReadFailure(NamedTuple):
     message: str
-    on: Found | None
-    """The file as it stood, if reading it again is of no use until it changes."""
-    is_sure_at: float
-    """A compressed file looks damaged while it is being written."""
+    file: FileStat | None
+    """The file's state at the failure, if a retry is useless until the file changes."""
+    report_at: float
+    """A compressed file looks damaged while it is being written, so its failure is reported only after a delay."""
 
 
-class Follower:
-    def __init__(self, share: Share, reading: ReadSettings, names: tuple[str, ...]) -> None:
+class FileFollower:
+    """Turns the new bytes of an input's files into records, each batch with the cursor to commit beside it."""
+
+    def __init__(self, files: GlobFileSet, reading: ReadSettings, field_names: tuple[str, ...]) -> None:
         self.followed: dict[Path, Cursor] = {}
         self.behind: list[Cursor] = []
-        """The files in which the last survey found something new, in the order in which to read them."""
-        self.due: dict[Cursor, float] = {}
-        """When to give up waiting for more of what a quiet file's reader holds."""
-        self.failures: dict[Cursor, Failure] = {}
-        self.needs_survey = False
-        self.has_copies = False
-        self.walk = Walk()
-        self._share = share
-        self._options = reading.read_options(names)
-        self._patience_s = reading.patience.total_seconds()
-        self._handles = Handles()
+        """The cursors whose files had unread bytes in the last scan, in reading order."""
+        self.flush_at: dict[Cursor, float] = {}
+        """For each cursor whose reader holds an unfinished record, when to stop waiting for the rest."""
+        self.failures: dict[Cursor, ReadFailure] = {}
+        self.needs_scan = False
+        self.has_deferred_files = False
+        self._files = files
+        self._options = reading.read_options(field_names)
+        self._multiline_timeout_s = reading.flush_timeout.total_seconds()
         self._sources: set[str] = set()
-        for cursor in share.cursors:
+        for cursor in files.cursors:
             if not cursor.lost_ms:
-                self._schedule(cursor, self._reader(cursor))
-
-    @property
-    def has_deleted(self) -> bool:
-        return bool(self._handles.deleted)
+                self._schedule_flush(cursor, self._reader(cursor))
 
     def close(self) -> None:
-        self._handles.hold_only([])
+        self._files.hold_open([])
 
-    def survey(self) -> Steps:
-        share, handles = self._share, self._handles
-        survey = survey_at_rest(share, handles)
-        files = survey.claims.files
-        self.needs_survey, self.has_copies, self.walk = False, survey.has_copies, survey.listing.walk
-        self.followed = {cursor.path: cursor for cursor in files}
-        adopted = [orphan for orphan in share.orphans if orphan in files]
-        share.orphans = [orphan for orphan in share.orphans if orphan not in files]
-        share.cursors = share.cursors + survey.new + adopted
-        for cursor in adopted:
-            self._schedule(cursor, self._reader(cursor))
+    def scan(self) -> ReadResults:
+        """Match cursors to files, and find out which files are behind."""
+        files, scan = self._files, scan_files(self._files)
+        self.needs_scan, self.has_deferred_files = False, bool(scan.deferred)
+        self.followed = {cursor.path: cursor for cursor in scan.files}
+        for cursor in scan.adopted:
+            self._schedule_flush(cursor, self._reader(cursor))
 
-        handles.deleted = {cursor: until for cursor, until in handles.deleted.items() if cursor not in files}
-        handles.deleted |= dict.fromkeys(survey.gone, time.monotonic() + DELETED_WAIT_S)
+        files.deleted = {cursor: deadline for cursor, deadline in files.deleted.items() if cursor not in scan.files}
+        files.deleted |= dict.fromkeys(scan.gone, time.monotonic() + DELETED_WAIT_S)
         self.behind = []
-        yield from self._look_at_deleted()
-        behind = [cursor for cursor, found in files.items() if self._has_news(cursor, found)]
-        self.behind += sorted(behind, key=lambda cursor: _oldest_first(files[cursor]))
-        newest_first = sorted(files, key=lambda cursor: -files[cursor].mtime_ns)
-        handles.hold_only([*dict.fromkeys([*handles.deleted, *self.behind, *newest_first])])
+        yield from self._check_deleted()
+        behind = [cursor for cursor, file in scan.files.items() if self._has_unread_bytes(cursor, file)]
+        self.behind += sorted(behind, key=lambda cursor: _reading_order(scan.files[cursor]))
+        newest_first = sorted(scan.files, key=lambda cursor: -scan.files[cursor].mtime_ns)
+        files.hold_open([*dict.fromkeys([*files.deleted, *self.behind, *newest_first])])
 
-        sources = {cursor.source for cursor in (*files, *self.behind)}
+        sources = {cursor.source for cursor in (*scan.files, *self.behind)}
         ended, self._sources = self._sources - sources, sources
-        changed = (*survey.new, *survey.claims.moved)
-        yield Step(
-            marks={_mark(cursor): cursor.encode() for cursor in changed} | self._forget_lost(),
+        yield ReadResult(
+            offsets={_key(cursor): cursor.encode() for cursor in (*scan.new, *scan.changed)} | self._forget_lost(),
             sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in self.behind},
             ended=ended,
         )
 
-    def read(self, cursors: list[Cursor]) -> Steps:
-        """Read each file to where it ends now."""
+    def read(self, cursors: list[Cursor]) -> ReadResults:
+        """Read each cursor's file to its current end."""
         last_of_source = {cursor.source: cursor for cursor in cursors}
         rotated = set()
         for cursor in cursors:
             if cursor.source in rotated:
-                continue  # until a survey has found the older lines
+                continue  # a scan must find the source's older lines first
             try:
-                with open_content(self._handles.way_to(cursor)) as content:
+                with open_content(self._files.path_to_open(cursor)) as content:
                     yield from self._read_to_end(cursor, content)
                 self.failures.pop(cursor, None)
-            except (Replaced, FileNotFoundError):
-                self.needs_survey = True
+            except (FileReplaced, FileNotFoundError):
+                self.needs_scan = True
                 rotated.add(cursor.source)
             except (OSError, TailraceError) as error:
                 self._fail(cursor, error)
             is_done = last_of_source[cursor.source] is cursor and cursor.source not in rotated
-            yield Step(sources={cursor.source: CAUGHT_UP if is_done else BEHIND})
+            yield ReadResult(sources={cursor.source: CAUGHT_UP if is_done else BEHIND})
 
-    def settle(self, *, at_end: bool) -> Steps:
-        """Give what quiet files have held long enough; or `at_end`, all that looks complete."""
-        now, being_written = time.monotonic(), cache(files_being_written)
-        for cursor in [cursor for cursor, due in self.due.items() if at_end or due <= now]:
-            del self.due[cursor]
-            found = Found.at(self._handles.way_to(cursor))
-            if cursor in self.failures or not found or not cursor.is_up_to(found):
-                self.needs_survey = True
-                self.due[cursor] = now + LAST_LINE_WAIT_S
+    def flush(self, *, at_end: bool) -> ReadResults:
+        """Emit the unfinished records of files that have been quiet long enough. `at_end` ends the wait for all."""
+        now, open_for_writing = time.monotonic(), cache(_files_open_for_writing)
+        for cursor in [cursor for cursor, deadline in self.flush_at.items() if at_end or deadline <= now]:
+            del self.flush_at[cursor]
+            file = FileStat.at(self._files.path_to_open(cursor))
+            if cursor in self.failures or not file or not cursor.is_at_end_of(file):
+                self.needs_scan = True
+                self.flush_at[cursor] = now + LAST_LINE_WAIT_S
                 continue
             try:
                 reader = self._reader(cursor)
                 if reader.is_waiting and not at_end:
-                    yield self._commit(cursor, reader, reader.flush())
-                    if reader.is_waiting:  # a table with nothing but a header
-                        del self.due[cursor]
-                elif cause := why_last_line_waits(found, self._reader(cursor), being_written):
-                    yield self._commit(cursor, reader, reader.flush())
-                    self.due[cursor] = now + _LAST_LINE_RECHECK_S
+                    yield self._result(cursor, reader, reader.flush())
+                    if reader.is_waiting:  # a CSV file that has only its header
+                        del self.flush_at[cursor]
+                elif cause := _why_last_line_waits(file, self._reader(cursor), open_for_writing):
+                    yield self._result(cursor, reader, reader.flush())
+                    self.flush_at[cursor] = now + _LAST_LINE_RECHECK_S
                     if at_end:
-                        yield Step(warnings=[f"{cursor.source}: its end is left for the next run, as {cause}."])
+                        yield ReadResult(warnings=[f"{cursor.source}: its end is left for the next run, as {cause}."])
                 else:
-                    yield self._commit(cursor, reader, reader.finish())
+                    yield self._result(cursor, reader, reader.finish())
             except TailraceError as error:
                 self._fail(cursor, error)
 
-    def _read_to_end(self, cursor: Cursor, content: Content) -> Steps:
-        if not content.continues(cursor):
-            raise Replaced
-        if cursor.is_up_to(content.found):
+    def _read_to_end(self, cursor: Cursor, content: FileContent) -> ReadResults:
+        if cursor.is_at_end_of(content.file):
             return
+        cursor.resume(content)
         reader = self._reader(cursor)
-        cursor.generation, cursor.mtime_ns, cursor.size = content.generation, content.found.mtime_ns, None
-        for data, trace in content.after(cursor.trace):
-            # A writer that does not append leaves a hole of NULs at the start of a file that was truncated under it.
-            is_in_hole = self._options.encoding == "utf-8" and not cursor.trace.tail.strip(b"\0")
-            batches = reader.read(data.lstrip(b"\0") if is_in_hole else data)
-            cursor.trace = trace
-            yield self._commit(cursor, reader, batches, {cursor.source: BEHIND})
-        pieces = reader.finish() if content.is_compressed else []
-        cursor.size = content.found.size
-        yield self._commit(cursor, reader, pieces)
+        for data in content.blocks():
+            batches = reader.read(data)
+            cursor.fingerprint = content.fingerprint()
+            yield self._result(cursor, reader, batches, {cursor.source: BEHIND})
+        last = reader.finish() if content.is_compressed else []
+        cursor.size = content.file.size
+        yield self._result(cursor, reader, last)
 
-    def _look_at_deleted(self) -> Steps:
-        for cursor, deadline in list(self._handles.deleted.items()):
-            found = self._handles.file_of(cursor)
-            if not found or not is_file_of(cursor, found):  # it was not held, or it was truncated
-                yield from self._lose(cursor)
-            elif self._has_news(cursor, found):
+    def _check_deleted(self) -> ReadResults:
+        """A deleted file is read through its descriptor, until it has not grown for a while."""
+        for cursor, deadline in list(self._files.deleted.items()):
+            file = self._files.held_file(cursor)
+            if not file or not cursor.is_same_file(file):  # it was not held, or it was truncated
+                yield from self._give_up(cursor)
+            elif self._has_unread_bytes(cursor, file):
                 self.behind.append(cursor)
-                self._handles.deleted[cursor] = time.monotonic() + DELETED_WAIT_S
+                self._files.deleted[cursor] = time.monotonic() + DELETED_WAIT_S
             elif deadline <= time.monotonic():
-                yield from self._lose(cursor)
+                yield from self._give_up(cursor)
 
-    def _lose(self, cursor: Cursor) -> Steps:
-        del self._handles.deleted[cursor]
+    def _give_up(self, cursor: Cursor) -> ReadResults:
+        """Record that a cursor's file is lost, and emit what its reader still holds."""
+        del self._files.deleted[cursor]
         cursor.lost_ms, reader = now_ms(), self._reader(cursor)
         try:
-            yield self._commit(cursor, reader, reader.finish())
+            yield self._result(cursor, reader, reader.finish())
         except TailraceError as error:
-            yield Step(marks={_mark(cursor): cursor.encode()}, warnings=[str(error)])
-        self.due.pop(cursor, None)
+            yield ReadResult(offsets={_key(cursor): cursor.encode()}, warnings=[str(error)])
+        self.flush_at.pop(cursor, None)
         self.failures.pop(cursor, None)
 
     def _forget_lost(self) -> dict[str, bytes | None]:
-        """Drop the cursors whose file cannot come back, or has not for a long time."""
-        inodes, long_ago_ms = {cursor.inode for cursor in self.followed.values()}, now_ms() - _LOST_FOR_GOOD_MS
+        """Drop the cursors whose file cannot come back, or has been gone for a long time."""
+        inodes, cutoff_ms = {cursor.inode for cursor in self.followed.values()}, now_ms() - _FORGET_LOST_AFTER_MS
         forgotten = {
             cursor
-            for cursor in self._share.cursors
-            if cursor.lost_ms and (cursor.lost_ms < long_ago_ms or cursor.inode in inodes or not cursor.trace.offset)
+            for cursor in self._files.cursors
+            if cursor.lost_ms and (cursor.lost_ms < cutoff_ms or cursor.inode in inodes or not cursor.offset)
         }
-        self._share.cursors = [cursor for cursor in self._share.cursors if cursor not in forgotten]
-        return dict.fromkeys(map(_mark, forgotten))
+        self._files.cursors = [cursor for cursor in self._files.cursors if cursor not in forgotten]
+        return dict.fromkeys(map(_key, forgotten))
 
-    def _has_news(self, cursor: Cursor, found: Found) -> bool:
+    def _has_unread_bytes(self, cursor: Cursor, file: FileStat) -> bool:
         failure = self.failures.get(cursor)
-        return not cursor.is_up_to(found) and not (failure and failure.on == found)
+        return not cursor.is_at_end_of(file) and not (failure and failure.file == file)
 
     def _fail(self, cursor: Cursor, error: OSError | TailraceError) -> None:
         if isinstance(error, OSError):
-            self.failures[cursor] = Failure(f"{cursor.source} cannot be read: {error.strerror}.", None, 0)
+            self.failures[cursor] = ReadFailure(f"{cursor.source} cannot be read: {error.strerror}.", None, 0)
         else:
-            is_sure_at = time.monotonic() + _DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
-            message = self._share.glob.setting.shown(str(error))
-            self.failures[cursor] = Failure(message, Found.at(self._handles.way_to(cursor)), is_sure_at)
+            report_at = time.monotonic() + _DAMAGE_WAIT_S if isinstance(error, DamagedFile) else 0
+            message = self._files.setting.shown(str(error))
+            self.failures[cursor] = ReadFailure(message, FileStat.at(self._files.path_to_open(cursor)), report_at)
 
-    def _commit(
-        self, cursor: Cursor, reader: Reader, pieces: Sequence[Batch | Chunk], sources: Mapping[str, int] = {}
-    ) -> Step:
+    def _result(
+        self, cursor: Cursor, reader: Reader, batches: Sequence[Batch | Chunk], sources: Mapping[str, int] = {}
+    ) -> ReadResult:
+        """Save the reader in the cursor, and pair the cursor with the records that it has moved past."""
         cursor.reader = reader.save()
-        self._schedule(cursor, reader)
-        return Step([*pieces], {_mark(cursor): cursor.encode()}, dict(sources))
+        self._schedule_flush(cursor, reader)
+        return ReadResult([*batches], {_key(cursor): cursor.encode()}, dict(sources))
 
-    def _schedule(self, cursor: Cursor, reader: Reader) -> None:
+    def _schedule_flush(self, cursor: Cursor, reader: Reader) -> None:
         if reader.is_between_records:
-            self.due.pop(cursor, None)
+            self.flush_at.pop(cursor, None)
         else:
-            self.due[cursor] = time.monotonic() + (self._patience_s if reader.is_waiting else LAST_LINE_WAIT_S)
+            wait_s = self._multiline_timeout_s if reader.is_waiting else LAST_LINE_WAIT_S
+            self.flush_at[cursor] = time.monotonic() + wait_s
 
     def _reader(self, cursor: Cursor) -> Reader:
         return Reader(cursor.source, self._options, cursor.reader)
 
 
-def _mark(cursor: Cursor) -> str:
-    return f"{MARKS}/{cursor.id}"
+def _key(cursor: Cursor) -> str:
+    return f"{CURSOR_PREFIX}/{cursor.id}"
 
 
-def _oldest_first(found: Found) -> tuple[bool, int]:
-    """A rotated file may get a last line after its successor's first."""
-    return unrotated(found.path.name) == found.path.name, found.mtime_ns
+def _reading_order(file: FileStat) -> tuple[bool, int]:
+    """Rotated files go first whatever their time, since one may get its last line after its successor's first."""
+    return not is_rotated(file.path), file.mtime_ns
+
+
+def _why_last_line_waits(file: FileStat, trial: Reader, open_for_writing: Callable[[], set[str]]) -> str | None:
+    """A last line with no newline is either complete or half written. Return the reason to think it half written.
+
+    `trial` is a copy of the file's reader, and is consumed.
+    """
+    trial.flush()
+    if trial.is_between_records:
+        return None
+    is_abandoned = time.time() - file.mtime_ns / 1e9 > _ABANDONED_AFTER_S
+    if not is_abandoned and any(decode(batch).rejects for batch in trial.finish()):
+        return "it is not a whole record yet"
+    if str(file.path.resolve()) in open_for_writing():
+        return "it has no newline yet, and a program has the file open"
+    return None
+
+
+def _files_open_for_writing() -> set[str]:
+    """This covers the processes that the user may inspect. Only Linux tells a writer from a reader."""
+    paths = set()
+    for pid in psutil.pids():
+        assumed = "r" if pid == os.getpid() else "w"
+        with suppress(psutil.Error, OSError):
+            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", assumed) != "r"}
+    return paths

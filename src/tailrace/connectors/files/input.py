@@ -1,4 +1,4 @@
-"""When to look at a glob's files, and reporting those that cannot be read."""
+"""The file input decides when to scan and read a glob's files, and reports the files that cannot be read."""
 
 import asyncio
 import os
@@ -9,121 +9,120 @@ from itertools import chain
 from pathlib import Path
 
 from tailrace.connectors.context import ConnectorContext
-from tailrace.connectors.files.cursor import Cursor, Found
-from tailrace.connectors.files.follower import MARKS, Follower
-from tailrace.connectors.files.listing import Share
-from tailrace.connectors.glob import Glob
-from tailrace.connectors.inputs.steps import SUBSYSTEM, Intake, Step, Steps, gathered
-from tailrace.connectors.inputs.watch import Watch
+from tailrace.connectors.files.file_set import GlobFileSet
+from tailrace.connectors.files.follower import CURSOR_PREFIX, FileFollower
+from tailrace.connectors.reading import SUBSYSTEM, InputWriter, ReadResult, ReadResults, coalesce
 from tailrace.connectors.secrets import ExpandedPath
-from tailrace.connectors.settings import InputSettings
+from tailrace.connectors.watching import FolderWatcher
 from tailrace.errors import TailraceError
+from tailrace.records.settings import ReadSettings
+from tailrace.records.tracking.cursor import Cursor
+from tailrace.records.tracking.fingerprint import FileStat
 
-_SURVEY_SHARE = 0.02  # of a core, at most, for looking at files when nothing says that they changed
+_MAX_POLLING_LOAD = 0.02  # the share of a core for scans that no change has triggered
 _RECHECK_S = 2.0
 
 
 class FileInput:
-    _follower: Follower
+    _follower: FileFollower
 
-    def __init__(self, setting: ExpandedPath, reading: InputSettings, context: ConnectorContext) -> None:
-        self._glob = Glob(setting)
-        self._share = Share(self._glob, context.shares)
+    def __init__(self, glob: ExpandedPath, reading: ReadSettings, context: ConnectorContext) -> None:
+        self._files = GlobFileSet(glob, context.shared.setdefault("file", []))
         self._reading = reading
         self._context = context
-        self._intake = Intake(context.journal, reading.source_field)
-        self._survey_s = 0.0
-        self._reported: set[str] = set()
-        self._closed: set[str] = set()
+        self._writer = InputWriter(context.journal, reading.source_field)
+        self._scan_cost_s = 0.0
+        self._reported_failures: set[str] = set()
+        self._reported_folders: set[str] = set()
 
     async def open(self) -> None:
-        if self._share.is_first:
-            marks = await self._context.journal.read(lambda view: view.marks(MARKS))
-            await self._intake.lane.call(lambda: self._share.deal(map(Cursor.decode, marks.values())))
-        self._follower = await self._intake.lane.call(lambda: Follower(self._share, self._reading, self._context.names))
-        await self._take(self._survey())
+        call = self._writer.executor.call
+        if self._files.is_first:
+            stored = await self._context.journal.read(lambda view: view.marks(CURSOR_PREFIX))
+            await call(lambda: self._files.assign(map(Cursor.decode, stored.values())))
+        self._follower = await call(lambda: FileFollower(self._files, self._reading, self._context.field_names))
+        await self._write(self._scan())
         if not self._follower.followed:
-            self._context.journal.log("WARN", SUBSYSTEM, await self._intake.lane.call(self._why_no_file))
+            self._context.journal.log("WARN", SUBSYSTEM, await call(self._why_no_file))
 
     async def run(self, *, once: bool) -> None:
         try:
             await (self._read_once() if once else self._follow())
         finally:
-            self._intake.lane.start(self._follower.close)
+            self._writer.executor.start(self._follower.close)
 
     async def _read_once(self) -> None:
         follower = self._follower
-        await self._take(self._catch_up())
-        while follower.needs_survey:
-            await self._take(self._catch_up())
-        await self._take(follower.settle(at_end=True))
+        await self._write(self._catch_up())
+        while follower.needs_scan:
+            await self._write(self._catch_up())
+        await self._write(follower.flush(at_end=True))
         if follower.failures:
             raise TailraceError("\n".join(sorted(failure.message for failure in follower.failures.values())))
 
     async def _follow(self) -> None:
         follower = self._follower
-        with closing(Watch()) as watch:
+        with closing(FolderWatcher()) as watcher:
             while True:
-                await self._take(self._catch_up())
+                await self._write(self._catch_up())
                 self._report_failures()
                 if follower.behind and not follower.failures:
-                    watch.look_soon()
-                folders = follower.walk.folders | {path.parent for path in follower.followed}
-                if await watch.cover(folders) or follower.needs_survey:
+                    watcher.reset_backoff()
+                folders = self._files.glob_scan.folders | {path.parent for path in follower.followed}
+                if await watcher.watch(folders) or follower.needs_scan:
                     continue
-                pause_s = watch.next_pause_s()
-                if follower.has_copies or follower.failures or follower.has_deleted:
-                    pause_s = min(pause_s, _RECHECK_S)
-                await self._read_writes(watch, max(pause_s, self._survey_s / _SURVEY_SHARE))
+                interval_s = watcher.poll_interval_s()
+                if follower.has_deferred_files or follower.failures or self._files.deleted:
+                    interval_s = min(interval_s, _RECHECK_S)
+                await self._read_until_next_scan(watcher, max(interval_s, self._scan_cost_s / _MAX_POLLING_LOAD))
 
-    async def _read_writes(self, watch: Watch, seconds: float) -> None:
-        """Read just the files that are written to, until it is time for a survey."""
-        follower, next_survey = self._follower, time.monotonic() + seconds
-        while not follower.needs_survey and time.monotonic() < next_survey:
-            changes = await watch.wait(min([next_survey, *follower.due.values()]) - time.monotonic())
+    async def _read_until_next_scan(self, watcher: FolderWatcher, seconds: float) -> None:
+        """Between scans, read only the files that the watcher reports as written."""
+        follower, next_scan = self._follower, time.monotonic() + seconds
+        while not follower.needs_scan and time.monotonic() < next_scan:
+            changes = await watcher.wait(min([next_scan, *follower.flush_at.values()]) - time.monotonic())
             if changes.may_have_moved:
-                return await asyncio.sleep(self._survey_s)  # or a busy folder would be surveyed without a break
+                await asyncio.sleep(self._scan_cost_s)  # or a busy folder would be scanned without a break
+                return
             written = [follower.followed[path] for path in changes.written if path in follower.followed]
-            if written or min(follower.due.values(), default=next_survey) <= time.monotonic():
-                await self._take(chain(follower.read(written), follower.settle(at_end=False)))
+            if written or min(follower.flush_at.values(), default=next_scan) <= time.monotonic():
+                await self._write(chain(follower.read(written), follower.flush(at_end=False)))
                 self._report_failures()
-        return None
 
-    def _catch_up(self) -> Steps:
-        yield from self._survey()
+    def _catch_up(self) -> ReadResults:
+        yield from self._scan()
         yield from self._follower.read(self._follower.behind)
 
-    def _survey(self) -> Steps:
+    def _scan(self) -> ReadResults:
         started = time.thread_time()
-        steps = list(self._follower.survey())
-        self._survey_s = time.thread_time() - started
-        yield from steps
-        closed = {
-            f"the folder {self._glob.setting.shown(str(folder))} cannot be read: {cause}."
-            for folder, cause in self._follower.walk.closed.items()
+        results = list(self._follower.scan())
+        self._scan_cost_s = time.thread_time() - started
+        yield from results
+        unreadable = {
+            f"the folder {self._files.setting.shown(str(folder))} cannot be read: {cause}."
+            for folder, cause in self._files.glob_scan.unreadable.items()
         }
-        yield Step(warnings=sorted(closed - self._closed))
-        self._closed = closed
+        yield ReadResult(warnings=sorted(unreadable - self._reported_folders))
+        self._reported_folders = unreadable
 
     def _why_no_file(self) -> str:
-        setting, paths = self._glob.setting, self._follower.walk.paths
-        if any(map(Found.at, paths)):
-            return f"each file that matches {setting} goes to an earlier input. Put the narrower glob first."
+        glob, paths = self._files.setting, self._files.glob_scan.paths
+        if any(map(FileStat.at, paths)):
+            return f"each file that matches {glob} goes to an earlier input. Put the narrower glob first."
         if any(map(os.path.isdir, paths)):
-            return f"{setting} matches a folder, but no file. For the files in it, write {Path(str(setting), '*')}."
-        return f"no file matches {setting} yet."
+            return f"{glob} matches a folder, but no file. For the files in it, write {Path(str(glob), '*')}."
+        return f"no file matches {glob} yet."
 
-    async def _take(self, steps: Iterable[Step]) -> None:
-        await self._intake.take(gathered(steps))
+    async def _write(self, results: Iterable[ReadResult]) -> None:
+        await self._writer.write(coalesce(results))
 
     def _report_failures(self) -> None:
         failures = self._follower.failures.values()
-        sure = {failure.message for failure in failures if failure.is_sure_at <= time.monotonic()}
-        new = sorted(sure - self._reported)
-        self._reported = sure
+        current = {failure.message for failure in failures if failure.report_at <= time.monotonic()}
+        new = sorted(current - self._reported_failures)
+        self._reported_failures = current
         for message in new:
             self._context.journal.log("ERROR", SUBSYSTEM, message)
         if new:
-            self._context.report_failure(
-                new[0] + (f" {len(new) - 1:,} more files have trouble; see the log." if len(new) > 1 else "")
-            )
+            more = f" {len(new) - 1:,} more files cannot be read; see the log." if len(new) > 1 else ""
+            self._context.report_failure(new[0] + more)

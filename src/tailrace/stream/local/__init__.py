@@ -3,7 +3,7 @@
 run          one run, from its checks to its last commit; start here
 job          what a run is asked to do, and the checks of its files, for both engines
 source       the inputs in order, as the driver loop's events
-named_file   one file, from the offset that a state has for it
+file_reader  local files, whole or from the cursors that a state has for them
 live         a pipe or a terminal, with timer ticks
 progress     the committed offset in each file
 sink         the output and the rejects, and how both engines resume them after a kill

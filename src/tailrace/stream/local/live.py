@@ -25,7 +25,7 @@ async def read_live(
     descriptor: int,
     reader: Reader,
     tick: timedelta,
-    stop: threading.Event | asyncio.Event,  # TRANSITIONAL: asyncio.Event -> threading.Event
+    stop: threading.Event,
 ) -> AsyncIterator[Batch | Chunk | Tick]:
     loop = asyncio.get_running_loop()
     if sys.platform == "linux":

@@ -1,68 +1,90 @@
-"""How far a filter has come through its named files."""
+"""The offsets that `stream --state` commits, and the positions in the event stream that stand for them."""
 
 from collections import deque
+from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 
 import msgspec
 
-from tailrace.stream.local.marks import FileMark, KnownFiles
+from tailrace.records.tracking.cursor import Cursor, FormatOneOffset
+from tailrace.records.tracking.file_set import FileSet
+from tailrace.records.tracking.scan import FileScan, scan_files
 
-_MOST_ROTATED = 1000
+_MAX_REPLACED_FILES = 1000
 
 
-class SourceOffsets(msgspec.Struct):
-    files: dict[str, FileMark] = {}
-    rotated: list[tuple[str, FileMark]] = []
-    """The marks of files whose names others have taken. A later run may name them, wherever they are now."""
+class SourceOffsets(msgspec.Struct, omit_defaults=True):
+    """The source's part of the state's manifest."""
+
+    cursors: dict[str, bytes] = {}
+    """Each file's encoded cursor, by its id."""
     arrival_ms: int | None = None
     """Set from a run's first record until its last tick, so that a rerun after a kill finishes the same run."""
     rejects: int = 0
+    files: dict[str, FormatOneOffset] = {}
+    rotated: list[tuple[str, FormatOneOffset]] = []
+    """Only format 1 has `files` and `rotated`. Decoding turns both into cursors."""
+
+    def __post_init__(self) -> None:
+        # Decoding the cursors here makes a damaged one an error in the manifest.
+        cursors = [*map(Cursor.decode, self.cursors.values())]
+        cursors += (offset.to_cursor(name) for name, offset in [*self.files.items(), *self.rotated])
+        self.cursors, self.files, self.rotated = _encoded(cursors), {}, []
 
     def copy(self) -> "SourceOffsets":
-        return msgspec.structs.replace(self, files=dict(self.files), rotated=list(self.rotated))
+        snapshot = copy(self)
+        snapshot.cursors = dict(self.cursors)
+        return snapshot
 
 
-class Tracker:
-    """Gives each event a position, and moves the progress on as positions are committed."""
+class ProgressTracker:
+    """Gives each event a position, and updates `progress` as the sink commits positions."""
 
     def __init__(self, progress: SourceOffsets, now_ms: int) -> None:
         self.progress = progress
-        self.owes_last_tick = progress.arrival_ms is not None
+        self.was_interrupted = progress.arrival_ms is not None
         self.arrival_ms = progress.arrival_ms or now_ms
-        if not self.owes_last_tick:
+        if not self.was_interrupted:
             progress.rejects = 0
-        self._known = KnownFiles([*progress.rotated, *progress.files.items()])
-        self._ahead: deque[tuple[int, str | None, FileMark | None]] = deque()
-        self._positions = 0
+        self._cursors = [*map(Cursor.decode, progress.cursors.values())]
+        self.is_rerun = any(cursor.offset for cursor in self._cursors)
+        self.position = 0
+        """The latest position. Input that cannot be read again uses it as it is, having no offset to commit."""
+        self._uncommitted: deque[tuple[int, dict[str, bytes]]] = deque()
 
-    def start_of(self, path: Path) -> FileMark | None:
-        """Where to go on from in a file, if it has been read before under any name."""
-        name, progress = str(path.resolve()), self.progress
-        found = self._known.mark_of(name)
-        if name in progress.files and progress.files[name] != found:
-            progress.rotated = [*progress.rotated[-_MOST_ROTATED:], (name, progress.files.pop(name))]
-        if found:
-            progress.files[name] = found  # it may have nothing new, and so get no other mark
-        return found
+    def scan(self, paths: Iterable[Path]) -> FileScan:
+        """Find a cursor for each file. That moves no offset past a record, so the result needs no commit."""
+        files = FileSet(self._cursors, [path.resolve() for path in paths])
+        scan = scan_files(files)
+        # A cursor outlives its file, which a later run may name in a new place. Each rotation of a log that is not
+        # kept would leave one for ever, so only the newest of those stay.
+        gone = sorted((cursor for cursor in scan.gone if cursor.offset), key=lambda cursor: -cursor.mtime_ns)
+        origins = {cursor.origin for cursor in scan.files}
+        replaced = [cursor for cursor in gone if cursor.origin in origins][:_MAX_REPLACED_FILES]
+        absent = [cursor for cursor in gone if cursor.origin not in origins]
+        self.progress.cursors = _encoded([*scan.files, *replaced, *absent])
+        return scan
 
-    def position_in(self, path: Path, mark: FileMark) -> int:
-        return self._next(str(path.resolve()), mark)
+    def position_at(self, cursor: Cursor) -> int:
+        """Return a new position, whose commit stores the cursor as it is now."""
+        return self._add(_encoded([cursor]))
 
-    def position_of_end(self) -> int:
-        return self._next(None, None)
-
-    def live_position(self) -> int:
-        """For input that will not be read again, whose positions mark nothing."""
-        return self._positions
+    def position_at_end(self) -> int:
+        """Return a new position, whose commit completes the run."""
+        return self._add({})
 
     def commit(self, position: int) -> None:
-        while self._ahead and self._ahead[0][0] <= position:
-            _, name, mark = self._ahead.popleft()
-            self.progress.arrival_ms = self.arrival_ms if mark else None
-            if name and mark:
-                self.progress.files[name] = mark
+        while self._uncommitted and self._uncommitted[0][0] <= position:
+            _, cursors = self._uncommitted.popleft()
+            self.progress.arrival_ms = self.arrival_ms if cursors else None
+            self.progress.cursors |= cursors
 
-    def _next(self, name: str | None, mark: FileMark | None) -> int:
-        self._positions += 1
-        self._ahead.append((self._positions, name, mark))
-        return self._positions
+    def _add(self, cursors: dict[str, bytes]) -> int:
+        self.position += 1
+        self._uncommitted.append((self.position, cursors))
+        return self.position
+
+
+def _encoded(cursors: Iterable[Cursor]) -> dict[str, bytes]:
+    return {cursor.id: cursor.encode() for cursor in cursors}

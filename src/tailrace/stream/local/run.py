@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tailrace.clock import now_ms
 from tailrace.errors import Problem, Problems
@@ -13,7 +12,7 @@ from tailrace.stream.engine.driver import prepare, run_driver
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.engine.workers.process import workers_for
 from tailrace.stream.local.job import StreamCounts, StreamJob, check_files, is_topic, parse_location, remote_files
-from tailrace.stream.local.progress import SourceOffsets, Tracker
+from tailrace.stream.local.progress import ProgressTracker, SourceOffsets
 from tailrace.stream.local.sink import LocalSink, OutputFile, OutputFiles
 from tailrace.stream.local.source import STDIN, Input, LocalSource
 from tailrace.stream.local.state import lock_state
@@ -34,13 +33,11 @@ async def run_locally(job: StreamJob) -> StreamCounts:
         problems.raise_any()
         with ExitStack() as stack:
             state = stack.enter_context(lock_state(Path(job.state), reset=job.reset_state)) if job.state else None
-            tracker = Tracker(state.manifest.progress if state else SourceOffsets(), now_ms())
+            tracker = ProgressTracker(state.manifest.progress if state else SourceOffsets(), now_ms())
             sink = LocalSink(OutputFiles(stack, output, rejects), job.log, tracker, state)
             options = replace(job.options, names=program.names)
-            is_rerun = bool(tracker.progress.files or tracker.progress.rotated)
             may_grow = job.once and not job.final
-            stop: Any = job.stop  # TRANSITIONAL: LocalSource.stop, asyncio.Event -> threading.Event
-            source = LocalSource(inputs, options, tracker, program, stop, job.final, may_grow, is_rerun, bool(state))
+            source = LocalSource(inputs, options, tracker, program, job.stop, job.final, may_grow, bool(state))
             try:
                 summary = await run_driver(program, source, sink, pool, is_durable=bool(state))
                 await sink.finish()

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from tailrace.errors import InvalidInput, Problem
 from tailrace.records.batch import encode_rejects
 from tailrace.stream.engine.events import Checkpoint, OutputBatch
-from tailrace.stream.local.progress import Tracker
+from tailrace.stream.local.progress import ProgressTracker
 from tailrace.stream.local.state import OR_RESET, StateFolder
 
 OutputFile = Path | BinaryIO
@@ -69,7 +69,7 @@ class LocalSink:
     """The driver loop's sink. It writes output as it comes, and commits the files' lengths with each checkpoint."""
 
     def __init__(
-        self, files: OutputFiles, log: Callable[[str], None], tracker: Tracker, state: StateFolder | None
+        self, files: OutputFiles, log: Callable[[str], None], tracker: ProgressTracker, state: StateFolder | None
     ) -> None:
         self._files, self._log, self._tracker, self._state = files, log, tracker, state
         committed = state.manifest.lengths if state else {}

@@ -128,7 +128,3 @@ def _inputs_inside_output(job: StreamJob, locations: JobLocations) -> list[Probl
 
 def _is_inside(path: AnyPath, folder: AnyPath) -> bool:
     return f"{real_path(path)}/".startswith(f"{real_path(folder).rstrip('/')}/")
-
-
-Folder = NamedFolder  # TRANSITIONAL: Folder -> NamedFolder
-NamedFile = InputFile  # TRANSITIONAL: NamedFile -> InputFile

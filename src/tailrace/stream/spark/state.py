@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from tailrace.errors import InvalidInput
-from tailrace.fs import AnyPath, RemotePath, remove, writing
+from tailrace.fs import AnyPath, RemotePath, remove
 from tailrace.fs.local import make_folders
 from tailrace.stream.local.state import OR_RESET, lock_state, state_format
 
@@ -54,13 +53,6 @@ class SparkStateFolder:
     def write_ledger(self, ledger: Ledger) -> None:
         _LEDGER.write(self.folder / _LEDGER_NAME, ledger)
 
-    def read(self, name: str, kind: type[Any]) -> Any:  # TRANSITIONAL: read -> state_format(kind).read
-        return state_format(kind).read(self.folder / name)
-
-    def write(self, name: str, content: object) -> None:  # TRANSITIONAL: write -> state_format(kind).write, fs.writing
-        with writing(self.folder / name) as file:
-            file.write(content if isinstance(content, bytes) else msgspec.json.encode(content))
-
 
 @contextmanager
 def open_state_folder(path: AnyPath, *, reset: bool) -> Iterator[SparkStateFolder]:
@@ -78,7 +70,3 @@ def open_state_folder(path: AnyPath, *, reset: bool) -> Iterator[SparkStateFolde
         lists = folder / "lists"
         lists.make_folders() if isinstance(lists, RemotePath) else make_folders(lists, 0o700)
         yield SparkStateFolder(folder)
-
-
-Saved = SparkStateFolder  # TRANSITIONAL: Saved -> SparkStateFolder
-open_saved = open_state_folder  # TRANSITIONAL: open_saved -> open_state_folder

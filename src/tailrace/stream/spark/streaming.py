@@ -13,7 +13,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from tailrace.errors import TailraceError
 from tailrace.spark.session import Spark
-from tailrace.stream.spark.folder import FolderWatch
+from tailrace.stream.spark.folder import FollowedFolder
 from tailrace.stream.spark.job import NamedFolder
 from tailrace.stream.spark.kafka import FollowedTopic
 from tailrace.stream.spark.outputs import BatchWriter
@@ -42,16 +42,16 @@ class StreamingRun:
     """Kept because Spark would wrap it in an error of its own."""
 
     def run(self, stop: threading.Event, *, once: bool, final: bool) -> None:
-        watch = None
+        folder = None
         if isinstance(self.source, NamedFolder):
             size = split_bytes(self.spark, self.spark.context.defaultParallelism * _EXPECTED_BYTES_PER_CORE)
-            watch = FolderWatch(self.source, self.state, self.task.options, size, self.writer.add_failure)
-            watch.take_all()
+            folder = FollowedFolder(self.source, self.state, self.task.options, size, self.writer.add_failure)
+            folder.take_all()
         if once:
             self._run_query(None if final else "tick", stop, availableNow=True)
         else:
             interval = f"{max(round(self._tick_seconds * 1000), 1)} milliseconds"
-            self._run_query("tick", stop, watch, processingTime=interval)
+            self._run_query("tick", stop, folder, processingTime=interval)
         if final and self.task.shuffle_keys:
             self._run_query("finish", threading.Event(), once=True)
 
@@ -60,9 +60,9 @@ class StreamingRun:
         return self.task.program.script.settings.tick.total_seconds()
 
     def _run_query(
-        self, final: FinalEvent, stop: threading.Event, watch: FolderWatch | None = None, **trigger: Any
+        self, final: FinalEvent, stop: threading.Event, folder: FollowedFolder | None = None, **trigger: Any
     ) -> None:
-        """Run a query until it ends or `stop` is set. Meanwhile `watch` scans its folder twice in each tick."""
+        """Run a query until it ends or `stop` is set. Meanwhile `folder` is scanned twice in each tick."""
         source = self.source if isinstance(self.source, FollowedTopic) else self.state.url("lists")
         blocks = streaming_plan(self.spark, self.task, source, self.writer.staging, final)
         sink = blocks.writeStream.option("checkpointLocation", self.state.url("checkpoint")).trigger(**trigger)
@@ -73,8 +73,8 @@ class StreamingRun:
             last_scan = time.monotonic()
             while query.isActive and not stop.is_set():
                 time.sleep(_POLL_SECONDS)
-                if watch and time.monotonic() - last_scan >= self._tick_seconds / 2:
-                    watch.look()
+                if folder and time.monotonic() - last_scan >= self._tick_seconds / 2:
+                    folder.take_settled()
                     last_scan = time.monotonic()
             if not query.isActive:
                 query.awaitTermination()  # raises if the query failed

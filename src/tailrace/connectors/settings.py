@@ -1,4 +1,0 @@
-# TRANSITIONAL: connectors.settings.InputSettings -> records.settings.ReadSettings
-from tailrace.records.settings import ReadSettings
-
-InputSettings = ReadSettings
