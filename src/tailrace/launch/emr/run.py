@@ -43,7 +43,7 @@ class _ClusterStatus(NamedTuple):
         return str(self.cluster["Status"].get("StateChangeReason", {}).get("Message") or "EMR gives no reason")
 
 
-class StepResult(NamedTuple):
+class EmrStepResult(NamedTuple):
     state: str | None
     cluster_reason: str
     timed_out: bool
@@ -107,7 +107,7 @@ class EmrRun:
         if status.state == "TERMINATED_WITH_ERRORS" or (status.state.startswith("TERMINAT") and not self._plan.steps):
             raise TailraceError(f"The cluster {self._cluster_id} is {status.state}: {status.reason}")
 
-    def wait_for_step(self, name: str, timeout_s: float) -> StepResult:
+    def wait_for_step(self, name: str, timeout_s: float) -> EmrStepResult:
         """Wait until the plan's last step with this name has finished, or the cluster has ended."""
 
         def named(status: _ClusterStatus) -> dict[str, Any] | None:
@@ -120,7 +120,7 @@ class EmrRun:
         step = named(status)
         if step and _state(step) == "FAILED":
             self._log(self._describe_failure(step, status))
-        return StepResult(_state(step) if step else None, status.reason, timed_out=not is_over(status))
+        return EmrStepResult(_state(step) if step else None, status.reason, timed_out=not is_over(status))
 
     def cluster(self) -> dict[str, Any]:
         return self._emr.cluster(self._cluster_id, self._backoff)
