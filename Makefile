@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test test-quick lint format bench soak
+.PHONY: demo test test-quick lint format bench soak hadoop-jars
 
 demo: .venv/.base
 	$(BIN)/tailrace demo
 
-test: .venv/hadoop-jars
+test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 test-quick: .venv/.dev
@@ -25,11 +25,13 @@ format: .venv/.dev
 	$(BIN)/ruff format
 	$(BIOME) format --write
 
-bench: .venv/hadoop-jars
+bench: hadoop-jars
 	$(BIN)/python -m benchmarks $(SUITE)
 
 soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak
+
+hadoop-jars: .venv/hadoop-jars/.fetched
 
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -40,6 +42,7 @@ soak: .venv/.dev
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-.venv/hadoop-jars: .venv/.dev
-	$(BIN)/python tests/fs/hadoop_jars.py
+.venv/hadoop-jars/.fetched: tests/fs/pom.xml | .venv/.dev
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
 	touch $@

@@ -198,11 +198,11 @@ class Trial:
 
 def _stream_position() -> int:
     with open_view("/orders") as view:
-        return int(view.mark(STREAM_POSITION) or 0)
+        return int(view.metadata_value(STREAM_POSITION) or 0)
 
 
 def _spoil_positions() -> None:
     """What a faulty commit would do: the log and the raw records are taken twice, and the output passes some over."""
     with closing(Store("/orders")) as store, store.view() as view:
-        marks = dict.fromkeys(view.marks("output/"), b"%d" % (view.counters()["results"] + 10))
-        store.commit(Change(marks=marks | dict.fromkeys(view.marks("input/file")) | {STREAM_POSITION: b"0"}))
+        marks = dict.fromkeys(view.metadata("output/"), b"%d" % (view.counters()["results"] + 10))
+        store.commit(Change(metadata=marks | dict.fromkeys(view.metadata("input/file")) | {STREAM_POSITION: b"0"}))

@@ -1,19 +1,19 @@
 """Tailrace takes log records from a script to a day's table, and accounts for every one of them.
 
-A map of the package; imports point down this list only:
+A map of the package. Imports point down this list only, and docs/architecture.md follows a record through it.
 
-    cli         one module for each command: parse, call, print
+    cli         one module for each command: parse, call api, print
+    api         what `import tailrace` offers, and the only way in for cli
     service     the HTTP API, roles, the web page and the cluster
-    api         what `import tailrace` offers
-    runner      the loops that move records: source, kernel, commit
+    pipeline    a running bucket
     bucket      the bucket file, and Aleph2's documents
-    harvest, stream, connectors, collect, launch
+    harvest, connectors, stream, search, collect, launch
                 the jobs themselves, each unaware of the others
     store       a bucket's stored data and its commits
-    records     bytes to batches of records
+    records     bytes to records: formats, input splits, time formats, file tracking
     spark       Spark sessions, and sending Tailrace to executors
-    remote      paths on S3 and HDFS
-    clock, config, files, processes, retry, workers
+    fs          local, S3 and HDFS paths, globs and state files
+    clock, config, processes, retry
     errors
 
 Every worker process imports this file, so the public names load on first use.

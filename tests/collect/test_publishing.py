@@ -11,7 +11,7 @@ import pytest
 
 from tailrace.collect import committers
 from tailrace.collect.collection import Output
-from tailrace.collect.operators.writer import Destination, write_part
+from tailrace.collect.writer import Destination, write_part
 from tests.collect.site import DAY, lines
 from tests.support import eventually
 

@@ -56,7 +56,7 @@ class Bucket:
     async def opened(self):
         """Its settings and a connector's context, in this process, where a test can shorten the waits."""
         with closing(Store(self.name)) as store:
-            journal = Journal(store, echo=lambda _: None, is_direct=True)
+            journal = Journal(store, echo=lambda _: None, is_passthrough=True)
             committing = asyncio.create_task(journal.keep_committing())
             yield (
                 validate(BucketSettings, load_document(self.file)),

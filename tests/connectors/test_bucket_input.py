@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tailrace.clock import now_ms
-from tailrace.store.change import Change, pack
+from tailrace.store.change import Change, make_frame
 from tailrace.store.names import bucket_folder
 from tests.connectors.support import append, as_lines, numbered
 from tests.support import eventually
@@ -13,7 +13,7 @@ from tests.support import eventually
 def commit(bucket, records=(), *, day="2026-01-01", is_muted=False, drops=()):
     async def main():
         async with bucket.opened() as (_, context):
-            frames = [pack("records", as_lines(records).encode(), len(records), now_ms(), day)] if records else []
+            frames = [make_frame("records", as_lines(records).encode(), len(records), now_ms(), day)] if records else []
             await context.journal.commit(Change(frames, is_muted=is_muted, drops_segments=drops))
 
     asyncio.run(main())

@@ -11,7 +11,7 @@ from tailrace.clock import DAY_MS, now_ms
 from tailrace.connectors import notify
 from tailrace.connectors.delivery import OutputDelivery, send_failure
 from tailrace.errors import TailraceError
-from tailrace.store.change import Change, pack
+from tailrace.store.change import Change, make_frame
 from tests.connectors.support import append, as_lines, drain, numbered
 from tests.support import json_lines
 
@@ -73,12 +73,12 @@ def test_replayed_records_are_skipped_and_only_notify_skips_old_records(make_buc
     async def main():
         async with bucket.opened() as (settings, context):
             for number, age_ms, is_muted in [(0, DAY_MS, False), (1, 0, True), (2, 0, False), (3, 0, True)]:
-                frame = pack("records", as_lines([{"n": number}]).encode(), 1, now_ms() - age_ms)
+                frame = make_frame("records", as_lines([{"n": number}]).encode(), 1, now_ms() - age_ms)
                 await context.journal.commit(Change([frame], is_muted=is_muted))
             for entry in settings.outputs:
                 output = OutputDelivery(entry, "records", context)
                 await output.drain()
-                assert await context.journal.read(lambda view: view.mark(output.offset_key)) == b"4"  # noqa: B023
+                assert await context.journal.read(lambda view: view.metadata_value(output.offset_key)) == b"4"  # noqa: B023
 
     asyncio.run(main())
     assert json_lines((tmp_path / "out.jsonl").read_text()) == [{"n": 0}, {"n": 2}]

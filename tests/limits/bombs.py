@@ -20,7 +20,7 @@ _BLOCK_BYTES = 8 << 20
 _BLOCKS = 140
 
 
-def packed(suffix, filling=b"x", start=b"", end=b"", size=_BLOCK_BYTES * _BLOCKS):
+def compressed(suffix, filling=b"x", start=b"", end=b"", size=_BLOCK_BYTES * _BLOCKS):
     """All four formats may be joined end to end, so one block is compressed and then repeated."""
     compress = COMPRESSORS[suffix]
     return compress(start) + compress(filling * (_BLOCK_BYTES // len(filling))) * (size // _BLOCK_BYTES) + compress(end)
@@ -37,7 +37,7 @@ def jar(name, *, declared=_BLOCK_BYTES * _BLOCKS, method=zipfile.ZIP_DEFLATED):
     """A jar with one file, whose size it says is `declared`."""
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(name, deflated() if method == zipfile.ZIP_DEFLATED else packed("bz2"))
+        archive.writestr(name, deflated() if method == zipfile.ZIP_DEFLATED else compressed("bz2"))
     data = bytearray(file.getvalue())
     for method_at in (8, data.rindex(b"PK\1\2") + 10):  # in the file's header, and in the directory
         struct.pack_into("<H", data, method_at, method)
@@ -48,5 +48,5 @@ def jar(name, *, declared=_BLOCK_BYTES * _BLOCKS, method=zipfile.ZIP_DEFLATED):
 JARS = {
     "honest": ({}, "over the limit of 8 MB"),
     "lying": ({"declared": 100}, "cannot be read as a zip or jar"),
-    "bzip2": ({"declared": 100, "method": zipfile.ZIP_BZIP2}, "not packed with deflate"),
+    "bzip2": ({"declared": 100, "method": zipfile.ZIP_BZIP2}, "not compressed with deflate"),
 }

@@ -23,7 +23,7 @@ def test_a_source_waits_while_too_much_is_uncommitted():
         committing.cancel()
 
     with closing(Store("/b")) as store:
-        asyncio.run(main(Journal(store, echo=lambda _: None, is_direct=True)))
+        asyncio.run(main(Journal(store, echo=lambda _: None, is_passthrough=True)))
 
 
 def test_the_same_failure_is_reported_once_an_hour(tailrace, monkeypatch):

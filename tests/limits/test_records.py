@@ -24,7 +24,7 @@ def causes():
 @pytest.mark.parametrize("suffix", bombs.COMPRESSORS)
 def test_a_compressed_line_that_would_fill_the_memory_is_one_reject(tailrace, suffix):
     tailrace.memory = 384 << 20
-    log = tailrace.write(f"log.{suffix}", bombs.packed(suffix, start=b"a\n", end=b"\nb\n", size=tailrace.memory))
+    log = tailrace.write(f"log.{suffix}", bombs.compressed(suffix, start=b"a\n", end=b"\nb\n", size=tailrace.memory))
     tailrace("run", "--once", tailrace.bucket(inputs={"file": log.name}))
     [reject] = stored("/b:rejects")
     assert (messages("/b"), reject["cause"], len(reject["text"])) == (
@@ -105,7 +105,7 @@ def test_a_cursor_over_the_limit_fails_the_run(tailrace):
 
 
 def test_a_lookup_table_is_not_decompressed_past_the_limit(tailrace):
-    tailrace.write("t.csv.gz", bombs.packed("gz", b"1,%s\n" % (b"x" * 500), start=b"k,v\n"))
+    tailrace.write("t.csv.gz", bombs.compressed("gz", b"1,%s\n" % (b"x" * 500), start=b"k,v\n"))
     script = tailrace.write("a.js", "function enrich(record) {}")
     assert "over the limit of 128 MB" in tailrace("stream", script, "--table", "t=t.csv.gz:k", status=2).stderr
 
@@ -130,6 +130,6 @@ def test_a_collections_pattern_cannot_backtrack(tailrace):
 
 
 def test_collect_makes_one_reject_of_a_compressed_line_of_a_gigabyte(tailrace):
-    collect(tailrace, "a.json.zst", bombs.packed("zst", start=b'{"a":1}\n', end=b'\n{"a":2}\n'), status=0)
+    collect(tailrace, "a.json.zst", bombs.compressed("zst", start=b'{"a":1}\n', end=b'\n{"a":2}\n'), status=0)
     [rejects] = tailrace.folder.glob("out/s/2026/03/14/*rejects*")
     assert rejects.read_text().count("over the limit of 16 MB") == 1

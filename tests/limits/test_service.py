@@ -21,7 +21,7 @@ TABLE = b"x" * 300 + b"\n" + b"1\n" * (4 << 20)
 def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
     service = Service(tailrace)
     service.write("b.json", {"description": "Takes what is posted."})
-    admin, bomb = service.start().admin, bombs.packed("gz")
+    admin, bomb = service.start().admin, bombs.compressed("gz")
     for method, path, body, headers, status, message in [
         ("POST", "/api/records/b", bomb, GZIP, 413, "limit of 64 MB"),
         ("POST", "/api/records/b", b'{"\n' * 1_000_000, None, 400, "over 100,000 lines"),

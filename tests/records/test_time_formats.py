@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from tailrace import read_records
+from tailrace.collect.casts import cast
 from tailrace.collect.collection import Column
-from tailrace.collect.operators.casts import cast
 from tests.support import ROOT
 
 MEANINGS = {

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace import InvalidInput, TailraceError, query
-from tailrace.store.change import Change, pack
+from tailrace.store.change import Change, make_frame
 from tailrace.store.names import MANAGED, Address, bucket_folder, parse_address
 from tailrace.store.writer import Store
 
@@ -23,7 +23,7 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.di
 def store(name, *records):
     with closing(Store(name)) as opened:
         lines = "".join(f"{json.dumps(record)}\n" for record in records)
-        opened.commit(Change([pack("records", lines.encode(), len(records), 0)]))
+        opened.commit(Change([make_frame("records", lines.encode(), len(records), 0)]))
 
 
 def rows(name):

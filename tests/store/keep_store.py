@@ -106,7 +106,7 @@ def _keep_a_slow_sources_sealed_day(home):
         for number in range(20):
             group = CommitGroup()
             group.add(Batch("sensor", b'{"n":%d}\n' % number, [number + 1]))
-            store.commit(group.as_change(store, is_direct=True))
+            store.commit(group.as_change(store, is_passthrough=True))
         with patch("time.time_ns", return_value=time.time_ns() + DAY_MS * 1_000_000):
             store.commit(Change())
 

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.errors import TailraceError
-from tailrace.store.change import Change, pack
+from tailrace.store.change import Change, make_frame
 from tailrace.store.reading import open_view
 from tailrace.store.writer import Store
 from tests.support import COMMAND, eventually, json_lines, messages, needs_program, stored
@@ -176,16 +176,16 @@ def test_damage_is_reported_by_name_and_never_repaired_by_deleting(tailrace, hom
 
 def test_a_commit_that_fails_halfway_leaves_nothing():
     def frames():
-        yield pack("records", b'{"lost":1}\n', 1, 0)
+        yield make_frame("records", b'{"lost":1}\n', 1, 0)
         raise TailraceError("halfway")
 
     with closing(Store("/b")) as store:
-        store.commit(Change([pack("records", b'{"n":1}\n', 1, 0)], {"position": b"1"}))
+        store.commit(Change([make_frame("records", b'{"n":1}\n', 1, 0)], {"position": b"1"}))
         with pytest.raises(TailraceError):
             store.commit(Change(frames(), {"position": b"2"}))
         with store.view() as view:
-            assert view.mark("position") == b"1"
-        store.commit(Change([pack("records", b'{"n":2}\n', 1, 0)]))
+            assert view.metadata_value("position") == b"1"
+        store.commit(Change([make_frame("records", b'{"n":2}\n', 1, 0)]))
     assert stored("/b") == [{"n": 1}, {"n": 2}]
 
 
@@ -202,7 +202,7 @@ def test_reading_after_any_position_gives_the_rest_in_commit_order(tmp_path_fact
             for day, count in commit:
                 lines = b"".join(b'{"n":%d}\n' % n for n in range(total, total + count))
                 total += count
-                frames.append(pack("records", lines, count, 0, f"2027-01-0{day}"))
+                frames.append(make_frame("records", lines, count, 0, f"2027-01-0{day}"))
             store.commit(Change(frames))
     with open_view("/b", home) as view:
         data = b"".join(extent.read(at) for extent in view.after("records", at))

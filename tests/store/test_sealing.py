@@ -15,7 +15,7 @@ from tailrace import read_records
 from tailrace.clock import DAY_MS, day_of, now_ms
 from tailrace.records.batch import Batch
 from tailrace.store import sealing
-from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack
+from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, make_frame
 from tailrace.store.extents import encode_line_numbers
 from tailrace.store.group import CommitGroup
 from tailrace.store.names import Address
@@ -28,13 +28,13 @@ def line(number):
     return b'{"n":%d,"message":"GET /api/v1/items 200 Mozilla/5.0 (X11; Linux x86_64) Firefox/121.0"}\n' % number
 
 
-def trickle(numbers, *, is_direct=True):
+def trickle(numbers, *, is_passthrough=True):
     """One commit for each, from two sources in turn."""
     with closing(Store("/b")) as store:
         for number in numbers:
             group = CommitGroup()
             group.add(Batch(f"source {number % 2}", line(number), [number + 1]))
-            store.commit(group.as_change(store, is_direct=is_direct))
+            store.commit(group.as_change(store, is_passthrough=is_passthrough))
 
 
 def numbers(name):
@@ -85,14 +85,14 @@ def test_a_bucket_and_an_output_that_stood_inside_a_sealed_day_go_on_from_there(
     assert json_lines((tmp_path / "out").read_text()) == stored("/b")
 
 
-@pytest.mark.parametrize("is_direct", [True, False], ids=["replayed", "not yet processed"])
-def test_raw_records_keep_their_source_and_line(next_day, tailrace, is_direct):
+@pytest.mark.parametrize("is_passthrough", [True, False], ids=["replayed", "not yet processed"])
+def test_raw_records_keep_their_source_and_line(next_day, tailrace, is_passthrough):
     day = day_of(now_ms())
-    trickle(range(30), is_direct=is_direct)
+    trickle(range(30), is_passthrough=is_passthrough)
     next_day()
-    trickle([30], is_direct=is_direct)
+    trickle([30], is_passthrough=is_passthrough)
     path = tailrace.bucket(stream={"script": "function enrich(r) { if (r.n % 10 === 7) throw new Error('no'); }"})
-    tailrace(*(["replay", path, "--date", day] if is_direct else ["run", path, "--once"]))
+    tailrace(*(["replay", path, "--date", day] if is_passthrough else ["run", path, "--once"]))
     places = [(reject["source"], reject["line"]) for reject in stored("/b:rejects")]
     assert places == [("source 1", 8), ("source 1", 18), ("source 1", 28)]
     assert sorted(numbers("/b")) == [number for number in range(31) if number % 10 != 7]
@@ -136,7 +136,7 @@ def test_sealing_changes_no_position_day_arrival_or_muting(tmp_path_factory, com
     home = tmp_path_factory.mktemp("home")
     with closing(Store("/b", home)) as store, pytest.MonkeyPatch.context() as patch:
         for number, (count, day, is_muted) in enumerate(commits):
-            frame = pack("records", line(number) * count, count, number * 7 % 11, f"2027-01-0{day}")
+            frame = make_frame("records", line(number) * count, count, number * 7 % 11, f"2027-01-0{day}")
             store.commit(Change([frame], is_muted=is_muted))
         before = parts()
         patch.setattr(sealing, "now_ms", lambda: now_ms() + DAY_MS)
@@ -167,7 +167,7 @@ def test_a_store_that_was_copied_without_its_links_goes_on(home, tmp_path, monke
 
 def test_records_that_compress_very_well_are_not_merged_into_one_huge_read():
     with closing(Store("/b")) as store:
-        store.commit(Change([pack("records", line(0) * 5000, 5000, now_ms())] * 50))
+        store.commit(Change([make_frame("records", line(0) * 5000, 5000, now_ms())] * 50))
         store.commit(Change(seals=True))
     sizes = [len(extent.read()) for extent in snapshot(Address("/b"))]
     assert sum(sizes) == len(line(0)) * 5000 * 50

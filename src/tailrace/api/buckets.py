@@ -10,7 +10,7 @@ from tailrace.bucket.load import Bucket, load_buckets, load_node_settings
 from tailrace.config.document import load_document
 from tailrace.config.values import as_days
 from tailrace.errors import InvalidInput, Problem, Problems
-from tailrace.harvest.environment import Trial
+from tailrace.harvest.environment import TrialLimits
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.supervisor import supervise
 from tailrace.pipeline.trial import TrialReport, run_trial
@@ -50,7 +50,7 @@ def try_bucket(
     bucket, *_ = _load([file])
     if reason := bucket.refusal():
         raise InvalidInput(_not_run(bucket, reason))
-    return run_to_end(run_trial(bucket, Trial(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
+    return run_to_end(run_trial(bucket, TrialLimits(num_objects, max_runtime), lambda _, entry: log(entry.describe())))
 
 
 def replay_bucket(

@@ -6,7 +6,7 @@ from tailrace.bucket.settings import BucketSettings, NodeSettings
 from tailrace.collect.collection import Collection
 from tailrace.config.schema import Schema, section_schema
 from tailrace.config.settings import Settings
-from tailrace.launch.schema import job_schema
+from tailrace.launch.job.keys import job_schema
 from tailrace.service.collections.settings import ScheduleSettings
 from tailrace.stream.settings import StreamSettings
 

@@ -10,7 +10,7 @@ import msgspec
 from tailrace.config.values import as_days
 from tailrace.store.log import decode_entries
 from tailrace.store.names import parse_address
-from tailrace.store.reading import joined, open_view, stored_buckets
+from tailrace.store.reading import coalesce, open_view, stored_buckets
 
 __all__ = ["describe_log", "read_lines", "read_records", "stored_buckets"]
 
@@ -30,7 +30,7 @@ def read_lines(name: str, days: Days | None = None, *, follow: bool = False) -> 
         while True:
             end = view.counters().get(address.stream, 0)
             extents = view.after(address.stream, position, limit=-1, days=wanted) if end > position else []
-            yield from (extent.read(position) for extent in joined(extents))
+            yield from (extent.read(position) for extent in coalesce(extents))
             if not follow:
                 return
             position = max(end, extents[-1].end if extents else 0)

@@ -9,7 +9,7 @@ from typing import Annotated
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
 from tailrace.config.values import parse_positive_duration
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.table import InputEntry, OutputEntry
 from tailrace.fs.settings import AnyPathSetting, HdfsPath
 from tailrace.harvest.placement import NodeRule, parse_rule

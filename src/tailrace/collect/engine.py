@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
 
-from tailrace.collect.operators.writer import Destination, Part
 from tailrace.collect.plan import TablePlan
+from tailrace.collect.writer import Destination, Part
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
 from tailrace.fs.find import File

@@ -1,13 +1,10 @@
 """The placeholders in a table's `path`, such as `{yyyy}`. Braces around anything but one word belong to the glob."""
 
 import re
-from collections.abc import Mapping, Sequence
 from datetime import date
 
 from tailrace.errors import InvalidInput
-from tailrace.fs import AnyPath, find, parse_path
-from tailrace.fs.find import File as File  # TRANSITIONAL
-from tailrace.fs.find import MissingInput as MissingInput  # TRANSITIONAL
+from tailrace.fs import parse_path
 from tailrace.fs.glob import expand_braces
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -31,10 +28,3 @@ def check_template(text: str) -> str:
 def fill_placeholders(template: str, day: date, instance: str) -> str:
     values = (f"{day.year:04}", f"{day:%m}", f"{day:%d}", str(day.month), str(day.day), instance, instance.upper())
     return _PLACEHOLDER.sub(lambda match: values[_NAMES.index(match[1])], template)
-
-
-# TRANSITIONAL: everything below -> tailrace.fs.find (File, MissingInput, find_files) and fill_placeholders
-
-
-def find_files(templates: Sequence[str], root: AnyPath, values: Mapping[str, str]) -> tuple[find.File, ...]:
-    return find.find_files(templates, root)

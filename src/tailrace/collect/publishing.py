@@ -8,7 +8,7 @@ from itertools import islice
 from tailrace.collect.committers import SUCCESS, committer_for
 from tailrace.collect.folders import new_file, sizes_in
 from tailrace.collect.manifest import MANIFEST_FORMAT, Manifest
-from tailrace.collect.operators.writer import Part
+from tailrace.collect.writer import Part
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs import AnyPath
 from tailrace.records.batch import Reject, encode_rejects

@@ -17,12 +17,12 @@ from tailrace import __version__
 from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, PerTable, ScannedTable, StepResult, attempt
 from tailrace.collect.locations import fill_placeholders
-from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan, catalogues_of, digest
 from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
 from tailrace.collect.reporting import build_manifest, check_scan, warnings_of
 from tailrace.collect.request import CollectOptions
 from tailrace.collect.results import CollectedStream, CollectProgress, Stage, Status
+from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path, real_path
 from tailrace.fs.find import File, MissingInput, find_files

@@ -22,7 +22,7 @@ def read_from_jar(jar: Path, name: str) -> bytes:
                 raise NotInJar(archive.namelist())
             # Jars use no other methods, and zipfile decompresses the others with no bound on memory.
             if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError(f'"{name}" in {jar} is not packed with deflate, as zip and jar pack by default.')
+                raise ValueError(f'"{name}" in {jar} is not compressed with deflate, which zip and jar use by default.')
             with archive.open(name) as file:
                 data = file.read(MAX_BYTES + 1)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError) as error:

@@ -13,4 +13,5 @@ sending      what an output implements
 delivery     the loop that all outputs share
 
 The connectors are files/, webhook/, kafka/, bucket and notify. In a folder, `connector.py` has the declarations.
+kafka_settings is outside kafka/ because config.yaml has a `kafka` section too.
 """

@@ -23,7 +23,7 @@ from tailrace.fs.local import make_folders, write_atomically
 from tailrace.records.batch import Batch
 from tailrace.store.index import INDEX_FILE
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, Address, Stream, bucket_folder, parse_address, signature
-from tailrace.store.reading import Extent, StoreView, joined, open_view
+from tailrace.store.reading import Extent, StoreView, coalesce, open_view
 
 _READERS = "readers"
 
@@ -66,7 +66,7 @@ def _offset_key(source: Address) -> str:
 
 
 def _stored_offset(reader: StoreView, source: Address) -> _Offset:
-    return msgspec.json.decode(reader.mark(_offset_key(source)) or b"{}", type=_Offset)
+    return msgspec.json.decode(reader.metadata_value(_offset_key(source)) or b"{}", type=_Offset)
 
 
 class BucketInput:
@@ -133,7 +133,7 @@ class BucketInput:
         """Return the source's end offset, and the next extents to read."""
         stream = self._address.stream
         with open_view(self._address.bucket) as view:
-            return view.counters().get(stream, 0), joined(view.after(stream, self._offset.position))
+            return view.counters().get(stream, 0), coalesce(view.after(stream, self._offset.position))
 
     def _read(self, extent: Extent) -> ReadResult:
         position = self._offset.position

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.store.journal import Journal
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from tailrace.config.settings import Settings
 from tailrace.connectors.context import ConnectorContext, offset_key
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.reading import Input
 from tailrace.connectors.secrets import Expanded
 from tailrace.connectors.sending import Sender

@@ -19,7 +19,7 @@ from tailrace.fs.local import DamagedFile
 from tailrace.processes.threads import SerialExecutor
 from tailrace.records.batch import BATCH_BYTES, MAX_REJECT_TEXT, Batch, Reject
 from tailrace.store.names import Address, Stream
-from tailrace.store.reading import Extent, joined
+from tailrace.store.reading import Extent, coalesce
 
 SUBSYSTEM = "Output"
 
@@ -72,7 +72,7 @@ class OutputDelivery:
                 await self._retries.back_off(error, may_give_up=may_give_up)
 
     async def _load_offset(self) -> None:
-        if saved := await self._journal.read(lambda view: view.mark(self.offset_key)):
+        if saved := await self._journal.read(lambda view: view.metadata_value(self.offset_key)):
             self._offset = int(saved)
         elif self._start_ms:
             await self._advance(await self._skip_old_records())
@@ -92,7 +92,7 @@ class OutputDelivery:
 
     async def _deliver_next_extents(self) -> None:
         committed = self._journal.counters[self._address.stream]
-        extents = joined(await self._next_extents())
+        extents = coalesce(await self._next_extents())
         batches = _read_batches(str(self._address), [each for each in extents if not each.is_muted], self._offset)
         size = self._sender.max_records
         while batch := await self._executor.call(lambda: next(batches, None)):

@@ -11,7 +11,7 @@ import msgspec
 
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.declaration import OutputSettings
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, Text, hide
 from tailrace.connectors.sending import REFUSING_STATUSES, DeliveryBatch, RecordsRefused, Sender, plain_text

@@ -12,7 +12,7 @@ from tailrace.config.document import Location
 from tailrace.config.keys import keys_of
 from tailrace.config.validation_errors import Conflicts
 from tailrace.connectors.declaration import ConnectorSettings, InputSettings, OutputSettings
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.errors import Problem, Problems
 
 if TYPE_CHECKING:

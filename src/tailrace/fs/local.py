@@ -1,73 +1,17 @@
 """Locks, and writes that survive a crash, on the local disk."""
 
 import fcntl
-import lzma
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Protocol, cast
+from typing import BinaryIO
 
 from tailrace.errors import TailraceError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = [
-    "DamagedFile",
-    "Readable",
-    "is_compressed",
-    "make_folders",
-    "open_input",
-    "replacing",
-    "sync_folder",
-    "take_lock",
-    "write_atomically",
-    "zstd",
-]
-
-_GZIP_START = b"\x1f\x8b"
-_COMPRESSED_STARTS = (_GZIP_START, b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")
 
 
 class DamagedFile(TailraceError):
     """A file cannot be read to its end."""
-
-
-# TRANSITIONAL: Readable, is_compressed, open_input, zstd and their constants -> records.formats
-class Readable(Protocol):
-    """A local path or a remote one."""
-
-    def open(self, mode: Literal["rb"], /) -> BinaryIO: ...
-
-
-def is_compressed(path: Readable) -> bool:
-    with path.open("rb") as file:
-        return file.read(5).startswith(_COMPRESSED_STARTS)
-
-
-@contextmanager
-def open_input(path: Readable) -> Iterator[BinaryIO]:
-    """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
-    from isal import isal_zlib
-    from xopen import xopen
-    from zlib_ng import gzip_ng, zlib_ng
-
-    damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
-    with cast(BufferedReader, path.open("rb")) as packed:
-        # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
-        is_gzip_on_arm = os.uname().machine in ("aarch64", "arm64") and packed.peek(2).startswith(_GZIP_START)
-        try:
-            with gzip_ng.open(packed) if is_gzip_on_arm else xopen(packed, "rb", threads=0) as file:
-                yield file
-        except damage as error:
-            if isinstance(error, OSError) and error.errno is not None:
-                raise  # the system's trouble, such as a full disk, and not this file's
-            raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error
 
 
 def take_lock(path: Path, if_taken: str) -> BinaryIO:

@@ -123,7 +123,7 @@ class DropFolder:
         while names := sorted(self.waiting()):
             self._register_sources(names)
             for start in range(0, len(names), MAX_CLAIM_FILES):
-                await self._journal.patiently(partial(self._claim, names[start : start + MAX_CLAIM_FILES]))
+                await self._journal.run_with_retry(partial(self._claim, names[start : start + MAX_CLAIM_FILES]))
                 await self._read_claimed()
 
     async def _wait(self) -> None:
@@ -154,7 +154,7 @@ class DropFolder:
     async def _read_claimed(self) -> None:
         for folder in sorted(self._claimed.iterdir()):
             prefix = f"{_KEY_PREFIX}{folder.name}/"
-            saved = await self._journal.read(methodcaller("marks", prefix))
+            saved = await self._journal.read(methodcaller("metadata", prefix))
             keys = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
             small = await asyncio.to_thread(_small_files, list(keys))
             for path, key in keys.items():
@@ -260,6 +260,3 @@ def _verify(path: Path) -> None:
 
 def _source(name: str) -> str:
     return f"ready/{os.fsencode(name).decode(errors='replace')}"
-
-
-keep_watching = poll_drop_folders  # TRANSITIONAL: keep_watching -> poll_drop_folders

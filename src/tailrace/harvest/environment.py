@@ -59,6 +59,3 @@ def script_environment(
             path.write_bytes(os.fsencode(environment.pop(name)))
             environment.setdefault(f"{name}_FILE", str(path))
     return environment
-
-
-Trial = TrialLimits  # TRANSITIONAL: Trial -> TrialLimits

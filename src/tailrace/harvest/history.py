@@ -22,12 +22,14 @@ class PastRun:
 
 def past_runs(view: StoreView) -> list[PastRun]:
     """List the runs of all scripts, newest first."""
-    runs = (run for data in view.marks(_KEY_PREFIX).values() for run in msgspec.json.decode(data, type=list[PastRun]))
+    runs = (
+        run for data in view.metadata(_KEY_PREFIX).values() for run in msgspec.json.decode(data, type=list[PastRun])
+    )
     return sorted(runs, key=lambda run: run.started, reverse=True)
 
 
 def history_with(run: PastRun, view: StoreView) -> dict[str, bytes]:
     """Return the metadata entry that adds a run to its script's history."""
     key = _KEY_PREFIX + run.script
-    earlier = msgspec.json.decode(view.mark(key) or b"[]", type=list[msgspec.Raw])
+    earlier = msgspec.json.decode(view.metadata_value(key) or b"[]", type=list[msgspec.Raw])
     return {key: msgspec.json.encode([run, *earlier][:RUNS_KEPT])}

@@ -54,7 +54,7 @@ class ScriptRunner:
 
     async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> ScriptExit:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
-        committed = await self._journal.read(lambda view: view.mark(self._cursor_key)) or b""
+        committed = await self._journal.read(lambda view: view.metadata_value(self._cursor_key)) or b""
         tree = _process_tree(self._folder)
         with ExitStack() as cleanup:
             cleanup.callback(_remove_run_folder, self._folder)

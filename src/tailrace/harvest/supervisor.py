@@ -90,7 +90,10 @@ class ScriptSupervisor:
     async def _has_ended(self) -> bool:
         if not self.remembers_end or (self.schedule and self.runner.script.settings.watchdog_enabled):
             return False
-        return await self.journal.read(lambda view: view.mark(self._ended_key)) == self.runner.script.fingerprint()
+        return (
+            await self.journal.read(lambda view: view.metadata_value(self._ended_key))
+            == self.runner.script.fingerprint()
+        )
 
     def _ends_for_good(self, outcome: ScriptExit) -> bool:
         if outcome.was_interrupted:
@@ -99,7 +102,7 @@ class ScriptSupervisor:
 
     async def _poll(self, schedule: Schedule) -> None:
         key = f"harvest/{self._name}/polled"
-        saved, now = await self.journal.read(lambda view: view.mark(key)), datetime.now(UTC)
+        saved, now = await self.journal.read(lambda view: view.metadata_value(key)), datetime.now(UTC)
         if saved:
             due = schedule.after(min(datetime.fromisoformat(saved.decode()), now), self.zone)
         elif isinstance(schedule, Interval):

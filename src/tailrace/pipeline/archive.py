@@ -90,7 +90,7 @@ class Archive:
             await self._run_in_thread(partial(remove, self._folder / copies[gone].name))
         if replaced:
             keys = await self._journal.read(partial(metadata_keys, segments=replaced))
-            await self._journal.commit(Change(marks=dict.fromkeys(keys)))
+            await self._journal.commit(Change(metadata=dict.fromkeys(keys)))
         for segment in segments:
             if segment.is_sealed and is_for_archive(segment) and segment.id not in self._damage:
                 await self._send(segment, copies.get(segment.id))
@@ -109,7 +109,7 @@ class Archive:
                 await self._save_entry(segment.id, _Copy(copy.name, is_done=True))
 
     async def _save_entry(self, segment: int, copy: _Copy) -> None:
-        await self._journal.commit(Change(marks={f"{_KEY_PREFIX}{segment}/{self._root}": msgspec.json.encode(copy)}))
+        await self._journal.commit(Change(metadata={f"{_KEY_PREFIX}{segment}/{self._root}": msgspec.json.encode(copy)}))
 
     async def _run_in_thread(self, work: Callable[[], None]) -> None:
         try:
@@ -132,13 +132,13 @@ def archived(view: StoreView, root: AnyPath) -> set[int]:
 
 def metadata_keys(view: StoreView, segments: set[int]) -> list[str]:
     """The keys of these segments' entries, for any archive root. A copy without an entry is never deleted."""
-    return [key for key in view.marks(_KEY_PREFIX) if int(key.split("/")[1]) in segments]
+    return [key for key in view.metadata(_KEY_PREFIX) if int(key.split("/")[1]) in segments]
 
 
 def _copies_in(view: StoreView, root: AnyPath) -> dict[int, _Copy]:
     """Each segment's copy. A copy that was made under another root counts as not done."""
     copies: dict[int, _Copy] = {}
-    for key, value in view.marks(_KEY_PREFIX).items():
+    for key, value in view.metadata(_KEY_PREFIX).items():
         _, segment, copy_root = key.split("/", 2)
         copy = msgspec.json.decode(value, type=_Copy)
         if copy_root == str(root):

@@ -54,7 +54,7 @@ class BucketRun:
             store,
             echo=partial(options.echo, bucket.name),
             dedupe=settings.dedupe,
-            is_direct=program is None,
+            is_passthrough=program is None,
             redact=options.redact,
         )
         self.output_stream: Stream = "results" if program and program.has_map else "records"
@@ -179,7 +179,7 @@ class BucketRun:
         await stop_orphans(self.journal)
         if not self._options.trial:
             upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
-            await self.journal.patiently(partial(register_reader, self.bucket.name, upstream))
+            await self.journal.run_with_retry(partial(register_reader, self.bucket.name, upstream))
         for entry in self._inputs:
             await entry.open()
         retries = None if once else self._stream_retries

@@ -13,7 +13,7 @@ from tailrace.clock import now_ms
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.errors import TailraceError
 from tailrace.pipeline.source import SOURCES_KEY, RawLogSource, Shutdown
-from tailrace.store.change import Change, Frame, pack, pack_rejects
+from tailrace.store.change import Change, Frame, make_frame, rejects_frame
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.reading import StoreView
 from tailrace.stream.engine.driver import DayPartitioning, Program, prepare, run_driver
@@ -48,10 +48,10 @@ class Processor:
         # A script's globals live only as long as its worker, so such a script gets a dedicated worker.
         self._pool = WorkerPool(1) if program.keeps_globals else pool
         with journal.store.view() as view:
-            marks = view.marks("stream/")
-        self._has_state = SOURCES_KEY in marks
-        self.saved_sources = msgspec.msgpack.decode(marks[SOURCES_KEY], type=list[str]) if self._has_state else []
-        self.open_windows = int(marks.get(OPEN_WINDOWS_KEY, 0))
+            metadata = view.metadata("stream/")
+        self._has_state = SOURCES_KEY in metadata
+        self.saved_sources = msgspec.msgpack.decode(metadata[SOURCES_KEY], type=list[str]) if self._has_state else []
+        self.open_windows = int(metadata.get(OPEN_WINDOWS_KEY, 0))
         self._open_source = partial(RawLogSource, journal, self._pool, tick_s, holds_workers=program.keeps_globals)
         self._source = self._open_source()
 
@@ -97,7 +97,7 @@ class Processor:
                 retries.record_success()
 
     async def _rewind(self) -> None:
-        source = await self._journal.patiently(self._open_source)
+        source = await self._journal.run_with_retry(self._open_source)
         source.shutdown, self._source = self._source.shutdown, source
         self._wake_at_ms = now_ms()  # the failed loop did not report its next timer
 
@@ -138,10 +138,10 @@ class _EmptySource:
 
 
 def frames_of(output: OutputBatch, arrival_ms: int) -> list[Frame]:
-    frames = [pack("records", data, count, arrival_ms, day) for day, data, count in output.records if count]
-    frames += [pack("results", data, count, arrival_ms, day) for day, data, count in output.results if count]
+    frames = [make_frame("records", data, count, arrival_ms, day) for day, data, count in output.records if count]
+    frames += [make_frame("results", data, count, arrival_ms, day) for day, data, count in output.results if count]
     if output.rejects:
-        frames.append(pack_rejects(output.rejects, arrival_ms))
+        frames.append(rejects_frame(output.rejects, arrival_ms))
     return [msgspec.structs.replace(frame, is_derived=True) for frame in frames]
 
 
@@ -170,10 +170,10 @@ class StoreSink:
         change = Change(self._frames, counts=self._counts)
         self._frames, self._counts = [], Counter()
         if position is not None:
-            change.marks[STREAM_POSITION] = b"%d" % position
+            change.metadata[STREAM_POSITION] = b"%d" % position
         if checkpoint:
             change.checkpoints, change.drops_checkpoints = [checkpoint.data], checkpoint.is_full
-            change.marks[SOURCES_KEY] = self._source.encode_open_sources(position)
-        if change.frames or change.marks or change.counts:
-            change.marks |= self._source.days.take_metadata()
+            change.metadata[SOURCES_KEY] = self._source.encode_open_sources(position)
+        if change.frames or change.metadata or change.counts:
+            change.metadata |= self._source.days.take_metadata()
             await self._journal.commit(change)

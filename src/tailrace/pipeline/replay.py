@@ -34,7 +34,7 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         pass  # raises for an unknown bucket, which `Store` would create
     with closing(Store(bucket.name)) as store, tempfile.TemporaryFile(dir=store.folder) as spill_file:
         with store.view() as view:
-            metadata = view.marks()
+            metadata = view.metadata()
             position = int(metadata.get(STREAM_POSITION, 0))
             processed = [extent for extent in view.after("raw", 0, limit=-1) if extent.end <= position]
         chosen = _of_days(processed, days, bucket.name)
@@ -61,8 +61,8 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         )
         if replaces_state:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
-            change.marks[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
-            change.marks[OPEN_WINDOWS_KEY] = b"%d" % summary.open_windows
+            change.metadata[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
+            change.metadata[OPEN_WINDOWS_KEY] = b"%d" % summary.open_windows
         store.commit(change)
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, [])
@@ -98,7 +98,7 @@ def _warm_up_input(raw: list[Extent], first: Extent, window: Window | None) -> l
 def _is_undelivered(view: StoreView, old: list[Segment], bucket: Bucket, stream: Stream) -> bool:
     """Whether an output has not yet sent all of the old data. If so, the replayed data is sent."""
     end = max((view.end_of(segment) for segment in old if segment.stream == stream), default=0)
-    return any(int(view.mark(output.offset_key(stream)) or 0) < end for output in bucket.settings.outputs)
+    return any(int(view.metadata_value(output.offset_key(stream)) or 0) < end for output in bucket.settings.outputs)
 
 
 class _ReplaySource:

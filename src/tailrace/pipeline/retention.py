@@ -35,7 +35,7 @@ class Retention:
 
     async def expire(self) -> None:
         if self._settings.retention or self._settings.dedupe:
-            await self._journal.patiently(self._expire)
+            await self._journal.run_with_retry(self._expire)
 
     def _expire(self) -> None:
         store, retention, dedupe = self._journal.store, self._settings.retention, self._settings.dedupe
@@ -44,7 +44,7 @@ class Retention:
             expired = self._expired(view, now_ms() - int(retention.total_seconds() * 1000)) if retention else []
             forgotten = dedupe.forgotten_before_ms(now_ms()) if dedupe else None
             metadata = dict.fromkeys(archive.metadata_keys(view, set(expired))) if expired else {}
-            store.commit(Change(marks=metadata, drops_segments=expired, forgets_seen_before_ms=forgotten))
+            store.commit(Change(metadata=metadata, drops_segments=expired, forgets_seen_before_ms=forgotten))
 
     def _expired(self, view: StoreView, cutoff_ms: int) -> list[int]:
         segments, unread = view.segments(), slowest_reader_offsets(self._journal.store.name)
@@ -54,7 +54,8 @@ class Retention:
             if segment.last_arrival_ms < cutoff_ms
             and (segment.stream not in unread or view.end_of(segment) <= unread[segment.stream])
             and all(
-                view.end_of(segment) <= int(view.mark(key) or 0) for key in self._offset_keys.get(segment.stream, ())
+                view.end_of(segment) <= int(view.metadata_value(key) or 0)
+                for key in self._offset_keys.get(segment.stream, ())
             )
         }
         if self._settings.archive:

@@ -116,8 +116,8 @@ class RawLogSource:
     def __init__(self, journal: Journal, pool: WorkerPool, tick_s: float | None, *, holds_workers: bool) -> None:
         """Start at the last commit. With `tick_s` of `None`, there are no ticks."""
         with journal.store.view() as view:
-            self.position = int(view.mark(STREAM_POSITION) or 0)
-            sources = view.mark(SOURCES_KEY)
+            self.position = int(view.metadata_value(STREAM_POSITION) or 0)
+            sources = view.metadata_value(SOURCES_KEY)
             last = view.after("raw", self.position - 1, limit=1) if self.position else []
         self.days = ArrivalDays(last[0].parts()[-1].arrival_ms if last and last[0].first < self.position else None)
         self.shutdown: Shutdown | None = None

@@ -18,7 +18,7 @@ from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, needs_workers, prepare_script
 from tailrace.pipeline.source import SOURCES_KEY
 from tailrace.store.change import Change
-from tailrace.store.index import DiskFull, explained
+from tailrace.store.index import DiskFull, store_errors
 from tailrace.store.journal import FULL_DISK_RETRY_S, STREAM_POSITION
 from tailrace.store.log import LogEntry
 from tailrace.store.names import bucket_folder
@@ -59,7 +59,7 @@ async def _open_when_disk_has_space(
     has_warned = False
     while True:
         try:
-            with explained(bucket_folder(bucket.name, home)):
+            with store_errors(bucket_folder(bucket.name, home)):
                 return await open_run(bucket, program, Store(bucket.name, home), pool, options)
         except DiskFull as error:
             if options.once:
@@ -85,12 +85,12 @@ async def open_run(
     except BaseException:
         store.close()
         raise
-    store.rest()
+    store.close_index()
     return run
 
 
 def drop_state(store: Store) -> None:
-    store.commit(Change(marks={SOURCES_KEY: None, OPEN_WINDOWS_KEY: None}, drops_checkpoints=True))
+    store.commit(Change(metadata={SOURCES_KEY: None, OPEN_WINDOWS_KEY: None}, drops_checkpoints=True))
 
 
 async def prepare_scripts(buckets: Sequence[Bucket], pool: WorkerPool) -> list[Program | None]:
@@ -148,7 +148,7 @@ def check_no_cycle(buckets: Sequence[Bucket]) -> None:
 
 def _has_backlog(store: Store) -> bool:
     with store.view() as view:
-        return int(view.mark(STREAM_POSITION) or 0) < view.counters().get("raw", 0)
+        return int(view.metadata_value(STREAM_POSITION) or 0) < view.counters().get("raw", 0)
 
 
 def raise_open_file_limit(buckets: int) -> None:

@@ -9,5 +9,6 @@ rows, table        the CSV parser, and the detection of a table's delimiter and 
 messages           Kafka messages as records
 builder, batch     the checks that make a record or a reject, and the types in which both travel
 fields             reads or adds one field throughout a batch
+tracking/          which bytes of which file have been read, for buckets and for `stream --state`
 time_formats.json  the timestamp formats that scripts, `time_field` and `collect` read
 """

@@ -88,6 +88,3 @@ class InputSplit(msgspec.Struct, frozen=True, rename={"path": "place", "id": "un
     @property
     def is_whole_file(self) -> bool:
         return not self.stop
-
-
-Span = InputSplit  # TRANSITIONAL: Span -> records.splits.InputSplit, and the class moves there

@@ -35,5 +35,3 @@ class ReadSettings(Settings):
     def flush_timeout(self) -> timedelta:
         """How long a source may be quiet before its reader is flushed."""
         return self.multiline.timeout if self.multiline else timedelta(seconds=0.4)
-
-    patience = flush_timeout  # TRANSITIONAL: patience -> flush_timeout

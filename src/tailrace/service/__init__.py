@@ -8,6 +8,7 @@ buckets/      the life of a bucket, from its document to its run and status
 collections/  runs collection files on their schedule
 registry/     what the API and the commands set: documents, tokens, grants, libraries and the change log
 placement     decides which jobs run on this node
+status        the status of a bucket that the API shows, and the samples for the page's charts
 cluster/      several nodes as one service, through ZooKeeper
 access        roles, prefixes and grants, and the errors that become HTTP statuses
 tasks         the service's log, and helpers for its background tasks

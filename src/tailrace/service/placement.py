@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from tailrace.harvest.supervisor import StartLimiter
-from tailrace.service.buckets.status import BucketStatus
+from tailrace.service.status import BucketStatus
 from tailrace.store.writer import Store
 
 Action = Literal["follow", "purge", "reset", "collect"]

@@ -25,7 +25,7 @@ class Frame(msgspec.Struct, frozen=True):
     """Compressed JSON lines on their way into a segment. Each frame can be read by itself."""
 
     stream: Stream
-    packed: bytes
+    compressed: bytes
     records: int
     arrival_ms: int
     day: str
@@ -42,19 +42,19 @@ def compress(data: bytes) -> bytes:
     return zstd.compress(data, options=_COMPRESSION)  # type: ignore[arg-type]
 
 
-def pack(stream: Stream, data: bytes, records: int, arrival_ms: int, day: str | None = None) -> Frame:
+def make_frame(stream: Stream, data: bytes, records: int, arrival_ms: int, day: str | None = None) -> Frame:
     """Lines are filed under the day of their arrival unless another is given."""
     return Frame(stream, compress(data), records, arrival_ms, day or day_of(arrival_ms))
 
 
-def pack_rejects(rejects: Sequence[Reject], arrival_ms: int) -> Frame:
-    return pack("rejects", encode_rejects(rejects), len(rejects), arrival_ms)
+def rejects_frame(rejects: Sequence[Reject], arrival_ms: int) -> Frame:
+    return make_frame("rejects", encode_rejects(rejects), len(rejects), arrival_ms)
 
 
 @dataclass
 class Change:
     frames: Iterable[Frame] = ()
-    marks: dict[str, bytes | None] = field(default_factory=dict)
+    metadata: dict[str, bytes | None] = field(default_factory=dict)
     """Offsets, cursors and other small values to store, by key. A value of `None` deletes its key."""
     counts: Counter[str] = field(default_factory=Counter)
     checkpoints: Sequence[bytes] = ()

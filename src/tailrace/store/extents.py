@@ -14,7 +14,7 @@ import msgspec
 from tailrace.fs.local import DamagedFile
 from tailrace.records.batch import Batch, concatenated
 from tailrace.records.formats import zstd
-from tailrace.store.index import connect, explained, segment_path
+from tailrace.store.index import connect, segment_path, store_errors
 from tailrace.store.names import Stream
 
 _COALESCED_BYTES = 64 << 10
@@ -106,7 +106,7 @@ class Extent(NamedTuple):
     def _relocated(self) -> list["Extent"]:
         """Where compaction has moved the records. The list is empty if they were deleted instead."""
         stream = Path(self.path).parents[3]
-        with closing(connect(stream.parent)) as index, explained(stream.parent):
+        with closing(connect(stream.parent)) as index, store_errors(stream.parent):
             found = extents_after(stream.parent, index, cast(Stream, stream.name), self.first, self.records)
         is_moved = found and found[0].first <= self.first and found[0].path != self.path
         return [extent.before(self.end) for extent in found if is_moved and extent.first < self.end]
@@ -135,7 +135,7 @@ def extents_after(
 def batch_of(parts: Sequence[Extent]) -> Batch:
     """Read raw extents of one source as the batch that the source gave."""
     batch = concatenated([Batch(part.source, b"", _decode_line_numbers(part)) for part in parts])
-    batch.data = b"".join(extent.read() for extent in joined(parts))
+    batch.data = b"".join(extent.read() for extent in coalesce(parts))
     return batch
 
 
@@ -181,7 +181,7 @@ def merge_run(run: Sequence[Extent]) -> Extent:
     return first._replace(size=last.start + last.size - first.start, records=last.end - first.first, skips=skips)
 
 
-def joined(extents: Iterable[Extent]) -> list[Extent]:
+def coalesce(extents: Iterable[Extent]) -> list[Extent]:
     """Join the small extents of a slow source, so that each does not cost a read of its own."""
     return list(map(merge_run, adjacent_runs(extents)))
 

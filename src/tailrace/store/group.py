@@ -8,7 +8,7 @@ import msgspec
 
 from tailrace.clock import day_of, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, concatenated
-from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, pack, pack_rejects
+from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, make_frame, rejects_frame
 from tailrace.store.dedupe import Dedupe, without_duplicates
 from tailrace.store.extents import encode_line_numbers
 from tailrace.store.log import LogEntry
@@ -31,14 +31,14 @@ class _PendingFrame:
 @dataclass
 class CommitGroup:
     dedupe: Dedupe | None = None
-    marks: dict[str, bytes | None] = field(default_factory=dict)
+    metadata: dict[str, bytes | None] = field(default_factory=dict)
     size: int = 0
     is_durable: asyncio.Event = field(default_factory=asyncio.Event)
     _pending: list[_PendingFrame] = field(default_factory=list)
     _log: list[LogEntry] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self._pending or self.marks or self._log)
+        return bool(self._pending or self.metadata or self._log)
 
     @property
     def sources(self) -> set[str]:
@@ -64,11 +64,11 @@ class CommitGroup:
         self._log.append(entry)
         self.size += len(entry.message) + _ENTRY_OVERHEAD
 
-    def as_change(self, store: Store, *, is_direct: bool) -> Change:
-        """With `is_direct`, raw input is stored as records too, and counts as processed."""
+    def as_change(self, store: Store, *, is_passthrough: bool) -> Change:
+        """With `is_passthrough`, raw input is stored as records too, and counts as processed."""
         arrival_ms = now_ms()
         frames: list[Frame] = []
-        change = Change(frames, dict(self.marks), seen_at_ms=arrival_ms)
+        change = Change(frames, dict(self.metadata), seen_at_ms=arrival_ms)
         for pending in self._pending:
             batch = concatenated(pending.batches)
             if self.dedupe:
@@ -76,20 +76,25 @@ class CommitGroup:
                     batch = without_duplicates(batch, self.dedupe, view, change)
             change.counts["repaired"] += batch.repaired
             if batch.rejects:
-                frames.append(pack_rejects(batch.rejects, arrival_ms))
+                frames.append(rejects_frame(batch.rejects, arrival_ms))
             if batch.count:
                 content = (pending.compressed.result() if pending.compressed else compress(batch.data), batch.count)
                 arrival = (arrival_ms, day_of(arrival_ms))
                 frames.append(
                     Frame(
-                        "raw", *content, *arrival, batch.source, encode_line_numbers(batch.lines), is_shared=is_direct
+                        "raw",
+                        *content,
+                        *arrival,
+                        batch.source,
+                        encode_line_numbers(batch.lines),
+                        is_shared=is_passthrough,
                     )
                 )
-                if is_direct:
+                if is_passthrough:
                     frames.append(Frame("records", *content, *arrival, is_derived=True, is_shared=True))
-        if is_direct and (count := sum(frame.records for frame in frames if frame.stream == "raw")):
+        if is_passthrough and (count := sum(frame.records for frame in frames if frame.stream == "raw")):
             with store.view() as view:
-                change.marks[STREAM_POSITION] = b"%d" % (view.counters().get("raw", 0) + count)
+                change.metadata[STREAM_POSITION] = b"%d" % (view.counters().get("raw", 0) + count)
         if self._log:
-            frames.append(pack("log", msgspec.json.Encoder().encode_lines(self._log), len(self._log), arrival_ms))
+            frames.append(make_frame("log", msgspec.json.Encoder().encode_lines(self._log), len(self._log), arrival_ms))
         return change

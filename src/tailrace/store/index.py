@@ -44,7 +44,7 @@ CREATE TABLE extents (                    -- one zstd frame each
 ) WITHOUT ROWID;
 CREATE INDEX extents_of_segment ON extents (segment);
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB NOT NULL);  -- metadata, such as offsets and cursors
 CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE seen (key BLOB PRIMARY KEY, arrival_ms INTEGER NOT NULL) WITHOUT ROWID;
 PRAGMA user_version = 1;
@@ -72,7 +72,7 @@ def execute_for_all(index: sqlite3.Connection, sql: str, width: int, values: Seq
 def connect(folder: Path, *, writes: bool = False) -> sqlite3.Connection:
     """Open a bucket's index. A writer creates it, or migrates an earlier format; a reader changes nothing."""
     path = folder / INDEX_FILE
-    with explained(folder):
+    with store_errors(folder):
         if writes and not path.exists():
             _create(path)
         index = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=60)
@@ -104,7 +104,7 @@ def _migrate(index: sqlite3.Connection, version: int) -> None:
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
+def store_errors(folder: Path) -> Iterator[None]:
     """Turn the errors of SQLite and of a full disk into Tailrace's own."""
     try:
         yield

@@ -17,7 +17,7 @@ from tailrace.records.reader import decode
 from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.group import CommitGroup
-from tailrace.store.index import DiskFull, explained
+from tailrace.store.index import DiskFull, store_errors
 from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import StoreView
 from tailrace.store.writer import Store
@@ -40,10 +40,10 @@ class Journal:
         *,
         echo: Callable[[LogEntry], None],
         dedupe: Dedupe | None = None,
-        is_direct: bool = False,
+        is_passthrough: bool = False,
         redact: Callable[[str], str] = str,
     ) -> None:
-        """With `is_direct`, the bucket has no script, so one commit stores each batch as raw input and as records."""
+        """With `is_passthrough`, the bucket has no script, so one commit stores a batch as raw and as records."""
         self.store = store
         with store.view() as view:
             self.counters = Counter(view.counters())
@@ -51,10 +51,10 @@ class Journal:
             self.positions = Counter[str]()
             """How far the stream script and each output have got, as committed, by metadata key."""
             for prefix in _POSITION_PREFIXES:
-                self._note_positions(view.marks(prefix))
+                self._note_positions(view.metadata(prefix))
         self.sources: dict[str, int | None] = {}
         """The open sources, each with the time up to which it is known to be idle. `None` means up to now."""
-        self.is_direct = is_direct
+        self.is_passthrough = is_passthrough
         self._echo = echo
         self._redact = redact
         self._dedupe = dedupe
@@ -64,12 +64,12 @@ class Journal:
         self._flush_requested = asyncio.Event()
         self._changed = asyncio.Event()
         self._idle_timer: asyncio.TimerHandle | None = None
-        store.rest()
+        store.close_index()
 
     async def add(
         self,
         batches: Iterable[Batch | Chunk],
-        marks: Mapping[str, bytes | None] = {},
+        metadata: Mapping[str, bytes | None] = {},
         *,
         source_field: str | None = None,
     ) -> int:
@@ -81,7 +81,7 @@ class Journal:
         for batch in map(decode, batches):
             group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
-        group.marks.update(marks)
+        group.metadata.update(metadata)
         self._has_work.set()
         if group.size > _MAX_PENDING_BYTES:
             await (self._committing or group).is_durable.wait()
@@ -109,12 +109,12 @@ class Journal:
             with self.store.view() as view:
                 return query(view)
 
-        return await self.patiently(in_thread)
+        return await self.run_with_retry(in_thread)
 
     async def commit(self, change: Change) -> None:
         """Commit a change in a transaction of its own, bypassing the queue."""
         await self._commit(lambda: change)
-        self._note_positions(change.marks)
+        self._note_positions(change.metadata)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition, checking it after each commit and each `notify`."""
@@ -140,24 +140,24 @@ class Journal:
             group = self._committing = self._pending
             self._pending = CommitGroup(self._dedupe)
             if group:
-                await self._commit(lambda: self._committing.as_change(self.store, is_direct=self.is_direct))
-            self._note_positions(group.marks)
+                await self._commit(lambda: self._committing.as_change(self.store, is_passthrough=self.is_passthrough))
+            self._note_positions(group.metadata)
             self._committing = CommitGroup()
             group.is_durable.set()
             self.notify()
             del group  # or an idle bucket would keep its last records in memory
 
     async def _commit(self, make: Callable[[], Change]) -> None:
-        counters = await self.patiently(lambda: self.store.commit(make()))
+        counters = await self.run_with_retry(lambda: self.store.commit(make()))
         self.counters |= Counter(counters)  # the greater of each, as two commits may report out of order
         self.notify()
 
-    async def patiently(self, work: Callable[[], T]) -> T:
+    async def run_with_retry(self, work: Callable[[], T]) -> T:
         """Run blocking work on the store in a thread. While the disk is full, try again every second."""
         has_warned = False
         while True:
             try:
-                with explained(self.store.folder):
+                with store_errors(self.store.folder):
                     return await asyncio.to_thread(work)
             except DiskFull as error:
                 if not has_warned:
@@ -167,8 +167,8 @@ class Journal:
             finally:
                 self._restart_idle_timer()
 
-    def _note_positions(self, marks: Mapping[str, bytes | None]) -> None:
-        for name, value in marks.items():
+    def _note_positions(self, metadata: Mapping[str, bytes | None]) -> None:
+        for name, value in metadata.items():
             if name.startswith(_POSITION_PREFIXES):
                 self.positions[name] = int(value or 0)
 
@@ -176,4 +176,6 @@ class Journal:
         if self._idle_timer:
             self._idle_timer.cancel()
         loop = asyncio.get_running_loop()
-        self._idle_timer = loop.call_later(_CLOSE_IDLE_INDEX_AFTER_S, loop.run_in_executor, None, self.store.rest)
+        self._idle_timer = loop.call_later(
+            _CLOSE_IDLE_INDEX_AFTER_S, loop.run_in_executor, None, self.store.close_index
+        )

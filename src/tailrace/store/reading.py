@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
-from tailrace.store.extents import Extent, extents_after, joined
-from tailrace.store.index import INDEX_FILE, connect, execute_for_all, explained, segment_path
+from tailrace.store.extents import Extent, coalesce, extents_after
+from tailrace.store.index import INDEX_FILE, connect, execute_for_all, segment_path, store_errors
 from tailrace.store.names import MANAGED, Address, Stream, bucket_folder
 
-__all__ = ["Extent", "Segment", "StoreView", "joined", "open_view", "snapshot", "stored_buckets"]
+__all__ = ["Extent", "Segment", "StoreView", "coalesce", "open_view", "snapshot", "stored_buckets"]
 
 
 class Segment(NamedTuple):
@@ -39,10 +39,10 @@ class StoreView:
     def counters(self) -> dict[str, int]:
         return dict(self._index.execute("SELECT name, value FROM counters"))
 
-    def marks(self, prefix: str = "") -> dict[str, bytes]:
+    def metadata(self, prefix: str = "") -> dict[str, bytes]:
         return dict(self._index.execute("SELECT name, value FROM marks WHERE instr(name, ?) = 1", [prefix]))
 
-    def mark(self, name: str) -> bytes | None:
+    def metadata_value(self, name: str) -> bytes | None:
         row = self._index.execute("SELECT value FROM marks WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
 
@@ -81,7 +81,7 @@ def open_view(name: str, home: Path | None = None) -> Iterator[StoreView]:
     if not (folder / INDEX_FILE).exists():
         hint = did_you_mean(name, stored_buckets(home)) or " A bucket appears there once it has run."
         raise InvalidInput(f"there is no bucket {name} in {home or tailrace_home()}.{hint}")
-    with closing(connect(folder)) as index, explained(folder):
+    with closing(connect(folder)) as index, store_errors(folder):
         yield StoreView(folder, index)
 
 
@@ -97,4 +97,4 @@ def stored_buckets(home: Path | None = None) -> list[str]:
 def snapshot(address: Address, days: Collection[date] | None = None) -> list[Extent]:
     """The extents of a stream that are committed now, or only those that are filed under `days`."""
     with open_view(address.bucket) as view:
-        return joined(view.after(address.stream, 0, limit=-1, days=days))
+        return coalesce(view.after(address.stream, 0, limit=-1, days=days))

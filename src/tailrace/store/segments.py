@@ -47,11 +47,11 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
     for frame in change.frames:
         key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived, frame.is_shared)
         segment = segments[key] = segments.get(key) or _open(folder, index, key, today)
-        first, size = before[frame.stream] + added[frame.stream], len(frame.packed)
+        first, size = before[frame.stream] + added[frame.stream], len(frame.compressed)
         location = (frame.stream, first, frame.records, segment.id, segment.size, size)
         extents.append((*location, frame.source, frame.lines, frame.arrival_ms, change.is_muted))
         added[frame.stream] += frame.records
-        segment.buffered.append(frame.packed)
+        segment.buffered.append(frame.compressed)
         segment.size += size
         segment.last_arrival_ms = max(segment.last_arrival_ms, frame.arrival_ms)
         buffered_bytes += size

@@ -15,7 +15,7 @@ from pathlib import Path
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
-from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, explained, segment_path
+from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, segment_path, store_errors
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import Segment, StoreView
 from tailrace.store.sealing import compact, finished_segments, is_fragmented, seal_in_place
@@ -59,7 +59,7 @@ class Store:
                 _record(index, change, append_frames(self.folder, index, change))
             return StoreView(self.folder, index).counters()
 
-    def rest(self) -> None:
+    def close_index(self) -> None:
         """Close the index until it is needed again. An idle bucket holds only its lock."""
         with self._lock:
             if self._index:
@@ -68,19 +68,19 @@ class Store:
             _open_indexes.pop(self, None)
 
     def close(self) -> None:
-        self.rest()
+        self.close_index()
         self._lock_file.close()
 
     def _close_index_unless_busy(self) -> None:
         if self._lock.acquire(blocking=False):
             try:
-                self.rest()
+                self.close_index()
             finally:
                 self._lock.release()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, explained(self.folder):
+        with self._lock, store_errors(self.folder):
             if not self._index:
                 index = connect(self.folder, writes=True)
                 index.execute("PRAGMA journal_mode = WAL")  # so that readers never wait for a commit
@@ -112,7 +112,7 @@ class Store:
             # Compaction only saves space, so its failure must not stop a commit.
             with (
                 suppress(DiskFull, DamagedFile, OSError),
-                explained(self.folder),
+                store_errors(self.folder),
                 self._transaction(index, drops=[segment]),
             ):
                 compact(self.folder, index, segment)
@@ -156,7 +156,7 @@ def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> N
         "INSERT INTO counters VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = value + excluded.value",
         (added + change.counts).items(),
     )
-    for name, value in change.marks.items():
+    for name, value in change.metadata.items():
         if value is None:
             index.execute("DELETE FROM marks WHERE name = ?", [name])
         else:

@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tailrace.collect.collection import Output
-from tailrace.collect.operators.writer import Destination, write_part
+from tailrace.collect.writer import Destination, write_part
 from tests.collect.site import lines
 
 pytestmark = pytest.mark.usefixtures("shared_worker")

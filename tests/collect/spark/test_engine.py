@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from tailrace.api.collect import CMS_COLLECTION
-from tailrace.fs.local import zstd
+from tailrace.records.formats import zstd
 from tests.collect.operators import test_relational
 from tests.collect.operators.test_relational import OWNERS, joined, web
 from tests.collect.site import DAY, Site, lines

@@ -168,8 +168,8 @@ def test_a_store_keeps_its_own_cursor_unless_another_has_taken_over_since(tmp_pa
         """Returns the cursor that it starts from, and the metadata that it shares at the start."""
         with closing(SharingStore("/b", tmp_path / home, progress := Progress(shared), ("harvest/",))) as store:
             with store.view() as view:
-                found = view.mark("harvest/cursor"), progress.entries
-            store.commit(Change(marks={"harvest/cursor": then, "input/file": b"local"}))
+                found = view.metadata_value("harvest/cursor"), progress.entries
+            store.commit(Change(metadata={"harvest/cursor": then, "input/file": b"local"}))
         assert progress.entries.get("harvest/cursor") == then and "input/file" not in progress.entries
         return found
 

@@ -20,9 +20,9 @@ from tailrace.collect.operators.execution import PlanExecutor
 from tailrace.collect.operators.passes import SpillOperators
 from tailrace.collect.operators.scan import InputGroup, ScanResult, group_inputs, merge_scans, scan_splits
 from tailrace.collect.operators.spill import batch_by_weight
-from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import TablePlan
 from tailrace.collect.readers.splits import SPLIT_BYTES, InputPart, bytes_carried, cut_by_reading, cut_in_place
+from tailrace.collect.writer import Destination
 from tailrace.config.home import tailrace_home
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath

@@ -5,8 +5,8 @@ from functools import cache
 
 import polars as pl
 
+from tailrace.collect.casts import EXPECTED, cast, scaled
 from tailrace.collect.collection import Column, Field
-from tailrace.collect.operators.casts import EXPECTED, cast, scaled
 from tailrace.collect.plan import KEY, TablePlan
 from tailrace.collect.readers.records import Records
 from tailrace.records.batch import Reject

@@ -7,8 +7,8 @@ from typing import Generic, Protocol, TypeVar
 from tailrace.collect.engine import StepResult, attempt
 from tailrace.collect.operators.bloom import ProbeSides
 from tailrace.collect.operators.passes import Pass, passes_of
-from tailrace.collect.operators.writer import Destination, Part
 from tailrace.collect.plan import TablePlan, catalogues_of
+from tailrace.collect.writer import Destination, Part
 from tailrace.errors import TailraceError
 
 R = TypeVar("R")

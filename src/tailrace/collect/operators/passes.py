@@ -15,8 +15,8 @@ from tailrace.collect.operators.aggregate import aggregate
 from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
 from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of, size_of
 from tailrace.collect.operators.workers import TaskRunner
-from tailrace.collect.operators.writer import Destination, Part, write_part
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
+from tailrace.collect.writer import Destination, Part, write_part
 
 _SAMPLE_LENGTH = 500
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from tailrace.collect.casts import DTYPES, literal
 from tailrace.collect.collection import Column, Condition
-from tailrace.collect.operators.casts import DTYPES, literal
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
 from tailrace.errors import TailraceError
 

@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from tailrace.collect.casts import TIME_TEXT
 from tailrace.collect.collection import Field
-from tailrace.collect.operators.casts import TIME_TEXT
 from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 
 _FieldPath = tuple[str, ...]

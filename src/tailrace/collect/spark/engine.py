@@ -13,12 +13,12 @@ from tailrace.collect.engine import Inputs, OnFraction, PerTable, StepResult, at
 from tailrace.collect.operators.execution import PlanExecutor
 from tailrace.collect.operators.scan import InputGroup, group_inputs
 from tailrace.collect.operators.workers import WORKER_ENVIRONMENT
-from tailrace.collect.operators.writer import Destination
 from tailrace.collect.plan import KEY, TablePlan, catalogues_of
 from tailrace.collect.request import CollectOptions
 from tailrace.collect.spark.operators import SparkOperators
 from tailrace.collect.spark.partitioners import HashByKey, HashByRow, Partitioner
 from tailrace.collect.spark.scan import ExecutorTable, scan_table, write_rejects
+from tailrace.collect.writer import Destination
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path
 from tailrace.spark.executors import cancel_jobs

@@ -15,10 +15,10 @@ from tailrace.collect.operators.passes import Pass, SpillOperators
 from tailrace.collect.operators.relational import key_hash_columns
 from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of
 from tailrace.collect.operators.workers import InlineRunner
-from tailrace.collect.operators.writer import Destination, Part, part_name
 from tailrace.collect.plan import KEY, JoinPlan, TablePlan
 from tailrace.collect.spark.partitioners import Broadcast, HashByKey, Partitioner, even_ranges
 from tailrace.collect.spark.stages import ShuffledRows, TaskOutput, consume, transform
+from tailrace.collect.writer import Destination, Part, part_name
 from tailrace.errors import TailraceError
 
 _SAMPLES_PER_PARTITION = 32

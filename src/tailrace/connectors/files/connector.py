@@ -8,7 +8,7 @@ from tailrace.config.document import Location
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.declaration import InputSettings, OutputSettings
 from tailrace.connectors.files.output import FileSender
-from tailrace.connectors.kafka.settings import KafkaSettings
+from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.reading import Input
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.fs.glob import Glob

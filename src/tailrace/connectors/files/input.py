@@ -38,7 +38,7 @@ class FileInput:
     async def open(self) -> None:
         call = self._writer.executor.call
         if self._files.is_first:
-            stored = await self._context.journal.read(lambda view: view.marks(CURSOR_PREFIX))
+            stored = await self._context.journal.read(lambda view: view.metadata(CURSOR_PREFIX))
             await call(lambda: self._files.assign(map(Cursor.decode, stored.values())))
         self._follower = await call(lambda: FileFollower(self._files, self._reading, self._context.field_names))
         await self._write(self._scan())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.connectors.kafka.settings import KafkaSettings, KafkaTopic
+from tailrace.connectors.kafka_settings import KafkaSettings, KafkaTopic
 from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, hide
 from tailrace.errors import InvalidInput, needs_extra

@@ -8,7 +8,7 @@ from tailrace.config.document import Location
 from tailrace.config.values import Encoding, PositiveDuration
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.declaration import ConnectorSettings, InputSettings, OutputSettings
-from tailrace.connectors.kafka.settings import KafkaSettings, KafkaTopic
+from tailrace.connectors.kafka_settings import KafkaSettings, KafkaTopic
 from tailrace.connectors.reading import Input
 from tailrace.connectors.secrets import named_secrets
 from tailrace.connectors.sending import Sender

@@ -15,7 +15,7 @@ from tailrace.connectors.kafka.client import (
     TopicConfig,
     TopicPartition,
 )
-from tailrace.connectors.kafka.settings import KafkaTopic
+from tailrace.connectors.kafka_settings import KafkaTopic
 from tailrace.connectors.reading import BEHIND, CAUGHT_UP, SUBSYSTEM, InputWriter, ReadResult, ReadResults
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.records.messages import read_messages
@@ -54,7 +54,7 @@ class KafkaInput:
         self._partitions: dict[int, _Partition] = {}
 
     async def open(self) -> None:
-        stored = await self._journal.read(lambda view: view.marks(_OFFSET_PREFIX))
+        stored = await self._journal.read(lambda view: view.metadata(_OFFSET_PREFIX))
         self._offsets = {key: int(offset) for key, offset in stored.items()}
         self._journal.sources[self._source] = BEHIND  # a placeholder until the partitions are known
         self._journal.notify()

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.kafka.client import REQUEST_TIMEOUT_S, KafkaError, KafkaException, Producer, TopicConfig
-from tailrace.connectors.kafka.settings import KafkaTopic
+from tailrace.connectors.kafka_settings import KafkaTopic
 from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.sending import DeliveryBatch, RecordsRefused, Sender
 

@@ -6,7 +6,6 @@ masking      hides the secrets in a document or a log
 manager      holds all the buckets, and applies the changes that callers, files and other nodes make
 served       one bucket: starts it, stops it, replaces its version and takes its posted records
 lifecycle    the state machine that says which state a bucket is in, and why
-status       the status that the API shows, and the samples for the page's charts
 drain        finishes this node's backlog of a bucket that has moved to another node
 stored       reads, resets and purges a bucket's store
 ingest       parses a posted body into records, with backpressure

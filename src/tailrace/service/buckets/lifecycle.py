@@ -12,7 +12,7 @@ Users see two more states, which `Lifecycle.report` derives from these: `failing
 from enum import StrEnum
 
 from tailrace.retry import LONGEST_DELAY, backoff
-from tailrace.service.buckets.status import LastError, ReportedState
+from tailrace.service.status import LastError, ReportedState
 
 CLAIM_INTERVAL_S = 5
 

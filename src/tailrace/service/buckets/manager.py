@@ -14,9 +14,9 @@ from tailrace.pipeline.supervisor import check_no_cycle, raise_open_file_limit
 from tailrace.service.access import Caller, Conflict, NotFound, WrongNode, covers
 from tailrace.service.buckets.admission import Admission, BucketVersion
 from tailrace.service.buckets.served import IncompatibleState, ServedBucket
-from tailrace.service.buckets.status import SAMPLE_S, BucketStatus
 from tailrace.service.placement import Placement
 from tailrace.service.registry import AddedBucket, Registry, Suspension
+from tailrace.service.status import SAMPLE_S, BucketStatus
 from tailrace.service.tasks import describe_error, log, wait_for_event
 
 _Errors = type[Exception] | tuple[()]

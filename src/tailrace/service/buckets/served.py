@@ -20,9 +20,9 @@ from tailrace.service.buckets.admission import BucketVersion
 from tailrace.service.buckets.drain import BacklogDrainer
 from tailrace.service.buckets.lifecycle import BucketState, Lifecycle
 from tailrace.service.buckets.masking import without_foreign_details
-from tailrace.service.buckets.status import BucketStatus, Counts, History, LastError
 from tailrace.service.placement import Ownership, Placement, ServiceJob
 from tailrace.service.registry import AddedBucket
+from tailrace.service.status import BucketStatus, Counts, History, LastError
 from tailrace.service.tasks import describe_error, log
 from tailrace.store.log import LogEntry
 from tailrace.stream.engine.pool import WorkerPool

@@ -14,11 +14,11 @@ from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
 from tailrace.pipeline.supervisor import drop_state
 from tailrace.processes.tree import remove_tree
-from tailrace.service.buckets.status import LastError
+from tailrace.service.status import LastError
 from tailrace.store.index import INDEX_FILE
 from tailrace.store.log import decode_entries
 from tailrace.store.names import MANAGED, Address, bucket_folder
-from tailrace.store.reading import Extent, joined, open_view
+from tailrace.store.reading import Extent, coalesce, open_view
 from tailrace.store.writer import Store
 
 _EXTENTS_PER_READ = 256
@@ -52,7 +52,7 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
         return []
     with open_view(address.bucket) as view:
         extents = view.after(address.stream, position, _EXTENTS_PER_READ, days)
-        return [each.before(stop) for each in joined(each for each in extents if each.first < stop)]
+        return [each.before(stop) for each in coalesce(each for each in extents if each.first < stop)]
 
 
 def counters_and_last_error(name: str) -> tuple[Counter[str], LastError | None]:
@@ -109,7 +109,7 @@ def drop_script_state(name: str) -> None:
 def remove_store(name: str) -> None:
     """Remove the store atomically, by first renaming it to a name that no bucket can have."""
     with closing(Store(name)) as store:
-        store.rest()
+        store.close_index()
         remove_tree(trash := store.folder.with_name("managed_bucket;purged"))
         store.folder.rename(trash)
     remove_tree(trash)

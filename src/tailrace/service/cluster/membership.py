@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tailrace.service.buckets.status import BucketStatus
 from tailrace.service.cluster.progress import Progress, send_progress
 from tailrace.service.cluster.zookeeper import CheckVersion, Create, Delete, SetData, ZooKeeper
 from tailrace.service.registry.key_value import StoredDocument, stored_format
+from tailrace.service.status import BucketStatus
 from tailrace.service.tasks import log
 
 MEMBERS = "/members"

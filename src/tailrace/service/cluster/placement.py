@@ -17,7 +17,6 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
 from tailrace.fs.local import write_atomically
 from tailrace.service.buckets.served import ServedBucket
-from tailrace.service.buckets.status import BucketStatus
 from tailrace.service.cluster.assignments import Assignments
 from tailrace.service.cluster.follower import ChangeFollower
 from tailrace.service.cluster.lease import Lease, end_earlier_leases, is_fresh
@@ -28,6 +27,7 @@ from tailrace.service.cluster.watchdog import clock
 from tailrace.service.cluster.zookeeper import Unreachable, ZooKeeper
 from tailrace.service.node import Node
 from tailrace.service.placement import Action, Ownership, Placement, ServiceJob
+from tailrace.service.status import BucketStatus
 from tailrace.service.tasks import log, logging_errors, wait_for_event
 
 T = TypeVar("T")

@@ -87,16 +87,16 @@ class SharingStore(Store):
 
     def commit(self, change: Change) -> dict[str, int]:
         counters = super().commit(change)
-        if entries := {name: value for name, value in change.marks.items() if name.startswith(self._prefixes)}:
+        if entries := {name: value for name, value in change.metadata.items() if name.startswith(self._prefixes)}:
             self._progress.update(entries)
         return counters
 
     def _take_over(self) -> None:
         with self.view() as view:
-            local = {name: value for prefix in self._prefixes for name, value in view.marks(prefix).items()}
+            local = {name: value for prefix in self._prefixes for name, value in view.metadata(prefix).items()}
         shared = self._progress.entries
         if _LINEAGE in local and local[_LINEAGE] == shared.get(_LINEAGE):
             self._progress.update({**dict.fromkeys(shared), **local})
         else:
             lineage = {_LINEAGE: secrets.token_hex(8).encode()}
-            self.commit(Change(marks={**dict.fromkeys(local), **(shared or local), **lineage}))
+            self.commit(Change(metadata={**dict.fromkeys(local), **(shared or local), **lineage}))

@@ -162,7 +162,7 @@ class ScheduledCollection:
         name = self.definition.name
         with closing(ownership.open_store(name, tailrace_home() / "service" / "collections")) as store:
             with store.view() as view:
-                reports, progress = view.marks(_REPORT_PREFIX), view.mark(_PROGRESS_KEY)
+                reports, progress = view.metadata(_REPORT_PREFIX), view.metadata_value(_PROGRESS_KEY)
             self._reports = {key: msgspec.json.decode(data, type=StreamReport) for key, data in reports.items()}
             self._progress = msgspec.json.decode(progress, type=_ScheduleState) if progress else self._progress
             self._journal = Journal(store, echo=lambda entry: log.warning("%s: %s", name, entry.message))

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query, Request, Response
 from tailrace.harvest.history import PastRun
 from tailrace.service.access import Role
 from tailrace.service.buckets.masking import masked
-from tailrace.service.buckets.status import MAX_SAMPLES, BucketStatus
 from tailrace.service.buckets.stored import OpenAlert, open_alerts, runs_of
 from tailrace.service.http.auth import EditorOfName, RequestContext, Viewer, ViewerOfName
 from tailrace.service.http.bodies import as_json, read_document, request_body_schema
+from tailrace.service.status import MAX_SAMPLES, BucketStatus
 
 router = APIRouter(prefix="/api", tags=["buckets"])
 

@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tailrace.service.buckets.status import BucketStatus, ReportedState
 from tailrace.service.http.auth import RequestContext, Viewer
+from tailrace.service.status import BucketStatus, ReportedState
 
 router = APIRouter(tags=["health"])
 

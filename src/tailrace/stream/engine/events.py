@@ -14,7 +14,7 @@ from tailrace.stream.script.output import Lines as Lines
 class RecordsArrived:
     """Records from one source."""
 
-    piece: Batch | Chunk | InputSplit
+    records: Batch | Chunk | InputSplit
     arrival_ms: int
     position: int
     """The offset from which the source resumes once these records are committed."""
@@ -22,10 +22,6 @@ class RecordsArrived:
     """How to read the lines of an input split."""
     parts: Sequence[Batch] = ()
     """If several small files were joined: the batch of each file, so that rejects name the right source."""
-
-    @property
-    def records(self) -> Batch | Chunk | InputSplit:  # TRANSITIONAL: piece -> records
-        return self.piece
 
 
 @dataclass(frozen=True, slots=True)

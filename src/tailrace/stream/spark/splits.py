@@ -74,7 +74,3 @@ class SplitReader:
         except FileNotFoundError:
             check_shared(path.parent)
             self.failures.append(f"{split.source}: the file was removed before it was read.")
-
-
-Stretch = InputSplit  # TRANSITIONAL: Stretch -> records.splits.InputSplit
-stretches_of = plan_splits  # TRANSITIONAL: stretches_of -> plan_splits

@@ -8,9 +8,9 @@ from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
+from tailrace.collect.casts import TIME_TEXT
 from tailrace.collect.collection import Output, TableFormat
 from tailrace.collect.folders import new_file
-from tailrace.collect.operators.casts import TIME_TEXT
 from tailrace.fs import AnyPath
 
 _SLICE_ROWS = 131_072

@@ -95,7 +95,7 @@ def _parsers(column: Column) -> list[_Parser]:
 
 def _one_by_one(parse: Callable[[str], object], dtype: pl.DataType) -> _Parser:
     def parser(text: pl.Series) -> pl.Series:
-        different = text.unique()
+        different = text.drop_nulls().unique()
         return text.replace_strict(different, pl.Series(list(map(parse, different)), dtype=dtype), return_dtype=dtype)
 
     return parser
