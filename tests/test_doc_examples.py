@@ -36,6 +36,7 @@ A_STREAM = (
 )
 
 
+@pytest.mark.slow
 @needs_program("bwrap")
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
 def test_every_example_works(page, tmp_path, home, monkeypatch):

@@ -1,9 +1,12 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.support import PATH
 
 
+@pytest.mark.slow
 def test_the_demo_shows_each_stage_and_its_suggestions_work(tailrace, home):
     shown, suggested = tailrace("demo", "here").stdout.split("Try next")
     for sight in [

@@ -49,6 +49,10 @@ def output(listener):
     return {"tcp": "127.0.0.1", "port": listener.getsockname()[1]}
 
 
+def test_the_architecture_page_shows_this_module():
+    assert EXAMPLE in (ROOT / "docs/architecture.md").read_text()
+
+
 def test_the_new_output_gets_a_buckets_records(tailrace, listener, output):
     tailrace("run", "--once", tailrace.bucket(harvest="echo a", outputs=output))
     with listener.accept()[0] as connection:

@@ -9,6 +9,8 @@ from tests.connectors.test_kafka import Cluster as Kafka
 from tests.service.server import Service
 from tests.support import ROOT, eventually, needs_program
 
+pytestmark = pytest.mark.slow
+
 COLLECT = ["collect", ROOT / "examples/collect-web/web.yaml", "--date", "2026-03-14", "--streams", "Requests"]
 
 

@@ -69,6 +69,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "text", "message"), CASES.values(), ids=CASES)
 def test_a_file_past_a_limit_is_refused_with_the_limit(tailrace, name, text, message):
     assert message in tailrace("check", tailrace.write(name, text).name, status=2).stderr
@@ -78,6 +79,7 @@ def test_a_file_that_never_ends_is_refused(tailrace):
     assert "over the limit of 8 MB" in tailrace("check", "/dev/zero", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_local_steps_argument_may_be_as_long_as_linux_takes(tailrace):
     def launch(size, status):
         path = tailrace.write("job.json", job(steps=[{"command": ["true", "x" * size]}]))
@@ -101,12 +103,14 @@ def test_a_range_of_days_over_the_limit_is_refused(tailrace):
     assert "over a hundred years" in said
 
 
+@pytest.mark.slow
 def test_a_job_at_the_limits_is_planned(tailrace):
     steps = [STEP | {f"args.a{n}": "${" * 100} for n in range(1000)]
     plan = tailrace("launch", "dry-run", "--json", ":local", tailrace.write("job.json", job(steps=steps))).stdout
     assert len(json.loads(plan)["steps"]) == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "message"), bombs.JARS.values(), ids=bombs.JARS)
 def test_a_jar_is_not_unpacked_past_the_limit(tailrace, monkeypatch, kind, message):
     monkeypatch.setenv("LEMUR_EXTRA_CLASSPATH", str(tailrace.write("x.jar", bombs.jar("base.clj", **kind))))

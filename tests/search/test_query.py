@@ -37,6 +37,7 @@ def without_nulls(value):
     return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.lists(st.dictionaries(KEYS, VALUES, max_size=3), min_size=1, max_size=4), min_size=2, max_size=2))
 def test_every_value_comes_back_also_when_later_records_widen_the_columns(commits):
@@ -53,6 +54,7 @@ def test_one_odd_value_after_many_usual_ones_is_not_lost(usual, odd):
     assert rows("/b")[-1]["a"] == odd
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.text("ab/.'\"\\*-é[", min_size=1, max_size=8), TRICKY)
 def test_a_quoted_name_is_a_bucket_but_not_in_a_string_or_a_comment(part, noise):
@@ -64,6 +66,7 @@ def test_a_quoted_name_is_a_bucket_but_not_in_a_string_or_a_comment(part, noise)
     assert query(sql).to_pylist() == [{"text": text, "n": 1}]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from(["FROM", '"/b"', '"/b:raw"', '"/', '"', "'", "é", "/*", ".", ";", "\0", "\udcff"])))
 def test_any_text_as_sql_gives_rows_or_a_plain_error(words):
