@@ -3,12 +3,12 @@
 import codecs
 import lzma
 import os
+import posixpath
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from pathlib import PurePath
 from typing import Any, BinaryIO, Literal, cast
 
 from tailrace.errors import TailraceError
@@ -48,6 +48,7 @@ _UNSUPPORTED = {
     "a Hadoop SequenceFile": (b"SEQ\x06",),
     "an SQLite database": (b"SQLite format 3\x00",),
 }
+_COMPRESSED_SUFFIXES = tuple(f".{suffix}" for suffix in _COMPRESSIONS)
 _COMPRESSED_STARTS = sum(_COMPRESSIONS.values(), ())
 _SIGNATURES = (*BYTE_ORDER_MARKS, *_COMPRESSED_STARTS, *_BINARY_FORMATS.values(), *sum(_UNSUPPORTED.values(), ()))
 _PARTIAL_SIGNATURES = {signature[:length] for signature in _SIGNATURES for length in range(len(signature))}
@@ -74,13 +75,13 @@ def byte_order_mark(start: bytes) -> bytes:
 
 
 def has_compressed_suffix(name: str) -> bool:
-    return PurePath(name.lower()).suffix[1:] in _COMPRESSIONS
+    return name.lower().endswith(_COMPRESSED_SUFFIXES)
 
 
 def plain_suffix(name: str) -> str:
     """Return the suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
-    path = PurePath(name.lower())
-    return PurePath(path.stem).suffix if has_compressed_suffix(name) else path.suffix
+    plain = name.rpartition(".")[0] if has_compressed_suffix(name) else name
+    return posixpath.splitext(plain)[1].lower()  # pathlib is slow enough to show on thousands of small files
 
 
 def detect_format(name: str, start: bytes = b"") -> FileFormat | None:
