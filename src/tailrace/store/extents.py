@@ -1,8 +1,9 @@
 """Finding and reading extents. An extent is a run of committed records, with the place of their frame in a segment."""
 
+import errno
 import os
 import sqlite3
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import date
 from itertools import accumulate, pairwise
@@ -11,9 +12,10 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from tailrace.fs.local import DamagedFile
+from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, concatenated
 from tailrace.records.formats import zstd
+from tailrace.store.damage import Damage, DamageReport, OnDamage
 from tailrace.store.index import connect, segment_path, store_errors
 from tailrace.store.names import Stream
 
@@ -45,6 +47,7 @@ class Extent(NamedTuple):
     path: str
     start: int
     size: int
+    """0 if the frame was damaged, and a repair has set it aside. Its positions stay taken."""
     first: int
     """The position of its first record. A stream's positions count from 0, and none is used twice."""
     records: int
@@ -60,18 +63,16 @@ class Extent(NamedTuple):
     def end(self) -> int:
         return self.first + self.records
 
+    @property
+    def folder(self) -> Path:
+        return Path(self.path).parents[4]
+
     def read(self, position: int = 0) -> bytes:
-        """Read the extent's records from `position` on, as JSON lines."""
-        try:
-            data = self._decompress()
-        except FileNotFoundError:
-            if not (moved := self._relocated()):
-                raise
-            return b"".join(extent.read(max(position, self.first)) for extent in moved)
-        if self.skips is not None:
-            data = _after_lines(data, self.skips)
-            data = data.removesuffix(_after_lines(data, self.records))
-        return _after_lines(data, position - self.first)
+        """Read the extent's records from `position` on, as JSON lines. To go on past damage, use `read_intact`."""
+        damage = DamageReport()
+        data = b"".join(data for _, data in read_intact([self], damage.append, position))
+        damage.raise_any()
+        return data
 
     def before(self, position: int) -> "Extent":
         """This extent, cut off before `position`."""
@@ -93,23 +94,73 @@ class Extent(NamedTuple):
     def as_batch(self) -> Batch:
         return batch_of(self.parts())
 
-    def _decompress(self) -> bytes:
-        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-            compressed = os.pread(file.fileno(), self.size, self.start)
-        try:
-            if len(compressed) < self.size:
-                raise EOFError("it is shorter than what was committed")
-            return zstd.decompress(compressed)
-        except (zstd.ZstdError, EOFError) as error:
-            raise DamagedFile(f"{self.path}: the segment is damaged at byte {self.start} ({error})") from error
 
-    def _relocated(self) -> list["Extent"]:
-        """Where compaction has moved the records. The list is empty if they were deleted instead."""
-        stream = Path(self.path).parents[3]
-        with closing(connect(stream.parent)) as index, store_errors(stream.parent):
-            found = extents_after(stream.parent, index, cast(Stream, stream.name), self.first, self.records)
-        is_moved = found and found[0].first <= self.first and found[0].path != self.path
-        return [extent.before(self.end) for extent in found if is_moved and extent.first < self.end]
+def read_intact(extents: Iterable[Extent], on_damage: OnDamage, position: int = 0) -> Iterator[tuple[Extent, bytes]]:
+    """Yield each readable run of records with its JSON lines from `position` on, and report what cannot be read.
+
+    All readers go through here. A damaged frame costs only its own records, even in an extent that joins many frames.
+    """
+    for extent in extents:
+        if not extent.size:
+            continue
+        if isinstance(data := read_frames(extent, position), bytes):
+            yield extent, data
+            continue
+        # Ask the index again: for the single frames, and because compaction may have moved them to another file.
+        start, damage, pieces = max(position, extent.first), DamageReport(), []
+        if not (frames := _frames_now(extent, start)):
+            damage.append(data)
+        for frame in filter(lambda frame: frame.size, frames):
+            if isinstance(data := read_frames(frame, start), bytes):
+                pieces.append((frame, data))
+            else:
+                damage.append(data)
+        for each in damage.by_file():
+            on_damage(each)
+        yield from pieces
+
+
+def read_or_notice(extent: Extent, position: int) -> bytes:
+    """Read an extent for an HTTP response, in which a notice follows for any records that cannot be read."""
+    damage = DamageReport()
+    blocks = [data for _, data in read_intact([extent], damage.append, position)]
+    return b"".join([*blocks, *map(Damage.as_notice, damage)])
+
+
+def read_frames(extent: Extent, position: int = 0) -> bytes | Damage:
+    """Read exactly the bytes that the extent names. An error that is not the file's own, such as EMFILE, is raised."""
+    try:
+        with open(extent.path, "rb", buffering=0) as file:  # noqa: PTH123
+            compressed = os.pread(file.fileno(), extent.size, extent.start)
+        if len(compressed) < extent.size:
+            raise EOFError("it is shorter than what was committed")
+        data = zstd.decompress(compressed)
+    except FileNotFoundError:
+        cause = "the segment is missing"
+    except (zstd.ZstdError, EOFError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.EIO:
+            raise
+        cause = f"the segment is damaged at byte {extent.start} ({error})"
+    else:
+        if extent.skips is not None:
+            data = _after_lines(data, extent.skips)
+            data = data.removesuffix(_after_lines(data, extent.records))
+        return _after_lines(data, position - extent.first)
+    return Damage(extent.folder, Path(extent.path), cause, extent.end - max(position, extent.first))
+
+
+def _frames_now(extent: Extent, start: int) -> list[Extent]:
+    """The frames that now hold an extent's records from `start` on, each cut to those records."""
+    folder, stream = extent.folder, cast(Stream, Path(extent.path).parents[3].name)
+    try:
+        with closing(connect(folder)) as index, store_errors(folder):
+            found = extents_after(folder, index, stream, start, extent.records)
+    except TailraceError:
+        return []
+    frames = [frame.before(extent.end) for frame in found if frame.first < extent.end]
+    if frames and (skips := extent.first - frames[0].first) > 0:
+        frames[0] = frames[0]._replace(first=extent.first, records=frames[0].records - skips, skips=skips)
+    return frames
 
 
 def extents_after(
@@ -132,10 +183,18 @@ def extents_after(
     return extents
 
 
-def batch_of(parts: Sequence[Extent]) -> Batch:
-    """Read raw extents of one source as the batch that the source gave."""
-    batch = concatenated([Batch(part.source, b"", _decode_line_numbers(part)) for part in parts])
-    batch.data = b"".join(extent.read() for extent in coalesce(parts))
+def batch_of(parts: Sequence[Extent], on_damage: OnDamage | None = None) -> Batch:
+    """Read raw extents of one source as the batch that the source gave. With `on_damage`, it may lack some or all."""
+    damage = DamageReport()
+    pieces = list(read_intact(coalesce(parts), on_damage or damage.append))
+    damage.raise_any()
+    if sum(piece.records for piece, _ in pieces) < sum(part.records for part in parts):
+        intact = [part for part in parts if any(piece.first <= part.first < piece.end for piece, _ in pieces)]
+    else:
+        intact = list(parts)
+    batches = [Batch(part.source, b"", _decode_line_numbers(part)) for part in intact]
+    batch = concatenated(batches or [Batch(parts[0].source, b"", [])])
+    batch.data = b"".join(data for _, data in pieces)
     return batch
 
 
@@ -188,7 +247,7 @@ def coalesce(extents: Iterable[Extent]) -> list[Extent]:
 
 def _follows(extent: Extent, last: Extent) -> bool:
     is_next = (extent.path, extent.first, extent.is_muted) == (last.path, last.end, last.is_muted)
-    return is_next and extent.start in (last.start, last.start + last.size)
+    return is_next and 0 not in (extent.size, last.size) and extent.start in (last.start, last.start + last.size)
 
 
 def _after_lines(data: bytes, count: int) -> bytes:

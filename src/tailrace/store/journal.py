@@ -15,6 +15,7 @@ from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
 from tailrace.store.change import STREAM_POSITION, Change
+from tailrace.store.damage import Damage
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.group import CommitGroup
 from tailrace.store.index import DiskFull, store_errors
@@ -93,6 +94,10 @@ class Journal:
         self._has_work.set()
         self._echo(entry)
 
+    def report_damage(self, damage: Damage) -> None:
+        """Say that a reader has gone on past damage. Any thread may call this."""
+        self._loop.call_soon_threadsafe(self.log, "ERROR", "Store", str(damage))
+
     async def sync(self, *, hurry: bool = False) -> None:
         """Wait until all that was added so far is durable. With `hurry`, the commit starts at once."""
         if hurry and self._pending:
@@ -127,7 +132,8 @@ class Journal:
 
     async def keep_committing(self) -> None:
         """The task that empties the queue. `sync` before cancelling it."""
-        clock, last_start = asyncio.get_running_loop().time, 0.0
+        self._loop = asyncio.get_running_loop()
+        clock, last_start = self._loop.time, 0.0
         while True:
             await self._has_work.wait()
             if self._pending.size < BATCH_BYTES and not self._flush_requested.is_set():

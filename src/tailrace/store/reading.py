@@ -8,13 +8,14 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
+from tailrace.clock import day_of
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.store.extents import Extent, coalesce, extents_after
 from tailrace.store.index import INDEX_FILE, connect, execute_for_all, segment_path, store_errors
-from tailrace.store.names import MANAGED, Address, Stream, bucket_folder
+from tailrace.store.names import MANAGED, STREAMS, Address, Stream, bucket_folder
 
-__all__ = ["Extent", "Segment", "StoreView", "coalesce", "open_view", "snapshot", "stored_buckets"]
+__all__ = ["Extent", "Segment", "StoreView", "coalesce", "is_stored", "open_view", "snapshot", "stored_buckets"]
 
 
 class Segment(NamedTuple):
@@ -69,6 +70,11 @@ class StoreView:
         """The next extents that hold records at or after a position."""
         return extents_after(self.folder, self._index, stream, position, limit, days)
 
+    def has_lost_input(self, days: Collection[str]) -> bool:
+        """Whether a repair has set aside raw input that arrived on any of these days."""
+        query = "SELECT DISTINCT arrival_ms FROM extents WHERE stream = 'raw' AND size = 0"
+        return any(day_of(arrival_ms) in days for (arrival_ms,) in self._index.execute(query))
+
     def sources_after(self, position: int) -> set[str]:
         """The sources that have raw records at or after a position."""
         query = "SELECT DISTINCT source FROM extents WHERE stream = 'raw' AND first >= ?"
@@ -83,6 +89,16 @@ def open_view(name: str, home: Path | None = None) -> Iterator[StoreView]:
         raise InvalidInput(f"there is no bucket {name} in {home or tailrace_home()}.{hint}")
     with closing(connect(folder)) as index, store_errors(folder):
         yield StoreView(folder, index)
+
+
+def is_stored(name: str, home: Path | None = None) -> bool:
+    """Whether the bucket has a store here, even one that has lost its index."""
+    folder = bucket_folder(name, home) / MANAGED
+    return (folder / INDEX_FILE).exists() or bool(segment_files(folder))
+
+
+def segment_files(folder: Path) -> list[Path]:
+    return [path for stream in STREAMS for path in folder.glob(f"{stream}/*/*/*/*.jsonl.zst")]
 
 
 def stored_buckets(home: Path | None = None) -> list[str]:

@@ -4,7 +4,6 @@ This runs in a thread beside the one that reads input. Each call into a file or 
 wait for it, so frames are buffered and written in a few large calls.
 """
 
-import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 
 from tailrace.clock import day_of, now_ms
-from tailrace.fs.local import make_folders, sync_folder
+from tailrace.fs.local import make_folders, sync_file, sync_folder
 from tailrace.store.change import Change
 from tailrace.store.index import execute_for_all, segment_path
 from tailrace.store.names import PRIVATE
@@ -70,7 +69,7 @@ def write_synced(path: Path, start: int, data: bytes) -> None:
         file.seek(start)
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     if start == 0:
         sync_folder(path.parent)
 
