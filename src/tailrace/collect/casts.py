@@ -23,7 +23,7 @@ DTYPES: dict[ColumnType, pl.DataType] = {
 }
 TIME_TEXT = "%Y-%m-%dT%H:%M:%S%.fZ"
 EXPECTED = {
-    "int": "a whole number of at highest 64 bits",
+    "int": "a whole number of at most 64 bits",
     "float": "a number",
     "bool": "true or false",
     "time": "a time",
