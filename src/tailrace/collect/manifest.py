@@ -1,6 +1,6 @@
 """`_manifest.json`: the counts, columns, inputs and parts of one stream's day. Users read these field names."""
 
-from datetime import date, datetime
+import datetime
 
 import msgspec
 
@@ -21,7 +21,7 @@ class InputInfo(msgspec.Struct, frozen=True, omit_defaults=True):
 
     path: str
     bytes: int
-    modified: datetime | None = None
+    modified: datetime.datetime | None = None
 
 
 class PartInfo(msgspec.Struct, frozen=True):
@@ -51,7 +51,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     version: int = VERSION
     stream: str
-    date: date
+    date: datetime.date
     format: str
     read: int
     written: int

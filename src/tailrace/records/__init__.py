@@ -6,7 +6,7 @@ reader, settings   the incremental reader, and the settings that configure it
 text               encodings, byte-order marks and line endings
 lines, documents   parsers for logs (with multiline records), and for JSON documents that take several lines
 rows, table        the CSV parser, and the detection of a table's delimiter and header
-messages           Kafka messages as records
+messages, objects  Kafka messages as records; dictionaries and data frames as records
 builder, batch     the checks that make a record or a reject, and the types in which both travel
 fields             reads or adds one field throughout a batch
 tracking/          which bytes of which file have been read, for buckets and for `stream --state`
