@@ -138,7 +138,9 @@ class _EmptySource:
 
 
 def frames_of(output: OutputBatch, arrival_ms: int) -> list[Frame]:
-    frames = [make_frame("records", data, count, arrival_ms, day) for day, data, count in output.records if count]
+    keep_origin = partial(msgspec.structs.replace, source=output.source, first_arrival_ms=output.first_arrival_ms)
+    records = (make_frame("records", data, count, arrival_ms, day) for day, data, count in output.records if count)
+    frames: list[Frame] = [*map(keep_origin, records)]
     frames += [make_frame("results", data, count, arrival_ms, day) for day, data, count in output.results if count]
     if output.rejects:
         frames.append(rejects_frame(output.rejects, arrival_ms))

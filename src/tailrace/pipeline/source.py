@@ -43,14 +43,17 @@ class RawBatch:
 
     async def read(self) -> RecordsArrived:
         batch = await asyncio.to_thread(batch_of, self.extents)
-        return RecordsArrived(batch, self.last.arrival_ms, self.last.end)
+        return RecordsArrived(batch, self.last.original_arrival_ms, self.last.end, stored_ms=self.last.arrival_ms)
 
 
 def raw_batches(extents: Iterable[Extent], granularity_ms: int = 1) -> Iterator[RawBatch]:
     """Group consecutive extents into batches. Arrival times within one `granularity_ms` count as equal."""
-    for (*_, is_small), group in groupby(
-        extents, lambda each: (each.source, each.arrival_ms // granularity_ms, _is_small(each))
-    ):
+
+    def likeness(extent: Extent) -> tuple[str, int, int, bool]:
+        arrivals = extent.arrival_ms // granularity_ms, extent.original_arrival_ms // granularity_ms
+        return extent.source, *arrivals, _is_small(extent)
+
+    for (*_, is_small), group in groupby(extents, likeness):
         similar, size = list(group), _SMALL_EXTENTS_PER_BATCH if is_small else _EXTENTS_PER_BATCH
         yield from (RawBatch(similar[start : start + size]) for start in range(0, len(similar), size))
 

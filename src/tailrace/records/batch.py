@@ -39,6 +39,8 @@ class Batch(msgspec.Struct):
     rejects: list[Reject] = msgspec.field(default_factory=list)
     repaired: int = 0
     """How many of the records had bytes that were not text, and now have U+FFFD there."""
+    first_arrival_ms: int | None = None
+    """For records that come from another bucket: when they reached the first bucket of the chain."""
 
     @property
     def count(self) -> int:
@@ -56,7 +58,9 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
     lines = range(parts[0][0], parts[-1][-1] + 1) if parts and is_contiguous else list(chain(*parts))
     rejects = [reject for batch in batches for reject in batch.rejects]
     data = b"".join(batch.data for batch in batches)
-    return Batch(batches[0].source, data, lines, rejects, sum(batch.repaired for batch in batches))
+    return Batch(
+        batches[0].source, data, lines, rejects, sum(batch.repaired for batch in batches), batches[0].first_arrival_ms
+    )
 
 
 class Chunk(msgspec.Struct):

@@ -36,6 +36,8 @@ class Frame(msgspec.Struct, frozen=True):
     """The frame was made from raw input, so a replay replaces it."""
     is_shared: bool = False
     """The same bytes are both raw input and records, so one file can serve the segments of both."""
+    first_arrival_ms: int | None = None
+    """See `Extent.first_arrival_ms`."""
 
 
 def compress(data: bytes) -> bytes:

@@ -23,7 +23,8 @@ _COALESCED_BYTES = 64 << 10
 _COALESCED_RECORDS = 10_000  # a limit on bytes is not enough, as a few bytes of zstd can hold many records
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _EXTENTS_AFTER = """
-    SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted
+    SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted,
+        NULL, {first_arrival}
     FROM extents e JOIN segments s ON s.id = e.segment
     WHERE e.stream = :stream AND e.first + e.records > :position
     AND e.first >= coalesce((SELECT max(first) FROM extents WHERE stream = :stream AND first <= :position), 0)
@@ -39,6 +40,7 @@ class _Parts(msgspec.Struct, array_like=True):
     sources: list[str]
     lines: list[bytes]
     arrival_steps_ms: list[int]
+    first_arrivals_ms: list[int | None] = []
 
 
 class Extent(NamedTuple):
@@ -58,6 +60,12 @@ class Extent(NamedTuple):
     is_muted: bool
     skips: int | None = None
     """For an extent that covers only part of its frame: the number of lines in the frame before its first."""
+    first_arrival_ms: int | None = None
+    """When the records reached the first bucket of a chain. Scripts see this time; retention goes by `arrival_ms`."""
+
+    @property
+    def original_arrival_ms(self) -> int:
+        return self.first_arrival_ms or self.arrival_ms
 
     @property
     def end(self) -> int:
@@ -84,10 +92,11 @@ class Extent(NamedTuple):
             return [self]
         parts = msgspec.msgpack.decode(zstd.decompress(self.lines), type=_Parts)
         skips, arrivals = accumulate(parts.records, initial=0), accumulate(parts.arrival_steps_ms)
+        first_arrivals = parts.first_arrivals_ms or [None] * len(parts.records)
         return [
-            Extent(*self[:3], self.first + skip, records, source, lines, arrival_ms, self.is_muted, skip)
-            for records, source, lines, arrival_ms, skip in zip(
-                parts.records, parts.sources, parts.lines, arrivals, skips, strict=False
+            Extent(*self[:3], self.first + skip, records, source, lines, arrival_ms, self.is_muted, skip, first_ms)
+            for records, source, lines, arrival_ms, skip, first_ms in zip(
+                parts.records, parts.sources, parts.lines, arrivals, skips, first_arrivals, strict=False
             )
         ]
 
@@ -174,8 +183,11 @@ def extents_after(
     wanted = None if days is None else msgspec.json.encode(list(days)).decode()
     paths: dict[int, str] = {}
     extents = []
+    # A reader does not migrate the index, so the column may be missing.
+    has_column = index.execute("PRAGMA user_version").fetchone()[0] >= 3
+    query = _EXTENTS_AFTER.format(first_arrival="e.first_arrival_ms" if has_column else "NULL")
     for day, segment, *rest in index.execute(
-        _EXTENTS_AFTER, {"stream": stream, "position": position, "limit": limit, "days": wanted}
+        query, {"stream": stream, "position": position, "limit": limit, "days": wanted}
     ):
         if segment not in paths:
             paths[segment] = str(segment_path(folder, stream, day, segment))
@@ -215,6 +227,7 @@ def encode_parts(extents: Sequence[Extent]) -> bytes:
         [extent.source for extent in extents],
         [extent.lines for extent in extents],
         [b - a for a, b in pairwise([0, *(extent.arrival_ms for extent in extents)])],
+        [extent.first_arrival_ms for extent in extents],
     )
     return zstd.compress(msgspec.msgpack.encode(parts))
 

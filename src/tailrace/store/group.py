@@ -27,6 +27,11 @@ class _PendingFrame:
     size: int
     compressed: Future[bytes] | None = None
 
+    def has_room_for(self, batch: Batch) -> bool:
+        first = self.batches[0]
+        is_alike = (first.source, first.first_arrival_ms) == (batch.source, batch.first_arrival_ms)
+        return is_alike and not self.compressed and self.size + len(batch.data) <= BATCH_BYTES
+
 
 @dataclass
 class CommitGroup:
@@ -52,9 +57,7 @@ class CommitGroup:
             self._pending.append(
                 _PendingFrame([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data))
             )
-        elif (
-            last and not last.compressed and last.batches[0].source == batch.source and last.size + size <= BATCH_BYTES
-        ):
+        elif last and last.has_room_for(batch):
             last.batches.append(batch)
             last.size += size
         else:
@@ -78,20 +81,14 @@ class CommitGroup:
             if batch.rejects:
                 frames.append(rejects_frame(batch.rejects, arrival_ms))
             if batch.count:
-                content = (pending.compressed.result() if pending.compressed else compress(batch.data), batch.count)
-                arrival = (arrival_ms, day_of(arrival_ms))
-                frames.append(
-                    Frame(
-                        "raw",
-                        *content,
-                        *arrival,
-                        batch.source,
-                        encode_line_numbers(batch.lines),
-                        is_shared=is_passthrough,
-                    )
+                data = pending.compressed.result() if pending.compressed else compress(batch.data)
+                origin = (arrival_ms, day_of(arrival_ms), batch.source, encode_line_numbers(batch.lines))
+                raw = Frame(
+                    "raw", data, batch.count, *origin, is_shared=is_passthrough, first_arrival_ms=batch.first_arrival_ms
                 )
+                frames.append(raw)
                 if is_passthrough:
-                    frames.append(Frame("records", *content, *arrival, is_derived=True, is_shared=True))
+                    frames.append(msgspec.structs.replace(raw, stream="records", lines=b"", is_derived=True))
         if is_passthrough and (count := sum(frame.records for frame in frames if frame.stream == "raw")):
             with store.view() as view:
                 change.metadata[STREAM_POSITION] = b"%d" % (view.counters().get("raw", 0) + count)

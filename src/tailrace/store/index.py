@@ -11,7 +11,7 @@ from typing import Any
 from tailrace.errors import TailraceError
 from tailrace.fs.local import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INDEX_FILE = "index.sqlite"
 
 _ROWS_PER_STATEMENT = 250
@@ -53,6 +53,7 @@ COMMIT;
 _MIGRATIONS = {
     # A shared segment's file may have a second name, in another stream. Extents may be compacted.
     2: "ALTER TABLE segments ADD COLUMN is_shared INTEGER NOT NULL DEFAULT 0",
+    3: "ALTER TABLE extents ADD COLUMN first_arrival_ms INTEGER",
 }
 
 

@@ -49,7 +49,7 @@ def compact(folder: Path, index: sqlite3.Connection, segment: int) -> None:
     """Copy a segment's records to a new, sealed segment with larger frames, in the open transaction."""
     stream, day = index.execute("SELECT stream, day FROM segments WHERE id = ?", [segment]).fetchone()
     path = str(segment_path(folder, stream, day, segment))
-    columns = "start, size, first, records, source, lines, arrival_ms, is_muted"
+    columns = "start, size, first, records, source, lines, arrival_ms, is_muted, NULL, first_arrival_ms"
     found = index.execute(f"SELECT {columns} FROM extents WHERE segment = ? ORDER BY stream, first", [segment])
     runs = adjacent_runs((Extent(path, *row) for row in found), _COMPACTED_FRAME_BYTES)
 
@@ -63,8 +63,8 @@ def compact(folder: Path, index: sqlite3.Connection, segment: int) -> None:
         compressed, lines = compress(whole.read()), encode_parts(run) if len(run) > 1 else whole.lines
         location = (stream, whole.first, whole.records, copy.lastrowid, len(data), len(compressed))
         index.execute(
-            "INSERT INTO extents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*location, whole.source, lines, whole.arrival_ms, whole.is_muted),
+            "INSERT INTO extents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*location, whole.source, lines, whole.arrival_ms, whole.is_muted, whole.first_arrival_ms),
         )
         data += compressed
     assert copy.lastrowid

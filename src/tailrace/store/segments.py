@@ -48,7 +48,9 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
         segment = segments[key] = segments.get(key) or _open(folder, index, key, today)
         first, size = before[frame.stream] + added[frame.stream], len(frame.compressed)
         location = (frame.stream, first, frame.records, segment.id, segment.size, size)
-        extents.append((*location, frame.source, frame.lines, frame.arrival_ms, change.is_muted))
+        extents.append(
+            (*location, frame.source, frame.lines, frame.arrival_ms, change.is_muted, frame.first_arrival_ms)
+        )
         added[frame.stream] += frame.records
         segment.buffered.append(frame.compressed)
         segment.size += size
@@ -58,7 +60,7 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
             _write(index, segments.values())
             segments, buffered_bytes = {}, 0
     _write(index, segments.values())
-    execute_for_all(index, "INSERT INTO extents VALUES {rows}", 10, list(chain.from_iterable(extents)))
+    execute_for_all(index, "INSERT INTO extents VALUES {rows}", 11, list(chain.from_iterable(extents)))
     return added
 
 

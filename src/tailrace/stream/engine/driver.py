@@ -166,13 +166,16 @@ class _Driver:
         if isinstance(event, RecordsArrived | EndOfInput) and event.position is not None:
             self._position = event.position
         if isinstance(event, RecordsArrived | Tick | EndOfInput):
-            self._latest_ms = event.arrival_ms if isinstance(event, RecordsArrived) else event.now_ms
+            self._latest_ms = event.stored_ms or event.arrival_ms if isinstance(event, RecordsArrived) else event.now_ms
         rejects = self._rejects(reply, event) if isinstance(event, RecordsArrived) else reply.rejects
         log = self._program.notes + reply.log
         self._program.notes.clear()
         if reply.records or reply.results or rejects or log or reply.counts:
             arrival_ms = self._latest_ms or now_ms()
-            await self._sink.write(OutputBatch(reply.records, reply.results, rejects, log, reply.counts, arrival_ms))
+            output = OutputBatch(reply.records, reply.results, rejects, log, reply.counts, arrival_ms)
+            if isinstance(event, RecordsArrived):
+                output.source, output.first_arrival_ms = event.records.source, event.arrival_ms
+            await self._sink.write(output)
 
     def _rejects(self, output: KernelOutput, event: RecordsArrived) -> list[Reject]:
         rejects = output.rejects

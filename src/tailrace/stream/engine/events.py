@@ -22,6 +22,8 @@ class RecordsArrived:
     """How to read the lines of an input split."""
     parts: Sequence[Batch] = ()
     """If several small files were joined: the batch of each file, so that rejects name the right source."""
+    stored_ms: int | None = None
+    """When a bucket stored the records. That is after `arrival_ms` if they came through another bucket."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,9 @@ class OutputBatch:
     """Metrics for users, such as the number of `undated` records and `suppressed` alerts."""
     arrival_ms: int = 0
     """The input's arrival time, or the tick's time. One batch never mixes input from two days of arrival."""
+    source: str = ""
+    first_arrival_ms: int | None = None
+    """With `source`: where the input came from, and when it reached the first bucket of a chain."""
 
 
 @dataclass(frozen=True, slots=True)
