@@ -1,10 +1,10 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.harvest.schedule import next_poll, parse_schedule, parse_timezone
+from tailrace.harvest.schedule import parse_schedule, parse_timezone
 
 FRIDAY = datetime(2027, 3, 26, 10, tzinfo=UTC)
 
@@ -36,12 +36,6 @@ def test_what_is_no_schedule_is_refused(text):
         parse_schedule(text)
 
 
-@given(st.sampled_from(["7m", "3am", "monday", "*/5 * * * *"]), st.timedeltas(timedelta(), timedelta(days=400)))
-def test_the_next_poll_is_never_in_the_past_however_long_a_run_took(text, took):
-    due = next_poll(parse_schedule(text), FRIDAY, FRIDAY + took, UTC)
-    assert timedelta() < due - (FRIDAY + took) <= timedelta(days=7)
-
-
 WORDS = ["every", "day", "at", "mon", "fri", "weekends", "noon", "utc", "am", "pm", "h", "m", "months", "@daily", "L"]
 PIECES = [*WORDS, *" ,:*/-#.", " ", " ", "0", "5", "12", "30", "99", "9" * 30, "²", "٣", "1e9"]
 CRON_FIELD = st.lists(st.sampled_from([*"*/-,#LW0123", "31", "mon", "feb"]), min_size=1, max_size=3).map("".join)
@@ -59,4 +53,4 @@ def test_any_text_is_refused_by_name_or_gives_a_later_poll(text, zone):
     except ValueError as error:
         assert f'"{text}"' in str(error)
     else:
-        assert next_poll(schedule, FRIDAY, FRIDAY, zone) > FRIDAY
+        assert schedule.after(FRIDAY, zone) > FRIDAY

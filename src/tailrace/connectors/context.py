@@ -6,6 +6,7 @@ from hashlib import blake2b
 from typing import Any
 
 from tailrace.connectors.kafka_settings import KafkaSettings
+from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.journal import Journal
 
 
@@ -19,7 +20,9 @@ class ConnectorContext:
     field_names: tuple[str, ...]
     """The fields that the bucket mentions. A CSV header may spell them in another letter case."""
     report_failure: Callable[[str], None]
-    """Tells `on_failure`. Call it once when an output has been stuck for a while, or an input cannot work."""
+    """Tells `on_failure` of something that happened once. For a failure that lasts, use `health`."""
+    health: PartHealth = NO_HEALTH
+    """This connector's failures. While one is open, the bucket is `failing`."""
     shared: dict[str, Any] = field(default_factory=dict)
     """State that the bucket's connectors of one kind share, by kind. All are created before any is opened."""
 

@@ -138,7 +138,7 @@ class OutputDelivery:
     async def _advance(self, offset: int, *rejects: Batch) -> None:
         if offset > self._offset or not self._is_offset_loaded:
             self._offset = offset
-            await self._journal.add(rejects, {self.offset_key: b"%d" % offset})
+            await self._journal.add(rejects, {self.offset_key: b"%d" % offset}, is_input=False)
 
 
 async def send_failure(settings: OutputSettings, context: ConnectorContext, event: Mapping[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""The retry policy: when to try again, when to tell `on_failure`, and when `run --once` gives up."""
+"""The retry policy: when to try again, when the bucket is failing, and when `run --once` gives up."""
 
 import asyncio
 import time
@@ -26,12 +26,12 @@ class RetryPolicy:
     """Counts the consecutive failures of one connector, logs them, and backs off exponentially."""
 
     def __init__(self, context: ConnectorContext, subsystem: str, label: str) -> None:
+        self.health = context.health
         self._context = context
         self._subsystem = subsystem
         self._label = label
         self._failures = 0
         self._failing_since = 0.0
-        self._is_reported = False
 
     async def back_off(self, error: ConnectorUnavailable, *, may_give_up: bool) -> None:
         """Record a failure and sleep until the next try. Giving up raises `TailraceError`."""
@@ -45,12 +45,12 @@ class RetryPolicy:
             raise TailraceError(f"{self._label}: {cause}. The next run goes on from here.")
         warning = f"{self._label}: {cause}. Trying again in {format_duration(delay)}."
         self._context.journal.log("WARN", self._subsystem, warning)
-        if max(failing_for, error.retry_after) >= STUCK_AFTER and not self._is_reported:
-            self._is_reported = True
-            self._context.report_failure(f"{self._label} is stuck: {cause}.")
+        if max(failing_for, error.retry_after) >= STUCK_AFTER:
+            self.health.fail(f"{self._label} is stuck: {cause}.")
         await asyncio.sleep(delay.total_seconds())
 
     def record_success(self) -> None:
         if self._failures:
             self._context.journal.log("INFO", self._subsystem, f"{self._label} works again.")
-        self._failures, self._is_reported = 0, False
+        self._failures = 0
+        self.health.clear()

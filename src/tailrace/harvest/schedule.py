@@ -60,14 +60,6 @@ class Weekdays:
 Schedule = Interval | Cron | Weekdays
 
 
-def next_poll(schedule: Schedule, last: datetime, now: datetime, zone: tzinfo) -> datetime:
-    """The first poll after `now`. Polls that fell due during a run are skipped."""
-    if isinstance(schedule, Interval):
-        return last + schedule.length * ((now - last) // schedule.length + 1)
-    due = schedule.after(last, zone)
-    return due if due > now else schedule.after(now, zone)
-
-
 def parse_schedule(text: str) -> Schedule:
     spelled = " ".join(text.lower().split())
     if re.fullmatch(r"[\d*]\S*( [\d*]\S*){2}( \S+){2}", line := _CRON_WORDS.get(spelled, spelled)):

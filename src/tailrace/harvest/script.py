@@ -31,6 +31,11 @@ class HarvestScript:
         """Changes with the script's text, or its path if it is run in place, and with its arguments."""
         return sha256(os.fsencode(self.source) + msgspec.json.encode(self.settings.args, enc_hook=str)).digest()
 
+    def revision(self) -> bytes:
+        """Changes with any edit that could repair the script: its text, settings, libraries or sandbox."""
+        files = [*self.libraries, *([self.source] if isinstance(self.source, Path) else ())]
+        return sha256(ascii((self, [_size_and_time(path) for path in files])).encode()).digest()
+
     def command(self, run_folder: Path) -> list[str]:
         """The `#!` line is read here, so a script needs no execute bit and may be on a noexec mount."""
         if isinstance(self.source, bytes):
@@ -44,6 +49,14 @@ class HarvestScript:
             return [str(path)]  # a compiled program
         interpreter = os.fsdecode(first_line[2:]).strip().split(maxsplit=1) if first_line.startswith(b"#!") else []
         return [*(interpreter or ["bash"]), str(path)]
+
+
+def _size_and_time(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def find_source(settings: HarvestSettings, libraries: tuple[Path, ...], folder: Path) -> bytes | Path:

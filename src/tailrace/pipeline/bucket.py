@@ -5,13 +5,13 @@ import time
 from collections.abc import Awaitable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, starmap
 from typing import Any
 
 from tailrace.bucket.load import Bucket
 from tailrace.connectors.bucket import register_reader
-from tailrace.connectors.context import ConnectorContext
-from tailrace.connectors.declaration import OutputSettings
+from tailrace.connectors.context import ConnectorContext, offset_key
+from tailrace.connectors.declaration import InputSettings, OutputSettings
 from tailrace.connectors.delivery import OutputDelivery
 from tailrace.connectors.reading import Input
 from tailrace.connectors.retries import RetryPolicy
@@ -19,15 +19,18 @@ from tailrace.errors import TailraceError
 from tailrace.harvest.environment import bucket_variables
 from tailrace.harvest.hdfs_drop_folder import create_drop_folder
 from tailrace.harvest.run import ScriptRunner, stop_orphans
-from tailrace.harvest.supervisor import ScriptSupervisor
+from tailrace.harvest.supervisor import HEALTHY_AFTER_S, ScriptSupervisor
 from tailrace.pipeline.archive import Archive
 from tailrace.pipeline.failures import FailureReporter
+from tailrace.pipeline.health import Failure, Health
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.processing import Processor
+from tailrace.pipeline.rejects import RejectMonitor
 from tailrace.pipeline.retention import Retention
 from tailrace.pipeline.source import Shutdown
-from tailrace.records.batch import Batch
+from tailrace.records.batch import Batch, Reject
 from tailrace.retry import backoff
+from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.names import Stream
 from tailrace.store.writer import Store
@@ -38,6 +41,11 @@ SUBSYSTEM = "Bucket"
 POSTED_SOURCE = "http"
 _SHUTDOWN_GRACE_S = 10
 """How long a shutdown waits for the script to process its backlog. The rest is safe in the raw log."""
+_EVENT_KINDS = {"script": "run", **dict.fromkeys(["input", "stream", "output", "archive"], "connector")}
+"""The `kind` that `on_failure` gets for a part, where it is not the part's name."""
+_NEED_REPAIR = ("stream", "store")
+"""The parts whose failures fail a run that a signal ends. Scripts and connectors would have been tried again."""
+_GAVE_UP = "gave up"
 
 
 class BucketRun:
@@ -63,13 +71,28 @@ class BucketRun:
         self.field_names = names = (*(program.names if program else ()), *_mentioned_fields(bucket))
         report = partial(self._report, "connector")
         context = ConnectorContext(journal, bucket.node.kafka, names, report)
-        self._reporter = FailureReporter(() if options.trial else settings.on_failure, context)
-        self._stream_retries = RetryPolicy(self._tracking_stuck(context, STREAM_POSITION), SUBSYSTEM, "The stream")
-        self._inputs = [entry.create_input(context) for entry in settings.inputs]
-        self._outputs = [] if options.trial else [self._create_output(entry, context) for entry in settings.outputs]
-        self._deliveries: list[OutputDelivery | Archive] = [*self._outputs]
+        self.health = health = Health(journal, options.redact, self._on_failure, self._on_recovery)
+        journal.health, rejects_health = health.of("store"), health.of("rejects")
+        self._reporter = FailureReporter(() if options.trial else settings.on_failure, context, rejects_health)
+        self._rejects = RejectMonitor(
+            rejects_health,
+            None if options.trial else bucket.name,
+            lambda: self.backlog,
+            judges_whole_run=options.once,
+            has_history=journal.counters["records"] > 0,
+        )
+        journal.on_read = self._rejects.on_read
+        self.stream_health = health.of("stream") if self.processor else NO_HEALTH
+        if self.processor:
+            self.processor.on_processed = self._on_processed
+        self._stream_retries = RetryPolicy(replace(context, health=self.stream_health), SUBSYSTEM, "The stream")
+        self._inputs = dict(self._create_input(entry, context) for entry in settings.inputs)
+        outputs = {} if options.trial else dict(self._create_output(entry, context) for entry in settings.outputs)
+        self._outputs = list(outputs)
+        self._deliveries: dict[OutputDelivery | Archive, PartHealth] = dict(outputs.items())
         if settings.archive and not options.trial:
-            self._deliveries.append(Archive(settings.archive, bucket.name, context))
+            part = health.of("archive")
+            self._deliveries[Archive(settings.archive, bucket.name, replace(context, health=part))] = part
         self._retention = Retention(
             settings, journal, self.output_stream, [output.offset_key for output in self._outputs]
         )
@@ -83,7 +106,7 @@ class BucketRun:
             is_trial=options.trial is not None,
         )
         variables = bucket_variables(bucket.name, self.drop_folder.bucket_folder, bucket.as_json, options.trial)
-        self._scripts = [
+        self.scripts = [
             ScriptSupervisor(
                 ScriptRunner(script, journal, variables, names),
                 journal,
@@ -91,15 +114,14 @@ class BucketRun:
                 options.gate,
                 settings.poll_frequency,
                 settings.timezone,
-                partial(self._after_script, script.name),
+                health.of("script", script.name),
+                self.drop_folder.wake,
                 remembers_end=options.is_served and not options.once,
             )
             for script in bucket.scripts
         ]
-        self._failures: dict[str, str] = {}
-        self._failing: set[object] = set()
-        """The scripts whose last run failed, and the inputs that have given up."""
-        self._stuck_at: dict[str, int] = {}
+        self._errors: list[str] = []
+        """What went wrong in this run that no part can recover from."""
         self._has_ended = False
         self._posts: set[asyncio.Timeout] = set()
         if options.is_served and self.processor and POSTED_SOURCE in self.processor.saved_sources:
@@ -118,15 +140,13 @@ class BucketRun:
         return max((end - self.journal.positions[output.offset_key] for output in self._outputs), default=0)
 
     @property
-    def is_failing(self) -> bool:
-        """Whether a script's last run failed, an input has given up, or the stream or an output is stuck."""
-        return bool(self._failing) or any(self.journal.positions[key] == at for key, at in self._stuck_at.items())
-
-    @property
     def report(self) -> RunReport:
         counts = self.journal.counters - self._counters_at_start
         open_windows = self.processor.open_windows if self.processor else 0
-        return RunReport(self.bucket.name, counts, open_windows, list(self._failures.values()))
+        is_stopped_by_user = self.stopping.is_set() and not self._options.once
+        failures = [each for each in self.health.failures if not is_stopped_by_user or each.part in _NEED_REPAIR]
+        causes = [failure.cause for failure in failures]
+        return RunReport(self.bucket.name, counts, open_windows, list(dict.fromkeys([*causes, *self._errors])))
 
     async def run(self) -> RunReport:
         """Returns when nothing is running, due or followed, or soon after `stopping` is set."""
@@ -142,6 +162,7 @@ class BucketRun:
             await self._reporter.finish()
         finally:
             self._has_ended = True
+            self._rejects.cancel()
             for post in self._posts:
                 post.reschedule(0)
         return self.report
@@ -161,21 +182,17 @@ class BucketRun:
         finally:
             self._posts.discard(post)
 
-    def _create_output(self, settings: OutputSettings, context: ConnectorContext) -> OutputDelivery:
-        context = self._tracking_stuck(context, settings.offset_key(self.output_stream))
-        return OutputDelivery(settings, self.output_stream, context)
+    def _create_input(self, settings: InputSettings, context: ConnectorContext) -> tuple[Input, PartHealth]:
+        health = self.health.of("input", offset_key(settings.KIND, *settings.identity()))
+        return settings.create_input(replace(context, health=health)), health
 
-    def _tracking_stuck(self, context: ConnectorContext, key: str) -> ConnectorContext:
-        """A context for the stream or an output. After a report, the bucket is failing until `key`'s offset moves."""
-
-        def report_stuck(message: str) -> None:
-            self._stuck_at[key] = self.journal.positions[key]
-            context.report_failure(message)
-
-        return replace(context, report_failure=report_stuck)
+    def _create_output(self, settings: OutputSettings, context: ConnectorContext) -> tuple[OutputDelivery, PartHealth]:
+        health = self.health.of("output", settings.offset_key(self.output_stream))
+        return OutputDelivery(settings, self.output_stream, replace(context, health=health)), health
 
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
+        self.health.drop_removed_parts()
         await stop_orphans(self.journal)
         if not self._options.trial:
             upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
@@ -199,6 +216,7 @@ class BucketRun:
                 await asyncio.wait([processing], timeout=None if self._options.final else _SHUTDOWN_GRACE_S + 2)
                 processing.cancel()
                 await asyncio.wait([processing])
+        self._rejects.judge()
         for task in background:
             task.cancel()
         await asyncio.wait(background)
@@ -208,12 +226,12 @@ class BucketRun:
         await self._reporter.finish()
 
     async def _read_sources(self, tasks: asyncio.TaskGroup) -> None:
-        once, scripts = self._options.once, self._scripts if self._options.harvests else []
+        once, scripts = self._options.once, self.scripts if self._options.harvests else []
         await self._unless_stopped(self.drop_folder.open())
         dropping = tasks.create_task(self._unless_stopped(self.drop_folder.run()))
         sources: list[Coroutine[Any, Any, object]] = [
             *(script.run_once() if once else script.keep_running() for script in scripts),
-            *(self._unless_stopped(self._read(entry)) for entry in self._inputs),
+            *(self._unless_stopped(self._read(entry, health)) for entry, health in self._inputs.items()),
         ]
         if not once and (self._options.is_served or not sources):
             sources.append(self.stopping.wait())  # for the drop folder, and for posted records
@@ -225,26 +243,34 @@ class BucketRun:
         if once and self.stopping.is_set() and not self._options.trial:
             self._fail("bucket", "The run was stopped before its end.")
 
-    async def _read(self, entry: Input) -> None:
+    async def _read(self, entry: Input, health: PartHealth) -> None:
+        recovery = asyncio.get_running_loop().call_later(HEALTHY_AFTER_S, health.clear, _GAVE_UP)
         try:
             await entry.run(once=self._options.once)
         except TailraceError as error:
-            self._failing.add(entry)
-            self._fail("input", str(error))
+            health.fail(str(error), _GAVE_UP)
+            self._errors.append(health.failures[_GAVE_UP])
+        else:
+            for name in health.failures:  # it has read to the end
+                health.clear(name)
+        finally:
+            recovery.cancel()
 
     async def _drain_all(self) -> None:
-        await asyncio.gather(*map(self._drain, self._deliveries))
+        await asyncio.gather(*starmap(self._drain, self._deliveries.items()))
 
-    async def _drain(self, output: OutputDelivery | Archive) -> None:
+    async def _drain(self, output: OutputDelivery | Archive, health: PartHealth) -> None:
         for failures in count(1):
             try:
-                return await output.drain()
+                await output.drain()
             except TailraceError as error:
+                health.fail(str(error))
                 if self._options.once:
-                    return self._fail("output", str(error))
-                self._reporter.report("output", output.offset_key, str(error))
+                    return
                 await asyncio.sleep(backoff(failures).total_seconds())
-        return None
+            else:
+                health.clear()
+                return
 
     def _shutdown(self) -> Shutdown:
         final = self._options.final
@@ -265,19 +291,17 @@ class BucketRun:
             task.result()
         return not task.cancelled()
 
-    def _after_script(self, name: str, failure: str | None) -> None:
-        self.drop_folder.wake()
-        self._failures.pop(name, None)
-        if failure is None:
-            self._failing.discard(name)
-            self._reporter.recovered("run", name)
-            return
-        self._failing.add(name)
-        self._report("run", failure, subject=name)
-        if self._options.once or not any(
-            script.settings.watchdog_enabled for script in self.bucket.scripts if script.name == name
-        ):
-            self._failures[name] = failure
+    def _on_processed(self, records: int, rejects: Sequence[Reject]) -> None:
+        self._rejects.on_processed(records, rejects)
+        if records:
+            self.stream_health.clear()
+
+    def _on_failure(self, failure: Failure, key: str) -> None:
+        self._report(_EVENT_KINDS.get(failure.part, failure.part), failure.cause, key)
+
+    def _on_recovery(self, failure: Failure, key: str) -> None:
+        if failure.part != "rejects":  # a share near a half may cross it every second
+            self._reporter.recovered(_EVENT_KINDS.get(failure.part, failure.part), key)
 
     def _report(self, kind: str, message: str, subject: str | None = None) -> None:
         self._options.on_failure(message)
@@ -285,7 +309,7 @@ class BucketRun:
 
     def _fail(self, kind: str, message: str) -> None:
         self.journal.log("ERROR", SUBSYSTEM, message)
-        self._failures[message] = message
+        self._errors.append(self._options.redact(message))
         self._report(kind, message)
 
 

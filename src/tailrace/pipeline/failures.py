@@ -9,6 +9,7 @@ from tailrace.clock import iso_time, now_ms
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.declaration import OutputSettings
 from tailrace.connectors.delivery import send_failure
+from tailrace.store.health import NO_HEALTH, PartHealth
 
 REPEAT_AFTER_S = 3600
 _REJECTS_INTERVAL_S = 10
@@ -30,7 +31,11 @@ def is_rise(before: RejectCounts, recent: RejectCounts) -> bool:
 
 
 class FailureReporter:
-    def __init__(self, targets: tuple[OutputSettings, ...], context: ConnectorContext) -> None:
+    def __init__(
+        self, targets: tuple[OutputSettings, ...], context: ConnectorContext, rejects: PartHealth = NO_HEALTH
+    ) -> None:
+        """While `rejects` has a failure, most records are rejected, so a mere rise is not reported."""
+        self._rejects = rejects
         self._targets = targets
         self._context = context
         self._reported_at: dict[tuple[str, str], float] = {}
@@ -67,6 +72,6 @@ class FailureReporter:
     def _check_reject_rate(self) -> None:
         before, self._counts = self._counts, self._count()
         recent = RejectCounts(self._counts.rejects - before.rejects, self._counts.raw - before.raw)
-        if is_rise(before, recent):
+        if is_rise(before, recent) and not self._rejects.failures:
             where = f"tailrace cat {self._context.bucket}:rejects"
             self.report("rejects", "", f"Rejects are rising: {recent.rejects:,} new ones. See them with: {where}")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -13,6 +13,7 @@ from tailrace.clock import now_ms
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.errors import TailraceError
 from tailrace.pipeline.source import SOURCES_KEY, RawLogSource, Shutdown
+from tailrace.records.batch import Reject
 from tailrace.store.change import Change, Frame, make_frame, rejects_frame
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.reading import StoreView
@@ -39,6 +40,8 @@ class Processor:
     """Turns one bucket's raw input into records and results. The running bucket owns it."""
 
     def __init__(self, bucket: Bucket, program: Program, journal: Journal, pool: WorkerPool, *, ticks: bool) -> None:
+        self.on_processed: Callable[[int, Sequence[Reject]], None] = lambda records, rejects: None
+        """Called after each commit with the number of raw records that it covers, and their rejects."""
         self._program = program
         self._journal = journal
         self._partitioning = DayPartitioning(bucket.settings.time_field)
@@ -123,9 +126,8 @@ class Processor:
         return True
 
     async def _run_driver(self, source: "RawLogSource | _EmptySource", pool: WorkerPool) -> None:
-        summary = await run_driver(
-            self._program, source, StoreSink(self._journal, self._source), pool, partitioning=self._partitioning
-        )
+        sink = StoreSink(self._journal, self._source, self.on_processed)
+        summary = await run_driver(self._program, source, sink, pool, partitioning=self._partitioning)
         self._wake_at_ms = summary.wake_at_ms
         if summary.open_windows != self.open_windows:
             self.open_windows = summary.open_windows
@@ -150,7 +152,11 @@ def frames_of(output: OutputBatch, arrival_ms: int) -> list[Frame]:
 class StoreSink:
     """The driver loop's sink. It commits the output, the raw offset and the checkpoint in one transaction."""
 
-    def __init__(self, journal: Journal, source: RawLogSource) -> None:
+    def __init__(
+        self, journal: Journal, source: RawLogSource, on_commit: Callable[[int, Sequence[Reject]], None]
+    ) -> None:
+        self._on_commit = on_commit
+        self._rejects: list[Reject] = []
         self._journal = journal
         self._source = source
         self._frames: list[Frame] = []
@@ -165,6 +171,7 @@ class StoreSink:
                 frames_of, output, self._source.days.input_arrival_ms(output.arrival_ms)
             )
         self._counts.update(output.counts)
+        self._rejects += (Reject(each.cause, "", None, "") for each in output.rejects)  # texts may be large
         for line in output.log:
             self._journal.log("INFO", SUBSYSTEM, line)
 
@@ -178,4 +185,6 @@ class StoreSink:
             change.metadata[SOURCES_KEY] = self._source.encode_open_sources(position)
         if change.frames or change.metadata or change.counts:
             change.metadata |= self._source.days.take_metadata()
+            before, rejects, self._rejects = self._journal.positions[STREAM_POSITION], self._rejects, []
             await self._journal.commit(change)
+            self._on_commit(self._journal.positions[STREAM_POSITION] - before, rejects)

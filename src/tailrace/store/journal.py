@@ -6,18 +6,19 @@ When commits fall behind, or the disk is full, `add` waits, which pauses the sou
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 from tailrace.clock import iso_time, now_ms
-from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
+from tailrace.records.batch import BATCH_BYTES, Batch, Chunk, Reject
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
 from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.damage import Damage
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.group import CommitGroup
+from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.index import DiskFull, store_errors
 from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import StoreView
@@ -56,6 +57,10 @@ class Journal:
         self.sources: dict[str, int | None] = {}
         """The open sources, each with the time up to which it is known to be idle. `None` means up to now."""
         self.is_passthrough = is_passthrough
+        self.health: PartHealth = NO_HEALTH
+        """Where the store raises its failures. The running bucket sets it."""
+        self.on_read: Callable[[int, Sequence[Reject]], None] = lambda accepted, rejects: None
+        """Called with the number of records, and the rejects, of each batch that is added."""
         self._echo = echo
         self._redact = redact
         self._dedupe = dedupe
@@ -73,6 +78,7 @@ class Journal:
         metadata: Mapping[str, bytes | None] = {},
         *,
         source_field: str | None = None,
+        is_input: bool = True,
     ) -> int:
         """Queue records, and metadata that must be committed with them. Returns the number of records.
 
@@ -82,11 +88,18 @@ class Journal:
         for batch in map(decode, batches):
             group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
+            if is_input:  # an output's refusals are rejects too, but say nothing about the input
+                self.on_read(batch.count, batch.rejects)
         group.metadata.update(metadata)
         self._has_work.set()
         if group.size > _MAX_PENDING_BYTES:
             await (self._committing or group).is_durable.wait()
         return count
+
+    def put(self, metadata: Mapping[str, bytes | None]) -> None:
+        """Queue metadata, without ever waiting."""
+        self._pending.metadata.update(metadata)
+        self._has_work.set()
 
     def log(self, level: Level, subsystem: str, message: str) -> None:
         entry = LogEntry(iso_time(now_ms()), level, subsystem, self._redact(message).encode(errors="replace").decode())

@@ -29,7 +29,8 @@ from tailrace.stream.engine.pool import WorkerPool
 
 _MAX_RESTART_WAIT_S = 10
 _MAX_ERROR_LENGTH = 2000
-_PORTABLE_METADATA = ("harvest/", "input/kafka")  # offsets in files and in other buckets mean nothing on another node
+_PORTABLE_METADATA = ("harvest/", "health/script/", "input/kafka")
+"""What moves with a bucket. Offsets in files and in other buckets mean nothing on another node."""
 
 
 class IncompatibleState(InvalidInput):
@@ -99,7 +100,8 @@ class ServedBucket:
         """Return the status on this node, with its secrets unmasked."""
         run, counters, version, url = self.run, self.counters, self._version, self._placement.url
         state, problem = self._lifecycle.report(
-            run_is_failing=bool(run and run.is_failing), runs_elsewhere=bool(self._placement.nodes_running(self.name))
+            run_is_failing=bool(run and run.health.failures),
+            runs_elsewhere=bool(self._placement.nodes_running(self.name)),
         )
         return BucketStatus(
             self.name,

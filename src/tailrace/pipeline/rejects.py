@@ -1,0 +1,151 @@
+"""Decides whether most of a bucket's recent records were rejected, and finds the commonest cause."""
+
+import asyncio
+import re
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from tailrace.records.batch import Reject
+from tailrace.store.health import PartHealth
+
+RECENT_RECORDS = 100
+MIN_RECENT_RECORDS = 10
+RECENT_S = 300
+_JUDGE_AFTER_S = 1.0
+_CAUSES_SAMPLED = 100
+_MAX_CAUSES = 100
+_MAX_CAUSE_LENGTH = 500
+_VALUE = re.compile(r'\d+|"[^"]*"')
+
+
+@dataclass
+class Tally:
+    """What one stage, the reader or the script, made of some records."""
+
+    records: float = 0
+    rejects: Counter[str] = field(default_factory=Counter)
+    """Estimated counts by cause. Causes that differ only in numbers and quoted values count as one."""
+    examples: dict[str, str] = field(default_factory=dict)
+    rejected: float = 0
+
+    @property
+    def share(self) -> float:
+        return self.rejected / self.records if self.records else 0
+
+    def add(self, records: int, rejects: Sequence[Reject]) -> None:
+        self.records += max(records, len(rejects))  # a script may also reject a key when its window closes
+        self.rejected += len(rejects)
+        step = len(rejects) // _CAUSES_SAMPLED + 1
+        for reject in islice(rejects, 0, None, step):
+            cause = reject.cause[:_MAX_CAUSE_LENGTH]
+            if (kind := _VALUE.sub("", cause)) in self.rejects or len(self.rejects) < _MAX_CAUSES:
+                self.rejects[kind] += step
+                self.examples.setdefault(kind, cause)
+
+    def merge(self, other: "Tally", weight: float = 1) -> None:
+        self.records += other.records * weight
+        self.rejected += other.rejected * weight
+        self.rejects.update({kind: round(count * weight) for kind, count in other.rejects.items()})
+        self.examples = other.examples | self.examples
+
+
+class RecentRecords:
+    """A stage's last 100 records, or its last tally if that is larger. Of those over 5 minutes old, only 10 count."""
+
+    def __init__(self) -> None:
+        self._newest_first: deque[tuple[float, Tally]] = deque(maxlen=RECENT_RECORDS)
+
+    def add(self, tally: Tally, now: float) -> None:
+        if tally.records:
+            self._newest_first.appendleft((now, tally))
+
+    def total(self, now: float) -> Tally:
+        total = Tally()
+        for at, tally in self._newest_first:
+            room = (RECENT_RECORDS if now - at <= RECENT_S else MIN_RECENT_RECORDS) - total.records
+            if room <= 0:
+                break
+            total.merge(tally, min(room / tally.records, 1) if total.records else 1)
+        return total
+
+
+def commonest_cause(read: Tally, processed: Tally) -> str | None:
+    """Return the commonest cause if most records were rejected by the reader or, having passed it, by the script."""
+    passed = 1 - read.share
+    if passed * (1 - processed.share) >= 0.5:
+        return None
+    causes = [
+        (count / tally.records * weight, tally.examples[kind])
+        for tally, weight in [(read, 1.0), (processed, passed)]
+        for kind, count in tally.rejects.items()
+    ]
+    return max(causes)[1]
+
+
+class RejectMonitor:
+    """Keeps a bucket `failing` while most of its recent records are rejected. The running bucket owns it.
+
+    The stages are tallied apart, because the script may be far behind the reader.
+    """
+
+    def __init__(
+        self,
+        health: PartHealth,
+        bucket: str | None,
+        backlog: Callable[[], int],
+        *,
+        judges_whole_run: bool,
+        has_history: bool,
+    ) -> None:
+        """`bucket` is `None` for a trial, whose rejects are not stored."""
+        self._health = health
+        self._backlog = backlog
+        self._advice = f" See them with: tailrace cat {bucket}:rejects" if bucket else ""
+        self._judges_whole_run = judges_whole_run
+        self._read, self._processed = Tally(), Tally()
+        self._recent = RecentRecords(), RecentRecords()
+        self._timer: asyncio.TimerHandle | None = None
+        self._reported = ""
+        if has_history and not (judges_whole_run or health.failures):
+            for recent in self._recent:  # or the first bad line after a restart would be most of the records
+                recent.add(Tally(MIN_RECENT_RECORDS), time.monotonic())
+
+    def on_read(self, accepted: int, rejects: Sequence[Reject]) -> None:
+        self._read.add(accepted + len(rejects), rejects)
+        self._judge_soon()
+
+    def on_processed(self, records: int, rejects: Sequence[Reject]) -> None:
+        self._processed.add(records, rejects)
+        self._judge_soon()
+
+    def judge(self) -> None:
+        """Without new records, the last verdict stands."""
+        self.cancel()
+        if not (self._read.records or self._processed.records):
+            return
+        now = time.monotonic()
+        for recent, tally in zip(self._recent, (self._read, self._processed), strict=True):
+            recent.add(tally, now)
+        self._read, self._processed = Tally(), Tally()
+        read, processed = (recent.total(now) for recent in self._recent)
+        if cause := commonest_cause(read, processed):
+            if _VALUE.sub("", cause) != _VALUE.sub("", self._reported):
+                self._reported = cause  # one example for as long as the cause lasts, or each would be logged
+            which = "records" if self._judges_whole_run else "recent records"
+            commonest = self._reported.rstrip(".")
+            self._health.fail(f"Most {which} were rejected. The commonest cause: {commonest}.{self._advice}")
+        elif processed.records or not self._backlog():  # else the script has yet to show that it works
+            self._reported = ""
+            self._health.clear()
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _judge_soon(self) -> None:
+        if not (self._timer or self._judges_whole_run):
+            self._timer = asyncio.get_running_loop().call_later(_JUDGE_AFTER_S, self.judge)
