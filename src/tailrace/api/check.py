@@ -27,7 +27,7 @@ def check(file: str | os.PathLike[str]) -> Findings:
     path, findings = Path(file), Findings()
     with findings.problems.gathering():
         if path.suffix.lower() in (".js", ".mjs"):
-            run_to_end(_check_stream(Document(path, {}), StreamSettings(script_file=path), ()))
+            run_to_end(_check_script(path))
         elif path.suffix.lower() in (".clj", ".py") or (kind := file_kind(document := load_document(path))) == "job":
             from tailrace.api.launch import check_job
 
@@ -41,6 +41,11 @@ def check(file: str | os.PathLike[str]) -> Findings:
         else:
             run_to_end(_check_bucket(document, findings.notes))
     return findings
+
+
+async def _check_script(path: Path) -> None:
+    async with WorkerPool() as pool:
+        await prepare(StreamSettings(script_file=path), pool, name=str(path), has_all_settings=False)
 
 
 async def _check_stream(document: Document, settings: StreamSettings, script_location: Location) -> None:

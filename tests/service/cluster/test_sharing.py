@@ -71,7 +71,7 @@ def replace_with_other_windows(cluster, first_author, **first_settings):
     here, there = cluster.nodes
 
     def document(size):
-        return {"stream": {"script": "function map(r) { emit(r.k, 1); }", "window": size}, "node_list_rules": "$node1"}
+        return {"stream": {"script": "const map = () => ({mapKey: 1})", "window": size}, "node_list_rules": "$node1"}
 
     first_author.put("/b", document("1h") | first_settings)
     cluster.runner("/b", here).admin.post("/b", {"k": 1})

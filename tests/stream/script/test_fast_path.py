@@ -184,4 +184,4 @@ def test_a_record_that_is_changed_anywhere_is_serialised_again(rig, body, expect
     ],
 )
 def test_records_are_projected_only_if_the_script_cannot_see_the_other_fields(rig, script, fields):
-    assert rig.prepare(script).script.traits.fields == fields
+    assert rig.prepare(f"function f() {{}} const y = 1; {script}").script.traits.fields == fields

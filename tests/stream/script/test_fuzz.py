@@ -124,6 +124,7 @@ def test_any_damaged_script_is_analysed_or_refused():
         }
         with suppress(InvalidInput):
             analysis.check_text()
+            analysis.check(kinds, {path: ["known"] for path in analysis.name_paths if rng.random() < 0.1})
             verdicts.add(analysis.traits(kinds).single_worker_reason is None)
     assert verdicts == {True, False}
 

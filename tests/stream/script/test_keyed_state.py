@@ -180,7 +180,7 @@ def test_an_object_that_a_state_holds_twice_stays_one_object(rig):
 
 
 def test_an_update_that_forgets_to_return_its_new_state_is_an_error(rig):
-    store = rig(BY_KEY + "function update(k, s) { s ??= {n: 1}; }", whole_file(at(0)))
+    store = rig(BY_KEY + "function update(k, s) { if (s) return s; s = {n: 1}; }", whole_file(at(0)))
     assert "update must return the new state" in store.causes[0]
 
 

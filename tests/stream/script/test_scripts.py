@@ -41,7 +41,7 @@ def test_enrich_may_change_replace_multiply_or_drop_a_record(rig, body, expected
         ("throw 'plain'", "test.js: plain"),
         ("throw {code: 7}", '{"code":7}'),
         ("\n\nr.no.such", "test.js:3: TypeError"),
-        ("emit(r)", "emit needs a map function"),
+        ("globalThis.emit(r)", "emit needs a map function"),
     ],
 )
 def test_a_bad_result_rejects_its_record_alone(rig, body, cause):
@@ -98,7 +98,7 @@ def test_enrich_alone_can_keep_state_that_outlasts_a_restart(rig):
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
-        ("{key: 1}", "map gave no mapKey"),
+        ("{ip: 1}", "map gave no mapKey"),
         ("'a'", "map gave a string"),
         ("{mapKey: [1, 2]}", "Join its parts"),
         ("{mapKey: NaN}", "mapKey is NaN"),

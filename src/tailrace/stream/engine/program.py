@@ -43,8 +43,13 @@ class Program:
         return self.script.traits.changes_globals
 
 
-async def prepare(settings: StreamSettings, pool: WorkerPool, *, name: str, first_line: int = 1) -> Program:
-    """Raises `InvalidInput` if the script cannot run. `name` and `first_line` locate an inline script for messages."""
+async def prepare(
+    settings: StreamSettings, pool: WorkerPool, *, name: str, first_line: int = 1, has_all_settings: bool = True
+) -> Program:
+    """Raises `InvalidInput` if the script cannot run. `name` and `first_line` locate an inline script for messages.
+
+    Without `has_all_settings`, the script is not refused for a param, a table or a window that `settings` lacks.
+    """
     from tailrace.stream.script.analysis import Analysis
 
     source = settings.script or ""
@@ -57,9 +62,10 @@ async def prepare(settings: StreamSettings, pool: WorkerPool, *, name: str, firs
             tables[table_name] = await asyncio.to_thread(_read_table, table, names)
     problems.raise_any()
     script = Script(source, name, first_line, settings, tables)
-    analysis = Analysis(script)
+    analysis = Analysis(script, has_all_settings=has_all_settings)
     analysis.check_text()
-    kinds, notes = await _examine(script, analysis.global_names, pool)
+    kinds, notes, missing = await _examine(script, analysis.global_names, analysis.name_paths, pool)
+    analysis.check(kinds, missing)
     traits = analysis.traits(kinds)
     notes += [f"{settings.tables[table].path} has no rows." for table, rows in tables.items() if rows == _NO_ROWS]
     if traits.single_worker_reason:
@@ -68,11 +74,14 @@ async def prepare(settings: StreamSettings, pool: WorkerPool, *, name: str, firs
     return Program(msgspec.structs.replace(script, traits=traits), names, notes)
 
 
-async def _examine(script: Script, names: list[str], pool: WorkerPool) -> tuple[dict[str, str], list[str]]:
+async def _examine(
+    script: Script, names: list[str], paths: list[tuple[str, ...]], pool: WorkerPool
+) -> tuple[dict[str, str], list[str], dict[tuple[str, ...], list[str]]]:
+    """Load the script in a worker. Return the kinds of `names`, what it printed, and which of `paths` are missing."""
     for tries_left in reversed(range(MAX_UNEXPLAINED_CRASHES)):
         worker = await pool.lease()
         try:
-            kinds, notes = await worker.request("examine", script, names)
+            kinds, notes, missing = await worker.request("examine", script, names, paths)
             break
         except WorkerLost as loss:
             if loss.stop_reason != StopReason.NONE or not tries_left:
@@ -80,7 +89,7 @@ async def _examine(script: Script, names: list[str], pool: WorkerPool) -> tuple[
                 raise InvalidInput(Problem(message, script.name)) from None
         finally:
             pool.release(worker)
-    return kinds, notes
+    return kinds, notes, missing
 
 
 def _names_in(source: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ import { describeError, marker, RejectError, scriptLocation } from "./errors.js"
 import { defineGlobals, lockDown, lookupTable } from "./globals.js";
 import { installToJson, nativeParse, parseExact } from "./json.js";
 import { Mapper } from "./mapper.js";
+import { missingNames } from "./names.js";
 import { StatefulOperator } from "./operator.js";
 import { output } from "./output.js";
 import { ColumnBatch, UniformBatch } from "./projection.js";
@@ -48,6 +49,8 @@ const COMMANDS = {
   },
 
   classify: (_, __, globals) => Object.fromEntries(Object.keys(globals).map((name) => [name, classify(globals[name])])),
+
+  missingNames: ({ paths }) => missingNames(paths),
 
   restore(_, checkpoint) {
     kernel.saved = loadCheckpoint(checkpoint);

@@ -7,6 +7,7 @@ return the record or `{...record, name: value}`. Any other use, such as a functi
 from tree_sitter import Node
 
 from tailrace.stream.script.definition import PLAIN_NAME, Fields
+from tailrace.stream.script.flow import returned_values
 from tailrace.stream.script.parallelism import mutates_others
 from tailrace.stream.script.syntax import (
     Syntax,
@@ -60,7 +61,10 @@ def _map_fields(syntax: Syntax) -> Fields:
 
 def _enrich_fields(syntax: Syntax) -> Fields:
     record = _record_parameter("enrich", syntax)
-    returned = _return_values(enclosing_function(record))
+    function = enclosing_function(record)
+    if function is None or "generator" in function.type:
+        raise _Unprovable
+    returned = returned_values(function)
     _require(not mutates_others(syntax))
     copies = {copy: value for value in returned if (copy := _spread_source(value)) in syntax.uses(record)}
     allowed = {*syntax.uses(record), *copies.values()}
@@ -93,24 +97,6 @@ def _record_parameter(function: str, syntax: Syntax) -> Node:
     if parameter is None or any(text(use) == function for use in syntax.global_uses):
         raise _Unprovable
     return parameter
-
-
-def _return_values(function: Node | None) -> list[Node]:
-    """Each expression that a function may return."""
-    body = function and function.child_by_field_name("body")
-    if function is None or body is None or "generator" in function.type:
-        raise _Unprovable
-    statements = [node for node in descendants(body) if node.type == "return_statement"]
-    pending = [value for node in statements if enclosing_function(node) == function for value in parts(node)]
-    pending += [] if body.type == "statement_block" else [body]
-    values = []
-    while pending:
-        value = pending.pop()
-        if value.type in ("ternary_expression", "parenthesized_expression"):
-            pending += parts(value)[-2:]
-        else:
-            values.append(value)
-    return values
 
 
 def _names_read(record: Node) -> list[str]:

@@ -74,6 +74,10 @@ class Kernel:
         self.is_only_examined = True
         return header.returned, header.log
 
+    def missing_names(self, paths: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[str]]:
+        """After `examine`: each of these globals and members that does not exist, with the names that do."""
+        return {tuple(path): names for path, names in self._call("missingNames", paths=paths).header.returned}
+
     def adopt(self, script: Script) -> bool:
         """Accept the traits of the script that `examine` loaded, to save a second load. False for any other script."""
         known = msgspec.structs.replace(self._script, traits=script.traits)

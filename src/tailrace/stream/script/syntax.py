@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-_FUNCTION_TYPES = {
+FUNCTION_TYPES = {
     "arrow_function",
     "function_declaration",
     "function_expression",
@@ -51,6 +51,17 @@ class Syntax:
     def uses(self, declaration: Node) -> list[Node]:
         return self._uses.get(declaration, [])
 
+    def uses_of_variable(self, declaration: Node) -> list[Node]:
+        """The uses of a local or a global variable. There are none if the name is declared more than once."""
+        name = text(declaration)
+        if self.globals.get(name) == [declaration]:
+            return [use for use in self.global_uses if text(use) == name]
+        return self.uses(declaration)
+
+    @property
+    def declared_names(self) -> set[str]:
+        return {*self.globals, *(name for _, name in self._locals)}
+
     @property
     def global_uses(self) -> list[Node]:
         return self._uses.get(None, [])
@@ -68,7 +79,7 @@ class Syntax:
             return None
         container = parent(declarations[0])
         definition = container.child_by_field_name("value") if container.type == "variable_declarator" else container
-        return definition if definition and definition.type in _FUNCTION_TYPES else None
+        return definition if definition and definition.type in FUNCTION_TYPES else None
 
     def first_parameter(self, function_name: str) -> Node | None:
         """A global function's first parameter, if it is a plain name that is never reassigned."""
@@ -86,16 +97,16 @@ class Syntax:
         if container.type == "formal_parameters":
             return container.parent
         if is_field(target, "parameter") or (
-            is_field(target, "name") and container.type in ("function_expression", "class")
+            is_field(target, "name") and container.type in ("function_expression", "generator_function", "class")
         ):
             return container
         if container.type == "for_in_statement" and is_field(target, "left"):
             keyword = container.child_by_field_name("kind")
-            return keyword and (self._nearest(container, _FUNCTION_TYPES) if keyword.type == "var" else container)
+            return keyword and (self._nearest(container, FUNCTION_TYPES) if keyword.type == "var" else container)
         if not is_field(target, "name") or not container.type.endswith(("_declaration", "_declarator")):
             return None
         is_var = parent(container).type == "variable_declaration"
-        return self._nearest(container, _FUNCTION_TYPES if is_var else _BLOCKS)
+        return self._nearest(container, FUNCTION_TYPES if is_var else _BLOCKS)
 
     def _nearest(self, node: Node, types: set[str]) -> Node:
         return next((scope for scope in ancestors(node) if scope.type in types), self.root)
@@ -132,7 +143,7 @@ def is_field(node: Node, field: str) -> bool:
 
 
 def enclosing_function(node: Node) -> Node | None:
-    return next((scope for scope in ancestors(node) if scope.type in _FUNCTION_TYPES), None)
+    return next((scope for scope in ancestors(node) if scope.type in FUNCTION_TYPES), None)
 
 
 def _outermost_pattern(node: Node) -> Node:

@@ -39,8 +39,9 @@ class KernelHost:
         self._kernel: Kernel | None = None
         self.watchdog = Watchdog(self._status, supervisor)
 
-    def examine(self, script: Script, names: list[str]) -> object:
-        return self._open(script).examine(names)
+    def examine(self, script: Script, names: list[str], paths: Sequence[tuple[str, ...]]) -> object:
+        kernel = self._open(script)
+        return *kernel.examine(names), kernel.missing_names(paths)
 
     def start(self, script: Script, partitioning: DayPartitioning | None, checkpoints: Sequence[bytes]) -> None:
         kernel = self._kernel if self._kernel and self._kernel.adopt(script) else self._open(script)
