@@ -109,3 +109,8 @@ def free_port():
 
 def needs_program(name):
     return pytest.mark.skipif(shutil.which(name) is None, reason=f"{name} is not installed")
+
+
+def shift_clock(monkeypatch, by_ms):
+    """Make this process take the time to be `by_ms` later than it is, at once."""
+    monkeypatch.setattr("tailrace.clock.SteadyClock.read", lambda _, system_ms, __: system_ms + by_ms)

@@ -1,5 +1,4 @@
 import json
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,7 +6,7 @@ import pytest
 import tailrace as package
 from tailrace.clock import DAY_MS
 from tests.pipeline.test_pipeline import COUNT_BY_MINUTE, counts, events
-from tests.support import json_lines, stored
+from tests.support import json_lines, shift_clock, stored
 
 
 def tagging(tag):
@@ -20,8 +19,7 @@ def run_days_ago(monkeypatch):
 
     def run(path, days, **options):
         with monkeypatch.context() as patch:
-            real = time.time_ns
-            patch.setattr("time.time_ns", lambda: real() - days * DAY_MS * 1_000_000)
+            shift_clock(patch, -days * DAY_MS)
             package.run_buckets(path, once=True, **options)
         return str(datetime.now(UTC).date() - timedelta(days=days))
 

@@ -107,7 +107,7 @@ def _keep_a_slow_sources_sealed_day(home):
             group = CommitGroup()
             group.add(Batch("sensor", b'{"n":%d}\n' % number, [number + 1]))
             store.commit(group.as_change(store, is_passthrough=True))
-        with patch("time.time_ns", return_value=time.time_ns() + DAY_MS * 1_000_000):
+        with patch("tailrace.clock.SteadyClock.read", return_value=time.time_ns() // 1_000_000 + DAY_MS):
             store.commit(Change())
 
 

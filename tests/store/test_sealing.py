@@ -3,7 +3,6 @@
 import errno
 import shutil
 import subprocess
-import time
 from contextlib import closing
 
 import duckdb
@@ -21,7 +20,7 @@ from tailrace.store.group import CommitGroup
 from tailrace.store.names import Address
 from tailrace.store.reading import open_view, snapshot
 from tailrace.store.writer import Store
-from tests.support import json_lines, messages, needs_program, stored
+from tests.support import json_lines, messages, needs_program, shift_clock, stored
 
 
 def line(number):
@@ -47,8 +46,7 @@ def bytes_on_disk(home):
 
 @pytest.fixture
 def next_day(monkeypatch):
-    real = time.time_ns
-    return lambda: monkeypatch.setattr("time.time_ns", lambda: real() + DAY_MS * 1_000_000)
+    return lambda: shift_clock(monkeypatch, DAY_MS)
 
 
 def test_a_slow_sources_day_shrinks_when_it_is_sealed(home, next_day, tailrace):

@@ -31,6 +31,11 @@ def arrived(*records, source="in", arrival=NOW):
     return RecordsArrived(Chunk(source, b"".join(line + b"\n" for line in lines), 1, "auto"), arrival, 0)
 
 
+def confirmed(offset, key="a", value=None):
+    """Enough records at one time to move the watermark there."""
+    return [at(offset, key, value)] * 16
+
+
 def quiet(after, *sources):
     return Tick(NOW + after, dict.fromkeys(sources or ["in"], NOW + after))
 

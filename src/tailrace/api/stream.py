@@ -18,6 +18,7 @@ from tailrace.api.stream_setup import ConfiguredScript, configure_from_options
 from tailrace.config.values import parse_encoding, parse_regex
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Format, Reject
+from tailrace.records.objects import DataFrame, rows_of
 from tailrace.records.reader import ReadOptions
 from tailrace.stream.local.job import StreamCounts, StreamJob
 from tailrace.stream.local.run import run_locally
@@ -70,7 +71,7 @@ def run_stream(
     script: FilePath | ConfiguredScript,
     inputs: FilePath | Iterable[FilePath] | None = None,
     *,
-    records: Records | None = None,
+    records: Records | DataFrame | None = None,
     output: FilePath | BinaryIO | None = None,
     rejects: FilePath | BinaryIO | None = None,
     state: FilePath | None = None,
@@ -87,7 +88,7 @@ def run_stream(
     log: Callable[[str], None] | None = None,
     **options: Unpack[StreamOptions],
 ) -> StreamResult:
-    """Run a script over files, or over `records`: dictionaries, or lines of text.
+    """Run a script over files, or over `records`: dictionaries, lines of text, or a data frame.
 
     >>> script = "const map = (json) => ({mapKey: JSON.parse(json).ip})"
     >>> run_stream(script, records=[{"ip": "a"}, {"ip": "a"}]).records
@@ -97,8 +98,8 @@ def run_stream(
     or else to the logger `tailrace.stream`. A record that the script fails on is among the result's rejects. A wrong
     script, option or path raises `InvalidInput`.
 
-    `once` is for inputs that will grow: their last windows stay open in `state`. Setting `stop` ends the run as TERM
-    ends the command.
+    With `state`, the last windows stay open for the next run, unless `final` is set. `once` also leaves a half-written
+    last record to that run. Setting `stop` ends the run as TERM ends the command.
 
     `master` is the URL of a Spark master, with its settings in `conf`, or your own `SparkSession`. On Spark, a folder
     or a Kafka topic is followed until `stop` is set, or with `once` to its present end.
@@ -112,7 +113,7 @@ def run_stream(
         name=script.name,
         first_line=script.first_line,
         inputs=paths,
-        records=None if records is None else _until_stopped(records, stop),
+        records=None if records is None else _until_stopped(rows_of(records), stop),
         options=_read_options(format, encoding, multiline),
         output=_destination(output or output_buffer),
         rejects=_destination(rejects or rejects_buffer),
@@ -150,7 +151,7 @@ def _run(job: StreamJob, master: "Master | None", conf: "Conf", verbose: bool) -
     return run_to_end(run_locally(job))
 
 
-def _input_names(inputs: FilePath | Iterable[FilePath] | None, records: Records | None) -> list[str]:
+def _input_names(inputs: FilePath | Iterable[FilePath] | None, records: object) -> list[str]:
     if inputs is None and records is None:
         raise InvalidInput("there is no input. Give some files, or records=.")
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs or ())

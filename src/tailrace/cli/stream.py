@@ -61,7 +61,7 @@ _COUNTER_LABELS = {
 @click.option("--resolve/--no-resolve", default=None, help="Whether to say when an alert is over. [default: yes]")
 @click.option("--state", type=_LOCATION, metavar="DIR", help="Keep state here, and resume from it.")
 @click.option("--reset-state", is_flag=True, help="Start afresh, whatever the state folder holds.")
-@click.option("--final", is_flag=True, help="Report the open windows at the end, even with --once or after a signal.")
+@click.option("--final", is_flag=True, help="Report the open windows at the end, even with --state or after a signal.")
 @click.option("--once", is_flag=True, help="Read inputs that will grow to their present end; --state keeps the rest.")
 @click.option("--format", type=choice("auto", "json", "text", "csv"), default="auto", help="How to read the input.")
 @click.option("--encoding", type=ENCODING, default="utf-8", help="The input's encoding. [default: utf-8]")

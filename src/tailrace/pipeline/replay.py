@@ -19,6 +19,7 @@ from tailrace.pipeline.options import RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, frames_of, prepare_script
 from tailrace.pipeline.source import DAY_END_PREFIX, SOURCES_KEY, ArrivalDays, DayEnd, RawBatch, raw_batches
 from tailrace.store.change import Change, Frame
+from tailrace.store.damage import DamageReport
 from tailrace.store.journal import STREAM_POSITION
 from tailrace.store.names import Stream
 from tailrace.store.reading import Extent, Segment, StoreView, open_view
@@ -56,16 +57,19 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         with store.view() as view:
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
             is_undelivered = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
+            has_lost_input = bool(source.damage) or view.has_lost_input(sink.days)
         change = Change(
             sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_undelivered)
         )
+        change.keeps_dropped = has_lost_input
         if replaces_state:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
             change.metadata[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
             change.metadata[OPEN_WINDOWS_KEY] = b"%d" % summary.open_windows
         store.commit(change)
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
-        return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, [])
+        failures = [*map(str, source.damage.by_file())]
+        return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, failures)
 
 
 def _granularity_ms(program: Program, window: Window | None) -> int:
@@ -106,6 +110,7 @@ class _ReplaySource:
 
     def __init__(self, raw: list[Extent], metadata: dict[str, bytes], granularity_ms: int) -> None:
         self.days = ArrivalDays(None)
+        self.damage = DamageReport()
         self._granularity_ms = granularity_ms
         self._events = self._plan(raw, metadata)
 
@@ -113,7 +118,7 @@ class _ReplaySource:
         event = next(self._events, None)
         if isinstance(event, RawBatch):
             self.days.note_arrival(event.last.arrival_ms)
-            return await event.read()
+            return await event.read(self.damage.append)
         return event
 
     def _plan(self, raw: list[Extent], metadata: dict[str, bytes]) -> Iterator[Event | RawBatch]:
@@ -123,7 +128,7 @@ class _ReplaySource:
             last_of = {extent.source: extent for extent in extents}
             saved = metadata.get(DAY_END_PREFIX + day)
             end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
-            yield from map(SourceOpened, sorted(last_of))
+            yield from (SourceOpened(source, extents[0].arrival_ms) for source in sorted(last_of))
             yield from map(SourceEnded, sorted(open_sources - last_of.keys() - set(end.open_sources)))
             for batch in raw_batches(extents, self._granularity_ms):
                 yield batch

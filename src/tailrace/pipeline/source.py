@@ -13,6 +13,7 @@ from operator import methodcaller
 import msgspec
 
 from tailrace.clock import day_of, now_ms
+from tailrace.store.damage import OnDamage
 from tailrace.store.extents import Extent, batch_of
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.stream.engine.events import EndOfInput, Event, RecordsArrived, SourceEnded, SourceOpened, Tick
@@ -41,8 +42,8 @@ class RawBatch:
     def last(self) -> Extent:
         return self.extents[-1]
 
-    async def read(self) -> RecordsArrived:
-        batch = await asyncio.to_thread(batch_of, self.extents)
+    async def read(self, on_damage: OnDamage) -> RecordsArrived:
+        batch = await asyncio.to_thread(batch_of, self.extents, on_damage)
         return RecordsArrived(batch, self.last.original_arrival_ms, self.last.end, stored_ms=self.last.arrival_ms)
 
 
@@ -135,6 +136,7 @@ class RawLogSource:
         self._seen_sources: set[str] | None = None
         self._last_record = self._last_tick = time.monotonic()
         self._slice_started = inf
+        self._wall_ms = 0
         self._needs_tick = False
 
     @property
@@ -162,7 +164,7 @@ class RawLogSource:
         event = self._events.popleft()
         if isinstance(event, RawBatch):
             self.days.note_arrival(event.last.arrival_ms)
-            return await event.read()
+            return await event.read(self._journal.report_damage)
         if isinstance(event, Tick):
             self.days.note_end(DayEnd(event.now_ms, sorted(self._open), dict(event.quiet_until_ms)))
         elif isinstance(event, EndOfInput):
@@ -180,6 +182,9 @@ class RawLogSource:
         next_tick_in_s = self.next_tick_in_s
         if self._pool.is_contended and now - self._slice_started > _TIME_SLICE_S:
             return False
+        wall_ms, self._wall_ms = self._wall_ms, now_ms()
+        if self._wall_ms < wall_ms:
+            self._seen_sources = None  # opening the sources again tells the watermark that the clock went back
         if next_tick_in_s <= 0 or self._seen_sources != self._journal.sources.keys():
             await self._queue_source_events(with_tick=next_tick_in_s <= 0)
         if self.has_backlog:
@@ -205,7 +210,8 @@ class RawLogSource:
         now, live, uncommitted = now_ms(), dict(self._journal.sources), self._journal.uncommitted_sources
         behind = uncommitted | await self._journal.read(methodcaller("sources_after", self.position))
         open_now = behind | live.keys()
-        self._events += map(SourceOpened, sorted(open_now - self._open if self._seen_sources is not None else open_now))
+        opened = open_now if self._seen_sources is None else open_now - self._open
+        self._events += (SourceOpened(source, now) for source in sorted(opened))
         self._events += map(SourceEnded, sorted(self._open - open_now))
         self._ended_at |= dict.fromkeys(self._open - open_now, self.position)
         self._open, self._seen_sources = open_now, set(live)

@@ -83,7 +83,7 @@ class StreamSettings(Settings):
     """How often the timer ticks while input is live."""
     workers: Count | None = None
     """The maximum number of worker processes. The default is one for each core."""
-    max_keys: Count = 5_000_000
+    max_keys: Count = 1_000_000
     """The maximum number of keys. A key counts once in each open window. A record that needs one more is a reject."""
     ttl: PositiveDuration | None = None
     """Forget a key that has had no record for this long."""

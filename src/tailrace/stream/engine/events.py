@@ -31,6 +31,8 @@ class SourceOpened:
     """A source starts to hold back the watermark, even before its first record."""
 
     source: str
+    now_ms: int | None = None
+    """The wall time. If that has gone back since an earlier event, the watermark goes back before the next record."""
 
 
 @dataclass(frozen=True, slots=True)

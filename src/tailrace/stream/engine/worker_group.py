@@ -130,7 +130,7 @@ def _kernel_call(
 ) -> tuple[object, ...]:
     match event:
         case SourceOpened():
-            return "opened", event.source, skipped
+            return "opened", event.source, event.now_ms, skipped
         case SourceEnded():
             return "ended", event.source, skipped
         case Tick():

@@ -22,6 +22,8 @@ class SourceOffsets(msgspec.Struct, omit_defaults=True):
     arrival_ms: int | None = None
     """Set from a run's first record until its last tick, so that a rerun after a kill finishes the same run."""
     rejects: int = 0
+    open_sources: list[str] = []
+    """The sources that may be open in the checkpoint. A run ends those that it does not keep open itself."""
     files: dict[str, FormatOneOffset] = {}
     rotated: list[tuple[str, FormatOneOffset]] = []
     """Only format 1 has `files` and `rotated`. Decoding turns both into cursors."""
@@ -49,6 +51,7 @@ class ProgressTracker:
             progress.rejects = 0
         self._cursors = [*map(Cursor.decode, progress.cursors.values())]
         self.is_rerun = any(cursor.offset for cursor in self._cursors)
+        self._open_at_end: list[str] = []
         self.position = 0
         """The latest position. Input that cannot be read again uses it as it is, having no offset to commit."""
         self._uncommitted: deque[tuple[int, dict[str, bytes]]] = deque()
@@ -70,8 +73,9 @@ class ProgressTracker:
         """Return a new position, whose commit stores the cursor as it is now."""
         return self._add(_encoded([cursor]))
 
-    def position_at_end(self) -> int:
+    def position_at_end(self, open_sources: Iterable[str]) -> int:
         """Return a new position, whose commit completes the run."""
+        self._open_at_end = sorted(open_sources)
         return self._add({})
 
     def commit(self, position: int) -> None:
@@ -79,6 +83,8 @@ class ProgressTracker:
             _, cursors = self._uncommitted.popleft()
             self.progress.arrival_ms = self.arrival_ms if cursors else None
             self.progress.cursors |= cursors
+            if not cursors:
+                self.progress.open_sources = self._open_at_end
 
     def _add(self, cursors: dict[str, bytes]) -> int:
         self.position += 1

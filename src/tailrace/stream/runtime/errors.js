@@ -7,6 +7,9 @@ export const scriptLocation = { name: "", firstLine: 1 };
 /** A reject or a failure that the runtime raises itself. The message is the whole cause, with no script location. */
 export class RejectError extends Error {}
 
+/** A `RejectError` for a cause that may apply to millions of records. It has no stack trace, which is slow to make. */
+export const rejection = (message) => Object.assign(Object.create(RejectError.prototype), { message });
+
 /** Formats anything that a script threw as `file:line: Kind: message`. */
 export function describeError(error) {
   if (error instanceof RejectError) return error.message;

@@ -95,7 +95,10 @@ const COMMANDS = {
     foldEntries(mapBatch(batch, kernel.options.isSequential ? foldImmediately : undefined));
   }),
 
-  opened: ({ source }) => kernel.operator.watermark.open(source),
+  opened({ source, wallTime }) {
+    if (wallTime) kernel.operator.watermark.setClock(wallTime);
+    kernel.operator.watermark.open(source);
+  },
 
   ended({ source }) {
     kernel.operator.watermark.end(source);
@@ -164,8 +167,8 @@ function checkSavedWindows(window, canMerge) {
   if (!kernel.saved) return;
   const saved = kernel.saved.windows;
   const reset = "or start afresh with --reset-state.";
-  if (["size", "slide", "lateness"].some((setting) => saved?.[setting] !== window?.[setting])) {
-    const was = saved ? `size ${saved.size}ms, slide ${saved.slide}ms, lateness ${saved.lateness}ms` : "no window";
+  if (["size", "slide"].some((setting) => saved?.[setting] !== window?.[setting])) {
+    const was = saved ? `size ${saved.size}ms, slide ${saved.slide}ms` : "no window";
     throw new RejectError(`the window settings differ from those of the saved state (${was}). Put them back, ${reset}`);
   }
   if (saved?.isSliced && !canMerge) {

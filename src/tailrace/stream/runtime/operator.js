@@ -3,16 +3,15 @@
 
 import { Alerts } from "./alerts.js";
 import { arrival } from "./calendar.js";
-import { marker, RejectError } from "./errors.js";
+import { marker } from "./errors.js";
 import { output, resultOrder, STAGES } from "./output.js";
 import { EMITTED } from "./shuffle.js";
-import { ABSENT, getPane } from "./state.js";
+import { ABSENT, getPane, panes } from "./state.js";
 import { IdleTimers } from "./timers.js";
+import { KeysBeforeTtl } from "./ttl.js";
 import { copy, detached } from "./values.js";
 import { Watermark } from "./watermark.js";
 import { Windows } from "./windows.js";
-
-const LATE = new RejectError("late");
 
 export class StatefulOperator {
   ticks = 0;
@@ -23,10 +22,13 @@ export class StatefulOperator {
   constructor(aggregator, { window, alerts, ttl, tick, name, readsClock, canSlice }, saved) {
     this.watermark = new Watermark(saved?.clock);
     Object.assign(this, saved?.timer, { aggregator, tickInterval: tick, readsClock });
-    this.windows = window && new Windows(saved?.windows ?? { ...window, isSliced: canSlice });
+    this.windows = window && new Windows({ isSliced: canSlice, ...saved?.windows, ...window });
+    this.watermark.onRollback = (time, wallTime) => this.windows?.reopenAfter(time, wallTime);
     this.states = window ? null : getPane("states");
     this.alerts = alerts && new Alerts(alerts, name, Boolean(window || aggregator.checkEmit));
     this.ttl = ttl && new IdleTimers("used", ttl);
+    if (!ttl) panes.delete("used"); // its times would be out of date if ttl were set again
+    this.olderKeys = ttl && this.states && new KeysBeforeTtl(this.states, this.ttl, saved?.olderKeysExpireAt);
     this.isTimed = Boolean(window || alerts || ttl);
     for (const end of (window && this.alerts?.rounds) || []) {
       this.windows.schedule(this.windows.endAfter(Math.max(end, this.windows.closedUntil)));
@@ -68,20 +70,17 @@ export class StatefulOperator {
     }
     this.isTickDue = true;
     if (this.isTimed || this.aggregator.keepsLastValue) {
-      let isLate = false;
+      let late = -1;
       for (let i = from; i < to; i++)
-        if (keys[i] !== EMITTED && this.#afterFold(keys[i], values[i], times[i])) isLate = true;
-      if (isLate) output.reject(records[from], LATE);
+        if (keys[i] !== EMITTED && this.#afterFold(keys[i], values[i], times[i])) late = i;
+      if (late >= 0) output.reject(records[from], this.windows.lateError(times[late], this.watermark.now));
     }
     if (emitted) this.#publish(emitted, time > -Infinity ? time : arrival.time);
   }
 
   /** Advances the watermark with a record's event time, and fires the timers that become due. */
   observe(time) {
-    const { watermark, windows } = this;
-    const before = watermark.now;
-    watermark.observe(time, arrival.time);
-    if (watermark.now < before) windows?.reopenAfter(watermark.now - windows.lateness);
+    this.watermark.observe(time, arrival.time);
     this.fireTimers();
   }
 
@@ -133,6 +132,10 @@ export class StatefulOperator {
     if (ttl?.next <= now) {
       resultOrder.moveTo(STAGES.expiry);
       ttl.expire(now, this.#expire);
+    }
+    if (this.olderKeys?.isDue(now)) {
+      resultOrder.moveTo(STAGES.expiry, now, 1);
+      this.olderKeys.expire(this.#expire);
     }
     resultOrder.stage = STAGES.record;
   }
@@ -206,11 +209,12 @@ export class StatefulOperator {
 
   /** The watermark at which the next timer fires. */
   get #nextTimer() {
-    return Math.min(...[this.windows, this.alerts, this.ttl].map((part) => part?.next ?? Infinity));
+    return Math.min(...[this.windows, this.alerts, this.ttl, this.olderKeys].map((part) => part?.next ?? Infinity));
   }
 
   tick(quietUntil) {
-    this.watermark.tick(quietUntil, this.#nextTimer);
+    this.watermark.setClock(arrival.time);
+    this.watermark.tick(quietUntil);
     this.fireTimers();
     this.#checkAll();
   }
@@ -264,6 +268,8 @@ export class StatefulOperator {
 
   save() {
     const { ticks, isTickDue } = this;
-    return { clock: this.watermark.save(), windows: this.windows?.save(), timer: { ticks, isTickDue } };
+    const olderKeysExpireAt = this.olderKeys?.next;
+    const timer = { ticks, isTickDue };
+    return { clock: this.watermark.save(), windows: this.windows?.save(), timer, olderKeysExpireAt };
   }
 }

@@ -103,7 +103,7 @@ export function compareKeys(a, b) {
   return byRank || (a < b ? -1 : a > b ? 1 : 0);
 }
 
-const CHECKPOINT_FORMAT = 1;
+const CHECKPOINT_FORMAT = 2;
 const CELLS_PER_LINE = 10_000;
 
 // A cell is stored as its key, its flags, its state unless it is removed, and its last value if it has one.

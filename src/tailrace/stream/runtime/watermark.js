@@ -1,65 +1,60 @@
-// The watermark: the event time up to which the input is taken to be complete. It is the minimum over the open sources.
+// The watermark: the event time up to which the input is taken to be complete. It is the minimum over the open sources,
+// and history.js judges how far each source has got.
 //
-// One wrong timestamp must not close windows early. So a source's first time counts only once a second record confirms
-// it, and a jump of over an hour only once two more records do. An idle source may still advance the watermark on its
-// first time alone. If the next record shows that time to be wrong, the watermark is rolled back.
+// The watermark goes back in two cases. A source with too few records for a quorum follows the wall clock on trust, so
+// a later record may correct it. And when the system clock is set back, what the wrong clock did is undone.
 
-import { HOUR } from "./calendar.js";
+import { History, QUORUM } from "./history.js";
 
-const RECORDS_TO_CONFIRM_A_JUMP = 2;
+/** The clocks of a cluster's machines differ a little, so a smaller step back is not a correction. */
+const CLOCK_TOLERANCE = 60_000;
 
-const newSource = () => ({
-  /** The greatest accepted event time, or null, and the arrival time of the last accepted record. */
-  maxTime: null,
-  lastArrival: 0,
-  /** Whether a second record has confirmed the first time. */
-  isConfirmed: false,
-  /** The watermark's `now` and `latest` from before it advanced on the unconfirmed first time, if it did. */
-  rollbackTo: null,
-  /** Times far ahead of `maxTime`, which await confirmation. */
-  outliers: [],
-  watermark: -Infinity,
-});
-
-/** A source's fields, and their keys in a checkpoint. */
-const FIELDS = Object.keys(newSource());
-const STORED_KEYS = ["greatest", "heardAt", "isTrusted", "unmoved", "suspects", "reached"];
-const renamed = (sources, from, to) =>
-  new Map([...sources].map(([name, source]) => [name, Object.fromEntries(to.map((key, i) => [key, source[from[i]]]))]));
-
-/** The event time from which an idle source follows the wall clock. */
-const idleStart = ({ maxTime, lastArrival, isConfirmed }) => (isConfirmed ? maxTime : Math.min(maxTime, lastArrival));
+const newSource = (history = new History(), watermark = history.reached) => ({ history, watermark });
+const greatest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 
 export class Watermark {
   now = -Infinity;
   /** The greatest watermark of any single source. */
   latest = -Infinity;
-  /** The greatest confirmed time of the sources that have ended. */
+  /** The greatest watermark that a quorum of records supports. No record can take `now` back beyond it. */
   confirmed = -Infinity;
+  /** The event time at which the input stops, if it ends now. */
+  endTime = -Infinity;
+  /** The latest wall time that has been seen. */
+  wallTime = -Infinity;
   sources = new Map();
+  /** The last records of the sources that have ended, so that many short sources make a quorum together. */
+  ended = new History();
+  /** Called with the new `now` after it went back, and with the wall time if the system clock was the cause. */
+  onRollback = () => {};
   #source = null;
   #minOfOthers = Infinity;
 
   constructor(saved) {
-    if (saved) Object.assign(this, saved, { sources: renamed(saved.sources, STORED_KEYS, FIELDS) });
+    if (!saved) return;
+    const { sources, ended, ...times } = saved.ended ? saved : fromFormatOne(saved);
+    Object.assign(this, times, { ended: History.restore(ended) });
+    for (const [name, source] of sources) this.sources.set(name, newSource(History.restore(source), source.watermark));
   }
 
   save() {
-    const { now, latest, confirmed, sources } = this;
-    return { now, latest, confirmed, sources: renamed(sources, FIELDS, STORED_KEYS) };
+    const { now, latest, confirmed, endTime, wallTime } = this;
+    const sources = [...this.sources].map(([name, { history, watermark }]) => [name, { ...history.save(), watermark }]);
+    return { now, latest, confirmed, endTime, wallTime, sources: new Map(sources), ended: this.ended.save() };
   }
 
-  /** The best estimate of the current event time: `latest`, or else an unconfirmed first time, or else -Infinity. */
+  get #histories() {
+    return [this.ended, ...this.sources.values().map((source) => source.history)];
+  }
+
+  /** The best estimate of the current event time, or -Infinity before the first record. It closes nothing. */
   get estimate() {
-    if (this.latest > -Infinity) return this.latest;
-    return this.sources.values().reduce((time, source) => Math.max(time, source.maxTime ?? time), -Infinity);
+    return Math.max(this.latest, greatest(this.#histories.map((history) => history.end)));
   }
 
-  /** Whether `now` depends on an unconfirmed first time alone, and so may still be rolled back. */
+  /** Whether `now` rests on too few records, and so may still be rolled back. */
   get isProvisional() {
-    const sources = [...this.sources.values()];
-    const isSupported = sources.some((source) => source.isConfirmed && source.watermark >= this.now);
-    return !isSupported && sources.some((source) => !source.isConfirmed && source.rollbackTo);
+    return this.now > this.confirmed;
   }
 
   open(name) {
@@ -67,12 +62,12 @@ export class Watermark {
   }
 
   end(name) {
-    const source = this.sources.get(name);
-    if (!source) return;
+    const history = this.sources.get(name)?.history;
+    if (!history) return;
     this.sources.delete(name);
-    const maxTime = source.maxTime ?? -Infinity;
-    this.confirmed = Math.max(this.confirmed, source.isConfirmed ? maxTime : Math.min(maxTime, this.latest));
-    this.latest = Math.max(this.latest, maxTime);
+    this.endTime = Math.max(this.endTime, history.end);
+    this.ended.addAll(history.records);
+    this.#note(this.ended, this.ended.reached);
     this.#advance();
   }
 
@@ -83,76 +78,84 @@ export class Watermark {
     this.#minOfOthers = this.#minWatermark(this.#source);
   }
 
-  observe(time, arrival) {
+  observe(eventTime, arrival) {
     const source = this.#source;
-    if (source.maxTime === null) {
-      Object.assign(source, { maxTime: time, lastArrival: arrival, watermark: -Infinity });
-      return;
-    }
-    if (!source.isConfirmed && time < source.maxTime - HOUR) this.#replaceFirstTime(source, time);
-    source.isConfirmed = true;
-    if (time <= source.maxTime + Math.max(arrival - source.lastArrival, 0) + HOUR) {
-      source.maxTime = Math.max(source.maxTime, time);
-      source.lastArrival = arrival;
-      if (source.outliers.length > 0) source.outliers = [];
-    } else if (source.outliers.push(time) > RECORDS_TO_CONFIRM_A_JUMP) {
-      const limit = Math.min(...source.outliers) + HOUR;
-      source.maxTime = Math.max(...source.outliers.filter((outlier) => outlier <= limit));
-      source.lastArrival = arrival;
-      source.outliers = source.outliers.filter((outlier) => outlier > limit);
-    }
-    source.watermark = Math.max(source.watermark, source.maxTime);
-    this.latest = Math.max(this.latest, source.watermark);
+    const { history } = source;
+    const time = Math.min(eventTime, arrival);
+    if (arrival > this.wallTime) this.wallTime = arrival;
+    if (!history.isConfirmed) this.#correct(source, time);
+    history.add(time, arrival);
+    if (history.reached <= source.watermark) return;
+    this.#raise(source, history.reached);
     this.now = Math.max(this.now, Math.min(this.#minOfOthers, source.watermark));
   }
 
-  #replaceFirstTime(source, time) {
-    Object.assign(source, { maxTime: time, watermark: -Infinity });
-    if (!source.rollbackTo) return;
-    this.now = source.rollbackTo.now;
-    this.latest = Math.max(source.rollbackTo.latest, this.confirmed);
-    for (const other of this.sources.values()) {
-      if (other.isConfirmed) this.latest = Math.max(this.latest, other.watermark);
-    }
+  /** Takes back an advance that was made on trust, if a record shows that it went too far. */
+  #correct(source, time) {
+    source.watermark = source.history.length === 0 ? -Infinity : Math.min(source.watermark, time);
+    this.latest = Math.max(this.confirmed, Math.min(this.latest, time));
+    if (time >= this.now || !this.isProvisional) return;
+    this.now = Math.max(time, this.confirmed);
+    this.onRollback(this.now);
   }
 
-  /**
-   * Advances idle sources with the wall clock. An unconfirmed source advances only when that fires the next timer,
-   * because until then a second record may still show its first time to be wrong.
-   */
-  tick(quietUntil, nextTimer) {
+  #raise(source, time) {
+    source.watermark = Math.max(source.watermark, time);
+    this.#note(source.history, source.watermark);
+  }
+
+  #note(history, time) {
+    this.latest = Math.max(this.latest, time);
+    if (history.isConfirmed) this.confirmed = Math.max(this.confirmed, time);
+  }
+
+  /** Tells the watermark the system's time. If that has gone back, all that happened "later" is forgotten. */
+  setClock(wallTime) {
+    if (wallTime >= this.wallTime - CLOCK_TOLERANCE) {
+      this.wallTime = Math.max(this.wallTime, wallTime);
+      return;
+    }
+    this.wallTime = wallTime;
+    this.ended = this.ended.until(wallTime);
+    for (const [name, { history }] of this.sources) this.sources.set(name, newSource(history.until(wallTime)));
+    this.latest = this.confirmed = greatest(this.#histories.map((history) => history.reached));
+    this.endTime = this.ended.end;
+    this.now = Math.min(this.now, this.latest, this.#minWatermark());
+    this.onRollback(this.now, wallTime);
+  }
+
+  /** Advances idle sources with the wall clock. */
+  tick(quietUntil) {
     for (const [name, source] of this.sources) {
       const until = quietUntil.get(name);
+      const { history } = source;
       if (until === undefined) continue;
-      if (source.maxTime === null) {
-        source.watermark = until;
-        continue;
-      }
-      const time = idleStart(source) + Math.max(until - source.lastArrival, 0);
-      if (!source.isConfirmed && time < nextTimer) continue;
-      if (!source.isConfirmed) source.rollbackTo ??= { now: this.now, latest: this.latest };
-      source.watermark = Math.max(source.watermark, time);
-      this.latest = Math.max(this.latest, source.watermark);
+      if (history.length === 0) source.watermark = until;
+      else this.#raise(source, history.estimate + Math.max(until - history.lastArrival, 0));
     }
+    this.#note(this.ended, this.ended.estimate);
     this.#advance();
   }
 
-  /** The input has ended, but a later run may bring more. With no open source, advance to the confirmed time. */
+  /** The input has ended, but a later run may bring more. */
   pause() {
-    if (this.sources.size === 0) this.now = Math.max(this.now, this.confirmed);
+    for (const source of this.sources.values()) this.#raise(source, source.history.estimate);
+    this.#note(this.ended, this.ended.estimate);
+    this.endTime = this.ended.end;
+    this.now = Math.max(this.now, Math.min(this.#minWatermark(), this.latest));
   }
 
   /** No more records will come from any source. */
   finish() {
     for (const name of [...this.sources.keys()]) this.end(name);
-    this.now = Math.max(this.now, this.latest);
+    this.now = this.latest = this.confirmed = Math.max(this.now, this.latest, this.endTime);
   }
 
   /** The wall time at which the watermark will reach an event time, if all sources stay idle. */
   wallTimeOf(time) {
-    const timed = [...this.sources.values()].filter((source) => source.maxTime !== null);
-    const wallTimes = timed.map((source) => source.lastArrival + time - idleStart(source));
-    return wallTimes.length > 0 ? wallTimes.reduce((a, b) => Math.max(a, b)) : Infinity;
+    const histories = this.#histories.slice(1).filter((history) => history.length > 0);
+    if (histories.length === 0) return Infinity;
+    return greatest(histories.map((history) => history.lastArrival + time - history.estimate));
   }
 
   #minWatermark(except) {
@@ -165,4 +168,24 @@ export class Watermark {
   #advance() {
     if (this.sources.size > 0) this.now = Math.max(this.now, Math.min(this.#minWatermark(), this.latest));
   }
+}
+
+/** Checkpoint format 1 kept only each source's greatest time. A time that it trusted counts as a quorum of records. */
+function fromFormatOne({ now, latest, confirmed, sources }) {
+  const repeated = (count, time, arrival) => Array(count).fill([time, arrival]).flat();
+  const old = [...sources.values()];
+  const converted = [...sources].map(([name, { greatest: time, heardAt, isTrusted, suspects, reached }]) => {
+    const records = time === null ? [] : repeated(isTrusted ? QUORUM : 1, time, heardAt);
+    records.push(...suspects.flatMap((suspect) => [Math.min(suspect, heardAt), heardAt]));
+    return [name, { records, reached: -Infinity, watermark: reached }];
+  });
+  return {
+    now,
+    latest,
+    confirmed: Math.max(confirmed, greatest(old.filter((source) => source.isTrusted).map((source) => source.reached))),
+    endTime: latest,
+    wallTime: Math.max(now, greatest(old.map((source) => source.heardAt))),
+    sources: converted,
+    ended: { records: [], reached: confirmed },
+  };
 }

@@ -1,8 +1,23 @@
 // Assigns event times to tumbling or sliding windows, and tracks the open ones. A window is identified by its end.
 
-import { floorTo } from "./calendar.js";
+import { floorTo, isoText } from "./calendar.js";
+import { rejection } from "./errors.js";
 import { getPane, panes } from "./state.js";
 import { TimerQueue } from "./timers.js";
+
+const SECONDS_IN = { d: 86_400, h: 3600, m: 60, s: 1 };
+
+/** Such as `4m 10s`. */
+function durationText(milliseconds) {
+  if (milliseconds < 1000) return milliseconds > 0 ? `${milliseconds}ms` : "0s";
+  let seconds = Math.ceil(milliseconds / 1000);
+  const parts = [];
+  for (const unit in SECONDS_IN) {
+    if (seconds >= SECONDS_IN[unit]) parts.push(Math.floor(seconds / SECONDS_IN[unit]) + unit);
+    seconds %= SECONDS_IN[unit];
+  }
+  return parts.join(" ");
+}
 
 export class Windows {
   #closeTimers = new TimerQueue();
@@ -37,6 +52,16 @@ export class Windows {
     return false;
   }
 
+  /** Why a late record is a reject. It is late by the time that the watermark has moved since its window closed. */
+  lateError(time, watermark) {
+    const end = this.endAfter(time);
+    const closed = `its window closed at ${isoText(end).slice(11, 19)}`;
+    const by = watermark - this.lateness - end;
+    if (by < 0) return rejection(`late: ${closed}, ahead of the watermark, as windows do at --final.`);
+    const advice = `Raise window.lateness (now ${durationText(this.lateness)}) to accept such records.`;
+    return rejection(`late by ${durationText(Math.max(by, 1000))}: ${closed}. ${advice}`);
+  }
+
   /** Calls `visit(pane, start)` for each open pane that contains a time. */
   forEachPane(time, visit) {
     const last = floorTo(time, this.slide);
@@ -49,7 +74,7 @@ export class Windows {
     }
   }
 
-  /** Opens the windows of another key group's record, as their timers decide how far an idle source advances. */
+  /** Opens the windows of another key group's record, so that all groups report the same windows. */
   openPanesFor(time) {
     const first = this.endAfter(time) - this.size;
     const last = floorTo(time, this.slide);
@@ -109,9 +134,15 @@ export class Windows {
     }
   }
 
-  /** After a rollback of the watermark, reopens the unreported windows that end after a time. */
-  reopenAfter(time) {
-    this.closedUntil = Math.min(this.closedUntil, Math.max(time, this.finalUntil));
+  /**
+   * Reopens the unreported windows after a watermark that was rolled back. If the system clock was set back to
+   * `wallTime`, the windows that it reported before their time are reopened too, or the records to come would be late.
+   */
+  reopenAfter(watermark, wallTime = Infinity) {
+    const dueUntil = wallTime - this.lateness;
+    this.finalUntil = Math.min(this.finalUntil, dueUntil);
+    for (const end of this.reported) if (end > dueUntil) this.reported.delete(end);
+    this.closedUntil = Math.min(this.closedUntil, Math.max(watermark - this.lateness, this.finalUntil));
   }
 
   save() {

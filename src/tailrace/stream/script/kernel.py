@@ -113,8 +113,8 @@ class Kernel:
     def fold(self, mapped: bytes, source: str, arrival_ms: int, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("fold", mapped, source=source, time=arrival_ms, skipped=skipped))
 
-    def opened(self, source: str, skipped: Skipped) -> KernelOutput:
-        return self._output(self._call("opened", source=source, skipped=skipped))
+    def opened(self, source: str, now_ms: int | None, skipped: Skipped) -> KernelOutput:
+        return self._output(self._call("opened", source=source, wallTime=now_ms, skipped=skipped))
 
     def ended(self, source: str, skipped: Skipped) -> KernelOutput:
         return self._output(self._call("ended", source=source, skipped=skipped))

@@ -151,7 +151,7 @@ def fold_stage(
 
         def requests() -> Iterator[KernelRequest[tuple[StreamBlock, BlockPayload]]]:
             for name, _ in sources:
-                yield KernelRequest((after_input, BlockPayload()), "opened", (name,))
+                yield KernelRequest((after_input, BlockPayload()), "opened", (name, now_ms))
             for name, of_source in sources:
                 for header in of_source:
                     payload = sorter.payload(header)
@@ -161,7 +161,7 @@ def fold_stage(
                     after_source = of_source[-1]._replace(chunk=_AFTER_LAST_CHUNK)
                     yield KernelRequest((after_source, BlockPayload()), "ended", (name,))
             if final == "tick":
-                idle = {name: now_ms for name in group.unbounded_sources if name not in dict(sources)}
+                idle = dict.fromkeys(group.unbounded_sources, now_ms)  # a micro-batch reads up to the present
                 yield KernelRequest((after_input, BlockPayload()), "tick", (now_ms, idle))
             elif final == "finish":
                 yield KernelRequest((after_input, BlockPayload()), "finish", (now_ms, True))
