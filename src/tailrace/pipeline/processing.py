@@ -17,7 +17,7 @@ from tailrace.records.batch import Reject
 from tailrace.store.change import Change, Frame, make_frame, rejects_frame
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.reading import StoreView
-from tailrace.stream.engine.driver import DayPartitioning, Program, prepare, run_driver
+from tailrace.stream.engine.driver import DayPartitioning, Program, RunawayScript, prepare, run_driver
 from tailrace.stream.engine.events import Checkpoint, OutputBatch
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.settings import StreamSettings
@@ -79,10 +79,17 @@ class Processor:
                 except TailraceError as error:
                     if not retries:
                         raise
+                    if isinstance(error, RunawayScript):
+                        return await self._pause(error, retries)
                     if self._journal.positions[STREAM_POSITION] > started_at:
                         retries.record_success()  # there was progress, so the backoff starts again
                     await retries.back_off(ConnectorUnavailable(str(error)), may_give_up=False)
                 await self._rewind()
+
+    async def _pause(self, error: RunawayScript, retries: RetryPolicy) -> None:
+        """Leave the input in the raw log until the bucket is started again, as by an edit or `bucket resume`."""
+        retries.health.fail(f"The stream is paused, and its input is kept. {error}")
+        await self._journal.until(lambda: self._source.shutdown)
 
     async def _process(self, retries: RetryPolicy | None) -> None:
         source = self._source

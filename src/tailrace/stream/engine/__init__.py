@@ -5,5 +5,6 @@ driver         the driver loop: ordering, checkpoints, commits and recovery; sta
 program        reads a script and its lookup tables, and analyses the script in a worker
 worker_group   routes one driver's events to its workers
 pool           the worker processes that all drivers share
+runaway        decides when a script keeps exceeding its limits
 workers/       one worker process, from both sides of its socket
 """

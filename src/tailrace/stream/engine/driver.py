@@ -25,12 +25,13 @@ from tailrace.stream.engine.events import (
 )
 from tailrace.stream.engine.pool import WorkerPool
 from tailrace.stream.engine.program import Program, prepare
+from tailrace.stream.engine.runaway import RunawayScript
 from tailrace.stream.engine.worker_group import PendingEvent, StateQuery, TakeCheckpoint, WorkerGroup
 from tailrace.stream.engine.workers.handle import CrashHistory, WorkerLost
 from tailrace.stream.script.definition import DayPartitioning
 from tailrace.stream.script.output import KernelOutput, rejects_among, rejects_of
 
-__all__ = ["DayPartitioning", "DriverSummary", "Program", "prepare", "run_driver"]
+__all__ = ["DayPartitioning", "DriverSummary", "Program", "RunawayScript", "prepare", "run_driver"]
 
 COMMIT_SECONDS = 1.0
 _NON_DURABLE_INTERVAL_FACTOR = 5
@@ -38,6 +39,7 @@ _MAX_UNCOMMITTED_BYTES = 64 << 20
 _CHECKPOINT_BYTES_PER_SECOND = 4 << 20
 _MIN_CHECKPOINT_COST = 4 << 10
 _MIN_INCREMENTAL_BYTES = 1 << 20
+_RECORDS_IN_A_LARGE_PIECE = 1000
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ async def run_driver(
     """Resume from the sink's last commit, and process events until the source returns `None`.
 
     If the sink is not durable, checkpoints are needed only to replace a lost worker, so fewer are taken.
+    Raises `RunawayScript` if the script keeps exceeding a limit. The events since the last commit then have no effect.
     """
     workers = WorkerGroup(program.script, partitioning, pool)
     try:
@@ -198,12 +201,16 @@ class _Driver:
                 for result in await asyncio.gather(*replies, return_exceptions=True):
                     if isinstance(result, Exception) and not isinstance(result, WorkerLost):
                         raise result from None
+                self._program.strikes.check(self._in_flight[0].crashes.skipped)
                 self._program.notes.append(f"{self._program.script.name}: a worker was lost, and has been replaced.")
                 await self._restore()
                 for pending in self._in_flight:
                     self._workers.submit(pending)
             else:
-                self._in_flight.popleft()
+                done = self._in_flight.popleft()
+                if done.crashes.skipped or self._program.strikes:
+                    self._program.strikes.check(done.crashes.skipped)
+                    self._program.strikes.add(done.crashes.skipped, _record_count(done.event))
                 return reply
 
     async def _restore(self) -> None:
@@ -219,6 +226,13 @@ class _Driver:
                 crashes.record(WorkerLost(loss.was_running, stop_reason=loss.stop_reason), self._program.script)
             else:
                 return
+
+
+def _record_count(event: object) -> int:
+    """About how many records an event has. Input that only a worker reads comes in large pieces."""
+    if isinstance(event, RecordsArrived) and not isinstance(event.records, InputSplit):
+        return event.records.data.count(b"\n")
+    return _RECORDS_IN_A_LARGE_PIECE if isinstance(event, RecordsArrived | KernelCall) else 0
 
 
 def _commit_interval(checkpoints: list[bytes]) -> float:

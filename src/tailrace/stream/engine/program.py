@@ -13,6 +13,7 @@ from tailrace.records.batch import Batch
 from tailrace.records.reader import ReadOptions, decode
 from tailrace.records.splits import read_file
 from tailrace.stream.engine.pool import WorkerPool
+from tailrace.stream.engine.runaway import Strikes
 from tailrace.stream.engine.workers.handle import MAX_UNEXPLAINED_CRASHES, WorkerLost
 from tailrace.stream.engine.workers.protocol import StopReason
 from tailrace.stream.script.definition import Script
@@ -32,6 +33,7 @@ class Program:
     """The possible field names in the script. A CSV header is matched to their letter case."""
     notes: list[str] = field(default_factory=list)
     """Messages to log once. The first driver that runs the program removes them."""
+    strikes: Strikes = field(default_factory=Strikes)
 
     @property
     def has_map(self) -> bool:

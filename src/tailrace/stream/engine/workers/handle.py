@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,6 +52,8 @@ class Worker:
         self.is_alive = True
         self._replies: deque[tuple[asyncio.Future[Any], int | None]] = deque()
         self._free_slots = list(SLOTS)
+        self._busy_since: float | None = None
+        """When the worker began its current request. `None` until its first reply, as start-up may be slow."""
         self._requests: asyncio.Queue[bytes] = asyncio.Queue()
         self._tasks = [self._loop.create_task(self._send()), self._loop.create_task(self._receive())]
 
@@ -58,10 +61,17 @@ class Worker:
     def is_idle(self) -> bool:
         return not self._replies
 
+    @property
+    def busy_seconds(self) -> float:
+        """How long the worker has been on its current request."""
+        return time.monotonic() - self._busy_since if self._replies and self._busy_since else 0
+
     def request(self, method: str, *arguments: object) -> "asyncio.Future[Any]":
         """Call a method of the worker's `KernelHost` without waiting. Replies arrive in the order of the requests."""
         reply = self._loop.create_future()
         if self.is_alive:
+            if self.is_idle and self._busy_since:
+                self._busy_since = time.monotonic()
             slot = self._free_slots.pop() if self._free_slots else None
             self._replies.append((reply, slot))
             for part in protocol.frame((slot, method, arguments)):
@@ -101,6 +111,7 @@ class Worker:
                 (size,) = FRAME_SIZE.unpack(await self._read(FRAME_SIZE.size))
                 reply = pickle.loads(await self._read(size) or memoryview(self._shared)[self._replies[0][1] :])
                 future, slot = self._replies.popleft()
+                self._busy_since = time.monotonic()
                 _resolve(future, reply)
                 self._free_slots += [slot] if slot else []
         except ConnectionError:

@@ -31,7 +31,8 @@ class WorkerProcess:
     def __init__(self, *, forks: bool = False) -> None:
         self.channel, child_end = socket.socketpair()
         for end in (self.channel, child_end):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+            with suppress(OSError):  # the large buffer only saves time, and macOS may refuse it
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
         self.channel.setblocking(False)
         with child_end, _memory_file() as file:
             file.truncate(SHARED_BYTES)
@@ -103,8 +104,11 @@ def _fork(channel: int, shared_file: int) -> _Forked:
 
 
 def _memory_file() -> BufferedRandom:
-    if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")  # unaffected by a full disk
+    """A file for shared memory. A full disk must not affect it, so on Linux it is in memory."""
+    if hasattr(os, "memfd_create"):  # conda-forge's Python lacks it, even on Linux
+        return os.fdopen(os.memfd_create("tailrace-worker"), "r+b")
     import tempfile
 
+    with suppress(OSError):
+        return tempfile.TemporaryFile(dir="/dev/shm")
     return tempfile.TemporaryFile()
