@@ -113,3 +113,12 @@ def test_scripts_run_while_hdfs_is_down_and_files_are_taken_when_it_is_back(tail
     assert any("must wait" in message for message in messages("/b:log"))
     relay.on_answer = lambda chunk: None
     eventually(lambda: messages("/b") == ["printed", "dropped"])
+
+
+def test_with_redact_no_copy_is_fetched_and_a_bad_file_is_kept_redacted(tailrace, managed, home):
+    (managed / "import/ready/a").write_bytes(b"password=hunter2\n")
+    (managed / "import/ready/b").write_bytes(gzip.compress(b"cut password=hunter2\n")[:-5])
+    tailrace("run", tailrace.bucket(redact={"pattern": r"password=\S+"}), "--once", status=1)
+    [kept] = (managed / "dropped/failed").entries()
+    assert (messages("/b"), (kept.path / "b").read_bytes()) == (["***"], b"cut ***\n")
+    assert names_in(managed / "dropped/claimed") == list(home.glob("**/dropped/*/*")) == []

@@ -15,6 +15,7 @@ from tailrace.fs.settings import AnyPathSetting, HdfsPath
 from tailrace.harvest.placement import NodeRule, parse_rule
 from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
 from tailrace.harvest.settings import HarvestSettings, WorkingDir
+from tailrace.records.redaction.redactor import RedactSettings
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.names import parse_bucket_name
 from tailrace.stream.settings import StreamSettings
@@ -44,6 +45,8 @@ class BucketSettings(Settings):
     """The zone of the times in `poll_frequency`."""
     inputs: Annotated[tuple[InputEntry, ...], OneOrMany] = ()
     """Files, Kafka topics and other buckets to follow."""
+    redact: Annotated[tuple[RedactSettings, ...], OneOrMany] = ()
+    """Patterns and fields to replace in all input, rejects and log lines, before anything is written."""
     dedupe: Dedupe | None = None
     """Drops an incoming record whose key was seen before."""
     stream: StreamSettings | None = None
@@ -71,11 +74,24 @@ class BucketSettings(Settings):
         return [entry.upstream.bucket for entry in self.inputs if entry.upstream]
 
     def conflicts(self) -> Iterator[tuple[Location, str]]:
+        yield from self._redaction_conflicts()
         for index, entry in enumerate(self.inputs):
             if entry.upstream and entry.upstream.bucket == self.full_name:
                 yield (
                     ("inputs", index),
                     f"{self.full_name} cannot be its own input: it would read its own records forever.",
+                )
+
+    def _redaction_conflicts(self) -> Iterator[tuple[Location, str]]:
+        needed = {"time_field": [self.time_field or ""], "dedupe": self.dedupe.key if self.dedupe else ()}
+        for index, rule in enumerate(self.redact):
+            for setting, fields in needed.items():
+                for field in filter(rule.covers, fields):
+                    yield ("redact", index), f'"{field}" is redacted before {setting} could read it.'
+            if self.dedupe and not rule.trace:
+                yield (
+                    ("redact", index),
+                    "dedupe must be able to tell a redacted key. Put some text such as *** in with.",
                 )
 
 

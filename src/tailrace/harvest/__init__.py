@@ -6,4 +6,5 @@ supervisor, history            starting and restarting a script, and the record 
 run, environment, sandbox      one run of a script, its variables, and its isolation
 pipe, output                   reading stdout and stderr, and committing records with the script's cursor
 drop_folder, hdfs_drop_folder  files that scripts move into `import/ready/`
+claims                         reading those files, and setting aside the unreadable ones
 """

@@ -8,44 +8,22 @@ import asyncio
 import fcntl
 import os
 import signal
-import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from operator import methodcaller
-from pathlib import Path
-from urllib.parse import quote
 
-import msgspec
-
-from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
-from tailrace.fs.local import make_folders, sync_folder
+from tailrace.fs.local import make_folders, sync_file, sync_folder
+from tailrace.harvest.claims import ClaimReader, source_name
 from tailrace.processes.tree import remove_tree
-from tailrace.records.batch import BATCH_BYTES, MAX_REJECT_TEXT, Batch, Reject
-from tailrace.records.formats import is_compressed, open_input
-from tailrace.records.reader import Reader, decode
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
-SUBSYSTEM = "DropFolder"
-_KEY_PREFIX = "drop/"
 _POLL_INTERVAL_S = 1.0
 MAX_CLAIM_FILES = 256
-_SMALL_BYTES = 64 << 10
-
-
-class _Progress(msgspec.Struct):
-    """How far a claimed file is committed."""
-
-    offset: int = 0
-    reader: bytes | None = None
-    is_done: bool = False
-    is_damaged: bool = False
-    """Whether the file moves to `failed/` in the end, in place of being removed."""
 
 
 class DropFolder:
@@ -57,8 +35,7 @@ class DropFolder:
         self.bucket_folder: AnyPath = journal.store.folder.parent
         """Where scripts find `managed_bucket/import/`."""
         self._journal = journal
-        self._settings = settings
-        self._options = settings.read_options(names)
+        self._claim_reader = ClaimReader(journal, settings, names, report_failure)
         self._report_failure = report_failure
         shared, own = journal.store.folder / "import", journal.store.folder / "dropped"
         self._ready, self._claimed, self._failed = str(shared / "ready"), own / "claimed", own / "failed"
@@ -137,7 +114,7 @@ class DropFolder:
         if names:
             for source in self._sources:
                 self._journal.sources.pop(source, None)
-            self._sources = set(map(_source, names))
+            self._sources = set(map(source_name, names))
             self._journal.sources.update(dict.fromkeys(self._sources, 0))
             self._journal.notify()
 
@@ -149,65 +126,14 @@ class DropFolder:
                 with suppress(FileNotFoundError):
                     os.rename(name, folder / name, src_dir_fd=ready)
             sync_folder(folder)
-            os.fsync(ready)
+            sync_file(ready)
 
     async def _read_claimed(self) -> None:
         for folder in sorted(self._claimed.iterdir()):
-            prefix = f"{_KEY_PREFIX}{folder.name}/"
-            saved = await self._journal.read(methodcaller("metadata", prefix))
-            keys = {path: prefix + quote(os.fsencode(path.name)) for path in sorted(folder.iterdir())}
-            small = await asyncio.to_thread(_small_files, list(keys))
-            for path, key in keys.items():
-                progress = msgspec.msgpack.decode(saved[key], type=_Progress) if key in saved else _Progress()
-                if not progress.is_done:
-                    await self._read(path, key, progress, None if progress.offset else small.get(path))
-                self._journal.sources[_source(path.name)] = None
-                if progress.is_damaged:
-                    await self._journal.sync()
-                    make_folders(self._failed / folder.name, PRIVATE)
-                    path.rename(self._failed / folder.name / path.name)
-            await self._journal.sync()
+            keys = await self._claim_reader.read(folder.name, sorted(folder.iterdir()), self._failed)
             remove_tree(folder)
             sync_folder(self._claimed)  # before the progress goes, or after a power cut the files could be read again
-            await self._journal.add([], dict.fromkeys(keys.values()))
-
-    async def _read(self, path: Path, key: str, progress: _Progress, content: bytes | None) -> None:
-        source = _source(path.name)
-        reader = Reader(source, self._options, progress.reader)
-        try:
-            if content is None:
-                await self._read_in_steps(path, key, progress, reader)
-            last = [*(reader.read(content) if content else ()), *map(decode, reader.finish())]
-        except (TailraceError, OSError) as error:
-            stored = "What came before the error is stored" if progress.offset else "Nothing of it is stored"
-            cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {self._failed}."
-            last, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
-            self._journal.log("ERROR", SUBSYSTEM, cause)
-            self._report_failure(cause)
-        progress.is_done, progress.reader = True, None
-        await self._store(last, key, progress)
-
-    async def _store(self, batches: list[Batch], key: str, progress: _Progress) -> None:
-        """Commit records with the file's progress. A file is kept if a reject could not hold all of its text."""
-        texts = (reject.text for batch in batches for reject in batch.rejects)
-        if not progress.is_damaged and any(len(text.encode()) >= MAX_REJECT_TEXT for text in texts):
-            progress.is_damaged = True
-            kept = f"{batches[0].source} has a reject that is too long to store whole, so it is kept in {self._failed}."
-            self._journal.log("WARN", SUBSYSTEM, kept)
-        entry = {key: msgspec.msgpack.encode(progress)}
-        await self._journal.add(batches, entry, source_field=self._settings.source_field)
-
-    async def _read_in_steps(self, path: Path, key: str, progress: _Progress, reader: Reader) -> None:
-        if not stat.S_ISREG(path.lstat().st_mode):
-            raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
-        if not progress.offset and is_compressed(path):
-            await asyncio.to_thread(_verify, path)
-        with open_input(path) as file:
-            await asyncio.to_thread(file.seek, progress.offset)
-            while data := await asyncio.to_thread(file.read, BATCH_BYTES):
-                batches = reader.read(data)
-                progress.offset, progress.reader = progress.offset + len(data), reader.save()
-                await self._store(batches, key, progress)
+            await self._journal.add([], dict.fromkeys(keys))
 
 
 def claim_name() -> str:
@@ -237,26 +163,3 @@ def _is_being_written(file: os.DirEntry[str], folder: int) -> bool:
         except BlockingIOError:
             return True
     return False
-
-
-def _small_files(paths: list[Path]) -> dict[Path, bytes]:
-    """Read all the small files in one call, to save a thread switch for each. `_read` will meet any error again."""
-    contents = {}
-    for path in paths:
-        with suppress(TailraceError, OSError):
-            if stat.S_ISREG((status := path.lstat()).st_mode) and status.st_size < _SMALL_BYTES:
-                with open_input(path) as file:
-                    if len(content := file.read(_SMALL_BYTES)) < _SMALL_BYTES and not file.read(1):
-                        contents[path] = content
-    return contents
-
-
-def _verify(path: Path) -> None:
-    """Read a compressed file to its end, where damage shows. If none of it is stored, a good copy repeats nothing."""
-    with open_input(path) as file:
-        while file.read(BATCH_BYTES):
-            pass
-
-
-def _source(name: str) -> str:
-    return f"ready/{os.fsencode(name).decode(errors='replace')}"

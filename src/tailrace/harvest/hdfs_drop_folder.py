@@ -3,12 +3,15 @@
 Files are claimed by a rename on HDFS, which only one node can win, and are fetched into a local folder of the claim's
 name. The claim is removed once that is on the disk, and only then is the folder handed to the local drop folder. So a
 crash at any point leaves a local folder that shows what remains to be done.
+
+With `redact` no copy may be written, so the local folder stays empty and the files are read where they are.
 """
 
 import asyncio
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from secrets import token_hex
@@ -18,7 +21,8 @@ from tailrace.errors import TailraceError
 from tailrace.fs import FileInfo, RemotePath, writing
 from tailrace.fs.filesystem import StorageUnavailable
 from tailrace.fs.local import make_folders, sync_folder, take_lock
-from tailrace.harvest.drop_folder import MAX_CLAIM_FILES, SUBSYSTEM, DropFolder, claim_name
+from tailrace.harvest.claims import SUBSYSTEM
+from tailrace.harvest.drop_folder import MAX_CLAIM_FILES, DropFolder, claim_name
 from tailrace.harvest.script import HarvestScript
 from tailrace.processes.threads import SerialExecutor
 from tailrace.records.settings import ReadSettings
@@ -80,30 +84,46 @@ class _HdfsDropFolder(DropFolder):
         await super()._read_waiting()
         if self._is_down:
             await self.open()
-        while await self._attempt(self._fetcher.fetch):
+        while await self._reporting_outage(self._take_claim()):
             while self._fetcher.failures:
                 self._report_failure(self._fetcher.failures.pop())
             self._register_claimed()
             await self._read_claimed()
+
+    async def _take_claim(self) -> bool:
+        """Finish one claim, if there is one or files wait for one."""
+        call, fetcher = self._executor.call, self._fetcher
+        if self._journal.redactor and (claim := await call(fetcher.claim_in_place)):
+            paths = sorted((entry.path for entry in await call(claim.entries)), key=str)
+            self._register_sources([path.name for path in paths])
+            keys = await self._claim_reader.read(claim.name, paths, fetcher.failed)
+            await call(partial(fetcher.release, claim))
+            await self._journal.add([], dict.fromkeys(keys))
+            has_taken = True
+        else:
+            has_taken = await call(partial(fetcher.fetch, may_claim=not self._journal.redactor))
+        if self._is_down:
+            self._is_down = False
+            self._journal.log("INFO", SUBSYSTEM, "import_root works again.")
+        return has_taken
 
     async def _wait(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_POLL_INTERVAL_S):
                 await super()._wait()
 
-    async def _attempt(self, work: Callable[[], T]) -> T | None:
-        """Run blocking work on HDFS, and return `None` if it fails. An outage is reported only once."""
+    async def _attempt(self, work: Callable[[], object]) -> None:
+        await self._reporting_outage(self._executor.call(work))
+
+    async def _reporting_outage(self, work: Awaitable[T]) -> T | None:
+        """Await work on HDFS, and return `None` if it fails. An outage is reported only once."""
         try:
-            result = await self._executor.call(work)
+            return await work
         except (TailraceError, OSError) as error:
             if not self._is_down:
                 self._report_failure(f"Files dropped under import_root must wait: {error}")
             self._is_down = True
             return None
-        if self._is_down and work == self._fetcher.fetch:
-            self._is_down = False
-            self._journal.log("INFO", SUBSYSTEM, "import_root works again.")
-        return result
 
 
 class _Fetcher:
@@ -111,6 +131,7 @@ class _Fetcher:
 
     def __init__(self, managed: RemotePath, claimed: Path) -> None:
         self.failures: list[str] = []
+        self.failed = managed / "dropped/failed"
         self._managed = managed
         self._claimed = claimed
         self._fetching = claimed.with_name("fetching")
@@ -119,11 +140,21 @@ class _Fetcher:
         for name in ("temp", "ready"):
             (self._managed / "import" / name).make_folders()
 
-    def fetch(self) -> bool:
-        """Finish one claim, if there is one or files wait for one."""
-        make_folders(self._fetching, PRIVATE)
-        with take_lock(self._fetching.with_suffix(".lock"), "an earlier fetch is still under way."):
-            if not (local := min(self._fetching.iterdir(), default=None) or self._claim()):
+    def claim_in_place(self) -> RemotePath | None:
+        """Return a claim's folder on HDFS, or `None` if nothing waits or an earlier download must be finished."""
+        with self._locked():
+            local = min(self._fetching.iterdir(), default=None) or self._claim()
+            return self._managed / "dropped/claimed" / local.name if local and not any(local.iterdir()) else None
+
+    def release(self, claim: RemotePath) -> None:
+        claim.remove()
+        (self._fetching / claim.name).rmdir()
+        sync_folder(self._fetching)
+
+    def fetch(self, *, may_claim: bool) -> bool:
+        """Download one claim, if there is one or files wait for one."""
+        with self._locked():
+            if not (local := min(self._fetching.iterdir(), default=None) or (self._claim() if may_claim else None)):
                 return False
             claim = self._managed / "dropped/claimed" / local.name
             for entry in claim.entries():
@@ -134,6 +165,10 @@ class _Fetcher:
             local.rename(self._claimed / local.name)
             sync_folder(self._claimed)
             return True
+
+    def _locked(self) -> AbstractContextManager[object]:
+        make_folders(self._fetching, PRIVATE)
+        return take_lock(self._fetching.with_suffix(".lock"), "an earlier fetch is still under way.")
 
     def _claim(self) -> Path | None:
         waiting = list(filter(_is_ready, (self._managed / "import/ready").entries()))[:MAX_CLAIM_FILES]
@@ -154,7 +189,7 @@ class _Fetcher:
         except StorageUnavailable:
             raise
         except TailraceError as error:  # such as a file that only its writer may read, which must not hold up others
-            (failed := self._managed / "dropped/failed" / path.parent.name).make_folders()
+            (failed := self.failed / path.parent.name).make_folders()
             path.rename(failed / path.name)
             self.failures.append(f"{str(error).rstrip('.')}. Nothing of it is stored, and it is kept in {failed}.")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tailrace.errors import TailraceError
 from tailrace.harvest.pipe import Pipe
-from tailrace.records.batch import Batch, Chunk
+from tailrace.records.batch import MAX_REJECT_TEXT, Batch, Chunk
 from tailrace.records.reader import Reader
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
@@ -17,6 +17,7 @@ from tailrace.store.log import Level
 
 MAX_CURSOR_BYTES = 1 << 20
 MAX_LOG_LINE_BYTES = 16 << 10
+_TOO_LONG_TO_REDACT = b"(a line of over %d MB was left out, as it is too long to redact)" % (MAX_REJECT_TEXT >> 20)
 _MIN_POLL_S = 0.05
 _IDLE_POLL_S = 1.0
 
@@ -113,19 +114,31 @@ class RecordCopier:
         try:
             yield
         except (TailraceError, OSError) as error:
-            self.failure = f"gave output that cannot be read: {str(error).rstrip('.')}"
+            cause = str(error).rstrip(".")  # it may quote a table's header, and it is kept in the history of runs
+            self.failure = f"gave output that cannot be read: {_redacted(cause, self._journal)}"
             self.has_failed.set()
 
 
 async def copy_to_log(pipe: Pipe, journal: Journal, level: Level, subsystem: str) -> str:
-    """Copy lines to the log, a long one as several entries. Return the last, which often says why a script failed."""
-    held, last = b"", ""
+    """Copy lines to the log, a long one as several entries. Return the last, which often says why a script failed.
+
+    A cut could hide a secret from `redact`. So with `redact` a line stays whole, and a huge one is left out.
+    """
+    held, last, is_skipping = b"", "", False
     while (data := await pipe.read()) or held:
         *lines, held = (held + (data or b"\n")).split(b"\n")
-        if len(held) > MAX_LOG_LINE_BYTES:
+        if is_skipping:
+            lines, held, is_skipping = lines[1:], held if lines else b"", not lines
+        if not journal.redactor and len(held) > MAX_LOG_LINE_BYTES:
             lines, held = [*lines, held], b""
+        elif len(held) > MAX_REJECT_TEXT:
+            lines, held, is_skipping = [*lines, _TOO_LONG_TO_REDACT], b"", True
         for line in filter(bytes.strip, lines):
             last = line.rstrip(b"\r").decode(errors="replace")
             journal.log(level, subsystem, last)
         await journal.add([])  # waits while the store is behind
-    return last
+    return _redacted(last, journal)
+
+
+def _redacted(message: str, journal: Journal) -> str:
+    return journal.redactor.text(message) if journal.redactor else message

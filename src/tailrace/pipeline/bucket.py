@@ -29,6 +29,7 @@ from tailrace.pipeline.rejects import RejectMonitor
 from tailrace.pipeline.retention import Retention
 from tailrace.pipeline.source import Shutdown
 from tailrace.records.batch import Batch, Reject
+from tailrace.records.redaction.redactor import Redactor
 from tailrace.retry import backoff
 from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.journal import STREAM_POSITION, Journal
@@ -56,6 +57,10 @@ class BucketRun:
     ) -> None:
         """Without a `program`, raw input is stored directly as records."""
         settings = bucket.settings
+        redactor = Redactor(settings.redact) if settings.redact else None
+        if redactor:
+            mask = options.redact
+            options = replace(options, redact=lambda message: redactor.text(mask(message)))
         self.bucket, self._options = bucket, options
         self.stopping = asyncio.Event()
         self.journal = journal = Journal(
@@ -64,13 +69,13 @@ class BucketRun:
             dedupe=settings.dedupe,
             is_passthrough=program is None,
             redact=options.redact,
+            redactor=redactor,
         )
         self.output_stream: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
         self.processor = Processor(bucket, program, journal, pool, ticks=ticks) if program else None
         self.field_names = names = (*(program.names if program else ()), *_mentioned_fields(bucket))
-        report = partial(self._report, "connector")
-        context = ConnectorContext(journal, bucket.node.kafka, names, report)
+        context = ConnectorContext(journal, bucket.node.kafka, names, self._report_event)
         self.health = health = Health(journal, options.redact, self._on_failure, self._on_recovery)
         journal.health, rejects_health = health.of("store"), health.of("rejects")
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context, rejects_health)
@@ -303,19 +308,23 @@ class BucketRun:
         if failure.part != "rejects":  # a share near a half may cross it every second
             self._reporter.recovered(_EVENT_KINDS.get(failure.part, failure.part), key)
 
+    def _report_event(self, message: str) -> None:
+        self._report("connector", self._options.redact(message))
+
     def _report(self, kind: str, message: str, subject: str | None = None) -> None:
         self._options.on_failure(message)
         self._reporter.report(kind, subject or message, message)
 
     def _fail(self, kind: str, message: str) -> None:
         self.journal.log("ERROR", SUBSYSTEM, message)
-        self._errors.append(self._options.redact(message))
+        self._errors.append(message := self._options.redact(message))
         self._report(kind, message)
 
 
 def _mentioned_fields(bucket: Bucket) -> list[str]:
     time_field, dedupe = bucket.settings.time_field, bucket.settings.dedupe
-    return [*([time_field] if time_field else ()), *(dedupe.key if dedupe else ())]
+    redacted = (rule.field for rule in bucket.settings.redact if rule.field)
+    return [*([time_field] if time_field else ()), *(dedupe.key if dedupe else ()), *redacted]
 
 
 def _first_error(errors: BaseException) -> BaseException:

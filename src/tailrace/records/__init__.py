@@ -9,6 +9,7 @@ rows, table        the CSV parser, and the detection of a table's delimiter and 
 messages, objects  Kafka messages as records; dictionaries and data frames as records
 builder, batch     the checks that make a record or a reject, and the types in which both travel
 fields             reads or adds one field throughout a batch
+redaction/         a bucket's `redact` rules
 tracking/          which bytes of which file have been read, for buckets and for `stream --state`
 time_formats.json  the timestamp formats that scripts, `time_field` and `collect` read
 """

@@ -1,5 +1,6 @@
 """Dropping records whose key was seen before. The keys are committed with the records."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from hashlib import blake2b
@@ -28,9 +29,13 @@ class Dedupe(Settings):
         return now_ms - int(self.for_.total_seconds() * 1000)
 
 
-def without_duplicates(batch: Batch, dedupe: Dedupe, view: StoreView, change: Change) -> Batch:
+def without_duplicates(
+    batch: Batch, dedupe: Dedupe, view: StoreView, change: Change, redaction_traces: Collection[bytes] = ()
+) -> Batch:
     """Drop the batch's duplicates. Their count, and the keys to remember, are added to `change`."""
     columns = [field_texts(batch, name) for name in dedupe.key]
+    for trace in redaction_traces:  # different keys may have become equal, so a redacted key counts as missing
+        columns = [[None if text and trace in text else text for text in column] for column in columns]
     keys = [None if None in texts else _digest(texts) for texts in zip(*columns, strict=True)]
     distinct = set(filter(None, keys))
     known = view.seen_since(distinct, dedupe.forgotten_before_ms(change.seen_at_ms)) | (distinct & change.seen)

@@ -1,6 +1,7 @@
 """Group commit: the batches that sources have added since the last commit, and the change that stores them."""
 
 import asyncio
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -36,6 +37,7 @@ class _PendingFrame:
 @dataclass
 class CommitGroup:
     dedupe: Dedupe | None = None
+    redaction_traces: Collection[bytes] = ()
     metadata: dict[str, bytes | None] = field(default_factory=dict)
     size: int = 0
     is_durable: asyncio.Event = field(default_factory=asyncio.Event)
@@ -76,7 +78,7 @@ class CommitGroup:
             batch = concatenated(pending.batches)
             if self.dedupe:
                 with store.view() as view:
-                    batch = without_duplicates(batch, self.dedupe, view, change)
+                    batch = without_duplicates(batch, self.dedupe, view, change, self.redaction_traces)
             change.counts["repaired"] += batch.repaired
             if batch.rejects:
                 frames.append(rejects_frame(batch.rejects, arrival_ms))

@@ -8,12 +8,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk, Reject
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
+from tailrace.records.redaction.redactor import Redactor
 from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.damage import Damage
 from tailrace.store.dedupe import Dedupe
@@ -44,6 +46,7 @@ class Journal:
         dedupe: Dedupe | None = None,
         is_passthrough: bool = False,
         redact: Callable[[str], str] = str,
+        redactor: Redactor | None = None,
     ) -> None:
         """With `is_passthrough`, the bucket has no script, so one commit stores a batch as raw and as records."""
         self.store = store
@@ -62,9 +65,11 @@ class Journal:
         self.on_read: Callable[[int, Sequence[Reject]], None] = lambda accepted, rejects: None
         """Called with the number of records, and the rejects, of each batch that is added."""
         self._echo = echo
+        self.redactor = redactor
+        """The bucket's `redact` rules. `add` applies them to every batch."""
         self._redact = redact
-        self._dedupe = dedupe
-        self._pending = CommitGroup(self._dedupe)
+        self._new_group = partial(CommitGroup, dedupe, redactor.traces if redactor else ())
+        self._pending = self._new_group()
         self._committing = CommitGroup()
         self._has_work = asyncio.Event()
         self._flush_requested = asyncio.Event()
@@ -85,7 +90,7 @@ class Journal:
         The records are queued before the first `await`, so cancelling the call loses nothing.
         """
         group, count = self._pending, 0
-        for batch in map(decode, batches):
+        for batch in map(self._prepared, batches):
             group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
             if is_input:  # an output's refusals are rejects too, but say nothing about the input
@@ -95,6 +100,9 @@ class Journal:
         if group.size > _MAX_PENDING_BYTES:
             await (self._committing or group).is_durable.wait()
         return count
+
+    def _prepared(self, chunk: Batch | Chunk) -> Batch:
+        return self.redactor.batch(decode(chunk)) if self.redactor else decode(chunk)
 
     def put(self, metadata: Mapping[str, bytes | None]) -> None:
         """Queue metadata, without ever waiting."""
@@ -157,7 +165,7 @@ class Journal:
             last_start = clock()
             self._has_work.clear()
             group = self._committing = self._pending
-            self._pending = CommitGroup(self._dedupe)
+            self._pending = self._new_group()
             if group:
                 await self._commit(lambda: self._committing.as_change(self.store, is_passthrough=self.is_passthrough))
             self._note_positions(group.metadata)
