@@ -31,7 +31,7 @@ class FieldRule:
 
     def in_text(self, text: bytes) -> bytes:
         """Broken JSON has no reliable nesting, so the value of every key with the field's last name is replaced."""
-        pieces, copied, position = [], 0, 0
+        pieces, copied, position = list[bytes](), 0, 0
         while key := _KEY.search(text, position):
             position = key.end()
             if not key[2]:

@@ -62,7 +62,7 @@ class PatternRule:
         if not (spans := list(self._candidate_lines(lines))):
             return lines
         changed = rewrite(b"\n".join([lines[start:end] for start, end in spans]), self._in_unescaped).split(b"\n")
-        pieces, position = [], 0
+        pieces, position = list[bytes](), 0
         for (start, end), line in zip(spans, changed, strict=True):
             pieces += lines[position:start], line
             position = end
@@ -89,7 +89,7 @@ class PatternRule:
                 position = end + 1
 
     def _in_unescaped(self, data: bytes) -> bytes:
-        pieces, position, quotes = [], 0, 0
+        pieces, position, quotes = list[bytes](), 0, 0
         while position < len(data) and (found := self._finder.search(data, position + bool(pieces))):
             start = data.rfind(QUOTE, 0, found.start()) + 1
             if (end := data.find(QUOTE, found.start())) < 0:
@@ -106,7 +106,7 @@ class PatternRule:
 
     def _in_value(self, text: bytes) -> bytes:
         """Each search is linear, but with `a.*b|a` each may read the whole value. Then the rest is replaced at once."""
-        pieces, position, deadline = [], 0, 0.0
+        pieces, position, deadline = list[bytes](), 0, 0.0
         for count, match in enumerate(self._exact.finditer(text), 1):
             start, end = match.span()
             if start < end:
