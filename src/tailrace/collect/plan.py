@@ -9,9 +9,10 @@ from functools import cached_property
 
 import polars as pl
 
-from tailrace.collect.casts import DTYPES, EXPECTED, is_time_format, literal
+from tailrace.collect.casts import DTYPES, EXPECTED, literal
 from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join
 from tailrace.collect.collection import Stream as StreamSettings
+from tailrace.collect.times import is_time_format
 from tailrace.config.document import Document, Location
 from tailrace.config.settings import validate
 from tailrace.errors import Problems, did_you_mean

@@ -62,16 +62,32 @@ declare namespace Tailrace {
   }
 
   interface AccessLogLine {
-    ip: string;
+    ip: string | null;
     user: string | null;
     time: Date;
     method: string | null;
     path: string | null;
     protocol: string | null;
-    status: number;
+    /** Null in Apache's ssl_request_log. */
+    status: number | null;
     bytes: number;
     referrer: string | null;
     agent: string | null;
+    /** These are there only if the line has them. */
+    host?: string;
+    port?: number | null;
+    forwardedFor?: string;
+    tlsVersion?: string;
+    cipher?: string;
+  }
+
+  interface ErrorLogLine {
+    time: Date;
+    level: string;
+    module: string | null;
+    pid: number | null;
+    ip: string | null;
+    message: string;
   }
 }
 
@@ -92,7 +108,8 @@ declare const tables: { readonly [name: string]: Tailrace.Table };
 declare const parse: {
   syslog(line: string, zone?: string): Tailrace.SyslogLine | null;
   accessLog(line: string): Tailrace.AccessLogLine | null;
-  keyValues(line: string): { [key: string]: string };
+  errorLog(line: string, zone?: string): Tailrace.ErrorLogLine | null;
+  keyValues(line: string): { [key: string]: string | null };
   /** `format` is in strftime's directives. Without one, the usual timestamps of logs are read. */
   time(text: string | number | bigint, format?: string | null, zone?: string): Date | null;
 };

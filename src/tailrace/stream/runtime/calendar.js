@@ -11,7 +11,7 @@ const YEAR_2286 = 1e13;
 const ISO =
   /^(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/i;
 const COMPACT_ISO = /^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?(Z|[+-]\d\d(?:\d\d)?)?$/i;
-const EPOCH = /^\d{9,19}(?:\.\d+)?$/;
+const EPOCH = /^\+?(?:\d{9,19}(?:\.\d*)?|[1-9](?:\.\d+)?e\+?(?:0?[89]|1[0-8]))$/i;
 const NOT_EPOCH = new RegExp(FORMATS.notEpoch);
 const OFFSET = /^(?:Z|UTC?|GMT)?(?:([+-])(\d\d):?(\d\d)?)?$/i;
 
@@ -44,7 +44,7 @@ function epochMs(count) {
 
 function fromText(text) {
   const match = ISO.exec(text) ?? COMPACT_ISO.exec(text);
-  if (!match) return EPOCH.test(text) ? fromEpoch(text.includes(".") ? Number(text) : BigInt(text)) : Number.NaN;
+  if (!match) return EPOCH.test(text) ? fromEpoch(/[.e]/i.test(text) ? Number(text) : BigInt(text)) : Number.NaN;
   const [, year, month, day, hour = 0, minute = 0, second = 0, fraction, zone] = match;
   return wallTime(+year, +month, +day, +hour, +minute, +second) + fractionMs(fraction) - (zone ? offsetOf(zone) : 0);
 }

@@ -4,8 +4,10 @@ import { emissionText } from "./aggregator.js";
 import { defineAleph2Globals } from "./aleph2/topologies.js";
 import { parseExact, stringifyExact } from "./json.js";
 import { output } from "./output.js";
-import { parseAccessLog, parseKeyValues, parseSyslog } from "./parse_lines.js";
 import { parseTime } from "./parse_time.js";
+import { parseKeyValues } from "./parsers/logfmt.js";
+import { parseSyslog } from "./parsers/syslog.js";
+import { parseAccessLog, parseErrorLog } from "./parsers/web.js";
 import { isParsedAlready } from "./projection.js";
 import { copy, isPrimitive, readOnly } from "./values.js";
 
@@ -27,7 +29,13 @@ export function defineGlobals(kernel, params) {
     console: Object.freeze({ log: print, debug: print, info: print, warn: print, error: print }),
     params: throwOnWrite(params),
     tables: frozen(Object.fromEntries(kernel.tables)),
-    parse: frozen({ syslog: parseSyslog, accessLog: parseAccessLog, keyValues: parseKeyValues, time: parseTime }),
+    parse: frozen({
+      syslog: parseSyslog,
+      accessLog: parseAccessLog,
+      errorLog: parseErrorLog,
+      keyValues: parseKeyValues,
+      time: parseTime,
+    }),
   });
   defineAleph2Globals(aggregator, emit);
 

@@ -1,33 +1,11 @@
 // Parsing timestamps, for `parse.time`, event times and `time_field`. `new Date` misreads many of those that logs carry.
 
 import FORMATS from "../../records/time_formats.json" with { type: "json" };
-import { arrival, DAY, floorTo, fractionMs, offsetOf, readTime, wallTime } from "./calendar.js";
+import { arrival, DAY, floorTo, fractionMs, HOUR, offsetOf, readTime, wallTime } from "./calendar.js";
 
 const MONTH_NUMBERS = new Map(
   FORMATS.months.flatMap((name, i) => [name, name.slice(0, 3)].map((text) => [text, i + 1])),
 );
-
-const DIRECTIVES = {
-  Y: "(?<year>\\d{4})",
-  y: "(?<shortYear>\\d\\d)",
-  m: "(?<month>\\d\\d?)",
-  b: "(?<monthName>[a-z]+)",
-  B: "(?<monthName>[a-z]+)",
-  d: " ?(?<day>\\d\\d?)",
-  e: " ?(?<day>\\d\\d?)",
-  a: "[a-z]+",
-  A: "[a-z]+",
-  H: "(?<hour>\\d\\d?)",
-  I: "(?<hour>0?[1-9]|1[0-2])",
-  p: "(?<half>[ap])m",
-  M: "(?<minute>\\d\\d?)",
-  S: "(?<second>\\d\\d?)(?:[.,](?<decimals>\\d+))??",
-  f: "(?<fraction>\\d+)",
-  z: "(?<zone>Z|UTC?|GMT|[+-]\\d\\d(?::?\\d\\d)?)",
-  Z: "(?<zone>Z|UTC?|GMT|[+-]\\d\\d(?::?\\d\\d)?)",
-  s: "(?<epoch>\\d+(?:\\.\\d+)?)",
-  "%": "%",
-};
 
 const KNOWN_PATTERNS = Object.values(FORMATS.formats).map((format) => {
   const source = format.replace(/\{([a-z]+)\}/gi, (_, part) => FORMATS.parts[part]).replaceAll(" ", "(?:\\s+)");
@@ -36,15 +14,21 @@ const KNOWN_PATTERNS = Object.values(FORMATS.formats).map((format) => {
 
 const patterns = new Map();
 
+const DIRECTIVE = new RegExp(FORMATS.directive, "g");
+const FORMAT_TOKEN = new RegExp(`${FORMATS.directive}|(\\s+)|.`, "gs");
+
+/** A format may name a part twice, as in `%c (%F)`. The first one counts. */
 function patternOf(format) {
   if (!patterns.has(format)) {
-    const spelledOut = format.replace(/%./g, (code) => ({ "%F": "%Y-%m-%d", "%T": "%H:%M:%S" })[code] ?? code);
-    const source = spelledOut.replace(/%(.)|(\s+)|./g, (text, directive, spaces) => {
-      if (directive && !DIRECTIVES[directive]) throw new RangeError(`parse.time does not know ${text}`);
-      return directive ? DIRECTIVES[directive] : spaces ? "\\s+" : RegExp.escape(text);
-    });
     if (!format.includes("%")) throw new RangeError(`parse.time takes a format such as "%d/%b/%Y:%H:%M:%S %z"`);
-    patterns.set(format, new RegExp(`^\\s*${source}\\s*$`, "i"));
+    const spelledOut = format.replace(DIRECTIVE, (text, code) => FORMATS.aliases[code] ?? text);
+    const source = spelledOut.replace(FORMAT_TOKEN, (text, code, spaces) => {
+      if (code === undefined) return spaces ? "\\s+" : RegExp.escape(text);
+      if (!(code in FORMATS.directives)) throw new RangeError(`parse.time does not know ${text}`);
+      return FORMATS.directives[code];
+    });
+    const distinct = source.replace(/\(\?<\w+>/g, (group, at) => (source.indexOf(group) < at ? "(?:" : group));
+    patterns.set(format, new RegExp(`^\\s*${distinct}\\s*$`, "i"));
   }
   return patterns.get(format);
 }
@@ -64,27 +48,29 @@ export function timeInUsualFormat(value, zone) {
   for (const pattern of KNOWN_PATTERNS) {
     const parts = pattern.exec(value)?.groups;
     // In `2017-04-12-05:00`, what looks like an offset may be the time of day.
-    if (parts) return !parts.hour && /\d/.test(parts.zone) ? Number.NaN : timeOf(parts, zone);
+    if (parts) return !parts.hour && parts.offset ? Number.NaN : timeOf(parts, zone);
   }
   return readTime(value);
 }
 
-/** The time that a pattern's named groups spell, or NaN. */
+/** The time that a pattern's named groups spell, or NaN. collect/times.py does the same in Polars. */
 function timeOf(parts, defaultZone) {
   if (!parts) return Number.NaN;
-  if (parts.epoch) return readTime(Number(parts.epoch));
-  const { shortYear, monthName, day = 1, half, minute = 0, second = 0, zone } = parts;
+  const fraction = parts.fraction ?? parts.decimals;
+  if (parts.epoch) return readTime(fraction ? Number(`${parts.epoch}.${fraction.slice(0, 3)}`) : BigInt(parts.epoch));
+  const { century, shortYear, monthName, day = 1, half, minute = 0, second = 0, offset, zone } = parts;
   if (half && (parts.hour < 1 || parts.hour > 12)) return Number.NaN;
   const month = monthName ? (MONTH_NUMBERS.get(monthName.toLowerCase()) ?? 0) : Number(parts.month ?? 1);
   const hour = half ? (parts.hour % 12) + (half.toLowerCase() === "p" ? 12 : 0) : Number(parts.hour ?? 0);
   const inYear = (year) => {
-    let wall = wallTime(year, month, +day, hour, +minute, +second) + fractionMs(parts.fraction ?? parts.decimals);
-    if (parts.week) wall += DAY * daysIntoYear(year, +parts.week, +(parts.dayOfWeek ?? 1));
-    return zone ? wall - cachedOffsetOf(zone) : fromZone(wall, defaultZone);
+    let wall = wallTime(year, month, +day, hour, +minute, +second);
+    wall += fractionMs(fraction) + (parts.day || monthName || parts.month ? 0 : DAY * daysIntoYear(year, parts));
+    if (offset) return wall - cachedOffsetOf(offset);
+    return zone ? fromAbbreviation(wall, zone.toUpperCase(), defaultZone) : fromZone(wall, defaultZone);
   };
 
   if (parts.year) return inYear(+parts.year);
-  if (shortYear) return inYear(+shortYear + (shortYear < 69 ? 2000 : 1900));
+  if (shortYear) return inYear(+shortYear + (century ? century * 100 : shortYear < 69 ? 2000 : 1900));
   // A timestamp from a zone east of UTC seems hours ahead, so allow a day. 29 February may lie eight years back.
   const latest = arrival.time + DAY;
   const thisYear = new Date(latest).getUTCFullYear();
@@ -95,10 +81,32 @@ function timeOf(parts, defaultZone) {
   return Number.NaN;
 }
 
-/** How many days after 1 January an ISO week date is. A week belongs to the year of its Thursday. */
-function daysIntoYear(year, week, dayOfWeek) {
-  const thursday = ((11 - new Date(Date.UTC(year, 0, 1)).getUTCDay()) % 7) + 7 * (week - 1);
-  return new Date(Date.UTC(year, 0, 1 + thursday)).getUTCFullYear() === year ? thursday + dayOfWeek - 4 : Number.NaN;
+const WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+
+/** How many days after 1 January a day of the year or a week date is. NaN if the year has no such day. */
+function daysIntoYear(year, { dayOfYear, week, sundayWeek, mondayWeek, dayOfWeek, weekday }) {
+  const newYear = new Date(Date.UTC(year, 0, 1)).getUTCDay();
+  const inYear = (days) => (new Date(Date.UTC(year, 0, 1 + days)).getUTCFullYear() === year ? days : Number.NaN);
+  const firstOf = (day) => (day + 7 - newYear) % 7;
+  const sinceSunday = weekday ? WEEKDAYS.indexOf(weekday.toLowerCase()) : (dayOfWeek ?? (sundayWeek ? 0 : 1)) % 7;
+  const sinceMonday = (sinceSunday + 6) % 7;
+  // An ISO week belongs to the year of its Thursday.
+  if (week) return inYear(firstOf(4) + 7 * (week - 1)) + sinceMonday - 3;
+  if (sundayWeek) return inYear(firstOf(0) + 7 * (sundayWeek - 1) + sinceSunday);
+  if (mondayWeek) return inYear(firstOf(1) + 7 * (mondayWeek - 1) + sinceMonday);
+  return inYear((dayOfYear ?? 1) - 1);
+}
+
+/** An abbreviation such as CST has several meanings. `zone` settles it, if that zone has one of them that year. */
+function fromAbbreviation(wall, abbreviation, zone) {
+  if (offsetOf(abbreviation) === 0) return wall;
+  if (!zone || Number.isNaN(wall)) return Number.NaN;
+  const meanings = FORMATS.zoneAbbreviations[abbreviation]?.map((hours) => hours * HOUR) ?? [];
+  for (const moment of [wall, wall + DAY, wall + 182 * DAY]) {
+    const offset = moment - fromZone(moment, zone);
+    if (meanings.includes(offset)) return wall - offset;
+  }
+  return Number.NaN;
 }
 
 const lastWritten = { zone: "Z", offset: 0 };

@@ -21,6 +21,11 @@ from tests.stream.rig import arrived, whole_file
         (["2024-10-27 02:30:00", None, "Europe/Zurich"], "2024-10-27T00:30:00.000Z"),
         (["01/02/24 12:05 am", "%d/%m/%y %I:%M %p", "-05:00"], "2024-02-01T05:05:00.000Z"),
         (["20240301 120000.123456", "%Y%m%d %H%M%S.%f"], "2024-03-01T12:00:00.123Z"),
+        (["Wed Jul 29 12:00:00 CEST 2026", None, "Europe/Zurich"], "2026-07-29T10:00:00.000Z"),
+        (["2024-10-27 02:30:00 CET", None, "Europe/Zurich"], "2024-10-27T01:30:00.000Z"),
+        (["2024-01-05 12:00 CST", "%F %R %Z", "America/Chicago"], "2024-01-05T18:00:00.000Z"),
+        (["2024-01-05 12:00 CST", None, "Asia/Shanghai"], "2024-01-05T04:00:00.000Z"),
+        (["2024-01-05 12:00 PST", None, "Europe/Zurich"], None),
         ([None], None),
     ],
 )
