@@ -15,7 +15,7 @@ harvest:
     done
 stream:
   window: 1m
-  alerts: {cooldown: 10m}
+  alerts: {cooldown: 10m, early: true}
   tick: 1s
   script: |
     function map(json) {

@@ -21,7 +21,13 @@ from tailrace.stream.engine.workers.process import start_early, workers_for
 from tailrace.stream.settings import Alerts, LookupTable, StreamSettings, Window
 
 _TOPOLOGIES = ("JavaScriptTopology", "JavaScriptTopology2")
-_FLAG_OF_SETTING = {"window.size": "--window", "window.slide": "--slide", "memory_limit": "--memory-limit"}
+_ALERT_FLAGS = ("cooldown", "silence", "resolve", "for_", "keep_firing_for", "early")
+_FLAG_OF_SETTING = {
+    "alerts.early": "--early",
+    "window.size": "--window",
+    "window.slide": "--slide",
+    "memory_limit": "--memory-limit",
+}
 _FILE_NAME = r".*\.js|[^=(\n]*\.(ya?ml|json)"
 """Tells a path from JavaScript, which may end like one: `const enrich = (r) => r.json`."""
 
@@ -66,7 +72,7 @@ def configure_from_flags(script: Path, flags: Mapping[str, Any]) -> ConfiguredSc
     base = _load(script)
     given = {name: value for name, value in flags.items() if value is not None}
     window = {name: given.pop(name) for name in ("size", "slide", "lateness") if name in given}
-    alerts = {name: given.pop(name) for name in ("cooldown", "silence", "resolve") if name in given}
+    alerts = {name: given.pop(name) for name in _ALERT_FLAGS if name in given}
     if window and not base.settings.window and "size" not in window:
         raise InvalidInput(*(f"--{name} needs --window." for name in window))
     if window:

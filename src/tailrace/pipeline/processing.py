@@ -12,8 +12,10 @@ from tailrace.bucket.load import Bucket
 from tailrace.clock import now_ms
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
 from tailrace.errors import TailraceError
+from tailrace.pipeline.alerts import CHANGES_COUNTER
 from tailrace.pipeline.source import SOURCES_KEY, RawLogSource, Shutdown
 from tailrace.records.batch import Reject
+from tailrace.records.episodes import EpisodeChange
 from tailrace.store.change import Change, Frame, make_frame, rejects_frame
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.reading import StoreView
@@ -168,6 +170,7 @@ class StoreSink:
         self._source = source
         self._frames: list[Frame] = []
         self._counts: Counter[str] = Counter()
+        self._episodes: list[EpisodeChange] = []
 
     async def restore(self) -> Sequence[bytes]:
         return await self._journal.read(StoreView.checkpoints)
@@ -179,12 +182,15 @@ class StoreSink:
             )
         self._counts.update(output.counts)
         self._rejects += (Reject(each.cause, "", None, "") for each in output.rejects)  # texts may be large
+        if output.episodes:
+            self._episodes += output.episodes
+            self._counts[CHANGES_COUNTER] += len(output.episodes)
         for line in output.log:
             self._journal.log("INFO", SUBSYSTEM, line)
 
     async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
-        change = Change(self._frames, counts=self._counts)
-        self._frames, self._counts = [], Counter()
+        change = Change(self._frames, counts=self._counts, episodes=self._episodes)
+        self._frames, self._counts, self._episodes = [], Counter(), []
         if position is not None:
             change.metadata[STREAM_POSITION] = b"%d" % position
         if checkpoint:

@@ -41,10 +41,13 @@ class Retention:
         store, retention, dedupe = self._journal.store, self._settings.retention, self._settings.dedupe
         # The view holds the store's lock, so no record can join a segment between the choice and its removal.
         with store.view() as view:
-            expired = self._expired(view, now_ms() - int(retention.total_seconds() * 1000)) if retention else []
+            cutoff_ms = now_ms() - int(retention.total_seconds() * 1000) if retention else None
+            expired = self._expired(view, cutoff_ms) if cutoff_ms else []
             forgotten = dedupe.forgotten_before_ms(now_ms()) if dedupe else None
             metadata = dict.fromkeys(archive.metadata_keys(view, set(expired))) if expired else {}
-            store.commit(Change(metadata=metadata, drops_segments=expired, forgets_seen_before_ms=forgotten))
+            change = Change(metadata=metadata, drops_segments=expired, forgets_seen_before_ms=forgotten)
+            change.forgets_episodes_before_ms = cutoff_ms
+            store.commit(change)
 
     def _expired(self, view: StoreView, cutoff_ms: int) -> list[int]:
         segments, unread = view.segments(), slowest_reader_offsets(self._journal.store.name)

@@ -13,11 +13,11 @@ from tailrace.bucket.load import Bucket
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError
 from tailrace.harvest.drop_folder import poll_drop_folders
+from tailrace.pipeline.alerts import ending_all_alerts, reconcile_alerts
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions, RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, needs_workers, prepare_script
 from tailrace.pipeline.source import SOURCES_KEY
-from tailrace.store.change import Change
 from tailrace.store.index import DiskFull, store_errors
 from tailrace.store.journal import FULL_DISK_RETRY_S, STREAM_POSITION
 from tailrace.store.log import LogEntry
@@ -78,6 +78,8 @@ async def open_run(
     try:
         if options.reset_state:
             drop_state(store)
+        stream = bucket.settings.stream
+        reconcile_alerts(store, stream.alerts if stream else None, has_map=bool(program and program.has_map))
         leftover = program is None and _has_backlog(store)  # raw input from when the bucket had a script
         run = BucketRun(bucket, await prepare_script(bucket, pool) if leftover else program, store, pool, options)
         if run.processor:
@@ -90,7 +92,10 @@ async def open_run(
 
 
 def drop_state(store: Store) -> None:
-    store.commit(Change(metadata={SOURCES_KEY: None, OPEN_WINDOWS_KEY: None}, drops_checkpoints=True))
+    change = ending_all_alerts(store)
+    change.metadata |= {SOURCES_KEY: None, OPEN_WINDOWS_KEY: None}
+    change.drops_checkpoints = True
+    store.commit(change)
 
 
 async def prepare_scripts(buckets: Sequence[Bucket], pool: WorkerPool) -> list[Program | None]:

@@ -8,6 +8,7 @@ lines, documents   parsers for logs (with multiline records), and for JSON docum
 rows, table        the CSV parser, and the detection of a table's delimiter and header
 messages, objects  Kafka messages as records; dictionaries and data frames as records
 builder, batch     the checks that make a record or a reject, and the types in which both travel
+episodes           the type in which changes to alert episodes travel
 fields             reads or adds one field throughout a batch
 redaction/         a bucket's `redact` rules
 tracking/          which bytes of which file have been read, for buckets and for `stream --state`

@@ -8,6 +8,7 @@ import msgspec
 
 from tailrace.clock import day_of
 from tailrace.records.batch import Reject, encode_rejects
+from tailrace.records.episodes import EpisodeChange
 from tailrace.records.formats import zstd
 from tailrace.store.names import Stream
 
@@ -66,6 +67,8 @@ class Change:
     """Keys for `dedupe`."""
     seen_at_ms: int = 0
     forgets_seen_before_ms: int | None = None
+    episodes: Sequence[EpisodeChange] = ()
+    forgets_episodes_before_ms: int | None = None
     drops_segments: Sequence[int] = ()
     keeps_dropped: bool = False
     """Set the dropped segments aside, as they may hold the only copy of some records."""

@@ -53,7 +53,22 @@ COMMIT;
 _MIGRATIONS = {
     # A shared segment's file may have a second name, in another stream. Extents may be compacted.
     2: "ALTER TABLE segments ADD COLUMN is_shared INTEGER NOT NULL DEFAULT 0",
-    3: "ALTER TABLE extents ADD COLUMN first_arrival_ms INTEGER",
+    3: """
+ALTER TABLE extents ADD COLUMN first_arrival_ms INTEGER;
+CREATE TABLE episodes (                   -- of alerts; see episodes.py
+    number INTEGER PRIMARY KEY,
+    alert_id TEXT NOT NULL,
+    status TEXT NOT NULL,
+    key_json TEXT NOT NULL,
+    started_ms INTEGER NOT NULL,
+    sent_ms INTEGER NOT NULL,
+    details_json TEXT NOT NULL,
+    ended_ms INTEGER,
+    reason TEXT,
+    closed_ms INTEGER                     -- the wall time at which its end was committed
+);
+CREATE UNIQUE INDEX open_episodes ON episodes (alert_id) WHERE ended_ms IS NULL;
+CREATE INDEX closed_episodes ON episodes (closed_ms) WHERE closed_ms IS NOT NULL""",
 }
 
 

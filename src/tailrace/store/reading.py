@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tailrace.clock import day_of
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
+from tailrace.store.episodes import EpisodeTable
 from tailrace.store.extents import Extent, coalesce, extents_after
 from tailrace.store.index import INDEX_FILE, connect, execute_for_all, segment_path, store_errors
 from tailrace.store.names import MANAGED, STREAMS, Address, Stream, bucket_folder
@@ -36,6 +37,10 @@ class StoreView:
     def __init__(self, folder: Path, index: sqlite3.Connection) -> None:
         self.folder = folder
         self._index = index
+
+    @property
+    def episodes(self) -> EpisodeTable:
+        return EpisodeTable(self._index)
 
     def counters(self) -> dict[str, int]:
         return dict(self._index.execute("SELECT name, value FROM counters"))

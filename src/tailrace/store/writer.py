@@ -15,6 +15,7 @@ from pathlib import Path
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile, make_folders, take_lock
 from tailrace.store.change import Change
+from tailrace.store.episodes import record_episodes
 from tailrace.store.index import INDEX_FILE, DiskFull, connect, execute_for_all, segment_path, store_errors
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, bucket_folder
 from tailrace.store.reading import Segment, StoreView
@@ -165,6 +166,7 @@ def _record(index: sqlite3.Connection, change: Change, added: Counter[str]) -> N
         index.execute("DELETE FROM checkpoints")
     for data in change.checkpoints:
         index.execute("INSERT INTO checkpoints (data) VALUES (?)", [data])
+    record_episodes(index, change.episodes, change.forgets_episodes_before_ms)
     if change.forgets_seen_before_ms:
         index.execute("DELETE FROM seen WHERE arrival_ms < ?", [change.forgets_seen_before_ms])
     remember = f"REPLACE INTO seen SELECT column1, {change.seen_at_ms:d} FROM (VALUES {{rows}})"

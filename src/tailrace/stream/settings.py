@@ -48,11 +48,17 @@ class Window(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Alerts(Settings):
     cooldown: Duration = timedelta(hours=1)
-    """How long after a key's alert its repeats are counted and not sent."""
+    """How long after an alert the repeats within its episode are counted and not sent. A new episode always fires."""
     resolve: bool = True
-    """Whether to send `resolved` after a window, or without windows a tick, in which a firing key emitted nothing."""
+    """Whether to send `resolved` when an episode ends."""
     silence: PositiveDuration | None = None
     """Send `silent` for a key that has had no record for this long."""
+    for_: Duration = timedelta(0)
+    """How long a key must go on emitting before it fires."""
+    keep_firing_for: Duration = timedelta(0)
+    """How long a firing key must go on emitting nothing before it is resolved."""
+    early: bool = False
+    """Fire as soon as a record makes an open window emit. Only for rules that more records cannot make false."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +103,8 @@ class StreamSettings(Settings):
     def conflicts(self) -> Iterator[tuple[Location, str]]:
         if self.script is not None and self.script_file is not None:
             yield ("script_file",), "script and script_file are both set. Keep one."
+        if self.alerts and self.alerts.early and not self.window:
+            yield ("alerts", "early"), "alerts.early needs a window. Without one, each record is judged at once."
         if self.memory_limit < MIN_MEMORY:
             yield (
                 ("memory_limit",),

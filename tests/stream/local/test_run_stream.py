@@ -1,6 +1,7 @@
 """`run_stream` without Spark."""
 
 import asyncio
+import dataclasses
 import inspect
 import os
 import threading
@@ -13,6 +14,7 @@ import pytest
 from tailrace import InvalidInput, run_stream
 from tailrace.api.stream import StreamOptions
 from tailrace.cli.stream import command
+from tailrace.stream.settings import Alerts
 from tests.stream.local.test_command import ADD, lines
 from tests.stream.rig import BY_KEY, MINUTE, START, at
 
@@ -56,7 +58,7 @@ def test_a_wrong_read_option_is_refused(options, message):
 
 def test_every_flag_has_a_python_option():
     options = {*inspect.signature(run_stream).parameters, *StreamOptions.__annotations__}
-    inside_others = {"size", "slide", "lateness", "cooldown", "silence", "resolve", "yarn"}  # window, alerts, master
+    inside_others = {"size", "slide", "lateness", "yarn", *(field.name for field in dataclasses.fields(Alerts))}
 
     assert {flag.name for flag in command.params} - options == inside_others
 

@@ -1,11 +1,13 @@
 import pytest
 
-from tailrace.stream.engine.events import SourceOpened
+from tailrace.errors import InvalidInput
+from tailrace.stream.engine.events import SourceEnded, SourceOpened
 from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, arrived, at, quiet, whole_file
 
 AT_FIVE = BY_KEY + "const checkEmit = (key, count) => count >= 5 ? {count} : null;"
 NEVER = BY_KEY + "const checkEmit = () => null;"
 EACH_MATCH = BY_KEY + "function update(key, state, value) { emit({value}); return 0; }"
+HIGH_LOAD = BY_KEY + "const update = (k, s, v) => v; const checkEmit = (k, load) => load > 9 ? {load} : null;"
 
 
 def minutes_counting(*counts):
@@ -14,6 +16,14 @@ def minutes_counting(*counts):
 
 def statuses(store):
     return [alert["status"] for alert in store.results]
+
+
+def sent(store):
+    return [f"{alert['status']} {alert['time'][11:16]}" for alert in store.results]
+
+
+def loads(*values):
+    return [at(minute * MINUTE, value=value) for minute, value in enumerate(values)]
 
 
 def ids(store):
@@ -32,23 +42,55 @@ def test_an_episode_fires_once_and_resolves_under_the_same_id(rig):
     assert store.counts["suppressed"] == 1
 
 
-def test_firing_comes_as_the_threshold_is_crossed_even_across_a_restart(rig):
-    settings = {"window": "10m", "alerts": {}}
-    store = rig(AT_FIVE, [arrived(*minutes_counting(3)), quiet(1)], **settings)
+def test_a_ratio_is_not_judged_on_a_window_that_has_just_begun(rig):
+    script = (
+        BY_KEY
+        + """
+    const update = (key, s, isError) => ({n: (s?.n ?? 0) + 1, errors: (s?.errors ?? 0) + isError});
+    const checkEmit = (key, {n, errors}) => (n >= 20 && errors / n > 0.05 ? {n, errors} : null);"""
+    )
+    requests = [at(i * 40, value=int(i < 10)) for i in range(1500)]
+    events = [arrived(*requests[:30]), quiet(1), arrived(*requests[30:]), END]
+    assert rig(script, events, window={"size": "5m", "slide": "1m"}, alerts={}).results == []
+
+
+def test_an_early_alert_comes_as_the_threshold_is_crossed_even_across_a_restart(rig):
+    settings, records = {"window": "10m", "alerts": {"early": True}}, minutes_counting(6)
+    store = rig(AT_FIVE, [arrived(*records[:3]), quiet(1)], **settings)
     assert store.results == []
-    rig(AT_FIVE, [arrived(*minutes_counting(2)), quiet(2), quiet(3)], store, **settings)
-    assert [(alert["status"], alert["details"]) for alert in store.results] == [("firing", {"count": 5})]
+    rig(AT_FIVE, [arrived(*records[3:]), quiet(2), quiet(3)], store, **settings)
+    assert [(alert["time"][11:], alert["details"]) for alert in store.results] == [("00:00:00.004Z", {"count": 5})]
     rig(AT_FIVE, [quiet(15 * MINUTE)], store, **settings)
     assert (statuses(store), store.counts["suppressed"]) == (["firing"], 0)
     rig(AT_FIVE, [quiet(store.summary.wake_at_ms - NOW)], store, **settings)
     assert statuses(store) == ["firing", "resolved"]
-    assert set(ids(store)) == set(ids(rig(AT_FIVE, whole_file(*minutes_counting(5)), **settings)))
+    assert store.results[:1] == rig(AT_FIVE, whole_file(*records), **settings).results
+
+
+def test_early_alerts_find_each_episode_when_the_newer_file_is_named_first(rig):
+    newer, older = [at(30 * MINUTE + i) for i in range(5)], minutes_counting(5)
+    events = [SourceOpened("older"), arrived(*newer), SourceEnded("in"), arrived(*older, source="older"), END]
+    store = rig(AT_FIVE, events, window="1m", alerts={"early": True})
+    assert sent(store) == ["firing 00:00", "resolved 00:02", "firing 00:30"]
+
+
+def test_early_needs_a_window(rig):
+    with pytest.raises(InvalidInput, match=r"alerts\.early needs a window"):
+        rig.prepare(AT_FIVE, alerts={"early": True})
+
+
+@pytest.mark.parametrize(("early", "time"), [(False, "00:01"), (True, "00:00")])
+def test_emit_in_update_waits_for_its_window_unless_alerts_are_early(rig, early, time):
+    store = rig(EACH_MATCH, whole_file(at(0, value=1), at(1, value=2)), window="1m", alerts={"early": early})
+    assert (sent(store), store.results[0]["details"]) == ([f"firing {time}"], {"value": 1})
 
 
 def test_an_early_firing_does_not_change_the_windows_state(rig):
     script = BY_KEY + "function checkEmit(key, count) { reset(key); return count >= 3 ? {count} : null; }"
     events = [arrived(at(0), at(1)), quiet(1), arrived(at(2)), END]
-    assert [alert["details"] for alert in rig(script, events, window="1m", alerts={}).results] == [{"count": 3}]
+    assert [alert["details"] for alert in rig(script, events, window="1m", alerts={"early": True}).results] == [
+        {"count": 3}
+    ]
 
 
 def test_repeats_within_the_cooldown_are_counted_and_not_sent(rig):
@@ -61,21 +103,75 @@ def test_an_episode_that_outlasts_its_cooldown_fires_again_under_its_id(rig):
     assert (statuses(store), len(set(ids(store)))) == (["firing"] * 3, 1)
 
 
-def test_a_key_that_flaps_fires_once_in_a_cooldown_even_across_a_restart(rig):
-    settings, records = {"window": "1m", "alerts": {"cooldown": "6m"}}, minutes_counting(5, 1, 5, 1, 5, 5, 5, 1)
-    store = rig(AT_FIVE, whole_file(*records[12:]), rig(AT_FIVE, [arrived(*records[:12])], **settings), **settings)
-    sent = [(alert["status"], alert["time"][11:16]) for alert in store.results]
-    assert sent == [("firing", "00:01"), ("resolved", "00:02"), ("firing", "00:07"), ("resolved", "00:08")]
+def test_a_new_episode_fires_within_the_cooldown_even_across_a_restart(rig):
+    settings, records = {"window": "1m", "alerts": {}}, minutes_counting(5, 1, 5, 5, 1)
+    store = rig(AT_FIVE, whole_file(*records[6:]), rig(AT_FIVE, [arrived(*records[:6])], **settings), **settings)
+    assert sent(store) == ["firing 00:01", "resolved 00:02", "firing 00:03", "resolved 00:05"]
     assert ids(store)[0] == ids(store)[1] != ids(store)[2] == ids(store)[3]
-    assert store.counts["suppressed"] == 3
+    assert store.counts["suppressed"] == 1
 
 
-def test_without_windows_too_the_cooldown_outlasts_an_episode(rig):
-    script = BY_KEY + "const update = (k, s, v) => v; const checkEmit = (k, load) => load > 9 ? {load} : null;"
-    loads = [(0, 10), (1, 1), (2, 10), (3, 1), (40 * MINUTE, 1), (61 * MINUTE, 10)]
-    events = [event for time, load in loads for event in (arrived(at(time, value=load)), quiet(1))]
-    assert statuses(rig(script, events[:-2], alerts={})) == ["firing", "resolved"]
-    assert statuses(rig(script, events, alerts={})) == ["firing", "resolved", "firing"]
+@pytest.mark.parametrize(
+    ("alerts", "expected"),
+    [
+        ({"for": "2m"}, ["firing 00:06", "resolved 00:07"]),
+        ({"for": "90s"}, ["firing 00:06", "resolved 00:07"]),
+        ({"for": "2m", "early": True}, ["firing 00:05", "resolved 00:07"]),
+        ({"for": "3m"}, []),
+        ({"keep_firing_for": "1m"}, ["firing 00:01", "resolved 00:08", "firing 00:09", "resolved 00:11"]),
+        ({"keep_firing_for": "2m"}, ["firing 00:01", "resolved 00:12"]),
+        ({"for": "2m", "keep_firing_for": "2m"}, ["firing 00:06", "resolved 00:12"]),
+    ],
+)
+def test_for_and_keep_firing_for_count_from_the_first_true_and_the_first_false_window(rig, alerts, expected):
+    records = minutes_counting(5, 5, 0, 5, 5, 5, 1, 0, 5, 0, 0, 0, 1)
+    assert sent(rig(AT_FIVE, whole_file(*records), window="1m", alerts=alerts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("alerts", "expected"),
+    [
+        ({}, ["firing 00:00", "resolved 00:01", "firing 00:02", "resolved 00:05"]),
+        ({"for": "90s"}, ["firing 00:03", "resolved 00:05"]),
+        ({"keep_firing_for": "2m"}, ["firing 00:00", "resolved 00:07"]),
+        ({"cooldown": "2m", "resolve": False}, ["firing 00:00", "firing 00:02", "firing 00:04"]),
+    ],
+)
+def test_without_windows_each_record_is_judged_whenever_the_ticks_fall(rig, alerts, expected):
+    records = loads(10, 1, 10, 10, 10, 1, 1, 1, 1)
+    replayed = rig(HIGH_LOAD, whole_file(*records), alerts=alerts)
+    live = rig(HIGH_LOAD, [*(event for record in records for event in (arrived(record), quiet(1))), END], alerts=alerts)
+    assert sent(replayed) == expected
+    assert live.results == replayed.results
+
+
+def test_episodes_that_begin_at_the_same_time_have_their_own_ids(rig):
+    store = rig(HIGH_LOAD, whole_file(*(at(0, value=load) for load in (10, 1, 10, 1, 10))), alerts={})
+    assert (len(store.results), len(set(ids(store)))) == (5, 3)
+
+
+def test_one_wrong_timestamp_neither_mutes_a_key_nor_keeps_it_pending(rig):
+    records = [at(400 * 24 * HOUR, value=10), *loads(10, 10, 10)]
+    assert sent(rig(HIGH_LOAD, [arrived(*records)], alerts={"for": "2m"})) == ["firing 00:02"]
+    assert sent(rig(EACH_MATCH, [arrived(*records)], alerts={"cooldown": "2m"}))[1:] == ["firing 00:00", "firing 00:02"]
+
+
+def test_a_check_that_changes_the_state_runs_once_in_each_tick(rig):
+    script = BY_KEY + "function checkEmit(key, count) { reset(key); return count >= 3 ? {count} : null; }"
+    store = rig(script, [arrived(*minutes_counting(4)), quiet(1), quiet(2)], alerts={})
+    assert (statuses(store), store.results[0]["details"]) == (["firing", "resolved"], {"count": 4})
+
+
+def test_a_large_state_is_not_copied_for_every_record(rig):
+    script = (
+        BY_KEY
+        + """
+    const update = (key, seen, value) => (seen ?? new Set()).add(value);
+    function checkEmit(key, seen) { return seen.size >= 1000 ? {size: seen.size} : null; }"""
+    )
+    store = rig(script, whole_file(*(at(i, value=i) for i in range(3000))), alerts={})
+    assert 1000 <= store.results[0]["details"]["size"] <= 1010
+    assert store.counts["suppressed"] < 150
 
 
 def test_without_resolve_the_cooldown_holds_over_a_gap(rig):
@@ -83,15 +179,40 @@ def test_without_resolve_the_cooldown_holds_over_a_gap(rig):
     assert statuses(store) == ["firing"]
 
 
-def test_without_windows_a_tick_with_no_emission_resolves(rig):
-    script = BY_KEY + "const update = (k, s, v) => v; const checkEmit = (k, load) => load > 9 ? {load} : null;"
-    events = [arrived(at(0, value=10)), quiet(1), quiet(2), arrived(at(3, value=1)), quiet(4)]
-    assert statuses(rig(script, events, alerts={})) == ["firing", "resolved"]
+@pytest.mark.parametrize("window", [None, "1m"])
+def test_silence_without_a_check_gives_only_silent_alerts(rig, window):
+    records = [at(0, "dead"), *(at(minute * MINUTE, "healthy") for minute in range(30))]
+    store = rig(BY_KEY, whole_file(*records), window=window, alerts={"silence": "10m"})
+    assert [(alert["status"], alert["key"]) for alert in store.results] == [("silent", "dead")]
+
+
+def test_ttl_ends_the_alerts_of_the_key_that_it_forgets(rig):
+    store = rig(HIGH_LOAD, [arrived(*loads(10, 10)), quiet(HOUR)], ttl="20m", alerts={"silence": "10m"})
+    assert sent(store) == ["firing 00:00", "silent 00:11", "resolved 00:21", "resolved 00:21"]
+    assert store.results[-1]["reason"] == "expired"
+
+
+@pytest.mark.parametrize(
+    ("script", "alerts", "ended"),
+    [
+        (HIGH_LOAD, None, ["firing", "silent"]),
+        (HIGH_LOAD, {}, ["silent"]),
+        (BY_KEY, {"silence": "10m"}, ["firing"]),
+        (BY_KEY, {}, ["silent", "firing"]),
+        (HIGH_LOAD.replace("> 9", "> 99"), {"silence": "10m"}, ["firing"]),
+    ],
+)
+def test_an_edit_resolves_the_alerts_that_the_new_rule_would_not(rig, script, alerts, ended):
+    store = rig(HIGH_LOAD, [arrived(*loads(10, 10)), quiet(HOUR)], alerts={"silence": "10m"})
+    opened = {alert["alert_id"]: alert["status"] for alert in store.results}
+    assert rig(script, [], store, alerts=alerts).summary.wake_at_ms is not None
+    rig(script, [quiet(2 * HOUR), quiet(3 * HOUR)], store, alerts=alerts)
+    assert [opened[alert["alert_id"]] for alert in store.results if alert.get("status") == "resolved"] == ended
 
 
 def test_each_host_that_falls_silent_gets_its_alert_even_if_all_input_has_stopped(rig):
     settings = {"alerts": {"silence": "10m"}}
-    store = rig(NEVER, [arrived(at(0, "a"), at(0, "b"), at(4 * MINUTE, "b")), quiet(6 * MINUTE)], **settings)
+    store = rig(NEVER, [arrived(at(0, "a"), at(0, "b"), at(4 * MINUTE, "b")), quiet(10 * MINUTE)], **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results] == [("silent", "a")]
     rig(NEVER, [quiet(HOUR), arrived(at(HOUR + 5 * MINUTE, "a"), arrival=NOW + HOUR)], store, **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results[1:]] == [("silent", "b"), ("resolved", "a")]

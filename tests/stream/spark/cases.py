@@ -35,7 +35,17 @@ CASES = {
         BY_KEY + THRESHOLD,
         {"window": {"size": "2m", "slide": "30s"}, "alerts": {"cooldown": "1m", "resolve": False}},
     ),
+    "early alerts": (
+        BY_KEY + THRESHOLD,
+        {"window": {"size": "2m", "slide": "30s"}, "alerts": {"early": True, "keep_firing_for": "1m"}},
+    ),
+    "alerts that wait": (BY_KEY + THRESHOLD, {"window": "30s", "alerts": {"early": True, "for": "30s"}}),
+    "alerts without windows": (
+        BY_KEY + "const update = (k, s, v) => v; const checkEmit = (k, v) => (v % 3 ? {v} : null);",
+        {"ttl": "1m", "alerts": {"for": "10s", "keep_firing_for": "20s", "silence": "40s"}},
+    ),
     "idle keys": (BY_KEY, {"ttl": "40s", "alerts": {"cooldown": "3m", "silence": "1m"}}),
+    "idle keys that emit": (BY_KEY, {"ttl": "40s", "alerts": {"cooldown": "3m"}}),
     "emit in map, and reset": (
         """
         function map(json) {

@@ -241,7 +241,7 @@ def test_a_followed_folder_survives_a_killed_executor_and_reports_when_it_is_qui
 ):
     hit = {"k": "a", "t": START, "v": 0}
     write_lines(tmp_path / "in/1", [hit] * 2)
-    options = {"window": {"size": "1h"}, "alerts": {"silence": "2s"}, "tick": "1s"}
+    options = {"window": {"size": "1h"}, "alerts": {"silence": "2s", "early": True}, "tick": "1s"}
     run, stop = in_background(BY_KEY + THRESHOLD, "in", output="out", state="state", **options)
 
     def statuses():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tailrace.clock import iso_time, now_ms
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.pipeline.alerts import CHANGES_COUNTER
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions
 from tailrace.pipeline.supervisor import open_run
@@ -17,6 +18,7 @@ from tailrace.records.batch import Batch
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict, Overloaded, WrongNode
 from tailrace.service.buckets import stored
 from tailrace.service.buckets.admission import BucketVersion
+from tailrace.service.buckets.alerts import OpenAlertCounter
 from tailrace.service.buckets.drain import BacklogDrainer
 from tailrace.service.buckets.lifecycle import BucketState, Lifecycle
 from tailrace.service.buckets.masking import without_foreign_details
@@ -58,7 +60,7 @@ class ServedBucket:
         self._active: tuple[BucketRun, asyncio.Task[None]] | None = None
         self._drainer = BacklogDrainer(pool)
         self._stored_counters: Counter[str] = Counter()
-        self._alerts = stored.OpenAlertCounter(name)
+        self._alerts = OpenAlertCounter(name)
 
     @property
     def file(self) -> Path | None:
@@ -142,7 +144,7 @@ class ServedBucket:
 
     async def recount_alerts(self) -> None:
         stream = self._version and self._version.bucket.settings.stream
-        await self._alerts.update(self.counters["results"] if stream and stream.alerts else 0)
+        await self._alerts.update(self.counters[CHANGES_COUNTER] if stream and stream.alerts else None)
 
     async def accept(self, batches: Sequence[Batch]) -> None:
         """Store posted records, and return once they are durable."""
@@ -182,6 +184,7 @@ class ServedBucket:
         if reset_state:
             await self.stop()
             await asyncio.to_thread(stored.drop_script_state, self.name)
+            self._stored_counters = await asyncio.to_thread(stored.counters_of, self.name)
         elif self._incompatible and self._incompatible[0].runs_like(version):
             raise IncompatibleState(self._incompatible[1])  # another try would restart the old version for nothing
         previous, self._version, self._incompatible = self._version, version, None

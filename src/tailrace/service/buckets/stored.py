@@ -1,14 +1,9 @@
 """Reads, resets and purges a bucket's store. The functions block, and none needs the bucket to be running."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Collection
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
 from datetime import date
-from typing import Any
-
-import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
@@ -23,16 +18,6 @@ from tailrace.store.writer import Store
 
 _EXTENTS_PER_READ = 256
 _LOG_ENTRIES_SCANNED = 200
-_RESULTS_SCANNED = 20_000
-
-
-@dataclass(frozen=True)
-class OpenAlert:
-    alert_id: str
-    status: str
-    key: Any
-    time: str
-    details: Any = None
 
 
 def is_stored(name: str) -> bool:
@@ -70,34 +55,6 @@ def runs_of(name: str) -> list[PastRun]:
         return []
     with open_view(name) as view:
         return past_runs(view)
-
-
-def open_alerts(name: str) -> list[OpenAlert]:
-    """Scan the latest results. An open alert is emitted again after each cooldown, so it is among them."""
-    latest: dict[str, OpenAlert] = {}
-    for line in _tail(Address(name, "results"), _RESULTS_SCANNED).split(b"\n"):
-        if line.startswith(b'{"alert_id":'):
-            try:
-                alert = msgspec.json.decode(line, type=OpenAlert)
-            except msgspec.DecodeError:
-                continue  # a result from before the bucket had alerts
-            latest[alert.alert_id] = alert
-    return [alert for alert in reversed(latest.values()) if alert.status != "resolved"]
-
-
-class OpenAlertCounter:
-    """The number of a bucket's open alerts. The results are scanned again only when their count has changed."""
-
-    def __init__(self, name: str) -> None:
-        self.count = 0
-        self._name = name
-        self._results = 0
-
-    async def update(self, results: int) -> None:
-        if results != self._results:
-            with suppress(TailraceError, OSError):  # as during a purge
-                self.count = len(await asyncio.to_thread(open_alerts, self._name)) if results else 0
-                self._results = results
 
 
 def drop_script_state(name: str) -> None:

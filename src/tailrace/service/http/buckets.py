@@ -9,8 +9,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from tailrace.harvest.history import PastRun
 from tailrace.service.access import Role
+from tailrace.service.buckets.alerts import AlertEpisode, AlertHistory, alert_history, open_alerts
 from tailrace.service.buckets.masking import masked
-from tailrace.service.buckets.stored import OpenAlert, open_alerts, runs_of
+from tailrace.service.buckets.stored import runs_of
 from tailrace.service.http.auth import EditorOfName, RequestContext, Viewer, ViewerOfName
 from tailrace.service.http.bodies import as_json, read_document, request_body_schema
 from tailrace.service.status import MAX_SAMPLES, BucketStatus
@@ -25,8 +26,8 @@ class BucketDetails:
     status: BucketStatus
     runs: list[PastRun]
     """Newest first."""
-    alerts: list[OpenAlert] | None
-    """`null` if the bucket has no `alerts` setting."""
+    alerts: list[AlertEpisode] | None
+    """The open alerts, one for each key and newest first. `null` if the bucket has no `alerts` setting."""
     has_results: bool
     script: str | None
     """The stream script, for callers who may see it."""
@@ -97,6 +98,16 @@ async def get_status(context: ViewerOfName, samples: Samples = 0) -> BucketDetai
         bool(program and program.has_map),
         program.script.source if program and version and version.is_open_to(caller) else None,
     )
+
+
+@router.get("/alerts/{name:path}", response_model=AlertHistory)
+async def get_alert_history(
+    context: ViewerOfName,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    before: Annotated[int | None, Query(ge=1, lt=1 << 62, description="The `next` of the previous page.")] = None,
+) -> Response:
+    """A bucket's alert episodes, open or ended, newest first."""
+    return as_json(await asyncio.to_thread(alert_history, context.bucket.name, limit, before))
 
 
 @router.post("/suspend/{name:path}")

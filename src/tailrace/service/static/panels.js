@@ -4,6 +4,7 @@ import { request, Tail } from "./api.js";
 import { card, el, fill, pill, scrolling, table } from "./dom.js";
 import { count, duration, recordLine, timeOfDay, timestamp, truncate, whole } from "./format.js";
 
+const ALERT_ROWS = 500;
 const LOG_LINES = 500;
 const RECORDS = 50;
 const REJECTS = 200;
@@ -23,7 +24,7 @@ export function activityPanel(name) {
       alertsCard.hidden = !details.alerts;
       runsCard.hidden = !details.runs.length;
       const alertColumns = ["Status.tight", "Key.wide", "Last sent.tight", "Details.wide"];
-      fill(alerts, table(alertColumns, (details.alerts ?? []).map(alertRow), "No alert is open."));
+      fill(alerts, table(alertColumns, (details.alerts ?? []).slice(0, ALERT_ROWS).map(alertRow), "No alert is open."));
       const runColumns = ["Started.tight", "Script", "Outcome.wide", "Took.number", "Records.number"];
       fill(runs, table(runColumns, details.runs.map(runRow)));
       const lines = await tail.more();

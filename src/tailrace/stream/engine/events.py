@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tailrace.records.batch import Batch, Chunk, LineFormat, Reject
+from tailrace.records.episodes import EpisodeChange
 from tailrace.records.splits import InputSplit
 from tailrace.stream.script.output import KernelOutput
 from tailrace.stream.script.output import Lines as Lines
@@ -96,6 +97,7 @@ class OutputBatch:
     source: str = ""
     first_arrival_ms: int | None = None
     """With `source`: where the input came from, and when it reached the first bucket of a chain."""
+    episodes: list[EpisodeChange] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

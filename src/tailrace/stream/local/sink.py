@@ -118,6 +118,10 @@ class LocalSink:
         if not self._has_begun:
             self._has_begun = True
             self._files.truncate(self._resume_offsets)
+            if self._state and self._state.reset_alerts:
+                self._files.output.writelines(self._state.reset_alerts)
+                self._files.output.flush()
+                self.written += len(self._state.reset_alerts)
             await self._start_commit(None, is_running=True)
             await self.wait_for_commit()
 

@@ -3,16 +3,17 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from tailrace.errors import InvalidInput
+from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs.local import make_folders
 from tailrace.fs.state_file import StateFormat
 from tailrace.stream.engine.events import Checkpoint
+from tailrace.stream.episodes import alerts_for_reset
 from tailrace.stream.local.progress import SourceOffsets
 
 FORMAT = 2
@@ -47,6 +48,8 @@ class StateFolder:
     def __init__(self, folder: Path, *, reset: bool) -> None:
         self._folder = folder
         self._manifest_path = folder / "manifest.json"
+        self.reset_alerts = self._alerts_for_reset() if reset else []
+        """A `resolved` line for each alert that was open in the state that a reset drops."""
         self.manifest = (None if reset else _MANIFEST.read(self._manifest_path)) or StateManifest()
 
     def checkpoints(self) -> list[bytes]:
@@ -71,6 +74,11 @@ class StateFolder:
         if checkpoint and checkpoint.is_full:
             for path in set(self._folder.glob("checkpoints-*.jsonl")) - {self._checkpoint_path()}:
                 path.unlink()
+
+    def _alerts_for_reset(self) -> list[bytes]:
+        with suppress(TailraceError, OSError, ValueError, LookupError):  # a reset is also the remedy for damage
+            return alerts_for_reset(StateFolder(self._folder, reset=False).checkpoints())
+        return []
 
     def _append(self, checkpoint: Checkpoint) -> None:
         if checkpoint.is_full:

@@ -19,14 +19,17 @@ export class Aggregator {
   pane = null;
   key = null;
   window = undefined;
+  /** Whether the latest check has changed a state, or has opened one that it could change. */
+  hasOpenedState = false;
 
-  constructor(script, { maxKeys, isRepeatable, provided }) {
+  constructor(script, { maxKeys, isRepeatable, provided, alerts }) {
     this.fold = script.fold;
     this.update = script.update ?? countOne;
     this.merge = script.merge ?? (script.update ? null : addCounts);
     this.checkEmit = script.map && script.checkEmit;
-    /** Whether keys are checked at all: by `checkEmit`, or by the default that applies to a script without `emit`. */
-    this.hasChecks = Boolean(script.map && (script.checkEmit || !provided.has("emit")));
+    this.usesEmit = provided.has("emit");
+    /** Whether keys are checked at all: by `checkEmit`, or by the default for a script without `emit` or `silence`. */
+    this.hasChecks = Boolean(script.map && (script.checkEmit || !(this.usesEmit || alerts?.silence)));
     this.mustReturnState = provided.isDisjointFrom(new Set(["emit", "store", "reset", "_map"]));
     this.keepsLastValue = provided.has("mapValueJson");
     this.transaction = new Transaction(maxKeys, isRepeatable ? (...update) => this.#replayUpdate(...update) : null);
@@ -74,6 +77,7 @@ export class Aggregator {
 
   /** A key's cell, enlisted in the transaction so that the script may change its state. */
   open(key) {
+    this.hasOpenedState = true;
     return this.transaction.open(this.currentPane(), checkedKey(key));
   }
 
@@ -112,7 +116,6 @@ export class Aggregator {
    * Merges a window's slices into one pane. A key whose states cannot be merged is left out and passed to `onError`.
    */
   merged(slices, onError) {
-    const { merge } = this;
     const mergedPane = new Pane();
     const parts = new Map();
     for (const slice of slices) {
@@ -120,20 +123,36 @@ export class Aggregator {
     }
     for (const key of [...parts.keys()].sort(compareKeys)) {
       try {
-        marker.enterCheck();
-        let state = ABSENT;
-        for (const cell of parts.get(key)) {
-          if (cell.history) this.transaction.validate(cell);
-          state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
-          if (state === undefined) throw new RejectError("merge returned nothing; it must return the merged state");
-        }
-        mergedPane.cell(key).state = state;
+        this.mergedCell(parts.get(key), mergedPane);
       } catch (error) {
         onError(key, error);
       }
     }
     marker.leave();
     return mergedPane;
+  }
+
+  /** Merges one key's cells from several slices. */
+  mergedCell(cells, pane = new Pane()) {
+    const { merge } = this;
+    marker.enterCheck();
+    let state = ABSENT;
+    for (const cell of cells) {
+      if (cell.history) this.transaction.validate(cell);
+      state = state === ABSENT ? copy(cell.state) : merge(state, copy(cell.state));
+      if (state === undefined) throw new RejectError("merge returned nothing; it must return the merged state");
+    }
+    return Object.assign(pane.cell(cells[0].key), { state });
+  }
+
+  /** Runs `checkEmit` for a cell and undoes what it did. Returns what it emitted. */
+  tryCheck(cell, window) {
+    try {
+      this.check(cell, window);
+      return this.transaction.emitted;
+    } finally {
+      this.rollBack();
+    }
   }
 
   /** Runs `checkEmit` for a cell, within the current transaction. */
@@ -144,6 +163,7 @@ export class Aggregator {
     this.pane = pane;
     this.key = key;
     this.window = window;
+    this.hasOpenedState = false;
     marker.enterCheck();
     if (!checkEmit) {
       if (window || cell.isChanged) this.emit(recordText({ key, value: before, ...window }, "update"));

@@ -1,108 +1,182 @@
-// Turns a script's emissions into alerts. An episode lasts from a key's first emission until that key is resolved.
-// All alerts of one episode have the same id.
+// Connects a script to its alerts. The operator says what has happened, and this file calls `checkEmit` where a record
+// needs a verdict, and passes the emissions to window_alerts.js or record_alerts.js. All send through episodes.js.
 
-import { isoText } from "./calendar.js";
-import { nativeStringify } from "./json.js";
-import { output } from "./output.js";
-import { getPane } from "./state.js";
-import { IdleTimers } from "./timers.js";
+import { endOrphans, hasEpisodes } from "./episodes.js";
+import { marker } from "./errors.js";
+import { output, resultOrder, STAGES } from "./output.js";
+import { RecordAlerts } from "./record_alerts.js";
+import { SilenceAlerts } from "./silence_alerts.js";
+import { getPane, panes } from "./state.js";
+import { sizeOf } from "./values.js";
+import { WindowAlerts } from "./window_alerts.js";
+
+/** A check copies the state, so after each one a key skips a record for every so many values in its state. */
+const VALUES_PER_SKIPPED_RECORD = 100;
 
 export class Alerts {
-  #episodes = getPane("episodes");
-  #silentIds = getPane("silent");
+  /** `WindowAlerts` or `RecordAlerts`, or null if the script cannot emit. */
+  firing = null;
+  silent = null;
 
-  /**
-   * A round is one evaluation of all keys: a window, identified by its end, or without windows a tick. With `resolve`
-   * and rounds, the first round with no emission resolves an episode. Otherwise it lapses after a cooldown with none.
-   */
-  constructor({ cooldown, resolve, silence }, streamName, hasRounds) {
-    this.cooldown = cooldown;
-    this.resolve = resolve;
-    this.streamName = streamName;
-    this.lapseTimers = resolve && hasRounds ? null : new IdleTimers("emitted", cooldown);
-    /** When each key last fired. The cooldown suppresses a new episode too. */
-    this.cooldownTimers = this.lapseTimers ? null : new IdleTimers("fired", cooldown);
-    this.silenceTimers = silence ? new IdleTimers("heard", silence) : null;
+  /** The operator's panes, windows and watermark are restored already. */
+  constructor(operator, { alerts: settings, name, ttl, readsClock, isSequential }) {
+    const { aggregator, windows, states, watermark } = operator;
+    Object.assign(this, { aggregator, windows, states });
+    if (aggregator.hasChecks || aggregator.usesEmit) {
+      const hasCheckEmit = Boolean(aggregator.checkEmit);
+      this.firing = windows
+        ? new WindowAlerts(settings, name, windows)
+        : new RecordAlerts(settings, name, hasCheckEmit);
+    }
+    if (settings.silence) this.silent = new SilenceAlerts(settings, name, ttl, watermark.now);
+    // A script with shared state may count or change it in `checkEmit`, where a rollback would not undo that.
+    this.checksRecords = aggregator.hasChecks && (windows ? settings.early : !isSequential);
+    this.followsTicks = readsClock || isSequential;
   }
 
-  /** The watermark at which `expire` next has work to do. */
+  /** The watermark at which `fireTimers` next has work to do. */
   get next() {
-    return Math.min(this.lapseTimers?.next ?? Infinity, this.silenceTimers?.next ?? Infinity);
+    return Math.min(this.firing?.next ?? Infinity, this.silent?.next ?? Infinity);
   }
 
-  /** The last round in which each firing key emitted. */
-  get rounds() {
-    return this.lapseTimers ? [] : Array.from(this.#episodes.cells.values(), ({ state }) => state.round);
+  fireTimers(now) {
+    resultOrder.moveTo(STAGES.timers, now, 0);
+    this.silent?.fireTimers(now);
+    resultOrder.moveTo(STAGES.timers, now, 1);
+    this.firing?.fireTimers(now);
   }
 
-  hasFired(key, round) {
-    return this.#episodes.get(key)?.round >= round;
+  /** The script has called `emit` while it folded a record. */
+  onEmit({ key, text, window }, time) {
+    if (window) this.firing.addHit(key, text, time, window);
+    else this.firing.addEvent(key, text, time);
   }
 
-  raise(key, details, time, round, window) {
-    const episode = this.#episodes.get(key) ?? {
-      id: this.#idOf("firing", key, window?.start ?? [time, round]),
-      sentAt: -Infinity,
-      round,
-    };
-    episode.round = Math.max(episode.round, round);
-    if (Math.max(time - episode.sentAt, 0) >= this.cooldown && !this.cooldownTimers?.isNear(key, time)) {
-      Object.assign(episode, { sentAt: time, details });
-      this.cooldownTimers?.touch(key, time);
-      send(episode.id, "firing", key, time, details, window);
-    } else {
-      output.count("suppressed");
+  /** A record has been folded into a key's state. */
+  onRecord(key, time) {
+    this.silent?.recordSeen(key, time);
+    if (!this.checksRecords) return;
+    if (this.windows) this.#checkEarly(key, time);
+    else this.#checkAfterRecord(key, time);
+  }
+
+  /** A check has been committed, for a closing window or at a tick. `emitted` may be null. */
+  onCheck(key, emitted, window, time) {
+    if (window) {
+      for (const emission of emitted ?? []) this.firing.judgeTrue(emission.key, emission.text, window);
+    } else if (
+      this.followsTicks ||
+      this.aggregator.hasOpenedState ||
+      Boolean(emitted) !== this.firing.holds(key) // otherwise the key's last record has given this verdict
+    ) {
+      this.#judge(key, emitted, time);
     }
-    this.#episodes.set(key, episode);
-    this.lapseTimers?.touch(key, time);
   }
 
-  endRound(round, time, window) {
-    if (this.lapseTimers) return;
-    for (const { key, state } of this.#episodes.sortedCells()) {
-      if (state.round >= round) continue;
-      if (state.sentAt > -Infinity) send(state.id, "resolved", key, time, state.details, window);
-      this.#episodes.delete(key);
+  onClose(window, mayEnd) {
+    panes.delete(skipsPaneName(window));
+    this.firing?.closeWindow(window, mayEnd);
+  }
+
+  /** Follows the checks of a tick without windows, which pass over the keys that have no state. */
+  onTick(time) {
+    for (const key of this.firing?.holdingKeys() ?? []) {
+      if (!this.states.cells.has(key)) this.firing.judgeFalse(key, time);
     }
-    this.cooldownTimers.expire(window?.start ?? time, () => {});
   }
 
-  recordSeen(key, time) {
-    if (this.silenceTimers?.touch(key, time)) this.#endSilence(key, time);
+  /** `ttl` has forgotten a key's state. */
+  onExpiry(key, time) {
+    if (this.windows) return;
+    panes.get(skipsPaneName())?.delete(key);
+    this.firing?.forget(key, time);
   }
 
-  expire(now) {
-    this.lapseTimers?.expire(now, (key, _last, hasReturned) => hasReturned || this.#episodes.delete(key));
-    this.silenceTimers?.expire(now, this.#startSilence, this.#endSilence);
+  /** Whether a tick could end an episode, as it does after an edit to `checkEmit`. */
+  get awaitsTick() {
+    return this.firing?.holdsForAnyKey ?? false;
   }
 
-  #startSilence = (key, last) => {
-    const id = this.#idOf("silent", key, last);
-    this.#silentIds.set(key, id);
-    send(id, "silent", key, last + this.silenceTimers.timeout, nativeStringify({ last_seen: isoText(last) }));
-  };
-
-  #endSilence = (key, time) => {
-    const id = this.#silentIds.get(key);
-    if (id && this.resolve) send(id, "resolved", key, time, nativeStringify({ last_seen: isoText(time) }));
-    this.#silentIds.delete(key);
-  };
-
-  forget(key) {
-    this.#silentIds.delete(key);
-  }
-
-  /** Deterministic, so that a replay gives an episode the same id. The hash is 64-bit FNV-1a. */
-  #idOf(...parts) {
-    let hash = 0xcbf29ce484222325n;
-    for (const character of nativeStringify([this.streamName, ...parts])) {
-      hash = BigInt.asUintN(64, (hash ^ BigInt(character.codePointAt(0))) * 0x100000001b3n);
+  /** Only the record's first window is checked, because it has seen the most records. Its closing reports errors. */
+  #checkEarly(key, time) {
+    const { aggregator, windows, firing } = this;
+    const end = windows.endAfter(time);
+    if (end <= windows.closedUntil || firing.hitIn(key, end)) return;
+    const window = windows.windowStarting(end - windows.size);
+    const cells = windows.panesOf(window).flatMap((pane) => pane.cells.get(key) ?? []);
+    if (cells.length === 0 || skipsCheck(key, window)) return;
+    try {
+      const cell = windows.isSliced ? aggregator.mergedCell(cells) : cells[0];
+      const [first] = aggregator.tryCheck(cell, window);
+      skipByStateSize(cell, window);
+      if (first) firing.addHit(key, first.text, time, window);
+    } catch {
+      // The window's closing runs the same check, and rejects the key.
     }
-    return hash.toString(16).padStart(16, "0");
+    aggregator.pane = null;
+    marker.leave();
+  }
+
+  /** A check that changes the state means to run once in each tick, and is left to the tick. */
+  #checkAfterRecord(key, time) {
+    const { aggregator } = this;
+    const cell = this.states.cells.get(key);
+    if (!cell) return this.firing.judgeFalse(key, time);
+    if (skipsCheck(key)) return;
+    try {
+      const emitted = aggregator.tryCheck(cell);
+      skipByStateSize(cell);
+      if (!aggregator.checkEmit) cell.isChanged = false;
+      if (!aggregator.hasOpenedState) this.#judge(key, emitted, time);
+    } catch (error) {
+      output.rejectKey(key, undefined, error);
+    }
+    marker.leave();
+  }
+
+  #judge(key, emitted, time) {
+    const { firing } = this;
+    if (!emitted?.length) return firing.judgeFalse(key, time);
+    for (const { text } of emitted) {
+      if (this.aggregator.checkEmit) firing.judgeTrue(key, text, time);
+      else firing.addEvent(key, text, time);
+    }
   }
 }
 
-function send(id, status, key, time, details, window) {
-  const head = nativeStringify({ alert_id: id, status, key, time: isoText(time) });
-  output.addResult(`${head.slice(0, -1)},"details":${details}}`, window, key);
+const skipsPaneName = (window) => (window ? `skips ${window.end}` : "skips");
+
+/** Counts a record against those that its key skips. The count is saved, so a restart skips the same records. */
+function skipsCheck(key, window) {
+  const pane = panes.get(skipsPaneName(window));
+  const remaining = pane?.get(key);
+  if (remaining > 1) pane.set(key, remaining - 1);
+  else pane?.delete(key);
+  return remaining > 0;
+}
+
+function skipByStateSize({ key, state }, window) {
+  const records = Math.floor(sizeOf(state) / VALUES_PER_SKIPPED_RECORD);
+  if (records > 0) getPane(skipsPaneName(window)).set(key, records);
+}
+
+/** The restored episodes whose rule an edit has removed, so that nothing else would end them. */
+export class OrphanedAlerts {
+  /** Drops the other panes of removed rules at once, with the cooldown panes of checkpoint format 1. */
+  constructor(alerts) {
+    const unused = ["emitted", "fired", ...(alerts?.firing ? [] : ["hits", "previous"]), alerts?.silent ? "" : "heard"];
+    for (const name of unused) panes.delete(name);
+    this.statuses = ["firing", "silent"].filter((status) => !alerts?.[status] && hasEpisodes(status));
+  }
+
+  get exist() {
+    return this.statuses.length > 0;
+  }
+
+  end(time) {
+    for (const status of this.statuses.splice(0)) {
+      resultOrder.moveTo(STAGES.orphans, 0, status === "firing" ? 0 : 1);
+      endOrphans(status, time);
+    }
+  }
 }

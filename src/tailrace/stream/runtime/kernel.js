@@ -67,6 +67,7 @@ const COMMANDS = {
     const canSlice = canMerge && window?.size > window?.slide && window.size % window.slide === 0;
     checkSavedWindows(window, canMerge);
     output.timeField = options.timeField;
+    output.tracksEpisodes = options.wantsRecords;
     Object.assign(kernel, {
       aggregator,
       mapper: new Mapper(script, { ...options, valuesAsJson: uses("mapValueJson") }),

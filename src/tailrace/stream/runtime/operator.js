@@ -1,7 +1,7 @@
 // The stateful stage, which one worker runs. It folds entries in order, advances the watermark, and fires the timers
 // that close windows, raise alerts and expire keys.
 
-import { Alerts } from "./alerts.js";
+import { Alerts, OrphanedAlerts } from "./alerts.js";
 import { arrival } from "./calendar.js";
 import { marker } from "./errors.js";
 import { output, resultOrder, STAGES } from "./output.js";
@@ -14,25 +14,26 @@ import { Watermark } from "./watermark.js";
 import { Windows } from "./windows.js";
 
 export class StatefulOperator {
-  ticks = 0;
   /** Whether the next tick might emit something even if the watermark does not move. */
   isTickDue = false;
 
   /** The panes are restored already; `saved` is the rest of the checkpoint. */
-  constructor(aggregator, { window, alerts, ttl, tick, name, readsClock, canSlice }, saved) {
+  constructor(aggregator, options, saved) {
+    const { window, alerts, ttl, tick, readsClock, canSlice } = options;
     this.watermark = new Watermark(saved?.clock);
     Object.assign(this, saved?.timer, { aggregator, tickInterval: tick, readsClock });
     this.windows = window && new Windows({ isSliced: canSlice, ...saved?.windows, ...window });
-    this.watermark.onRollback = (time, wallTime) => this.windows?.reopenAfter(time, wallTime);
+    this.watermark.onRollback = (time, wallTime) => {
+      this.windows?.reopenAfter(time, wallTime);
+      if (wallTime !== undefined) this.alerts?.firing?.rewind(wallTime);
+    };
     this.states = window ? null : getPane("states");
-    this.alerts = alerts && new Alerts(alerts, name, Boolean(window || aggregator.checkEmit));
+    this.alerts = alerts && new Alerts(this, options);
+    this.orphans = new OrphanedAlerts(this.alerts);
     this.ttl = ttl && new IdleTimers("used", ttl);
     if (!ttl) panes.delete("used"); // its times would be out of date if ttl were set again
     this.olderKeys = ttl && this.states && new KeysBeforeTtl(this.states, this.ttl, saved?.olderKeysExpireAt);
     this.isTimed = Boolean(window || alerts || ttl);
-    for (const end of (window && this.alerts?.rounds) || []) {
-      this.windows.schedule(this.windows.endAfter(Math.max(end, this.windows.closedUntil)));
-    }
     aggregator.pane = this.states;
   }
 
@@ -56,8 +57,10 @@ export class StatefulOperator {
     for (let i = from; i < to; i++) if (keys[i] !== EMITTED) time = Math.max(time, times[i]);
     if (this.isTimed && time > -Infinity) this.observe(time);
     // A key can expire by its own event times while an unread file or an unconfirmed jump holds the watermark back.
-    for (let i = from; this.ttl && i < to; i++)
-      if (this.ttl.isIdleAt(keys[i], times[i])) this.#forget(keys[i], times[i]);
+    for (let i = from; this.ttl && i < to; i++) {
+      const idleFrom = this.ttl.idleFrom(keys[i]);
+      if (idleFrom <= times[i]) this.#forget(keys[i], idleFrom);
+    }
     let emitted;
     try {
       marker.enter(records[from]);
@@ -76,6 +79,7 @@ export class StatefulOperator {
       if (late >= 0) output.reject(records[from], this.windows.lateError(times[late], this.watermark.now));
     }
     if (emitted) this.#publish(emitted, time > -Infinity ? time : arrival.time);
+    for (let i = from; this.alerts && i < to; i++) if (keys[i] !== EMITTED) this.alerts.onRecord(keys[i], times[i]);
   }
 
   /** Advances the watermark with a record's event time, and fires the timers that become due. */
@@ -104,73 +108,66 @@ export class StatefulOperator {
       if (this.windows) this.windows.forEachPane(time, saveLastValue);
       else saveLastValue(this.states);
     }
-    this.alerts?.recordSeen(key, time);
     this.ttl?.touch(key, time);
     return this.windows?.isLate(time);
   }
 
   #publish(emitted, time) {
-    for (const { text, key, window } of emitted) {
-      if (!this.alerts || key === EMITTED) {
-        output.addResult(text, window, key);
-      } else {
-        this.alerts.raise(key, text, time, window?.end ?? this.ticks, window);
-        if (window) this.windows.schedule(window.end + this.windows.slide);
-      }
+    for (const emission of emitted) {
+      const { text, key, window } = emission;
+      if (this.alerts && key !== EMITTED) this.alerts.onEmit(emission, time);
+      else output.addResult(text, window, key);
     }
   }
 
-  /** Closes the windows, and fires the silence and ttl timers, that the watermark has reached. */
+  /** Closes the windows, and fires the timers of alerts and ttl, that the watermark has reached. */
   fireTimers() {
-    const { windows, alerts, ttl } = this;
+    const { windows, alerts, ttl, orphans } = this;
     const { now } = this.watermark;
+    if (orphans.exist) orphans.end(this.#currentTime);
     windows?.closeUntil(now - windows.lateness, this.#close);
-    if (alerts?.next <= now) {
-      resultOrder.moveTo(STAGES.silence);
-      alerts.expire(now);
-    }
-    if (ttl?.next <= now) {
-      resultOrder.moveTo(STAGES.expiry);
-      ttl.expire(now, this.#expire);
+    while (alerts?.next <= now || ttl?.next <= now) {
+      // In order of time, because a key that expires can no longer fire.
+      const time = Math.min(alerts?.next ?? Infinity, ttl?.next ?? Infinity);
+      alerts?.fireTimers(time);
+      resultOrder.moveTo(STAGES.timers, time, 2);
+      ttl?.expire(time, this.#expire);
     }
     if (this.olderKeys?.isDue(now)) {
-      resultOrder.moveTo(STAGES.expiry, now, 1);
+      resultOrder.moveTo(STAGES.timers, now, 3);
       this.olderKeys.expire(this.#expire);
     }
-    resultOrder.stage = STAGES.record;
+    resultOrder.moveTo(STAGES.record);
   }
 
   #close = (window) => {
     resultOrder.moveTo(STAGES.closing, window.end);
-    this.#checkWindow(window, window.end);
+    this.#checkWindow(window);
     this.windows.markClosed(window, this.watermark.isProvisional);
     resultOrder.moveTo(STAGES.closing, window.end, 1);
     // When a finite input ends, a window may be empty only because the input stops short of it.
-    if (window.end - this.windows.slide <= this.watermark.latest) this.alerts?.endRound(window.end, window.end, window);
+    this.alerts?.onClose(window, window.end - this.windows.slide <= this.watermark.latest);
   };
 
-  /** An early firing does not report errors, because the same error is reported when the window closes. */
-  #checkWindow(window, time, isEarly = false) {
+  #checkWindow(window) {
     const { aggregator, windows } = this;
     marker.leave(); // the time to sort the keys must not count against a record
     const found = windows.panesOf(window);
     if (found.length === 0 || !aggregator.hasChecks) return;
-    const onError = (key, error) => isEarly || output.rejectKey(key, window, error);
+    const onError = (key, error) => output.rejectKey(key, window, error);
     const pane = windows.isSliced ? aggregator.merged(found, onError) : found[0];
-    for (const cell of pane.sortedCells()) {
-      if (!this.alerts?.hasFired(cell.key, window.end)) this.#check(cell, window, time, onError, isEarly);
-    }
+    for (const cell of pane.sortedCells()) this.#check(cell, window, window.end, onError);
     aggregator.pane = null;
   }
 
-  #check(cell, window, time, onError, isEarly) {
+  #check(cell, window, time, onError) {
     if (cell.state === ABSENT) return; // another key's check has reset it
     const { aggregator } = this;
     try {
       aggregator.check(cell, window);
-      const emitted = isEarly ? aggregator.transaction.emitted : aggregator.commit();
-      if (isEarly) aggregator.rollBack();
-      if (emitted) this.#publish(emitted, time);
+      const emitted = aggregator.commit();
+      if (this.alerts) this.alerts.onCheck(cell.key, emitted, window, time);
+      else if (emitted) this.#publish(emitted, time);
       if (emitted && !window && aggregator.checkEmit) this.isTickDue = true;
     } catch (error) {
       aggregator.rollBack();
@@ -195,8 +192,9 @@ export class StatefulOperator {
 
   #expire = (key, last, hasReturned) => {
     if (hasReturned) return;
-    this.#forget(key, last + this.ttl.timeout);
-    this.alerts?.forget(key);
+    const time = last + this.ttl.timeout;
+    this.#forget(key, time);
+    this.alerts?.silent?.forget(key, time);
   };
 
   /** A key's last change is reported before the key is forgotten. */
@@ -205,6 +203,12 @@ export class StatefulOperator {
     if (cell?.isChanged) this.#checkKeys([cell], time);
     if (cell) output.count("expired");
     this.states?.delete(key);
+    this.alerts?.onExpiry(key, time);
+  }
+
+  get #currentTime() {
+    const { estimate } = this.watermark;
+    return estimate > -Infinity ? estimate : arrival.time;
   }
 
   /** The watermark at which the next timer fires. */
@@ -220,21 +224,12 @@ export class StatefulOperator {
   }
 
   #checkAll() {
-    const { watermark, windows, alerts } = this;
     this.isTickDue = false;
-    const time = watermark.estimate > -Infinity ? watermark.estimate : arrival.time;
-    if (!windows) {
-      resultOrder.moveTo(STAGES.tick);
-      this.#checkKeys(this.states.sortedCells(), time);
-      resultOrder.moveTo(STAGES.tick, 0, 1);
-      alerts?.endRound(this.ticks, time);
-    } else if (alerts) {
-      for (const window of windows.open()) {
-        resultOrder.moveTo(STAGES.tick, window.end);
-        this.#checkWindow(window, Math.min(Math.max(time, window.start), window.end), true);
-      }
-    }
-    this.ticks++;
+    if (this.windows) return;
+    resultOrder.moveTo(STAGES.tick);
+    this.#checkKeys(this.states.sortedCells(), this.#currentTime);
+    resultOrder.moveTo(STAGES.tick, 0, 1);
+    this.alerts?.onTick(this.#currentTime);
   }
 
   finish(closeWindows) {
@@ -257,19 +252,17 @@ export class StatefulOperator {
     const { windows, alerts, aggregator } = this;
     const nextTick = arrival.time + this.tickInterval;
     const openWindows = windows?.open().length ?? 0;
-    const isChecked = windows ? alerts && openWindows > 0 : aggregator.hasChecks;
-    const followsClock = this.readsClock && aggregator.checkEmit && (windows || this.states.cells.size > 0);
-    const canResolve = !windows && alerts?.rounds.length > 0;
-    if (canResolve || (isChecked && (this.isTickDue || followsClock))) return { openWindows, wakeAt: nextTick };
+    const followsClock = this.readsClock && aggregator.checkEmit && this.states?.cells.size > 0;
+    const isChecked = !windows && aggregator.hasChecks && (this.isTickDue || followsClock);
+    if (isChecked || alerts?.awaitsTick || this.orphans.exist) return { openWindows, wakeAt: nextTick };
     const due = this.#nextTimer;
     const wakeAt = due < Infinity ? Math.max(this.watermark.wallTimeOf(due), nextTick) : Infinity;
     return { openWindows, wakeAt: wakeAt < Infinity ? wakeAt : null };
   }
 
   save() {
-    const { ticks, isTickDue } = this;
+    const { isTickDue } = this;
     const olderKeysExpireAt = this.olderKeys?.next;
-    const timer = { ticks, isTickDue };
-    return { clock: this.watermark.save(), windows: this.windows?.save(), timer, olderKeysExpireAt };
+    return { clock: this.watermark.save(), windows: this.windows?.save(), timer: { isTickDue }, olderKeysExpireAt };
   }
 }

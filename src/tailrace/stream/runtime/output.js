@@ -37,6 +37,8 @@ function* pagesOf(texts) {
 class Output {
   timeField = null;
   pages = null;
+  /** Whether the caller keeps a table of alert episodes, as a bucket does. */
+  tracksEpisodes = false;
   /** With key groups: returns the sort label that is written before a key's result. */
   labelOf = null;
   logBudget = { second: 0, remaining: 0 };
@@ -50,6 +52,7 @@ class Output {
     this.results = new Lines();
     this.faults = [];
     this.keyFaults = [];
+    this.episodes = [];
     this.log = [];
     this.counts = {};
     this.mapped = "";
@@ -65,6 +68,13 @@ class Output {
     const time = window?.start ?? this.timeOf(text);
     this.results.add(this.labelOf ? this.labelOf(key) + text : text);
     this.results.addDay(Number.isNaN(time) ? arrival.time : time);
+  }
+
+  /** The fields are those of `EpisodeChange` in records/episodes.py. */
+  addEpisodeChange(id, status, key, time, details, reason = null) {
+    if (!this.tracksEpisodes) return;
+    const [keyJson, detailsJson] = [nativeStringify(key), details].map(withoutLoneSurrogates);
+    this.episodes.push([id, status, keyJson, Math.trunc(time), detailsJson, reason]);
   }
 
   /** The time that decides the day of a record or its JSON text, or NaN if that time cannot be read. */
@@ -101,10 +111,10 @@ class Output {
    * so output that may be as large as the state is fetched through `nextPage`.
    */
   reply(outcome) {
-    const { faults, keyFaults, log, counts, records, results, mapped } = this;
+    const { faults, keyFaults, episodes, log, counts, records, results, mapped } = this;
     const isPaged = results.texts.length > LINES_PER_PAGE;
     const days = { recordDays: records.days, resultDays: results.days };
-    const header = { ...outcome, ...days, faults, keyFaults, log, counts, isPaged };
+    const header = { ...outcome, ...days, faults, keyFaults, episodes, log, counts, isPaged };
     if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
     const lines = [nativeStringify(header)].concat(isPaged ? [] : results.texts, "\0", records.texts);
@@ -128,7 +138,7 @@ function printable(value) {
 export const output = new Output();
 
 /** The stages of handling one record or tick, in order. Within a stage, results sort by time, part and key. */
-export const STAGES = { closing: 0, silence: 1, expiry: 2, record: 3, tick: 4 };
+export const STAGES = { orphans: 0, closing: 1, timers: 2, record: 3, tick: 4 };
 
 /** The current position in one call's results. It labels each result, so that key groups can be merged in order. */
 export const resultOrder = {

@@ -23,6 +23,13 @@ export class TimerQueue {
     heap[index] = item;
   }
 
+  /** Removes the items up to a time, and returns their keys. */
+  takeKeys(until) {
+    const keys = [];
+    while (this.next <= until) keys.push(this.take().key);
+    return keys;
+  }
+
   take() {
     const heap = this.#heap;
     const [first] = heap;
@@ -56,13 +63,9 @@ export class IdleTimers {
     return this.#queue.next;
   }
 
-  isIdleAt(key, time) {
-    return this.sessions.get(key)?.at(-1) + this.timeout <= time;
-  }
-
-  /** Whether one of the key's sessions starts or ends within `timeout` of a time. */
-  isNear(key, time) {
-    return this.sessions.get(key)?.some((edge) => Math.abs(time - edge) < this.timeout) ?? false;
+  /** When a key becomes idle, unless it is active again by then. NaN for a key that is not known. */
+  idleFrom(key) {
+    return this.sessions.get(key)?.at(-1) + this.timeout;
   }
 
   /** Records activity, and returns whether it is in the key's first session. Queued timers are moved only when due. */

@@ -16,12 +16,14 @@ import msgspec
 
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.records.batch import Batch, Chunk, Reject
+from tailrace.records.episodes import EpisodeChange
 from tailrace.records.lines import decode
 from tailrace.stream.script import aleph2
 from tailrace.stream.script.definition import FUNCTIONS, PLAIN_NAME, DayPartitioning, Fields, Script
 from tailrace.stream.script.fast_path import DirectParse, Projector
 from tailrace.stream.script.isolate import Isolate
 from tailrace.stream.script.output import KernelOutput, Lines
+from tailrace.stream.settings import Alerts
 
 Skipped = Sequence[tuple[int, str]]
 """The steps that exceeded a limit on an earlier attempt, each with the cause for its reject."""
@@ -33,6 +35,7 @@ _DayRuns = list[tuple[int, int]]
 class _Header(msgspec.Struct, rename="camel"):
     faults: list[tuple[int, str]]
     key_faults: list[tuple[str, str]]
+    episodes: list[EpisodeChange]
     log: list[str]
     counts: dict[str, int]
     record_days: _DayRuns
@@ -171,6 +174,7 @@ class Kernel:
             log=header.log,
             counts=header.counts,
             mapped=reply.mapped,
+            episodes=header.episodes,
         )
 
     def _read_pages(self) -> bytes:
@@ -218,6 +222,17 @@ def _ms(duration: timedelta | None) -> int | None:
     return None if duration is None else duration // timedelta(milliseconds=1)
 
 
+def _alert_options(alerts: Alerts) -> dict[str, Any]:
+    return {
+        "cooldown": _ms(alerts.cooldown),
+        "resolve": alerts.resolve,
+        "silence": _ms(alerts.silence),
+        "for": _ms(alerts.for_),
+        "keepFiringFor": _ms(alerts.keep_firing_for),
+        "early": alerts.early,
+    }
+
+
 def _start_options(script: Script, partitioning: DayPartitioning | None) -> dict[str, Any]:
     settings, traits = script.settings, script.traits
     window, alerts = settings.window, settings.alerts
@@ -232,8 +247,7 @@ def _start_options(script: Script, partitioning: DayPartitioning | None) -> dict
         "timeField": partitioning and partitioning.time_field,
         "window": window
         and {"size": _ms(window.size), "slide": _ms(window.slide or window.size), "lateness": _ms(window.lateness)},
-        "alerts": alerts
-        and {"cooldown": _ms(alerts.cooldown), "resolve": alerts.resolve, "silence": _ms(alerts.silence)},
+        "alerts": alerts and _alert_options(alerts),
         "tick": _ms(settings.tick),
         "ttl": _ms(settings.ttl),
         "maxKeys": settings.max_keys,

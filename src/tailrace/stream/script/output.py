@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from tailrace.records.batch import MAX_REJECT_TEXT, Batch, Reject
+from tailrace.records.episodes import EpisodeChange
 
 
 class Lines(NamedTuple):
@@ -27,6 +28,8 @@ class KernelOutput(msgspec.Struct):
     counts: dict[str, int] = {}
     mapped: bytes = b""
     """The serialised entries that `Kernel.map` produces and `Kernel.fold` consumes."""
+    episodes: list[EpisodeChange] = []
+    """Reported only if the output is partitioned by day."""
 
     def followed_by(self, later: "KernelOutput") -> "KernelOutput":
         return KernelOutput(
@@ -36,6 +39,7 @@ class KernelOutput(msgspec.Struct):
             self.faults + later.faults,
             self.log + later.log,
             {name: self.counts.get(name, 0) + later.counts.get(name, 0) for name in self.counts | later.counts},
+            episodes=self.episodes + later.episodes,
         )
 
 
