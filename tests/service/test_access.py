@@ -29,6 +29,7 @@ ROUTES = {
     "POST /api/records/{name}": ("editor", "", "a line"),
     "POST /api/suspend/{name}": ("editor", "", None),
     "POST /api/resume/{name}": ("editor", "", None),
+    "POST /api/run/{name}": ("editor", "", None),
     "POST /api/reset/{name}": ("editor", "", None),
     "POST /api/trials/{name}": ("editor", "", DOCUMENT),
     "POST /api/playground/{name}": ("editor", "", "const enrich = (record) => record"),

@@ -26,7 +26,7 @@ def test_files_are_picked_up_and_only_the_changed_bucket_restarts(stopped):
     stopped.write("edited.yaml", f"harvest: {FOREVER}0")
     stopped.write("added.yaml", "harvest: echo new")
     (stopped.folder / "removed.yaml").unlink()
-    eventually(lambda: len(admin("GET", "/api/changes")) == 4)
+    eventually(lambda: len(admin("GET", "/api/changes")) == 3 + 4)
     eventually(lambda: len(messages("/edited")) == 2 and messages("/added"))
     assert is_alive(same) and not is_alive(edited) and not is_alive(removed)
     assert admin.status("/removed") is None and admin.messages("/removed") == [removed]

@@ -81,3 +81,37 @@ def test_a_broken_collection_is_listed_as_a_collection_and_only_for_admins(stopp
     assert (broken["name"], broken["state"]) == ("/hits", "invalid") and "strems" in broken["problem"]
     assert admin("GET", "/api/buckets") == [] == stopped.caller("vic", "viewer")("GET", "/api/collections")
     assert b"tailrace_invalid_files 1" in admin.request("GET", "/metrics").data
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "schedule: 3am\nfout: out\nstreams: {Hits: [}\n",
+        "schedule: 3am\nfout: out\nstream: {Hits: {path: logs}}\n",
+        '{"schedule": "3am", "fout": "out", "streams": {"Hits": }',
+    ],
+)
+@pytest.mark.slow
+def test_a_collection_file_that_cannot_be_parsed_or_has_a_bucket_key_is_still_a_collection(stopped, text):
+    stopped.write("hits.json" if text[0] == "{" else "hits.yaml", text)
+    admin = stopped.start().admin
+    assert [each["state"] for each in admin("GET", "/api/collections")] == ["invalid"]
+    assert admin("GET", "/api/buckets") == []
+
+
+@pytest.mark.slow
+def test_a_failed_day_of_any_age_is_reported_until_its_stream_is_gone(stopped):
+    def failed():
+        [collection] = admin("GET", "/api/collections")
+        return [(each["day"], each["stream"]) for each in collection["days"] if each["error"]]
+
+    for count in range(1, 33):
+        stopped.write(f"logs/{days_ago(count)}.ndjson", '{"n": 1}\n')
+    settings = f"schedule: 300 days\nfout: out\nsince: {days_ago(33)}\n"
+    stopped.write("hits.yaml", settings + STREAMS)
+    admin = stopped.start().admin
+    eventually(lambda: rows_written(admin).get(str(days_ago(1))) and len(rows_written(admin)) > 31)
+    assert failed() == [(str(days_ago(33)), "Hits")]
+    assert b'tailrace_collection_failed_days{collection="/hits"} 1.0' in admin.request("GET", "/metrics").data
+    stopped.write("hits.yaml", settings + STREAMS.replace("Hits", "Visits"))
+    eventually(lambda: failed() == [(str(days_ago(33)), "Visits")])

@@ -8,6 +8,7 @@ from pathlib import Path
 from tailrace.api._loop import run_to_end
 from tailrace.bucket.load import Bucket, load_buckets, load_node_settings
 from tailrace.config.document import load_document
+from tailrace.config.home import tailrace_home
 from tailrace.config.values import as_days
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.harvest.environment import TrialLimits
@@ -58,9 +59,14 @@ def replay_bucket(
 ) -> RunReport:
     """Rebuild what came of the input that arrived on some days. With `send`, outputs get the new data too."""
     from tailrace.pipeline.replay import replay
+    from tailrace.service.registry.changes import ChangeLog, local_user
 
     bucket, *_ = _load([file])
-    return run_to_end(replay(bucket, as_days(days), send=send, log=log))
+    report = run_to_end(replay(bucket, days := as_days(days), send=send, log=log))
+    if (changes := ChangeLog.under(tailrace_home())).path.parent.is_dir():  # only a service keeps a change log
+        span = "..".join(dict.fromkeys(map(str, (min(days), max(days)))))
+        changes.add(local_user(), "replay", bucket.name, span + " and send" * send)
+    return report
 
 
 def _load(files: Iterable[StrPath]) -> list[Bucket]:

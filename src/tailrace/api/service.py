@@ -1,6 +1,5 @@
 """Running the service, and managing its tokens as the owner of `$TAILRACE_HOME`. Tokens need no running service."""
 
-import getpass
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -10,6 +9,7 @@ from tailrace.errors import needs_extra
 from tailrace.service.access import ROOT_PREFIX, Caller, Role, parse_prefix
 from tailrace.service.cluster.address import ClusterAddress, last_cluster, parse_cluster
 from tailrace.service.registry import Registry
+from tailrace.service.registry.changes import local_user
 from tailrace.service.registry.tokens import Token
 
 __all__ = [
@@ -30,7 +30,7 @@ def create_token(name: str, role: Role, prefix: str, cluster: ClusterAddress | N
     """Return the new token's secret. Only its hash is stored."""
     with _open_registry(cluster, notify_nodes=True) as registry:
         secret = registry.tokens.create(Caller(name, role, prefix))
-        registry.changes.add(_current_user(), "create token", name, f"{role} of {prefix}")
+        registry.changes.add(local_user(), "create token", name, f"{role} of {prefix}")
     return secret
 
 
@@ -43,7 +43,7 @@ def revoke_token(name: str, cluster: ClusterAddress | None) -> ClusterAddress | 
     """Return the cluster in which the token was revoked, or `None` if the token was this machine's own."""
     with _open_registry(cluster, notify_nodes=True) as registry:
         registry.tokens.revoke(name)
-        registry.changes.add(_current_user(), "revoke token", name)
+        registry.changes.add(local_user(), "revoke token", name)
     return cluster or last_cluster()
 
 
@@ -63,10 +63,3 @@ def _open_registry(cluster: ClusterAddress | None, *, notify_nodes: bool = False
         if notify_nodes:
             with suppress(Unreachable):  # the change is stored, and each node reads the tokens at every heartbeat
                 state.broadcast()
-
-
-def _current_user() -> str:
-    try:
-        return f"(user {getpass.getuser()})"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "(user)"

@@ -75,8 +75,24 @@ def suspend(client: Client, name: str) -> None:
 @_name
 @with_client()
 def resume(client: Client, name: str) -> None:
-    """Start a suspended bucket again."""
+    """Start a suspended bucket again, or a stream script that was paused."""
     _say_state(client.call("POST", "resume", client.full_name(name)))
+
+
+@command.add_command
+@tailrace_command("run")
+@_name
+@click.option("--script", metavar="NAME", help="Start only this one of the bucket's scripts.")
+@with_client()
+def run(client: Client, name: str, script: str | None) -> None:
+    """Start a bucket's harvest scripts now, without waiting for their next poll or for their end."""
+    started = client.call("POST", "run", name := client.full_name(name), script=script)
+    if not (started["scripts"] or started["nodes"]):
+        raise TailraceError(f"Nothing was started: {script or 'every script'} of {name} is running already.")
+    if started["scripts"]:
+        say(f"Started {', '.join(started['scripts'])} of {name}. Follow it with: tailrace logs {name} --follow")
+    if started["nodes"]:
+        say(f"Asked {', '.join(started['nodes'])} to start {script or 'the scripts'} of {name}.")
 
 
 @command.add_command
@@ -141,11 +157,15 @@ def list_grants(client: Client) -> None:
     print_table([("prefix", "grants"), *rows])
 
 
+def _causes(status: dict[str, Any]) -> list[str]:
+    return [*filter(None, [status["problem"]]), *(failure["cause"] for failure in status["failures"])]
+
+
 def _problem_summary(status: dict[str, Any]) -> str:
-    error = status["last_error"]["message"] if status["state"] == "failing" and status["last_error"] else ""
-    return str(status["problem"] or error).partition("\n")[0]
+    first, *others = _causes(status) or [""]
+    return first.partition("\n")[0] + (f" (and {len(others)} more)" if others else "")
 
 
 def _say_state(status: dict[str, Any]) -> None:
     location = f" on {', '.join(status['nodes'])}" if status["nodes"] else ""
-    say(f"{status['name']} is {status['state']}{location}. {status['problem'] or ''}".rstrip())
+    say(f"{status['name']} is {status['state']}{location}. {' '.join(_causes(status))}".rstrip())

@@ -1,5 +1,7 @@
 """Telling from its top-level keys whether a file is a bucket, a collection, a stream's settings or a job."""
 
+import re
+from pathlib import Path
 from typing import Literal
 
 from tailrace.config.document import Document
@@ -13,6 +15,12 @@ _DISTINCTIVE_KEYS: dict[FileKind, set[str]] = {
     "stream": {"script", "script_file", "topology"},
     "collection": {"streams", "catalogues", "fout", "uniform", "instances", "recheck"},
 }
+_KEY = re.compile(r'^(\w+)\s*:|"(\w+)"\s*:', re.MULTILINE)
+
+
+def outline(text: str, path: Path) -> Document:
+    """Return only the apparent keys of a file that cannot be parsed, which is enough to tell its kind."""
+    return Document(path, {plain or quoted: None for plain, quoted in _KEY.findall(text)})
 
 
 def file_kind(document: Document) -> FileKind:

@@ -10,6 +10,7 @@ from tailrace.clock import now_ms
 from tailrace.harvest.schedule import Interval, Schedule
 
 _ON_TIME = timedelta(seconds=1)
+_JITTER = timedelta(milliseconds=50)  # the two clocks are not read at the same instant
 _SMALL_STEP = timedelta(minutes=1)
 """A time of day waits out a step back of up to this length, so that a correction of the clock repeats no run."""
 
@@ -44,8 +45,9 @@ class ScheduleTimer:
     def last(self) -> datetime:
         """When the last run was due, by the system clock as it is set now."""
         by_elapsed_time = self._clock.now() - timedelta(seconds=self._clock.monotonic() - self._last_monotonic)
-        has_stepped_back = self._last - by_elapsed_time > _SMALL_STEP
-        return by_elapsed_time if has_stepped_back or isinstance(self.schedule, Interval) else self._last
+        step = by_elapsed_time - self._last
+        has_stepped = abs(step) > _JITTER if isinstance(self.schedule, Interval) else step < -_SMALL_STEP
+        return by_elapsed_time if has_stepped else self._last
 
     @property
     def due(self) -> datetime:

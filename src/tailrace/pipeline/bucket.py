@@ -139,12 +139,6 @@ class BucketRun:
         return max(self.journal.counters["raw"] - self.journal.positions[STREAM_POSITION], 0) if self.processor else 0
 
     @property
-    def undelivered(self) -> int:
-        """The number of records that the slowest output has not sent yet."""
-        end = self.journal.counters[self.output_stream]
-        return max((end - self.journal.positions[output.offset_key] for output in self._outputs), default=0)
-
-    @property
     def report(self) -> RunReport:
         counts = self.journal.counters - self._counters_at_start
         open_windows = self.processor.open_windows if self.processor else 0

@@ -18,7 +18,7 @@ _JUDGE_AFTER_S = 1.0
 _CAUSES_SAMPLED = 100
 _MAX_CAUSES = 100
 _MAX_CAUSE_LENGTH = 500
-_VALUE = re.compile(r'\d+|"[^"]*"')
+_VALUE = re.compile(r'(?:\d\w* ?)+|"[^"]*"')  # a number, a duration such as 4m 10s, or a quotation
 
 
 @dataclass

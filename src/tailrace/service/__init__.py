@@ -4,6 +4,7 @@ server        the listening socket, signals and shutdown
 node          everything that one process of the service runs
 http/         the HTTP API and metrics; static/ holds the web page
 folder        watches the served folder, and applies changes to its files
+file_changes  what an edit of a served file changes, for the change log
 buckets/      the life of a bucket, from its document to its run and status
 collections/  runs collection files on their schedule
 registry/     what the API and the commands set: documents, tokens, grants, libraries and the change log

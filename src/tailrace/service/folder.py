@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from tailrace.config.document import Document, parse_document, read_text
-from tailrace.config.file_kinds import file_kind
+from tailrace.config.file_kinds import file_kind, outline
 from tailrace.config.home import tailrace_home
-from tailrace.errors import TailraceError, did_you_mean
+from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.retry import backoff
 from tailrace.service.access import Conflict
 from tailrace.service.buckets.manager import BucketManager
 from tailrace.service.collections.scheduled import CollectionDefinition, ScheduledCollection
+from tailrace.service.file_changes import FileChange, changes_between, digests_of
 from tailrace.service.placement import Placement
 from tailrace.service.registry import GoodFile, Registry
 from tailrace.service.tasks import describe_error, log, logging_errors
@@ -71,20 +72,26 @@ class ServedFolder:
         }
 
     async def load(self) -> None:
-        """Load every file at start-up. A file that is broken now runs in its last good version."""
+        """Load every file at start-up, and log what has changed since. A broken file runs in its last good version."""
         fingerprints = await asyncio.to_thread(self._scan)
+        removed = []
         for good in self._registry.good_files.all():
             if Path(good.path) in fingerprints:
                 self._files[Path(good.path)] = _WatchedFile(good=good)
             else:
-                await self._save_good_version(Path(good.path), None)
+                removed.append(good)
         for path, fingerprint in fingerprints.items():
-            await self._load_file(path, fingerprint, log_change=False)
+            await self._load_file(path, fingerprint)
             if (file := self._files[path]).problem and file.good:
                 with suppress(TailraceError, OSError):  # the files that it names may be gone too
                     await self._apply(parse_document(file.good.text, path), file.good.text, file, file.good.script)
                     log.warning("%s runs on in its last good version.", path.name)
                 self._show_problem(path)
+        for good in removed:
+            for change in changes_between(good, None):
+                if not (self._buckets.get(change.name) or self.collection(change.name)):  # else it was only renamed
+                    await self._log_change(change)
+            await self._save_good_version(Path(good.path), None)
 
     async def keep_watching(self) -> None:
         """Apply a change once two scans in a row agree, so that a half-written file is not loaded."""
@@ -128,12 +135,12 @@ class ServedFolder:
         await asyncio.gather(*(self._load_file(path, each) for path, each in fingerprints.items() if each[0]))
         await asyncio.gather(*(self._remove_file(path) for path, each in fingerprints.items() if not each[0]))
 
-    async def _load_file(self, path: Path, fingerprint: Fingerprint, *, log_change: bool = True) -> None:
+    async def _load_file(self, path: Path, fingerprint: Fingerprint) -> None:
         file = self._files.setdefault(path, _WatchedFile())
         file.loaded = fingerprint
         try:
-            text, document = await asyncio.to_thread(_read, path)
-            name = await self._apply(document, text, file)
+            text = await asyncio.to_thread(read_text, path)
+            name = await self._apply(await self._parse(text, path), text, file)
         except Exception as error:  # no file may end the service
             problem = describe_error(error)
             file.failures = file.failures + 1 if problem == file.problem else 1
@@ -143,16 +150,26 @@ class ServedFolder:
             file.problem, file.retry_at = problem, time.monotonic() + delay.total_seconds()
             self._show_problem(path)
         else:
-            if name and log_change and not (file.good and file.good.text == text):
-                await self._log_change("change" if file.good else "add", name, path)
             file.problem = file.retry_at = None
             bucket = self._buckets.get(name) if name else None
             program = bucket.version.program if bucket and bucket.version else None
-            good = GoodFile(str(path), text, program.script.source if program else None) if name else None
+            digests = await asyncio.to_thread(digests_of, file.dependencies)
+            good = (
+                GoodFile(str(path), text, program.script.source if program else None, name, digests) if name else None
+            )
             if good != file.good:
+                for change in changes_between(file.good, good):
+                    await self._log_change(change)
                 file.good = good
                 await self._save_good_version(path, good)
         file.is_busy = False
+
+    async def _parse(self, text: str, path: Path) -> Document:
+        try:
+            return await asyncio.to_thread(parse_document, text, path)
+        except InvalidInput:
+            self._files[path].is_collection = _is_scheduled_collection(outline(text, path))
+            raise
 
     def _show_problem(self, path: Path) -> None:
         problem = self._files[path].problem
@@ -164,9 +181,8 @@ class ServedFolder:
     async def _apply(self, document: Document, text: str, file: _WatchedFile, script: str | None = None) -> str | None:
         """Run what the file defines, and return its name. Return `None` for a file that the service skips."""
         path, kind = document.path, file_kind(document)
-        is_scheduled = kind == "collection" and did_you_mean("schedule", document.data)
         stays_collection = path in self.collections and (kind != "bucket" or not document.data)
-        file.is_collection = bool(is_scheduled or stays_collection)
+        file.is_collection = _is_scheduled_collection(document) or stays_collection
         if file.is_collection:
             definition = await CollectionDefinition.load(document, text)
             await self._buckets.remove_file(path)
@@ -195,7 +211,7 @@ class ServedFolder:
         await self._save_good_version(path, None)
         del self._files[path]
         for name in names:
-            await self._log_change("delete", name, path)
+            await self._log_change(FileChange("delete", name, path.name))
 
     async def _stop_jobs(self, path: Path, *, but: Container[str] = ()) -> None:
         await self._buckets.remove_file(path, but=but)
@@ -203,15 +219,22 @@ class ServedFolder:
             await collection.close()
             collection.withdraw()
 
-    async def _log_change(self, action: str, name: str, path: Path) -> None:
-        log.info("%s: %s %s", path.name, action, name)
+    async def _log_change(self, change: FileChange) -> None:
+        log.info("%s: %s %s", change.files, change.action, change.name)
         with logging_errors():
-            await asyncio.to_thread(self._registry.changes.add, "(file)", action, name, path.name)
+            await asyncio.to_thread(self._registry.changes.add, "(file)", *change)
 
     async def _save_good_version(self, path: Path, good: GoodFile | None) -> None:
         store = self._registry.good_files
         with logging_errors():
             await asyncio.to_thread(partial(store.put, str(path), good) if good else partial(store.remove, str(path)))
+
+
+def _is_scheduled_collection(document: Document) -> bool:
+    """One wrong key, such as `stream` for `streams`, does not make a collection file a bucket file."""
+    if not (isinstance(document.data, dict) and did_you_mean("schedule", map(str, document.data))):
+        return False
+    return file_kind(document) == "collection" or {"schedule", "fout"} <= document.data.keys()
 
 
 def _read(path: Path) -> tuple[str, Document]:

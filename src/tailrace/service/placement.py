@@ -10,7 +10,7 @@ from tailrace.harvest.supervisor import StartLimiter
 from tailrace.service.status import BucketStatus
 from tailrace.store.writer import Store
 
-Action = Literal["follow", "purge", "reset", "collect"]
+Action = Literal["follow", "purge", "reset", "collect", "run"]
 """What a node can ask of the others. Each first applies the registry's changes, and `follow` does nothing more."""
 
 

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from tailrace.pipeline.health import Failure
+
 SAMPLE_S = 5
 MAX_SAMPLES = 720
 _MAX_BRIEF_LENGTH = 500
+_MAX_BRIEF_FAILURES = 3
 
 ReportedState = Literal["running", "failing", "suspended", "waiting", "standby", "stopped", "invalid"]
 
@@ -41,7 +44,7 @@ class Series:
 class BucketStatus:
     name: str
     state: ReportedState
-    """`failing`: a script, input or output fails. `waiting`: it may not run here. `stopped`: it will be retried.
+    """`failing`: `failures` says why. `waiting`: it may not run here. `stopped`: it will be retried.
 
     `standby` means that another node runs the bucket. Only metrics show it; the API shows that node's state.
     """
@@ -63,12 +66,15 @@ class BucketStatus:
     nodes: tuple[str, ...] = ()
     """In a cluster, the URLs of the nodes that run the bucket. The state and counts are the first node's."""
     history: Series | None = None
+    failures: tuple[Failure, ...] = ()
+    """What has failed and not succeeded since, oldest first. A suspended or stopped bucket keeps its failures."""
 
     def brief(self) -> "BucketStatus":
         """Return a copy with shortened texts, for the heartbeat that carries every bucket's status each second."""
         error = self.last_error and replace(self.last_error, message=self.last_error.message[:_MAX_BRIEF_LENGTH])
         problem, description = (text and text[:_MAX_BRIEF_LENGTH] for text in (self.problem, self.description))
-        return replace(self, last_error=error, problem=problem, description=description)
+        failures = (replace(each, cause=each.cause[:_MAX_BRIEF_LENGTH]) for each in self.failures[:_MAX_BRIEF_FAILURES])
+        return replace(self, last_error=error, problem=problem, description=description, failures=tuple(failures))
 
 
 class History:
@@ -87,8 +93,8 @@ class History:
         if records or rejects or lag:
             self._samples.append((step, records, rejects, lag))
 
-    def series(self, last_step: int, count: int) -> Series:
-        series = Series(SAMPLE_S, last_step * SAMPLE_S * 1000, [0] * count, [0] * count, [0] * count)
+    def series(self, last_step: int, count: int, end_ms: int) -> Series:
+        series = Series(SAMPLE_S, end_ms, [0] * count, [0] * count, [0] * count)
         for step, records, rejects, lag in reversed(self._samples):
             if (index := count - 1 - (last_step - step)) < 0:
                 break

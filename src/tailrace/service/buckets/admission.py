@@ -56,10 +56,11 @@ class BucketVersion:
 
     @property
     def dependencies(self) -> list[Path]:
-        """The script file, tables and libraries that this version was built from."""
+        """The script files, tables and libraries that this version was built from."""
         stream = self.bucket.settings.stream
         paths = [stream.script_file, *(table.path for table in stream.tables.values())] if stream else []
-        return [*filter(None, paths), *self.libraries]
+        scripts = [script.source for script in self.bucket.scripts if isinstance(script.source, Path)]
+        return [*filter(None, paths), *scripts, *self.libraries]
 
     def runs_like(self, other: "BucketVersion") -> bool:
         """Whether both versions behave the same, as when only a comment has changed."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tailrace.clock import now_ms
 from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.harvest.drop_folder import DropFolder, poll_drop_folders
 from tailrace.pipeline.supervisor import check_no_cycle, raise_open_file_limit
@@ -33,7 +34,8 @@ class BucketManager:
         self._registry = registry
         self._placement = placement
         self._buckets: dict[str, ServedBucket] = {}
-        self._first_step = self._step = int(time.time() / SAMPLE_S)
+        self._first_step = self._step = int(time.monotonic() / SAMPLE_S)
+        self._sampled_at_ms = now_ms()
         self._is_closing = False
 
     def __iter__(self) -> Iterator[ServedBucket]:
@@ -56,7 +58,11 @@ class BucketManager:
 
     def status_of(self, bucket: ServedBucket, caller: Caller, samples: int = 0) -> BucketStatus:
         status, samples = bucket.status_for(caller), min(samples, self._step - self._first_step)
-        return replace(status, history=bucket.history.series(self._step, samples)) if samples else status
+        return (
+            replace(status, history=bucket.history.series(self._step, samples, self._sampled_at_ms))
+            if samples
+            else status
+        )
 
     def peer_statuses(self, caller: Caller) -> list[BucketStatus]:
         """List the buckets that only another node's file defines.
@@ -64,13 +70,13 @@ class BucketManager:
         Without the document, secrets cannot be masked, so only admins see these buckets' errors.
         """
         return [
-            status if caller.is_admin else replace(status, problem=None, last_error=None)
+            status if caller.is_admin else replace(status, problem=None, last_error=None, failures=())
             for status in self._placement.reports().values()
             if caller.sees(status.name) and not self.get(status.name)
         ]
 
-    async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> bool:
-        """Add or replace a bucket, and return whether it is new. A refused document leaves the old one in place."""
+    async def put(self, name: str, text: str, author: Caller, *, reset_state: bool = False) -> AddedBucket | None:
+        """Add or replace a bucket, and return the document before. A refused document leaves that one in place."""
         version = await self.admission.load_text(name, text, author)
         async with self._locked(name) as bucket:
             self._refuse_if_in_file(bucket, "Edit")
@@ -82,7 +88,7 @@ class BucketManager:
                 await asyncio.to_thread(partial(store.put, name, before) if before else partial(store.remove, name))
                 raise
             bucket.define_by(added)
-        return before is None
+        return before
 
     async def delete(self, name: str) -> None:
         """Stop a bucket and remove its document. Its data stays."""
@@ -143,17 +149,31 @@ class BucketManager:
 
         await self._reload_added(is_affected, tolerated=Exception)
 
-    async def suspend(self, name: str, by: Caller) -> None:
+    async def suspend(self, name: str, by: Caller) -> bool:
+        """Return whether this changed anything."""
         async with self._locked(name) as bucket:
-            await asyncio.to_thread(self._registry.suspensions.put, name, Suspension(name, by.name))
+            if is_change := not self._registry.suspensions.has(name):
+                await asyncio.to_thread(self._registry.suspensions.put, name, Suspension(name, by.name))
             await bucket.set_suspended(True)
+        return is_change
 
-    async def resume(self, name: str) -> None:
+    async def resume(self, name: str) -> bool:
+        """End a suspension, and try a failing stream script again. Return whether this changed anything."""
         async with self._locked(name) as bucket:
             if bucket.version and bucket.version.bucket.settings.suspended:
                 raise Conflict(f"{name} is suspended by its own document. Change that to resume it.")
+            was_suspended = self._registry.suspensions.has(name)
             await asyncio.to_thread(self._registry.suspensions.remove, name)
+            if is_paused := bool(bucket.run and "" in bucket.run.stream_health.failures):
+                await bucket.stop()
             await bucket.set_suspended(False)
+        return was_suspended or is_paused
+
+    async def run_scripts(self, name: str, only: str | None) -> list[str]:
+        """Start a bucket's scripts on this node, and return their names. Another node may run the bucket instead."""
+        async with self._locked(name) as bucket:
+            bucket.check_has_script(only)
+            return [] if not bucket.run and self._placement.nodes_running(name) else bucket.run_scripts(only)
 
     async def reset(self, name: str) -> None:
         async with self._locked(name) as bucket:
@@ -171,13 +191,14 @@ class BucketManager:
         """Watch the drop folders, sample the counters, and restart buckets whose retry is due."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(poll_drop_folders(self._drop_folders))
+            tasks.create_task(self._reread_idle_stores())
             tasks.create_task(self._count_alerts())
             while True:
-                await wait_for_event(self._placement.changed, 1 - time.time() % 1)
+                await wait_for_event(self._placement.changed, 1 - time.monotonic() % 1)
                 placement_changed = self._placement.changed.is_set()
                 self._placement.changed.clear()
-                if (step := int(time.time() / SAMPLE_S)) > self._step:
-                    self._step = step
+                if (step := int(time.monotonic() / SAMPLE_S)) > self._step:
+                    self._step, self._sampled_at_ms = step, now_ms()
                     for bucket in self:
                         bucket.history.add_sample(step, bucket.counters, bucket.lag)
                 for bucket in self:
@@ -248,6 +269,14 @@ class BucketManager:
             for bucket in self:
                 await bucket.recount_alerts()
             await asyncio.sleep(SAMPLE_S)
+
+    async def _reread_idle_stores(self) -> None:
+        while True:
+            await asyncio.sleep(SAMPLE_S)
+            for bucket in self:
+                if not (bucket.run or bucket.lock.locked()):
+                    async with bucket.lock:
+                        await bucket.reread_store()
 
     async def _start_if_due(self, bucket: ServedBucket, *, placement_changed: bool) -> None:
         async with bucket.lock:

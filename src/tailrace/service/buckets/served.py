@@ -4,24 +4,25 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tailrace.clock import iso_time, now_ms
-from tailrace.errors import InvalidInput, TailraceError
+from tailrace.errors import InvalidInput, TailraceError, did_you_mean
 from tailrace.pipeline.alerts import CHANGES_COUNTER
 from tailrace.pipeline.bucket import BucketRun
 from tailrace.pipeline.options import RunOptions
 from tailrace.pipeline.supervisor import open_run
 from tailrace.records.batch import Batch
-from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict, Overloaded, WrongNode
+from tailrace.service.access import HIDDEN_PROBLEM, Caller, Conflict, NotFound, Overloaded, WrongNode
 from tailrace.service.buckets import stored
 from tailrace.service.buckets.admission import BucketVersion
 from tailrace.service.buckets.alerts import OpenAlertCounter
 from tailrace.service.buckets.drain import BacklogDrainer
 from tailrace.service.buckets.lifecycle import BucketState, Lifecycle
 from tailrace.service.buckets.masking import without_foreign_details
+from tailrace.service.buckets.summary import StoreSummary
 from tailrace.service.placement import Ownership, Placement, ServiceJob
 from tailrace.service.registry import AddedBucket
 from tailrace.service.status import BucketStatus, Counts, History, LastError
@@ -59,7 +60,7 @@ class ServedBucket:
         self._is_suspended = False
         self._active: tuple[BucketRun, asyncio.Task[None]] | None = None
         self._drainer = BacklogDrainer(pool)
-        self._stored_counters: Counter[str] = Counter()
+        self._stored = StoreSummary()
         self._alerts = OpenAlertCounter(name)
 
     @property
@@ -86,12 +87,16 @@ class ServedBucket:
         return self._active[0] if self._active else None
 
     @property
+    def summary(self) -> StoreSummary:
+        return StoreSummary.of_run(self.run) if self.run else self._stored
+
+    @property
     def counters(self) -> Counter[str]:
-        return self.run.journal.counters if self.run else self._stored_counters
+        return self.run.journal.counters if self.run else self._stored.counters
 
     @property
     def lag(self) -> int:
-        return self.run.backlog if self.run else 0
+        return self.run.backlog if self.run else self._stored.lag
 
     def require_version(self) -> BucketVersion:
         if not self._version:
@@ -100,17 +105,17 @@ class ServedBucket:
 
     def local_status(self) -> BucketStatus:
         """Return the status on this node, with its secrets unmasked."""
-        run, counters, version, url = self.run, self.counters, self._version, self._placement.url
+        summary, counters, version, url = self.summary, self.counters, self._version, self._placement.url
         state, problem = self._lifecycle.report(
-            run_is_failing=bool(run and run.health.failures),
+            run_is_failing=bool(summary.failures),
             runs_elsewhere=bool(self._placement.nodes_running(self.name)),
         )
         return BucketStatus(
             self.name,
             state,
             Counts(counters["raw"], counters["records"], counters["results"], counters["rejects"]),
-            self.lag,
-            run.undelivered if run else 0,
+            summary.lag,
+            summary.undelivered(version) if version else 0,
             self._alerts.count,
             self._lifecycle.last_error,
             problem,
@@ -118,7 +123,8 @@ class ServedBucket:
             self.file.name if self.file else None,
             self.added.author.name if self.added else None,
             bool(version and version.is_sandboxed),
-            (url,) if url and run else (),
+            (url,) if url and self.run else (),
+            failures=() if state == "standby" else tuple(summary.failures),
         )
 
     def status_for(self, caller: Caller) -> BucketStatus:
@@ -135,6 +141,7 @@ class ServedBucket:
             status,
             problem=problem and self.hide_from(caller, problem),
             last_error=error and replace(error, message=self.hide_from(caller, error.message)),
+            failures=tuple(replace(each, cause=self.hide_from(caller, each.cause)) for each in status.failures),
             nodes=tuple(dict.fromkeys([*status.nodes, *self._placement.nodes_running(self.name)])),
         )
 
@@ -168,9 +175,28 @@ class ServedBucket:
     async def restore(self, *, is_suspended: bool) -> None:
         """Read the counts and the last error from the store, before the first start and after a purge."""
         self._is_suspended, self._incompatible = is_suspended, None
-        found = await asyncio.to_thread(stored.counters_and_last_error, self.name)
-        self._stored_counters, self._lifecycle.last_error = found
-        self.history.start_from(self._stored_counters)
+        self._stored = StoreSummary()
+        await self.reread_store()
+        self._lifecycle.last_error = await asyncio.to_thread(stored.last_error, self.name)
+        self.history.start_from(self._stored.counters)
+
+    async def reread_store(self) -> None:
+        """While the bucket does not run here, a command or the draining of its backlog may change its store."""
+        with suppress(TailraceError, OSError):  # starting the bucket will say what is wrong
+            self._stored = await asyncio.to_thread(StoreSummary.read, self.name)
+
+    def run_scripts(self, only: str | None) -> list[str]:
+        """Start one script, or all, without waiting for a poll. Return those that were not running already."""
+        if not (run := self.run):
+            raise Conflict(f"{self.name} is {self._lifecycle.state}, and runs no script now.")
+        return [script.name for script in run.scripts if only in (None, script.name) and script.run_now()]
+
+    def check_has_script(self, only: str | None) -> None:
+        if not (names := [script.name for script in self.require_version().bucket.scripts]):
+            raise Conflict(f"{self.name} has no harvest script to run.")
+        if only is not None and only not in names:
+            hint = did_you_mean(only, names) or f" It has {', '.join(names)}."
+            raise NotFound(f'{self.name} has no script "{only}".{hint}')
 
     def define_by(self, source: Path | AddedBucket) -> None:
         self._source = source
@@ -308,7 +334,7 @@ class ServedBucket:
         except Exception as error:
             failures = [describe_error(error)]
         finally:
-            self._stored_counters, self._active = run.journal.counters, None
+            self._stored, self._active = StoreSummary.of_run(run), None
             self._lifecycle.on_run_ended(time.monotonic())
             ownership.end()
         if ownership.revoked.done():

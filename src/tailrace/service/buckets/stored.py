@@ -40,14 +40,13 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
         return [each.before(stop) for each in coalesce(each for each in extents if each.first < stop)]
 
 
-def counters_and_last_error(name: str) -> tuple[Counter[str], LastError | None]:
-    """Return the stored counters, and the last error if it is among the log's latest entries."""
+def last_error(name: str) -> LastError | None:
+    """Return the last error if it is among the log's latest entries."""
     try:
         entries = decode_entries(_tail(Address(name, "log"), _LOG_ENTRIES_SCANNED))
-        errors = [LastError(entry.time, entry.message) for entry in entries if entry.level == "ERROR"]
-        return counters_of(name), errors[-1] if errors else None
     except (TailraceError, OSError):
-        return Counter(), None  # starting the bucket will say what is wrong
+        return None  # starting the bucket will say what is wrong
+    return next((LastError(entry.time, entry.message) for entry in reversed(entries) if entry.level == "ERROR"), None)
 
 
 def runs_of(name: str) -> list[PastRun]:

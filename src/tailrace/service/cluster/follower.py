@@ -91,5 +91,9 @@ class ChangeFollower:
             await buckets.purge(command.name)
         elif command.action == "reset" and buckets.get(command.name):
             await self._node.reset(command.name)
+        elif command.action == "run":
+            name, _, script = command.name.partition(":")  # no bucket's name has a colon
+            if (bucket := buckets.get(name)) and bucket.run:
+                await buckets.run_scripts(name, script or None)
         elif command.action == "collect" and (collection := self._node.folder.collection(command.name)):
             collection.run_now()

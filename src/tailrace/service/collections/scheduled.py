@@ -1,9 +1,10 @@
 """One scheduled collection: its schedule, its runs, and a small store with the report of each stream and day."""
 
 import asyncio
+import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
@@ -14,10 +15,10 @@ from tailrace.bucket.load import load_node_settings
 from tailrace.config.document import Document
 from tailrace.config.home import tailrace_home
 from tailrace.config.settings import validate
-from tailrace.config.values import parse_day
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.table import check_connectors
 from tailrace.errors import TailraceError
+from tailrace.harvest.timer import SYSTEM_CLOCK, ScheduleTimer
 from tailrace.pipeline.failures import FailureReporter
 from tailrace.service.access import HIDDEN_PROBLEM, Caller, checked_name
 from tailrace.service.collections.child import ChildRequest, StreamReport, run_in_child
@@ -28,11 +29,11 @@ from tailrace.store.journal import Journal
 
 _REPORT_PREFIX = "account/"
 _PROGRESS_KEY = "progress"
-_MAX_SLEEP_S = 60  # the loop's clock stands still while a machine is suspended
+_MAX_SLEEP_S = 60  # the system clock may step, or the machine may be suspended
 _CLAIM_INTERVAL_S = 1
 _HIDDEN_ERROR = "It failed, and admins can see why."
 """Shown to non-admins, because the real error may name the host's paths and quote any record."""
-_RETRY_AFTER = timedelta(minutes=15)
+_RETRY_AFTER_S = 900
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class CollectionStatus:
     next_run: datetime | None
     problem: str | None
     days: list[StreamReport]
-    """The report of each stream and day, newest day first."""
+    """The report of each stream for the latest days, and for every day that has failed. Newest day first."""
     node: str | None = None
     """In a cluster, the URL of the node that runs the collection. Only that node has the latest reports."""
 
@@ -82,6 +83,10 @@ class CollectionDefinition:
         return ChildRequest(self.text, str(self.path), str(self.settings.fout), str(root), days)
 
 
+def _yesterday() -> date:
+    return SYSTEM_CLOCK.now().date() - timedelta(days=1)
+
+
 class ScheduledCollection:
     """Claims its job from the placement, and runs it whenever it is due. `ServedFolder` owns it."""
 
@@ -92,17 +97,20 @@ class ScheduledCollection:
         self._job = ServiceJob(f"collection:{definition.name}", (_REPORT_PREFIX, _PROGRESS_KEY))
         self._run_lock = run_lock
         self._reports: dict[str, StreamReport] = {}
-        self._progress = _ScheduleState(parse_day("yesterday"))
+        self._progress = _ScheduleState(_yesterday())
+        self._timer: ScheduleTimer | None = None
+        """`None` if a run is due, because the present definition has not run yet."""
         self._is_owned = False
         self._run_requested = asyncio.Event()
-        self._retry_at: datetime | None = None
+        self._retry_at: float | None = None
         self._failure: str | None = None
         self._is_running = False
         self._task = asyncio.create_task(self._claim_and_serve())
 
-    def status(self, days: int, caller: Caller) -> CollectionStatus:
-        reports = sorted(self._reports.values(), key=lambda report: (-report.day.toordinal(), report.stream))
+    def status(self, days: int | None, caller: Caller) -> CollectionStatus:
+        reports = sorted(filter(self._is_current, self._reports.values()), key=lambda r: (-r.day.toordinal(), r.stream))
         shown = set(list(dict.fromkeys(report.day for report in reports))[:days])
+        shown.update(report.day for report in reports if report.error)
         problem = self._edit_problem or self._failure
         return CollectionStatus(
             self.definition.name,
@@ -136,11 +144,23 @@ class ScheduledCollection:
         self._task.cancel()
         await asyncio.wait([self._task])
 
+    def _is_current(self, report: StreamReport) -> bool:
+        """A failure no longer counts once no run would try that stream and day again."""
+        is_tried = report.stream in self.definition.streams and report.day >= self._first_day()
+        return report.day <= _yesterday() and (is_tried or not report.error)
+
+    def _first_day(self) -> date:
+        return self.definition.settings.since or min(self._progress.first_day, _yesterday())
+
     def _next_run(self) -> datetime:
-        settings, last_run = self.definition.settings, self._progress.last_run
-        if not last_run or self._progress.definition != self.definition.digest:
-            return self._retry_at or datetime.now(UTC)
-        return self._retry_at or settings.schedule.after(last_run, settings.timezone)
+        if self._retry_at is None and self._timer:
+            return self._timer.due
+        return SYSTEM_CLOCK.now() + timedelta(seconds=self._seconds_left())
+
+    def _seconds_left(self) -> float:
+        if self._retry_at is not None:
+            return self._retry_at - time.monotonic()
+        return self._timer.seconds_left() if self._timer else 0
 
     async def _claim_and_serve(self) -> None:
         try:
@@ -176,6 +196,10 @@ class ScheduledCollection:
                 committing.cancel()
 
     async def _run_when_due(self) -> None:
+        progress, settings, self._timer = self._progress, self.definition.settings, None
+        if progress.last_run and progress.definition == self.definition.digest:
+            self._timer = ScheduleTimer(settings.schedule, settings.timezone, progress.last_run)
+            progress.last_run = min(progress.last_run, SYSTEM_CLOCK.now())  # or each restart would begin the wait anew
         await self._save_progress()
         while True:
             await self._wait_until_due()
@@ -183,16 +207,19 @@ class ScheduledCollection:
                 await self._run()
 
     async def _wait_until_due(self) -> None:
-        while not self._run_requested.is_set() and (wait := self._next_run() - datetime.now(UTC)) > timedelta():
-            await wait_for_event(self._run_requested, min(wait.total_seconds(), _MAX_SLEEP_S))
+        while not self._run_requested.is_set() and (wait := self._seconds_left()) > 0:
+            await wait_for_event(self._run_requested, min(wait, _MAX_SLEEP_S))
 
     async def _run(self) -> None:
         self._run_requested.clear()
-        definition, settings, started = self.definition, self.definition.settings, datetime.now(UTC)
+        definition, settings = self.definition, self.definition.settings
+        timer = ScheduleTimer(settings.schedule, settings.timezone, SYSTEM_CLOCK.now())
+        for key in [key for key, report in self._reports.items() if report.error and not self._is_current(report)]:
+            del self._reports[key]
+            self._journal.put({key: None})
         published = {(report.day, report.stream) for report in self._reports.values() if not report.error}
         done = {day for day, _ in published if all((day, stream) in published for stream in definition.streams)}
-        first = settings.since or self._progress.first_day
-        days = days_to_collect(first, parse_day("yesterday"), settings.recheck, done)
+        days = days_to_collect(self._first_day(), _yesterday(), settings.recheck, done)
         failures: list[str] = []
 
         async def on_report(report: StreamReport) -> None:
@@ -211,10 +238,10 @@ class ScheduledCollection:
             if self._failure != str(error):
                 failures.append(str(error))
             self._failure = str(error)
-            self._retry_at = min(datetime.now(UTC) + _RETRY_AFTER, settings.schedule.after(started, settings.timezone))
+            self._retry_at = time.monotonic() + min(_RETRY_AFTER_S, timer.seconds_left())
         else:
             self._failure = self._retry_at = None
-            self._progress.last_run, self._progress.definition = started, definition.digest
+            self._timer, self._progress.last_run, self._progress.definition = timer, timer.last, definition.digest
         finally:
             self._is_running = False
         await self._report_failures(failures)

@@ -50,8 +50,10 @@ async def put_library(context: EditorOfName, request: Request) -> Library:
     node = context.node
     with node.ingester.reserving_memory() as reserve:
         content = await read_body(request, MAX_LIBRARY_BYTES, reserve)
+        is_same = await asyncio.to_thread(node.registry.libraries.has, context.name, content, context.caller)
         await asyncio.to_thread(node.registry.libraries.add, context.name, content, context.caller)
-    await context.log_change("upload")
+    if not is_same:
+        await context.log_change("upload")
     await node.buckets.apply_library(context.name, context.caller)
     await context.broadcast()
     return Library(context.name, len(content))
@@ -89,7 +91,10 @@ async def withdraw(context: Admin, name: Name, texts: GrantTexts) -> list[str]:
 async def list_collections(
     context: Viewer, days: Annotated[int, Query(ge=0, le=40_000)] = 31
 ) -> list[CollectionStatus]:
-    """List the collections that the caller may see, with their latest days. Admins also see the broken files."""
+    """List the collections that the caller may see, with their latest and their failed days.
+
+    Admins also see the broken files.
+    """
     folder = context.node.folder
     statuses = [each.status(days, context.caller) for _, each in sorted(folder.collections.items())]
     if context.caller.is_admin:
@@ -124,6 +129,8 @@ def _grants_of(context: RequestContext, prefix: str) -> Grants:
 
 
 async def _set_grants(context: RequestContext, entry: Grants, action: str, texts: list[str]) -> list[str]:
+    if entry == _grants_of(context, entry.prefix):
+        return [*map(str, entry.grants)]
     if entry.grants:
         await asyncio.to_thread(context.node.registry.grants.put, entry.prefix, entry)
     else:

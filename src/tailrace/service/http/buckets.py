@@ -1,4 +1,4 @@
-"""Routes for buckets' documents and status, and for suspend, resume and reset."""
+"""Routes for buckets' documents and status, and for suspend, resume, run and reset."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from tailrace.service.buckets.masking import masked
 from tailrace.service.buckets.stored import runs_of
 from tailrace.service.http.auth import EditorOfName, RequestContext, Viewer, ViewerOfName
 from tailrace.service.http.bodies import as_json, read_document, request_body_schema
+from tailrace.service.registry import AddedBucket
 from tailrace.service.status import MAX_SAMPLES, BucketStatus
 
 router = APIRouter(prefix="/api", tags=["buckets"])
@@ -31,6 +32,16 @@ class BucketDetails:
     has_results: bool
     script: str | None
     """The stream script, for callers who may see it."""
+    has_scripts: bool
+    """Whether the bucket has a harvest script."""
+
+
+@dataclass(frozen=True)
+class StartedScripts:
+    scripts: list[str]
+    """The scripts that this node has started. One that was running already is not among them."""
+    nodes: list[str]
+    """The other nodes that run the bucket, and were asked to start its scripts."""
 
 
 @router.get("/buckets", response_model=list[BucketStatus])
@@ -55,10 +66,11 @@ async def put_bucket(
 ) -> BucketStatus:
     """Add or replace a bucket from a native or Aleph2 document. If it is refused, the old version keeps running."""
     text = await read_document(request)
-    is_new = await context.node.buckets.put(context.name, text, context.caller, reset_state=reset_state)
-    await context.log_change("add" if is_new else "change", "with its state reset" * reset_state)
+    before = await context.node.buckets.put(context.name, text, context.caller, reset_state=reset_state)
+    if reset_state or before != AddedBucket(context.name, text, context.caller):
+        await context.log_change("change" if before else "add", "with its state reset" * reset_state)
     await context.broadcast("reset" if reset_state else "follow")
-    response.status_code = 201 if is_new else 200
+    response.status_code = 200 if before else 201
     return _status(context)
 
 
@@ -97,6 +109,7 @@ async def get_status(context: ViewerOfName, samples: Samples = 0) -> BucketDetai
         await asyncio.to_thread(open_alerts, context.name) if stream and stream.alerts else None,
         bool(program and program.has_map),
         program.script.source if program and version and version.is_open_to(caller) else None,
+        bool(version and version.bucket.scripts),
     )
 
 
@@ -113,18 +126,31 @@ async def get_alert_history(
 @router.post("/suspend/{name:path}")
 async def suspend(context: EditorOfName) -> BucketStatus:
     """Stop a bucket's scripts, inputs and outputs until it is resumed, also across restarts."""
-    await context.node.buckets.suspend(context.bucket.name, context.caller)
-    await context.log_change("suspend")
+    if await context.node.buckets.suspend(context.bucket.name, context.caller):
+        await context.log_change("suspend")
     await context.broadcast()
     return _status(context)
 
 
 @router.post("/resume/{name:path}")
 async def resume(context: EditorOfName) -> BucketStatus:
-    await context.node.buckets.resume(context.bucket.name)
-    await context.log_change("resume")
+    """Start a suspended bucket again, or a stream script that was paused."""
+    if await context.node.buckets.resume(context.bucket.name):
+        await context.log_change("resume")
     await context.broadcast()
     return _status(context)
+
+
+@router.post("/run/{name:path}")
+async def run_scripts(context: EditorOfName, script: str | None = None) -> StartedScripts:
+    """Start a bucket's harvest scripts, or only `script`, without waiting for a poll. The schedule does not move."""
+    placement = context.node.placement
+    scripts = await context.node.buckets.run_scripts(context.bucket.name, script)
+    if nodes := placement.nodes_running(context.name):
+        await placement.broadcast("run", f"{context.name}:{script}" if script else context.name)
+    if scripts or nodes:
+        await context.log_change("run", ", ".join(scripts) or script or "")
+    return StartedScripts(scripts, nodes)
 
 
 @router.post("/reset/{name:path}")
@@ -133,7 +159,8 @@ async def reset_state(context: EditorOfName) -> BucketStatus:
     if context.bucket.file:
         context.caller.check(Role.ADMIN)  # the file is read anew, and its problems may quote any value in it
     await context.node.reset(context.name)
-    await context.log_change("reset")
+    if context.version.program:  # else there is no state
+        await context.log_change("reset")
     await context.broadcast("reset")
     return _status(context)
 

@@ -1,5 +1,6 @@
 """Prometheus metrics, for the buckets and collections that the caller may see."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, time
 from itertools import product
@@ -65,15 +66,22 @@ class _Metrics(Collector):
         for status, state in product(statuses, get_args(ReportedState)):
             states.add_metric([status.name, state], state == status.state)
         yield states
+        failures = GaugeMetricFamily("tailrace_bucket_failures", "Open failures, by part.", labels=["bucket", "part"])
+        for status in statuses:
+            for part, count in Counter(failure.part for failure in status.failures).items():
+                failures.add_metric([status.name, part], count)
+        yield failures
 
     def _collection_metrics(self) -> Iterator[Metric]:
         labels = ["collection"]
-        failed = GaugeMetricFamily("tailrace_collection_failed_days", "Of the last 31 days.", labels=labels)
+        failed = GaugeMetricFamily("tailrace_collection_failed_days", "Days with a failed stream.", labels=labels)
         newest = GaugeMetricFamily("tailrace_collection_newest_day_seconds", "The last whole day.", labels=labels)
+        problem = GaugeMetricFamily("tailrace_collection_problem", "1 if it, or its edit, cannot run.", labels=labels)
         for collection in self._node.folder.collections.values():
-            if self._caller.sees((status := collection.status(31, self._caller)).name):
+            if self._caller.sees((status := collection.status(None, self._caller)).name):
                 bad_days = {report.day for report in status.days if report.error}
+                problem.add_metric([status.name], bool(status.problem))
                 failed.add_metric([status.name], len(bad_days))
                 if good_days := {report.day for report in status.days} - bad_days:
                     newest.add_metric([status.name], datetime.combine(max(good_days), time(), UTC).timestamp())
-        yield from (failed, newest)
+        yield from (failed, newest, problem)

@@ -100,9 +100,11 @@ async def get_log(request: Request, name: Name, selection: Selection) -> Respons
 async def purge(context: EditorOfName) -> None:
     """Remove all that a bucket has stored, its cursors and state too. Buckets below its name keep theirs."""
     _check_known(context)
+    has_data = is_stored(context.name) or context.node.placement.nodes_storing(context.name)
     await context.broadcast("purge")  # first, so that it cannot drop cursors that this node commits after its purge
     await context.node.buckets.purge(context.name)
-    await context.log_change("purge")
+    if has_data:
+        await context.log_change("purge")
 
 
 @lru_cache(256)

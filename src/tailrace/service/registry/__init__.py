@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from tailrace.fs.local import make_folders
 from tailrace.service.access import Caller, Grant, covers
 from tailrace.service.registry.changes import ChangeLog
@@ -38,6 +40,10 @@ class GoodFile(StoredDocument):
     text: str
     script: str | None
     """The source of its stream script at that time."""
+    name: str | None = None
+    """The bucket or collection that it defines. Earlier releases stored neither this nor `digests`."""
+    digests: dict[str, str] = msgspec.field(default_factory=dict)
+    """The SHA-256 of each file that it names, by path."""
 
 
 class Grants(StoredDocument):
@@ -67,7 +73,7 @@ class Registry:
             FolderKeyValueStore(folder / "grants", Grants),
             Tokens(FolderKeyValueStore(folder / "tokens", Token)),
             Libraries(trusted=home / "library", untrusted=folder / "libraries"),
-            ChangeLog(folder / "changes.jsonl"),
+            ChangeLog.under(home),
             FolderKeyValueStore(folder / "good-files", GoodFile),
         )
 

@@ -1,11 +1,13 @@
 """The change log: who changed what, as append-only JSON lines."""
 
+import getpass
 import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -23,9 +25,21 @@ class LoggedChange:
     version: int = 1
 
 
+def local_user() -> str:
+    """Who makes a change with a command on this machine, which needs no token."""
+    try:
+        return f"(user {getpass.getuser()})"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "(user)"
+
+
 @dataclass(frozen=True)
 class ChangeLog:
     path: Path
+
+    @classmethod
+    def under(cls, home: Path) -> Self:
+        return cls(home / "service" / "changes.jsonl")
 
     def add(self, by: str, action: str, subject: str, detail: str = "") -> None:
         line = msgspec.json.encode(LoggedChange(iso_time(now_ms()), by, action, subject, detail)) + b"\n"

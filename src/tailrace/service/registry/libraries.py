@@ -40,6 +40,11 @@ class Libraries:
         if author.is_admin and (replaced := self.untrusted / name.lstrip("/")).is_file():
             replaced.unlink()
 
+    def has(self, name: str, content: bytes, author: Caller) -> bool:
+        """Whether this upload would change nothing."""
+        path = self.path_of(name, author)
+        return self.find(name) == path and path.read_bytes() == content
+
     def find(self, name: str) -> Path | None:
         """Return the file that an editor's bucket gets for a library's name."""
         paths = (folder / name.lstrip("/") for folder in (self.untrusted, self.trusted))

@@ -34,6 +34,19 @@ export function bucketView(name, caller) {
       await refresh();
     }),
   });
+  const runNow = el(
+    "button",
+    {
+      type: "button",
+      hidden: true,
+      onclick: action(notice, async () => {
+        const { scripts, nodes } = await json("run", name, { method: "POST" });
+        if (!scripts.length && !nodes.length) throw new Error("Every script is running already.");
+        await refresh();
+      }),
+    },
+    "Run now",
+  );
   let panel;
 
   /** A panel is kept once it has been opened, so the playground's script outlasts a look at the records. */
@@ -52,15 +65,15 @@ export function bucketView(name, caller) {
     fill(state, pill(status.state));
     const nodeList = status.nodes.length > 0 && `On ${status.nodes.join(", ")}`;
     fill(facts, [status.description, origin, nodeList, status.is_sandboxed && "Sandboxed"].filter(Boolean).join(" · "));
-    const error = status.state === "failing" && status.last_error;
     fill(
       problems,
       status.problem && el("p.notice.warn", status.problem),
-      error && el("p.notice.bad", timestamp(error.time), ` ${error.message}`),
+      status.failures.map(({ since, cause }) => el("p.notice.bad", "Failing since ", timestamp(since), `: ${cause}`)),
     );
     problems.hidden = !problems.firstChild;
     fill(toggle, status.state === "suspended" ? "Resume" : "Suspend");
     toggle.hidden = !mayEdit;
+    runNow.hidden = !mayEdit || !details.has_scripts || !["running", "failing"].includes(status.state);
     tabs.find((tab) => tab.textContent === "Results").hidden = !details.has_results;
     charts.show(status.history, { ...status.counts, lag: status.lag });
     await panel.refresh(details);
@@ -69,7 +82,7 @@ export function bucketView(name, caller) {
   return {
     title: name,
     nodes: [
-      el("div.row", el("div.grow", el("div.row", el("h1", name), state), facts), toggle),
+      el("div.row", el("div.grow", el("div.row", el("h1", name), state), facts), runNow, toggle),
       notice,
       problems,
       charts.node,

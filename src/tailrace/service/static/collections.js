@@ -2,7 +2,7 @@
 
 import { json, request } from "./api.js";
 import { action, card, el, errorNotice, fill, pill, table } from "./dom.js";
-import { count, timestamp } from "./format.js";
+import { count, plural, timestamp } from "./format.js";
 
 const COUNTS = ["Read", "Written", "Duplicates", "Unmatched", "Filtered", "Rejected"];
 const COLUMNS = ["Day.tight", "Stream", "Outcome.wide", ...COUNTS.map((name) => `${name}.number`), "Collected.number"];
@@ -15,7 +15,9 @@ export function collectionsView(caller) {
       await request("collections", name, { method: "POST" });
       await refresh();
     });
+    const failed = new Set(days.filter(({ error }) => error).map(({ day }) => day)).size;
     const controls = [
+      failed > 0 && el("span.tag.bad", plural(failed, "failed day")),
       node && el("span.quiet", `On ${node}`),
       state !== "waiting" ? pill(state) : next && el("span.quiet", "Next run ", timestamp(next), " UTC"),
       caller.role === "admin" && el("button", { type: "button", onclick: runNow }, "Run now"),

@@ -104,14 +104,15 @@ class Row {
   node = el("tr", el("td", this.#name, this.#note), this.#cells);
 
   show(bucket) {
-    const { name, state, counts, lag, history, problem, last_error: error } = bucket;
+    const { name, state, counts, lag, history, problem, failures } = bucket;
     const hasPage = state !== "invalid" || !bucket.file;
     const link = hasPage ? el("a", { href: `#/buckets${encodeName(name)}` }, name) : el("strong", bucket.file);
     fill(this.#name, link, tags(bucket));
-    if (problem) fill(this.#note, el("span.warn", { title: problem }, problem));
-    else if (state === "failing" && error)
-      fill(this.#note, timestamp(error.time), el("span.bad", { title: error.message }, ` ${error.message}`));
-    else fill(this.#note, el("span.quiet", bucket.description));
+    const notes = [
+      problem && el("span.warn", { title: problem }, `${problem} `),
+      failures.map(({ since, cause }) => [timestamp(since), el("span.bad", { title: cause }, ` ${cause} `)]),
+    ];
+    fill(this.#note, problem || failures.length ? notes : el("span.quiet", bucket.description));
     const perSecond = rate(history, "records");
     [
       pill(state),
