@@ -47,8 +47,8 @@ def test_a_failed_poll_is_failing_through_a_restart_a_resume_and_edits_until_a_r
     eventually(lambda: "status 4" in causes(admin, "/a")[0])
     assert admin.status("/a")["failures"][0]["since"] == failure["since"]
     put("echo fixed")
-    eventually(lambda: state(admin, "/a") == "running")
-    assert admin.messages("/a") == ["fixed"] and not causes(admin, "/a")
+    assert eventually(lambda: admin.messages("/a")) == ["fixed"]
+    eventually(lambda: state(admin, "/a") == "running" and not causes(admin, "/a"))
 
 
 def test_a_script_file_that_is_repaired_in_place_runs_at_once_and_a_removed_script_fails_no_more(stopped):

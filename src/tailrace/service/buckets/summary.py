@@ -21,7 +21,9 @@ class StoreSummary:
 
     @classmethod
     def of_run(cls, run: BucketRun) -> Self:
-        return cls(run.journal.counters, run.journal.positions, run.health.failures)
+        counters, positions = run.journal.counters, run.journal.positions.copy()
+        positions[STREAM_POSITION] = counters["raw"] - run.backlog  # without a script, the journal tracks none
+        return cls(counters, positions, run.health.failures)
 
     @classmethod
     def read(cls, name: str) -> Self:
