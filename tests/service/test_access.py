@@ -40,6 +40,7 @@ ROUTES = {
     "DELETE /api/grants/{name}": ("admin", "?grant=network", None),
     "POST /api/collections/{name}": ("admin", "", None),
 }
+NOTHING_TO_RUN = {"POST /api/collections/{name}": [404], "POST /api/run/{name}": [409]}
 
 
 def test_every_route_has_a_row(admin):
@@ -60,7 +61,7 @@ def test_each_route_admits_its_role_under_its_prefix_and_nobody_else(service, ad
             for role, caller in callers.items():
                 admin.put(f"/{name}", DOCUMENT)
                 may = ROLES.index(role) >= ROLES.index(least or "viewer") and (role == "admin" or name == "team/b")
-                allowed = [404] if route == "POST /api/collections/{name}" else [200, 201, 204]
+                allowed = NOTHING_TO_RUN.get(route, [200, 201, 204])
                 assert caller.request(method, url, body).status in (allowed if may else [403]), (route, name, role)
 
 

@@ -45,7 +45,7 @@ export function bucketView(name, caller) {
         await refresh();
       }),
     },
-    "Run now",
+    "Harvest now",
   );
   let panel;
 
