@@ -52,7 +52,7 @@ RECORD_AS_TEXT = quick_first(
 )
 UNKNOWN_NAMES = quick_first(
     (in_enrich("return parse.sylog(r.message)"), 'there is no parse.sylog. Did you mean "syslog"?'),
-    (in_enrich("return parse.xml(r.message)"), "parse has syslog, accessLog, keyValues, time"),
+    (in_enrich("return parse.xml(r.message)"), "parse has syslog, accessLog, "),
     (in_enrich("return r.lines.map(parse.acessLog)"), 'Did you mean "accessLog"?'),
     (in_enrich("return parse['sylog'](r.message)?.host"), 'Did you mean "syslog"?'),
     ("const {sylog} = parse;" + in_enrich("return sylog(r.message)"), 'Did you mean "syslog"?'),

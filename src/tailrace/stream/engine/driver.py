@@ -193,7 +193,11 @@ class _Driver:
         return sorted(rejects, key=lambda reject: reject.line or 0)
 
     async def _next_reply(self) -> Any:
-        """The reply to the oldest event. If a worker is lost, restore the state and resubmit all events in flight."""
+        """The reply to the oldest event. If a worker is lost, restore the state and resubmit all events in flight.
+
+        The oldest event is retried alone, so that an endless script burns one core and not every core.
+        """
+        is_retry = False
         while True:
             try:
                 reply = await self._in_flight[0].reply
@@ -205,13 +209,15 @@ class _Driver:
                 self._program.strikes.check(self._in_flight[0].crashes.skipped)
                 self._program.notes.append(f"{self._program.script.name}: a worker was lost, and has been replaced.")
                 await self._restore()
-                for pending in self._in_flight:
-                    self._workers.submit(pending)
+                self._workers.submit(self._in_flight[0])
+                is_retry = True
             else:
                 done = self._in_flight.popleft()
                 if done.crashes.skipped or self._program.strikes:
                     self._program.strikes.check(done.crashes.skipped)
                     self._program.strikes.add(done.crashes.skipped, _record_count(done.event))
+                for pending in self._in_flight if is_retry else ():
+                    self._workers.submit(pending)
                 return reply
 
     async def _restore(self) -> None:
