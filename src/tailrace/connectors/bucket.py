@@ -4,10 +4,13 @@ The source's retention must keep what its readers have not read yet. Only a buck
 store, so a reader registers itself with a file outside both stores: `readers/SOURCE/READER.STREAM`.
 """
 
+import asyncio
+import io
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
@@ -16,14 +19,17 @@ from tailrace.config.home import tailrace_home
 from tailrace.config.settings import FromText
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.declaration import InputSettings
-from tailrace.connectors.reading import BEHIND, CAUGHT_UP, SUBSYSTEM, Input, InputWriter, ReadResult, ReadResults
+from tailrace.connectors.reading import BEHIND, SUBSYSTEM, Input, InputWriter, ReadResult, ReadResults
 from tailrace.connectors.retries import ConnectorUnavailable, RetryPolicy
+from tailrace.connectors.upstream import UpstreamSources, original_name, relayed_name
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs.local import make_folders, write_atomically
 from tailrace.records.batch import Batch
+from tailrace.records.fields import with_field
+from tailrace.store.extents import adjacent_runs, merge_run, read_intact
 from tailrace.store.index import INDEX_FILE
 from tailrace.store.names import MANAGED, PRIVATE, STREAMS, Address, Stream, bucket_folder, parse_address, signature
-from tailrace.store.reading import Extent, StoreView, coalesce, open_view
+from tailrace.store.reading import Extent, StoreView, open_view
 
 _READERS = "readers"
 
@@ -72,17 +78,25 @@ def _stored_offset(reader: StoreView, source: Address) -> _Offset:
 class BucketInput:
     def __init__(self, address: Address, source_field: str | None, context: ConnectorContext) -> None:
         self._address = address
-        self._source = str(address)
+        self._source_field = source_field
         self._folder = bucket_folder(address.bucket) / MANAGED
         self._journal = context.journal
-        self._writer = InputWriter(context.journal, source_field)
+        self._writer = InputWriter(context.journal, None)
         self._retries = RetryPolicy(context, SUBSYSTEM, f"bucket {address}")
         self._offset = _Offset()
+        self._open_sources = {str(address)}
+        self._is_source_stopped = False
 
     async def open(self) -> None:
         self._offset = await self._journal.read(lambda view: _stored_offset(view, self._address))
-        self._journal.sources[self._source] = BEHIND
+        with suppress(TailraceError, OSError):  # `run` reports it
+            self._open_sources |= await asyncio.to_thread(self._upstream_names)
+        self._journal.sources.update(dict.fromkeys(self._open_sources, BEHIND))
         self._journal.notify()
+
+    def _upstream_names(self) -> set[str]:
+        with open_view(self._address.bucket) as view:
+            return set(UpstreamSources.read(view, self._address).states)
 
     async def run(self, *, once: bool) -> None:
         from tailrace.connectors.watching import FolderWatcher
@@ -91,7 +105,7 @@ class BucketInput:
             while True:
                 offset = self._offset
                 try:
-                    await self._writer.write(self._read_to_end())
+                    await self._writer.write(self._read_to_end(once=once))
                 except (TailraceError, OSError) as error:
                     await self._retries.back_off(ConnectorUnavailable(str(error)), may_give_up=once)
                     continue
@@ -109,15 +123,22 @@ class BucketInput:
                         watcher.reset_backoff()
                         break
 
-    def _read_to_end(self) -> ReadResults:
+    def _read_to_end(self, *, once: bool) -> ReadResults:
         if self._is_source_recreated():
             self._offset = _Offset()
             yield ReadResult(warnings=[f"bucket {self._address} was made anew, and is read from its start."])
-        end, extents = self._list_unread()
-        while extents and self._offset.position < end:
-            yield from map(self._read, extents)
-            extents = self._list_unread()[1] if self._offset.position < end else []
-        yield ReadResult(sources={self._source: CAUGHT_UP})
+        with open_view(self._address.bucket) as view:
+            upstream = UpstreamSources.read(view, self._address)
+            upstream.find_unread(view, self._address, self._offset.position)
+        if upstream.unread_until:
+            yield self._register(upstream.states | dict.fromkeys(upstream.unread_until, BEHIND))
+        while extents := self._list_unread(upstream.end):
+            yield from (self._read(run, upstream) for run in adjacent_runs(extents))
+        result = self._register(upstream.states)
+        if upstream.is_stopped and not (once or self._is_source_stopped):
+            result.warnings.append(f"bucket {self._address} is not running. Any windows and alerts here wait for it.")
+        self._is_source_stopped = upstream.is_stopped
+        yield result
 
     def _is_source_recreated(self) -> bool:
         if not self._offset.last_read:
@@ -129,25 +150,42 @@ class BucketInput:
             has_other_data = bool(parts) and self._offset.last_read not in parts
             return has_other_data or view.counters().get(stream, 0) < self._offset.position
 
-    def _list_unread(self) -> tuple[int, list[Extent]]:
-        """Return the source's end offset, and the next extents to read."""
-        stream = self._address.stream
+    def _list_unread(self, end: int) -> list[Extent]:
+        """The next extents before `end`. The source of a later one may not be open yet."""
+        if self._offset.position >= end:
+            return []
         with open_view(self._address.bucket) as view:
-            return view.counters().get(stream, 0), coalesce(view.after(stream, self._offset.position))
+            return [each for each in view.after(self._address.stream, self._offset.position) if each.first < end]
 
-    def _read(self, extent: Extent) -> ReadResult:
-        position = self._offset.position
+    def _read(self, run: list[Extent], upstream: UpstreamSources) -> ReadResult:
+        extent, position = merge_run(run), self._offset.position
         offset = _Offset(position=extent.end, last_read=(extent.first, extent.arrival_ms))
-        offsets: dict[str, bytes | None] = {_offset_key(self._address): msgspec.json.encode(offset)}
-        result = ReadResult(offsets=offsets, sources={self._source: BEHIND})
+        result = ReadResult(offsets={_offset_key(self._address): msgspec.json.encode(offset)})
         if 0 < position < extent.first:
             missed = extent.first - position
             result.warnings.append(f"bucket {self._address} removed {missed:,} records before they were read here.")
-        if not extent.is_muted:
-            lines = range(max(position, extent.first) + 1, extent.end + 1)
-            result.batches.append(Batch(self._source, extent.read(position), lines))
+        parts = [part for each in run for part in each.parts()]
+        for piece, data in read_intact([] if extent.is_muted else [extent], self._journal.report_damage, position):
+            result.batches += self._batches(parts, range(max(position, piece.first), piece.end), data)
+        finished = {relayed_name(part.source, self._address) for part in parts} - upstream.states.keys()
+        result.ended = {name for name in finished if upstream.unread_until.get(name, 0) <= extent.end}
         self._offset = offset
         return result
+
+    def _batches(self, parts: list[Extent], offsets: range, data: bytes) -> Iterator[Batch]:
+        """Cut the records at `offsets` into the batches in which they first arrived."""
+        lines = io.BytesIO(data)
+        for part in parts:
+            if numbers := range(max(part.first, offsets.start) + 1, min(part.end, offsets.stop) + 1):
+                own = data if len(numbers) == len(offsets) else b"".join(islice(lines, len(numbers)))
+                source = relayed_name(part.source, self._address)
+                batch = Batch(source, own, numbers, first_arrival_ms=part.original_arrival_ms)
+                yield with_field(batch, self._source_field, original_name(source)) if self._source_field else batch
+
+    def _register(self, states: dict[str, int | None]) -> ReadResult:
+        """Make these the input's open sources, and end its others."""
+        ended, self._open_sources = self._open_sources - states.keys(), set(states)
+        return ReadResult(sources=states, ended=ended)
 
 
 def register_reader(reader: str, sources: Iterable[Address]) -> None:

@@ -11,12 +11,10 @@ from typing import Protocol
 from tailrace.processes.threads import SerialExecutor
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk
 from tailrace.store.journal import Journal
+from tailrace.store.sources import BEHIND as BEHIND
+from tailrace.store.sources import CAUGHT_UP as CAUGHT_UP
 
 SUBSYSTEM = "Input"
-BEHIND = 0
-"""A state in `Journal.sources`: the source has unread records, so it holds the watermark back."""
-CAUGHT_UP = None
-"""A state in `Journal.sources`: all that the source has now is in the journal."""
 
 _RESULT_OVERHEAD_BYTES = 1024  # a result without records has a cost too
 

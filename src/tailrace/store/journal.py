@@ -7,7 +7,7 @@ When commits fall behind, or the disk is full, `add` waits, which pauses the sou
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.index import DiskFull, store_errors
 from tailrace.store.log import Level, LogEntry
 from tailrace.store.reading import StoreView
+from tailrace.store.sources import SourcePublisher
 from tailrace.store.writer import Store
 
 __all__ = ["FULL_DISK_RETRY_S", "STREAM_POSITION", "Journal"]
@@ -59,6 +60,7 @@ class Journal:
                 self._note_positions(view.metadata(prefix))
         self.sources: dict[str, int | None] = {}
         """The open sources, each with the time up to which it is known to be idle. `None` means up to now."""
+        self._publisher = SourcePublisher(store.folder, self.sources)
         self.is_passthrough = is_passthrough
         self.health: PartHealth = NO_HEALTH
         """Where the store raises its failures. The running bucket sets it."""
@@ -148,11 +150,17 @@ class Journal:
             await self._changed.wait()
 
     def notify(self) -> None:
+        if self._publisher.has_changes:
+            self._has_work.set()
         self._changed.set()
         self._changed = asyncio.Event()
 
     async def keep_committing(self) -> None:
         """The task that empties the queue. `sync` before cancelling it."""
+        with closing(self._publisher):
+            await self._commit_groups()
+
+    async def _commit_groups(self) -> None:
         self._loop = asyncio.get_running_loop()
         clock, last_start = self._loop.time, 0.0
         while True:
@@ -166,9 +174,11 @@ class Journal:
             self._has_work.clear()
             group = self._committing = self._pending
             self._pending = self._new_group()
+            group.metadata |= self._publisher.take_metadata()
             if group:
                 await self._commit(lambda: self._committing.as_change(self.store, is_passthrough=self.is_passthrough))
             self._note_positions(group.metadata)
+            self._publisher.note_commit()
             self._committing = CommitGroup()
             group.is_durable.set()
             self.notify()
