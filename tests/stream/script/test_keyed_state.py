@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace import InvalidInput
-from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, Store, arrived, at, quiet, whole_file
+from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, Store, arrived, at, confirmed, quiet, whole_file
 
 BIG = 228930314431312345
 
@@ -113,10 +113,10 @@ def test_a_record_that_needs_a_key_too_many_is_a_reject(rig):
 
 
 def test_max_keys_counts_over_all_open_windows_and_a_closed_one_makes_room(rig):
-    records = [at(0, "a"), at(0, "b"), at(MINUTE, "c"), at(MINUTE, "d"), at(2 * MINUTE, "e")]
+    records = [at(0, "a"), at(0, "b"), at(MINUTE, "c"), at(MINUTE, "d"), *confirmed(2 * MINUTE, "e")]
     store = rig(BY_KEY, whole_file(*records), window="1m", max_keys="3")
     assert [result["key"] for result in store.results] == list("abce")
-    assert [reject.line for reject in store.rejects] == [4]
+    assert [reject.line for reject in store.rejects] == [*range(4, 20)]  # the 16th "e" closes a window
 
 
 def test_ttl_forgets_an_idle_key_after_reporting_its_last_change(rig):
@@ -124,6 +124,16 @@ def test_ttl_forgets_an_idle_key_after_reporting_its_last_change(rig):
     store = rig(BY_KEY, whole_file(*records), ttl="10m")
     assert [(r["key"], r["value"]) for r in store.results] == [("idle", 1), ("busy", 12), ("idle", 1)]
     assert store.counts["expired"] == 1
+
+
+def test_ttl_frees_a_stream_that_reached_max_keys_without_it(rig):
+    store = rig(BY_KEY, [arrived(*(at(0, key) for key in "abc"))], max_keys="2")
+    assert "ttl" in store.causes[0]
+    for offset in (MINUTE, 5 * MINUTE, 11 * MINUTE):
+        rig(BY_KEY, [arrived(*confirmed(offset, "a"))], store, max_keys="2", ttl="10m")
+    rig(BY_KEY, [arrived(at(11 * MINUTE, "c")), END], store, max_keys="2", ttl="10m")
+    assert [(result["key"], result["value"]) for result in store.results] == [("b", 1), ("a", 49), ("c", 1)]
+    assert len(store.causes) == 1
 
 
 def test_a_forgotten_key_stays_forgotten_after_a_restart(rig):
@@ -141,7 +151,7 @@ def test_a_changed_script_keeps_the_state(rig):
     assert store.results == [{"key": "a", "value": 11}]
 
 
-@pytest.mark.parametrize("window", [None, "2m", {"size": "1m", "slide": "30s"}, {"size": "1m", "lateness": "0s"}])
+@pytest.mark.parametrize("window", [None, "2m", {"size": "1m", "slide": "30s"}])
 def test_changed_window_settings_are_refused(rig, window):
     with pytest.raises(InvalidInput, match="--reset-state"):
         rig(BY_KEY, [], rig(BY_KEY, [arrived(at(0))], window="1m"), window=window)

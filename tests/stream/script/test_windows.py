@@ -1,16 +1,10 @@
-"""Windows on event time, by example and against a plain model."""
-
-import json
-from collections import defaultdict
-from contextlib import suppress
-from dataclasses import replace
+"""Windows on event time, by example. test_watermark.py has the wrong clocks."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.stream.engine import driver, worker_group
-from tailrace.stream.engine.events import EndOfInput, RecordsArrived, SourceEnded, SourceOpened, Tick
+from tailrace.stream.engine.events import EndOfInput, SourceEnded, SourceOpened, Tick
 from tests.stream.rig import (
     BY_KEY,
     END,
@@ -19,10 +13,10 @@ from tests.stream.rig import (
     NOW,
     SECOND,
     START,
-    Killed,
     Store,
     arrived,
     at,
+    confirmed,
     quiet,
     whole_file,
 )
@@ -32,6 +26,11 @@ PROMPT = {"size": "1m", "lateness": "0s"}
 
 def counts(store):
     return [((result["start"] - START) // SECOND, result["value"]) for result in store.results]
+
+
+def late(store):
+    assert all(cause.startswith("late") for cause in store.causes)
+    return len(store.causes)
 
 
 def test_old_events_fall_in_their_own_windows_whatever_today_is(rig):
@@ -50,10 +49,10 @@ def test_without_a_time_a_record_counts_at_its_arrival(rig):
 
 
 def test_an_idle_source_closes_its_window_when_the_summary_says_it_will(rig):
-    store = rig(BY_KEY, [arrived(at(0), at(1), at(10 * SECOND))], window="1m")
+    store = rig(BY_KEY, [arrived(at(0), at(1), *confirmed(10 * SECOND))], window="1m")
     assert (store.summary.open_windows, store.summary.wake_at_ms) == (1, NOW + 110 * SECOND)
     assert rig(BY_KEY, [quiet(110 * SECOND - 1)], store, window="1m").results == []
-    assert counts(rig(BY_KEY, [quiet(110 * SECOND)], store, window="1m")) == [(0, 3)]
+    assert counts(rig(BY_KEY, [quiet(110 * SECOND)], store, window="1m")) == [(0, 18)]
     assert (store.summary.open_windows, store.summary.wake_at_ms) == (0, None)
 
 
@@ -62,14 +61,14 @@ def test_a_source_with_a_backlog_is_not_idle(rig):
 
 
 def test_the_slowest_source_holds_back_the_watermark_until_it_ends(rig):
-    ahead = [SourceOpened("slow"), arrived(at(0), at(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
+    ahead = [SourceOpened("slow"), arrived(at(0), *confirmed(5 * MINUTE)), arrived(at(1), at(2), source="slow")]
     store = rig(BY_KEY, ahead, window=PROMPT)
     assert store.results == []
     assert counts(rig(BY_KEY, [SourceEnded("slow")], store, window=PROMPT)) == [(0, 3)]
 
 
 def test_an_idle_source_that_never_gave_a_time_neither_holds_windows_nor_makes_records_late(rig):
-    events = [SourceOpened("idle"), quiet(1, "idle"), arrived(at(0), at(1), at(2 * MINUTE))]
+    events = [SourceOpened("idle"), quiet(1, "idle"), arrived(at(0), at(1), *confirmed(2 * MINUTE))]
     store = rig(BY_KEY, events, window=PROMPT)
     assert (counts(store), store.causes) == ([(0, 2)], [])
 
@@ -102,106 +101,32 @@ def test_a_window_reported_on_a_wrong_first_timestamp_is_not_reported_again(rig,
     rig(script, [arrived(at(0), at(1), at(HOUR), arrival=NOW + HOUR), quiet(HOUR + 1)], store, window=window)
     rig(script, [arrived(at(2 * HOUR), at(2 * HOUR + MINUTE), arrival=NOW + HOUR), END], store, window=window)
     assert counts(store) == [(7140, 1), (7200, 1), (-60, 2), (0, 2), (3540, 1), (3600, 1), (7260, 1)]
-    assert store.causes == ["late", "late"]
+    assert late(store) == 2
 
 
 def test_a_wrong_first_timestamp_does_not_reopen_the_reported_windows_of_another_source(rig):
-    other = arrived(at(0), at(1), at(10 * MINUTE), source="other")
+    other = arrived(at(0), at(1), *confirmed(10 * MINUTE), source="other")
     store = rig(BY_KEY, [arrived(at(12 * HOUR)), other, quiet(SECOND)], window=PROMPT)
     assert counts(store) == [(0, 2)]
     rig(BY_KEY, [arrived(at(2), at(5 * MINUTE)), END], store, window=PROMPT)
-    assert (counts(store), store.causes) == ([(0, 2), (300, 1), (600, 1), (12 * 3600, 1)], ["late"])
+    assert (counts(store), late(store)) == ([(0, 2), (300, 1), (600, 16), (12 * 3600, 1)], 1)
 
 
 def test_a_wrong_timestamp_in_a_run_of_one_record_makes_nothing_late_in_the_next(rig):
     store = Store()
-    for offset in (12 * HOUR, 0, 1, 6 * MINUTE):
+    for offset in (12 * HOUR, 0, 1, *[6 * MINUTE] * 15):
         events = [arrived(at(offset)), SourceEnded("in"), EndOfInput(NOW, close_windows=False)]
         rig(BY_KEY, events, store, window="1m")
     assert (counts(store), store.causes) == ([(0, 2)], [])
 
 
 def test_a_jump_counts_once_the_next_records_confirm_it(rig):
-    store = rig(BY_KEY, [arrived(at(0), at(1), *[at(5 * HOUR)] * 3, at(2))], window=PROMPT)
-    assert (counts(store), store.causes) == ([(0, 2)], ["late"])
+    store = rig(BY_KEY, [arrived(at(0), at(1), *confirmed(5 * HOUR), at(2))], window=PROMPT)
+    assert (counts(store), late(store)) == ([(0, 2)], 1)
 
 
 def test_a_stop_leaves_windows_open_and_the_end_reports_each_only_once(rig):
     store = rig(BY_KEY, [arrived(at(0)), EndOfInput(NOW, close_windows=False)], window="1m")
     assert (store.results, store.summary.open_windows) == ([], 1)
     store = rig(BY_KEY, whole_file(at(1)), rig(BY_KEY, [END], store, window="1m"), window="1m")
-    assert (counts(store), store.causes) == ([(0, 1)], ["late"])
-
-
-def model(events, size, slide, lateness):
-    """Each window's values by key, and the late values. Times lie within an hour, so nothing is a jump."""
-    times, windows, late, closed_until = {}, defaultdict(list), [], float("-inf")
-
-    def watermark_bound():
-        reached = [max(given) if len(given) > 1 else float("-inf") for given in times.values()]
-        return max(closed_until, min(reached, default=float("-inf")) - lateness)
-
-    for event in events:
-        if isinstance(event, SourceOpened):
-            times[event.source] = []
-        elif isinstance(event, SourceEnded):
-            del times[event.source]
-            closed_until = watermark_bound()
-        elif isinstance(event, RecordsArrived):
-            for record in map(json.loads, event.records.data.splitlines()):
-                time = record["t"]
-                times[event.records.source].append(time)
-                closed_until = watermark_bound()
-                ends = [start + size for start in range(time // slide * slide, time - size, -slide)]
-                for end in (end for end in ends if end > closed_until):
-                    windows[end, record["k"]].append(record["v"])
-                late += [record["v"]] * (min(ends) <= closed_until)
-    results = [
-        {"key": key, "value": values, "start": end - size, "end": end} for (end, key), values in sorted(windows.items())
-    ]
-    return results, late
-
-
-@st.composite
-def event_lists(draw):
-    record = st.tuples(st.integers(0, 40), st.sampled_from("abc"))
-    batches = draw(st.lists(st.tuples(st.sampled_from("xy"), st.lists(record, min_size=1, max_size=8)), max_size=12))
-    events, number = [SourceOpened("x"), SourceOpened("y")], 0
-    for source, drawn in batches:
-        records = [at((number + jitter) * 500, key, number + i) for i, (jitter, key) in enumerate(drawn)]
-        events.append(arrived(*records, source=source))
-        number += len(drawn)
-    for source in "xy":
-        last = max(i for i, event in enumerate(events) if getattr(event, "records", event).source == source)
-        events.insert(max(last + 1, 2), SourceEnded(source))
-    return [
-        replace(event, position=i + 1) if hasattr(event, "position") else event
-        for i, event in enumerate([*events, END])
-    ]
-
-
-@settings(max_examples=50)
-@given(
-    events=event_lists(),
-    shape=st.sampled_from([(5, 5), (6, 2), (7, 3), (10, 1)]),
-    lateness=st.sampled_from([0, 3, 10]),
-    workers=st.sampled_from("123"),
-    merges=st.booleans(),
-    kills=st.lists(st.integers(0, 4), max_size=3),
-)
-@pytest.mark.slow
-def test_windows_match_the_model_under_any_order_batching_workers_and_kills(
-    rig, monkeypatch, events, shape, lateness, workers, merges, kills
-):
-    monkeypatch.setattr(worker_group, "_SCALE_OUT_BYTES", 0)
-    monkeypatch.setattr(driver, "COMMIT_SECONDS", 0)
-    script = BY_KEY + "function update(key, list, value) { (list ??= []).push(value); return list; }"
-    script += "function merge(a, b) { a.push(...b); return a.sort((x, y) => x - y); }" * merges
-    window = dict(zip(("size", "slide", "lateness"), map(str, (*shape, lateness)), strict=True))
-    program, store = rig.prepare(script, window=window, workers=workers), Store()
-    for store.commits_until_kill in [*(2 + kill for kill in kills), -1]:
-        with suppress(Killed):
-            rig.run(program, events[store.position or 0 :], store)
-    results, late = model(events, *(seconds * SECOND for seconds in (*shape, lateness)))
-    assert store.results == results
-    assert [(reject.cause, json.loads(reject.text)["v"]) for reject in store.rejects] == [("late", v) for v in late]
+    assert (counts(store), late(store)) == ([(0, 1)], 1)

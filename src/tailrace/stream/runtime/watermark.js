@@ -16,7 +16,7 @@ export class Watermark {
   now = -Infinity;
   /** The greatest watermark of any single source. */
   latest = -Infinity;
-  /** The greatest watermark that a quorum of records supports. No record can take `now` back beyond it. */
+  /** The greatest watermark that a quorum of records supports. */
   confirmed = -Infinity;
   /** The event time at which the input stops, if it ends now. */
   endTime = -Infinity;
@@ -92,10 +92,12 @@ export class Watermark {
 
   /** Takes back an advance that was made on trust, if a record shows that it went too far. */
   #correct(source, time) {
-    source.watermark = source.history.length === 0 ? -Infinity : Math.min(source.watermark, time);
+    if (source.history.length === 0) source.watermark = -Infinity;
+    const floor = time < source.watermark ? time : Math.max(time, this.confirmed);
+    source.watermark = Math.min(source.watermark, time);
     this.latest = Math.max(this.confirmed, Math.min(this.latest, time));
-    if (time >= this.now || !this.isProvisional) return;
-    this.now = Math.max(time, this.confirmed);
+    if (floor >= this.now) return;
+    this.now = floor;
     this.onRollback(this.now);
   }
 
