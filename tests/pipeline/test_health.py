@@ -1,9 +1,15 @@
 """What makes `run --once` and `test` fail, and what counts as most recent records."""
 
+import asyncio
+
 import pytest
 
 import tailrace as library
+from tailrace.bucket.load import load_bucket, load_node_settings
+from tailrace.config.document import load_document
+from tailrace.pipeline.options import RunOptions
 from tailrace.pipeline.rejects import RECENT_S, RecentRecords, Tally, commonest_cause
+from tailrace.pipeline.supervisor import supervise
 from tailrace.records.batch import Reject
 from tests.support import json_lines
 
@@ -71,3 +77,15 @@ def test_run_once_and_test_exit_1_when_the_script_rejects_most_records(tailrace)
 def test_records_that_a_script_filters_out_are_not_rejects(tailrace):
     script = "function enrich(r) { if (r.message == 1) throw 'odd'; return null }"
     tailrace("run", "--once", tailrace.bucket(harvest="seq 10", stream={"script": script}))
+
+
+def test_a_renamed_script_keeps_its_failure_and_a_removed_one_loses_it(tailrace):
+    def failures(*scripts, harvests=False):
+        bucket = load_bucket(load_document(tailrace.bucket(harvest=list(scripts))), load_node_settings())
+        [report] = asyncio.run(supervise([bucket], RunOptions(once=True, harvests=harvests)))
+        return report.failures
+
+    good = {"name": "good", "script": "true"}
+    [cause] = failures(good, {"name": "old", "script": "exit 3"}, harvests=True)
+    assert failures(good, {"name": "new", "script": "exit 3"}) == [cause]
+    assert failures(good) == []

@@ -102,6 +102,19 @@ def test_an_editor_finds_suspends_resumes_and_plays_with_the_keyboard(page, admi
     expect(page.get_by_role("row").nth(1)).to_contain_text("everesume/team/orders")
 
 
+def test_a_failing_bucket_shows_its_cause_until_a_run_from_the_page_succeeds(page, admin, tailrace):
+    script = f"test -e {tailrace.folder}/up || {{ echo '{MARKUP}' >&2; exit 3; }}"
+    admin.put("/a", poll_frequency="1h", harvest=script)
+    sign_in(page, admin)
+    expect(page.get_by_role("table")).to_contain_text(MARKUP)
+    open_tab(page, "/a")
+    expect(page.get_by_text("Failing since")).to_contain_text(MARKUP)
+    tailrace.write("up", "")
+    page.get_by_role("button", name="Harvest now").click()
+    expect(page.get_by_text("running", exact=True)).to_be_visible()
+    expect(page.get_by_text("Failing since")).to_have_count(0)
+
+
 def test_a_viewer_only_looks_and_is_signed_out_when_revoked(page, admin, viewer, tailrace):
     admin.put("/team/a", description="x")
     sign_in(page, viewer)

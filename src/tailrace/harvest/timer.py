@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 
-from tailrace.clock import now_ms
+from tailrace.clock import now as system_now
 from tailrace.harvest.schedule import Interval, Schedule
 
 _ON_TIME = timedelta(seconds=1)
@@ -19,7 +19,7 @@ _SMALL_STEP = timedelta(minutes=1)
 class Clock:
     """The time as schedules see it. Tests replace it."""
 
-    now: Callable[[], datetime] = lambda: datetime.fromtimestamp(now_ms() / 1000, UTC)
+    now: Callable[[], datetime] = system_now
     monotonic: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[object]] = asyncio.sleep
 

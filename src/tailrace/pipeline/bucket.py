@@ -191,7 +191,7 @@ class BucketRun:
 
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
-        self.health.drop_removed_parts()
+        self.health.apply_edit()
         await stop_orphans(self.journal)
         if not self._options.trial:
             upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
@@ -216,6 +216,8 @@ class BucketRun:
                 processing.cancel()
                 await asyncio.wait([processing])
         self._rejects.judge()
+        if once and not self.backlog:
+            self.stream_health.clear()
         for task in background:
             task.cancel()
         await asyncio.wait(background)
@@ -236,6 +238,9 @@ class BucketRun:
             sources.append(self.stopping.wait())  # for the drop folder, and for posted records
         for task in [tasks.create_task(source) for source in sources]:
             await task
+        for script in scripts:
+            if not script.runner.script.settings.watchdog_enabled:  # nothing would try it again
+                self._errors += script.health.failures.values()
         self.drop_folder.finish()
         await dropping
         await self.drop_folder.close()

@@ -14,9 +14,11 @@ from tailrace.store.health import PartHealth
 from tailrace.store.journal import Journal
 from tailrace.store.reading import StoreView
 
-Part = Literal["script", "input", "rejects", "stream", "output", "archive", "store"]
+Part = Literal["script", "input", "rejects", "stream", "output", "archive", "drop", "store"]
 
 KEY_PREFIX = "health/"
+_PARTS_KEY = "parts"
+_REPLACEABLE = ("script", "output")
 _MAX_CAUSE_LENGTH = 2000
 
 
@@ -53,6 +55,7 @@ class Health:
         self._on_recovery = on_recovery
         with journal.store.view() as view:
             self._open = _load(view)
+            self._saved_parts = view.metadata_value(_PARTS_KEY)
         self._parts: set[str] = set()
         self._logged: dict[tuple[str, str], str] = {}
 
@@ -65,11 +68,22 @@ class Health:
         self._parts.add(key := f"{KEY_PREFIX}{part}/{identity}")
         return _RegisteredPart(self, part, key, self._open.setdefault(key, {}))
 
-    def drop_removed_parts(self) -> None:
-        """Call this once all parts are registered. A part that an edit has removed could never clear its failures."""
-        for key in self._open.keys() - self._parts:
-            del self._open[key]
+    def apply_edit(self) -> None:
+        """Call this once all parts are registered. It drops the failures of removed parts, which nothing could clear.
+
+        A script that was renamed, or an output with a new address, takes over the failure of the one that it replaces.
+        """
+        added = sorted(self._parts - set(msgspec.json.decode(self._saved_parts))) if self._saved_parts else []
+        for key in sorted(self._open.keys() - self._parts):
+            failure = self._open.pop(key).get("")
             self._save(key)
+            if failure and failure.part in _REPLACEABLE:
+                successors = (each for each in added if each.startswith(f"{KEY_PREFIX}{failure.part}/"))
+                if successor := next((each for each in successors if not self._open[each]), None):
+                    self._open[successor][""] = failure
+                    self._save(successor)
+        if (parts := msgspec.json.encode(sorted(self._parts))) != self._saved_parts:
+            self._journal.put({_PARTS_KEY: parts})
 
     def open_failure(self, part: Part, key: str, name: str, cause: str, *, is_logged: bool) -> None:
         cause = self._redact(cause)[:_MAX_CAUSE_LENGTH].encode(errors="replace").decode()

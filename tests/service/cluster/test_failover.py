@@ -104,6 +104,20 @@ def test_the_poll_schedule_and_an_end_for_good_move_too_and_a_restart_moves_noth
     assert cluster.runner("/once", first) is second and len(cluster.seen()) == 2
 
 
+def test_a_failure_moves_with_its_script_and_any_node_can_run_that_script_now(cluster):
+    [first] = cluster.add(1, QUICK)
+    first.admin.put("/a", harvest='test -s "$WITNESS" || { echo {} >> "$WITNESS"; exit 3; }', poll_frequency="1 day")
+    eventually(lambda: first.admin.runs("/a"))
+    [second] = cluster.add(1)
+    first.stop()
+    eventually(lambda: b"is next due" in second.admin.request("GET", "/api/logs/a").data)
+    first.start()
+    [failure] = eventually(lambda: first.admin.status("/a")["failures"])
+    assert "status 3" in failure["cause"] and first.admin.status("/a")["state"] == "failing"
+    assert first.admin("POST", "/api/run/a") == {"scripts": [], "nodes": [second.url]}
+    eventually(lambda: first.admin.status("/a")["state"] == "running")
+
+
 def test_a_node_that_has_lost_a_bucket_still_delivers_what_it_harvested(cluster):
     out = cluster.tailrace.write("blocked", "a file where the output's folder should be") / "out.jsonl"
     [first], [second] = cluster.add(1, QUICK), cluster.add(1)
