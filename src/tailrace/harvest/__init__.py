@@ -4,6 +4,7 @@ settings, script               one entry under `harvest`, and finding its script
 placement, schedule            on which nodes a script may run, and when it is due
 supervisor, history            starting and restarting a script, and the record of its last runs
 run, environment, sandbox      one run of a script, its variables, and its isolation
+quota                          the limit on the disk space that sandboxed scripts hold
 pipe, output                   reading stdout and stderr, and committing records with the script's cursor
 drop_folder, hdfs_drop_folder  files that scripts move into `import/ready/`
 claims                         reading those files, and setting aside the unreadable ones

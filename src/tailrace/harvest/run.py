@@ -16,6 +16,7 @@ from tailrace.config.values import format_duration
 from tailrace.harvest.environment import CURSOR_FILE, script_environment
 from tailrace.harvest.output import RecordCopier, ScriptCursor, copy_to_log
 from tailrace.harvest.pipe import Pipe
+from tailrace.harvest.quota import DiskQuota
 from tailrace.harvest.script import HarvestScript
 from tailrace.processes.tree import ProcessTree, remove_tree
 from tailrace.records.reader import Reader
@@ -51,9 +52,12 @@ class ScriptRunner:
         self._options = script.settings.read_options(names)
         self._folder = journal.store.folder / "runs" / f"{quote(script.name, safe='')[:200]}.run"
         self._cursor_key = f"harvest/{script.name}/cursor"
+        self._quota = DiskQuota(journal.store.folder, script.sandbox.max_disk_bytes if script.sandbox else None)
 
     async def run(self, stopping: asyncio.Event, preamble: Sequence[str] = ()) -> ScriptExit:
         """Run the script to its end, its limit or `stopping`. What it printed is queued in the journal on return."""
+        if self.script.sandbox and (refusal := await self._quota.refusal()):
+            return ScriptExit(refusal)
         committed = await self._journal.read(lambda view: view.metadata_value(self._cursor_key)) or b""
         tree = _process_tree(self._folder)
         with ExitStack() as cleanup:
@@ -112,6 +116,7 @@ class ScriptRunner:
             writable=[store_folder / "import", scratch],
             libraries=script.libraries,
             working_dir=script.working_dir,
+            max_file_bytes=self._quota.max_file_bytes,
         )
         return wrapped, {CURSOR_FILE: environment[CURSOR_FILE]}, Path("/")
 
@@ -125,6 +130,7 @@ class ScriptRunner:
         stopping: asyncio.Event,
     ) -> ScriptExit:
         journal, name, started = self._journal, self.script.name, time.monotonic()
+        over_quota: list[str] = []
         async with asyncio.TaskGroup() as tasks:
             copiers: list[asyncio.Task[object]] = [
                 tasks.create_task(
@@ -134,15 +140,21 @@ class ScriptRunner:
                 ),
                 stderr_copier := tasks.create_task(copy_to_log(stderr, journal, "WARN", f"{name} stderr")),
             ]
+            enforcer = tasks.create_task(self._enforce_quota(tree, over_quota))
             try:
                 stopped_because = await self._watch(process, stdout, records, stopping)
                 if not stopped_because:
                     stopped_because = await _drain(copiers, stdout, stopping)
             finally:
                 stopped = await tree.stop()
+            enforcer.cancel()
             stdout.end_here()
             stderr.end_here()
         status = await process.wait()
+        if self.script.sandbox and stopped_because != _SHUTDOWN:
+            stopped_because = next(iter(over_quota), None) or await self._quota.exceeded() or stopped_because
+        if self.script.sandbox and stopped:
+            stopped -= 1  # bubblewrap's own init process, which is the last to end
         if stopped and not stopped_because:
             journal.log("WARN", SUBSYSTEM, f"Stopped {stopped} processes that {name} left running.")
         await records.finish(was_cut_off=bool(stopped_because) or status < 0)
@@ -155,6 +167,12 @@ class ScriptRunner:
             was_interrupted=was_interrupted,
             last_error=stderr_copier.result(),
         )
+
+    async def _enforce_quota(self, tree: ProcessTree, endings: list[str]) -> None:
+        """Kill a sandboxed script that is over its quota. It gets no grace, in which it could go on writing."""
+        if self.script.sandbox:
+            endings.append(await self._quota.until_exceeded(tree))
+            await asyncio.to_thread(tree.kill)
 
     async def _watch(
         self, process: Process, stdout: Pipe, records: RecordCopier, stopping: asyncio.Event

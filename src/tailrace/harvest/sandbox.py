@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from glob import glob
+from math import ceil
 from pathlib import Path
 
 MAX_MEMORY_BYTES = 1 << 30
 MAX_PROCESSES = 128
+MAX_DISK_BYTES = 1 << 30
 MAX_TEMP_BYTES = 256 << 20
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -26,7 +28,7 @@ _NETWORK_SETTINGS = ("hosts", "nsswitch.conf", "resolv.conf")
 # or skip the limits, and on a command line other users could read them. In a cluster, descriptor 9 is a file that
 # all of the node's scripts depend on.
 _ENTER = (
-    f"ulimit -c 0 -d {MAX_MEMORY_BYTES >> 10} -u {MAX_PROCESSES} && "
+    f"ulimit -c 0 -d {MAX_MEMORY_BYTES >> 10} -u {MAX_PROCESSES} -f $1 && shift && "
     'mapfile -d "" -t variables < "$0" && exec env -i -- "${variables[@]}" "$@" 9>&-'
 )
 
@@ -39,6 +41,8 @@ class Sandbox:
     """All that the script gets of the caller's environment."""
     hidden: tuple[Path, ...] = ()
     """Folders that are hidden even if they are inside a readable one."""
+    max_disk_bytes: int | None = MAX_DISK_BYTES
+    """`None` leaves only the limit that the disk's free space sets."""
 
     def environment(self, home: Path) -> dict[str, str]:
         return {"PATH": _PATH, "HOME": str(home), "LANG": "C.UTF-8", "TMPDIR": "/tmp", **self.variables}
@@ -52,6 +56,7 @@ class Sandbox:
         writable: Sequence[Path],
         libraries: Sequence[Path],
         working_dir: Path,
+        max_file_bytes: int,
     ) -> list[str]:
         """Return a command that runs `command` in the sandbox, with `environment`. Folders keep their paths inside."""
         variables = run_folder / "variables"
@@ -69,7 +74,8 @@ class Sandbox:
             args += ["--bind", path, path]
         for path in (*(path.resolve() for path in covered), Path("/dev"), Path("/")):
             args += ["--remount-ro", path]
-        return [*map(str, [*args, "--chdir", working_dir, "--", "bash", "-c", _ENTER, variables]), *command]
+        args += ["--chdir", working_dir, "--", "bash", "-c", _ENTER, variables, str(ceil(max_file_bytes / 1024))]
+        return [*map(str, args), *command]
 
 
 def sandbox_problem() -> str | None:

@@ -42,6 +42,9 @@ class ProcessTree:
         self._session = leader
         _sessions.add(leader)
 
+    def pids(self) -> set[int]:
+        return _pids(self._find())
+
     async def stop(self) -> int:
         """TERM, then KILL for whoever is left after the grace. Returns how many processes there were."""
         clock = asyncio.get_running_loop().time

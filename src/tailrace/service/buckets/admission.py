@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tailrace.bucket.load import Bucket, load_bucket, load_buckets, load_node_se
 from tailrace.config.document import Document, parse_document
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
-from tailrace.harvest.sandbox import Sandbox, sandbox_problem
+from tailrace.harvest.sandbox import MAX_DISK_BYTES, Sandbox, sandbox_problem
 from tailrace.pipeline.supervisor import prepare_scripts
 from tailrace.service.access import Caller, Forbidden, Grant, Role
 from tailrace.service.buckets.masking import Secrets
@@ -80,6 +81,8 @@ class Admission:
     pool: WorkerPool
     folder: Path | None
     """The served folder. Relative paths in admins' documents start there."""
+    _parsing: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    """A token's documents are parsed one by one, or they could take all the threads that commits need."""
 
     async def load_file(self, document: Document, text: str, script: str | None = None) -> list[BucketVersion]:
         """Return the file's bucket, followed by one bucket for each job of an Aleph2 document.
@@ -98,7 +101,8 @@ class Admission:
         """Load a document that was sent to the API. Its problems name the bucket, since there is no file."""
         path = (self.folder or tailrace_home()) / "(sent)"
         try:
-            bucket = await asyncio.to_thread(self._load, name, text, path, author)
+            async with self._parsing[author.name]:
+                bucket = await asyncio.to_thread(self._load, name, text, path, author)
         except InvalidInput as error:
             renamed = (replace(each, file=name) if each.file == str(path) else each for each in error.problems)
             raise InvalidInput(*renamed) from None
@@ -155,5 +159,6 @@ class Admission:
             has_network=Grant("network") in grants,
             readable=tuple(sorted(Path(grant.scope) for grant in grants if grant.kind == "path")),
             variables={name: os.environ[name] for name in names if name in os.environ},
+            max_disk_bytes=None if Grant("limits") in grants else MAX_DISK_BYTES,
             hidden=(tailrace_home(), *filter(None, [self.folder])),
         )
