@@ -7,7 +7,6 @@ from tailrace.errors import InvalidInput
 from tailrace.service.access import Caller, Role
 from tailrace.service.buckets import playground
 from tailrace.service.buckets.admission import Admission
-from tailrace.service.buckets.ingest import Ingester, Overloaded
 from tailrace.service.registry import Registry
 from tailrace.stream.engine.pool import WorkerPool
 from tests.limits import bombs
@@ -25,7 +24,7 @@ def test_the_service_refuses_each_body_past_a_limit_and_goes_on(tailrace):
     for method, path, body, headers, status, message in [
         ("POST", "/api/records/b", bomb, GZIP, 413, "limit of 64 MB"),
         ("POST", "/api/records/b", b'{"\n' * 1_000_000, None, 400, "over 100,000 lines"),
-        ("POST", "/api/records/b?format=csv", TABLE, None, 400, "256 MB"),
+        ("POST", "/api/records/b?format=csv", TABLE, None, 400, "176 MB"),
         ("PUT", "/api/buckets/c", gzip.compress(b"#" * (2 << 20)), GZIP, 413, "limit of 1 MB"),
         ("PUT", "/api/libraries/x.jar", bomb, GZIP, 413, "limit of 64 MB"),
         ("PUT", f"/api/libraries/{'x' * 197}.jar", jar(run="true"), None, 400, "at most 200 bytes"),
@@ -55,13 +54,3 @@ def test_the_playground_cuts_off_what_it_shows_and_stops_a_slow_script(tailrace,
     monkeypatch.setattr(playground, "TIME_LIMIT_S", 1)
     with pytest.raises(InvalidInput, match="stopped after 1 s"):
         asyncio.run(run_slow_script())
-
-
-def test_posts_under_way_share_one_limit_and_free_it_as_they_end():
-    ingester = Ingester(max_backlog=1)
-    with ingester.reserving_memory() as first, ingester.reserving_memory() as second:
-        first(256 << 20)
-        with pytest.raises(Overloaded):
-            second(1)
-    with ingester.reserving_memory() as third:
-        third(256 << 20)

@@ -1,12 +1,16 @@
+import bz2
 import gzip
 import itertools
+import lzma
 import socket
 import threading
+import zlib
 from contextlib import suppress
 
 import pytest
 import urllib3
 
+from tailrace.records.formats import zstd
 from tests.support import eventually
 
 pytestmark = pytest.mark.usefixtures("shared_service")
@@ -25,6 +29,23 @@ def test_any_input_format_is_taken(admin):
     counts = [admin("POST", "/api/records/a", body, headers=headers)["accepted"] for body, headers in bodies]
     assert counts == [2, 2, 1, 1]
     assert admin.records("/a") == [*({"n": n} for n in range(1, 5)), {"n": "é", "m": "x"}, {"message": "a line"}]
+
+
+@pytest.mark.parametrize("module", [gzip, zstd, bz2, lzma])
+def test_a_compressed_body_is_recognised_without_a_header(admin, module):
+    admin.put("/a", description="x")
+    body = module.compress(b"".join(b'{"n": %d}\n' % n for n in range(1000)))
+    assert admin("POST", "/api/records/a", body + body)["accepted"] == 2000
+    assert "cut short" in admin("POST", "/api/records/a", body[:-9], status=400)["error"]
+    assert admin.records("/a") == [{"n": n} for n in range(1000)] * 2
+
+
+def test_a_body_in_a_compression_that_cannot_be_read_is_refused(admin):
+    admin.put("/a", description="x")
+    lines = b"".join(b'{"n": %d}\n' % n for n in range(1000))
+    for body in [zlib.compress(lines), zlib.compress(b"{}"), gzip.compress(gzip.compress(lines))]:
+        assert "compressed" in admin("POST", "/api/records/a", body, status=400)["error"]
+    assert admin.records("/a") == []
 
 
 def test_a_bad_line_is_kept_as_a_reject_and_named_in_the_answer(admin):

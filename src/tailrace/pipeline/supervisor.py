@@ -156,8 +156,8 @@ def _has_backlog(store: Store) -> bool:
         return int(view.metadata_value(STREAM_POSITION) or 0) < view.counters().get("raw", 0)
 
 
-def raise_open_file_limit(buckets: int) -> None:
-    wanted = buckets * _FILES_PER_BUCKET + 1024
+def raise_open_file_limit(buckets: int, spare: int = 1024) -> None:
+    wanted = buckets * _FILES_PER_BUCKET + spare
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):  # macOS refuses more than its own ceiling, whatever `hard` says

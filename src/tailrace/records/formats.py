@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
@@ -44,6 +45,7 @@ _UNSUPPORTED = {
     "a zip archive or a spreadsheet": (b"PK\x03\x04", b"PK\x05\x06"),
     "a 7z archive": (b"7z\xbc\xaf\x27\x1c",),
     "compressed with lz4": (b"\x04\x22\x4d\x18",),
+    "compressed with Unix compress": (b"\x1f\x9d",),
     "compressed with Snappy": (b"\xff\x06\x00\x00sNaPpY", b"\x82SNAPPY\x00"),
     "a Hadoop SequenceFile": (b"SEQ\x06",),
     "an SQLite database": (b"SQLite format 3\x00",),
@@ -110,23 +112,30 @@ def is_compressed(path: AnyPath) -> bool:
 def open_input(path: AnyPath) -> Iterator[BinaryIO]:
     """Open a plain, gzip, zstd, bzip2 or xz file. Damage that is met while reading raises `DamagedFile`."""
     with path.open("rb") as raw:
-        if not (compression := detect_compression(path.name, peek(raw))):
-            yield raw
-            return
-        from isal import isal_zlib
-        from xopen import xopen
-        from zlib_ng import gzip_ng, zlib_ng
-
-        damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
-        # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
-        is_gzip_on_arm = compression == "gz" and os.uname().machine in ("aarch64", "arm64")
-        try:
-            with gzip_ng.open(raw) if is_gzip_on_arm else xopen(raw, "rb", threads=0, format=compression) as file:
+        if compression := detect_compression(path.name, peek(raw)):
+            with decompressing(raw, compression, str(path)) as file:
                 yield file
-        except damage as error:
-            if isinstance(error, OSError) and error.errno is not None:
-                raise  # a failure of the system, such as a full disk, says nothing about this file
-            raise DamagedFile(f"{path}: the file is damaged or cut short ({error})") from error
+        else:
+            yield raw
+
+
+@contextmanager
+def decompressing(raw: BinaryIO, compression: str, name: str) -> Iterator[BinaryIO]:
+    """`compression` is as `detect_compression` returns it. `name` is what `DamagedFile` calls the input."""
+    from isal import isal_zlib
+    from xopen import xopen
+    from zlib_ng import gzip_ng, zlib_ng
+
+    damage: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+    # xopen takes ISA-L for gzip, which on ARM needs 60% more time than zlib-ng.
+    is_gzip_on_arm = compression == "gz" and os.uname().machine in ("aarch64", "arm64")
+    try:
+        with gzip_ng.open(raw) if is_gzip_on_arm else xopen(raw, "rb", threads=0, format=compression) as file:
+            yield file
+    except damage as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise  # a failure of the system, such as a full disk, says nothing about this file
+        raise DamagedFile(f"{name}: the file is damaged or cut short ({error})") from error
 
 
 def why_not_text(start: bytes, encoding: str = "utf-8") -> str | None:
@@ -140,6 +149,8 @@ def why_not_text(start: bytes, encoding: str = "utf-8") -> str | None:
             return f"the input is {description}, which Tailrace cannot read. Extract the records first."
     if start.startswith((b"ustar\x00", b"ustar  \x00"), 257):
         return "the input is a tar archive, which Tailrace cannot read. Extract its files first."
+    if encoding == "utf-8" and _is_zlib(start):
+        return "the input is compressed with zlib, which Tailrace cannot read. Use gzip or zstd."
     if encoding == "utf-8" and not byte_order_mark(start) and _is_binary(start[:_SAMPLE_BYTES]):
         return "the input is binary data. If it is text in an encoding such as utf-16-le, set that encoding."
     return None
@@ -148,6 +159,14 @@ def why_not_text(start: bytes, encoding: str = "utf-8") -> str | None:
 def require_text(source: str, start: bytes, encoding: str = "utf-8") -> None:
     if cause := why_not_text(start, encoding):
         raise TailraceError(f"{source}: {cause}")
+
+
+def _is_zlib(start: bytes) -> bool:
+    """zlib's header is only two bytes, which text could start with too. So the rest must decompress as well."""
+    try:
+        return start.startswith((b"x\x01", b"x\x9c", b"x\xda")) and bool(zlib.decompressobj().decompress(start, 4096))
+    except zlib.error:
+        return False
 
 
 def _is_binary(sample: bytes) -> bool:

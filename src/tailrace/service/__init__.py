@@ -8,6 +8,7 @@ file_changes  what an edit of a served file changes, for the change log
 buckets/      the life of a bucket, from its document to its run and status
 collections/  runs collection files on their schedule
 registry/     what the API and the commands set: documents, tokens, grants, libraries and the change log
+memory, body  the budget of memory that requests share, and a body within that budget
 placement     decides which jobs run on this node
 status        the status of a bucket that the API shows, and the samples for the page's charts
 cluster/      several nodes as one service, through ZooKeeper

@@ -12,21 +12,30 @@ from contextlib import AbstractAsyncContextManager, closing, contextmanager, nul
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError, needs_extra
 from tailrace.fs.local import take_lock
-from tailrace.pipeline.supervisor import on_stop_signals
+from tailrace.pipeline.supervisor import on_stop_signals, raise_open_file_limit
 from tailrace.service.cluster.address import ClusterAddress, remember_cluster
 from tailrace.service.http.app import make_app
+from tailrace.service.http.connections import (
+    FILES_PER_CONNECTION,
+    KEEP_ALIVE_S,
+    MAX_CONNECTIONS,
+    LimitedConnection,
+    max_connections,
+)
 from tailrace.service.node import Coordinator, Node, running_node
 from tailrace.service.placement import Placement
 from tailrace.service.registry import Registry
 from tailrace.service.tasks import log
 
 _THREADS = 32  # most of them wait for the disk
+_BACKLOG = 1024
 _SHUTDOWN_GRACE_S = 10
 _MIN_FAILOVER = timedelta(seconds=5)
 
@@ -50,6 +59,7 @@ def serve(options: ServeOptions) -> None:
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(levelname)-5s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
     log.setLevel(logging.INFO)
+    raise_open_file_limit(0, spare=MAX_CONNECTIONS * FILES_PER_CONNECTION)
     with _listen(options) as listener:
         local = Registry.under(tailrace_home())
         in_use = f"another tailrace serve is using {tailrace_home()}. Stop it first."
@@ -93,7 +103,7 @@ def _listen(options: ServeOptions) -> socket.socket:
                 f"--listen: beyond loopback, tokens would cross the network in the clear. Give --tls-cert and "
                 f"--tls-key, or --behind-proxy if a proxy in front of {host} provides TLS."
             )
-        listener = socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except OSError as error:
         raise TailraceError(f"cannot listen on {host}:{port}: {error.strerror}. Change --listen.") from None
     # asyncio turns Nagle's delay off only on sockets that name their protocol, and connections inherit it from here.
@@ -146,13 +156,15 @@ async def _serve(starting: AbstractAsyncContextManager[Node], options: ServeOpti
 def _configure(node: Node, options: ServeOptions) -> uvicorn.Config:
     return uvicorn.Config(
         make_app(node),
+        http=LimitedConnection,
+        backlog=max_connections() // 4,  # asyncio accepts this many at a time, before any is counted
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
         ssl_certfile=options.tls_cert,
         ssl_keyfile=options.tls_key,
@@ -173,6 +185,18 @@ def _announce(node: Node, url: str) -> None:
 
 
 class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(_BACKLOG)  # asyncio has set the kernel's queue to the size of its own batches
+
+    async def on_tick(self, counter: int) -> bool:
+        """One sweep a second costs less than a timer for each request."""
+        if counter % 10 == 0:
+            for connection in list(self.server_state.connections):
+                cast(LimitedConnection, connection).close_if_overdue()
+        return await super().on_tick(counter)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Keep uvicorn away from signals. It would raise them again before the buckets have stopped."""

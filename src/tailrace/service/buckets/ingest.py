@@ -1,21 +1,26 @@
 """Parses a posted body into records, and applies backpressure while a bucket or the service is behind."""
 
 import asyncio
+import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.pipeline.bucket import POSTED_SOURCE
 from tailrace.records.batch import BATCH_BYTES, Batch
 from tailrace.records.reader import Reader, ReadOptions, decode
 from tailrace.service.access import Overloaded
+from tailrace.service.body import Body, in_turn
 from tailrace.service.buckets.served import ServedBucket
 
 MAX_BODY_BYTES = 64 << 20
-_MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
-_MAX_EXPANDED_BYTES = 4 * MAX_BODY_BYTES  # each row of a table repeats the header's names
+_TABLE_BLOCK_BYTES = 64 << 10  # each row repeats the header's names, so a table can grow 150 times over
+_LINE_NUMBER_BYTES = 40  # a Python integer in a list
+_REJECT_BYTES = 300
 _MAX_COMMIT_WAIT_S = 5.0
 _MAX_REJECTS = 100_000
 _REJECTS_SHOWN = 10
@@ -36,11 +41,11 @@ class Receipt:
 
 
 class Ingester:
-    """Takes the posts of all buckets, so that they share one limit on memory."""
+    """Takes the posts of all buckets, and parses them in turns."""
 
     def __init__(self, max_backlog: int) -> None:
         self._max_backlog = max_backlog
-        self._bytes_in_flight = 0
+        self._parsing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._waiting_since: dict[str, list[float]] = {}
 
     def check_capacity(self, bucket: ServedBucket) -> None:
@@ -50,29 +55,30 @@ class Ingester:
         if (waiting := self._waiting_since.get(bucket.name)) and time.monotonic() - waiting[0] > _MAX_COMMIT_WAIT_S:
             raise Overloaded(f"{bucket.name} is still storing earlier records. The disk may be full.")
 
-    @contextmanager
-    def reserving_memory(self) -> Iterator[Callable[[int], None]]:
-        """Yield a function that counts a body's bytes as they arrive, and raises `Overloaded` past the limit."""
-        reserved = 0
+    async def parse(self, bucket: ServedBucket, body: Body, options: ReadOptions, batches: list[Batch]) -> None:
+        """Add the body's records to `batches`. A bucket's large posts go one by one, so the waiting ones stay small."""
+        reader, rejects = Reader(POSTED_SOURCE, options), 0
+        block_bytes = _TABLE_BLOCK_BYTES if options.format == "csv" else BATCH_BYTES
 
-        def reserve(size: int) -> None:
-            nonlocal reserved
-            reserved += size
-            self._bytes_in_flight += size
-            if self._bytes_in_flight > _MAX_BYTES_IN_FLIGHT:
-                raise Overloaded("the service is still taking in other requests.")
+        async def add(block: bytes) -> None:
+            nonlocal rejects
+            parse = partial(_parse, reader, block)
+            parsed = await in_turn(parse) if body.size > block_bytes else parse()
+            batches.extend(parsed)
+            if (rejects := rejects + sum(len(batch.rejects) for batch in parsed)) > _MAX_REJECTS:
+                raise InvalidInput(f"over {_MAX_REJECTS:,} lines cannot be read, so none was stored. Check the format.")
+            await body.memory.grow(sum(map(_size_in_memory, parsed)))
 
-        try:
-            yield reserve
-        finally:
-            self._bytes_in_flight -= reserved
+        async with self._parsing[bucket.name] if body.size > block_bytes or body.compression else nullcontext():
+            content = await body.content()
+            while block := content.read(block_bytes):
+                await add(block)
+            await add(b"")
 
-    async def ingest(self, bucket: ServedBucket, body: bytes, options: ReadOptions) -> Receipt:
-        """Store the body's records and rejects, and return once they are durable."""
+    async def store(self, bucket: ServedBucket, batches: list[Batch]) -> Receipt:
+        """Store records and rejects, and return once they are durable."""
         self.check_capacity(bucket)
         with self._tracking_wait(bucket.name):
-            is_large = len(body) > BATCH_BYTES
-            batches = await asyncio.to_thread(_parse_body, body, options) if is_large else _parse_body(body, options)
             await bucket.accept(batches)
         rejects = [reject for batch in batches for reject in batch.rejects]
         shown = [RejectedLine(reject.line, reject.cause) for reject in rejects[:_REJECTS_SHOWN]]
@@ -88,17 +94,14 @@ class Ingester:
             waiting.remove(since)
 
 
-def _parse_body(body: bytes, options: ReadOptions) -> list[Batch]:
-    reader, batches = Reader(POSTED_SOURCE, options), list[Batch]()
+def _parse(reader: Reader, block: bytes) -> list[Batch]:
+    """An empty block ends the body."""
     try:
-        for start in range(0, len(body), BATCH_BYTES):
-            batches += reader.read(body[start : start + BATCH_BYTES])
-            if sum(len(batch.data) for batch in batches) > _MAX_EXPANDED_BYTES:
-                raise TailraceError(f"as records, the body is over {_MAX_EXPANDED_BYTES >> 20} MB. Send it in parts.")
-            if sum(len(batch.rejects) for batch in batches) > _MAX_REJECTS:
-                raise TailraceError(
-                    f"over {_MAX_REJECTS:,} lines cannot be read, so none was stored. Check the format."
-                )
-        return [*batches, *map(decode, reader.finish())]
+        return reader.read(block) if block else [*map(decode, reader.finish())]
     except TailraceError as error:
         raise InvalidInput(str(error)) from None
+
+
+def _size_in_memory(batch: Batch) -> int:
+    line_numbers = 0 if isinstance(batch.lines, range) else batch.count * _LINE_NUMBER_BYTES
+    return len(batch.data) + line_numbers + sum(sys.getsizeof(each.text) + _REJECT_BYTES for each in batch.rejects)

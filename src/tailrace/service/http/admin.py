@@ -48,10 +48,9 @@ async def list_libraries(context: Viewer) -> list[Library]:
 async def put_library(context: EditorOfName, request: Request) -> Library:
     """Add or replace a zip or jar file. The buckets that use it restart."""
     node = context.node
-    with node.ingester.reserving_memory() as reserve:
-        content = await read_body(request, MAX_LIBRARY_BYTES, reserve)
-        is_same = await asyncio.to_thread(node.registry.libraries.has, context.name, content, context.caller)
-        await asyncio.to_thread(node.registry.libraries.add, context.name, content, context.caller)
+    content = await read_body(request, MAX_LIBRARY_BYTES)
+    is_same = await asyncio.to_thread(node.registry.libraries.has, context.name, content, context.caller)
+    await asyncio.to_thread(node.registry.libraries.add, context.name, content, context.caller)
     if not is_same:
         await context.log_change("upload")
     await node.buckets.apply_library(context.name, context.caller)

@@ -15,11 +15,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tailrace import __version__
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.service.access import Conflict, Forbidden, NotFound, Overloaded, WrongNode
+from tailrace.service.body import BodyTooLarge
 from tailrace.service.http import admin, buckets, metrics, records, trials
 from tailrace.service.http.auth import TokenMiddleware
+from tailrace.service.memory import MemoryBudget
 from tailrace.service.node import Node
 
-_STATUSES = {InvalidInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409, WrongNode: 421, Overloaded: 429}
+_STATUSES = {
+    InvalidInput: 400,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    BodyTooLarge: 413,
+    WrongNode: 421,
+    Overloaded: 429,
+}
 _EXPECTED_ERRORS = (TailraceError, OSError, HTTPException, RequestValidationError, ClientDisconnect)
 _RECORDS_PATH = "/api/records/"
 _STATIC = Path(__file__).parent.parent / "static"
@@ -65,7 +75,14 @@ def make_app(node: Node) -> ASGIApp:
         app.add_route(path, _page_file, include_in_schema=False)
     for kind in _EXPECTED_ERRORS:
         app.add_exception_handler(kind, _error_response)
-    return TokenMiddleware(partial(_with_ingest_fast_path, app), node, public_paths={"/healthz", *_PAGE_FILES})
+    routes = partial(_with_reservation, partial(_with_ingest_fast_path, app), MemoryBudget())
+    return TokenMiddleware(routes, node, public_paths={"/healthz", *_PAGE_FILES})
+
+
+async def _with_reservation(app: ASGIApp, budget: MemoryBudget, scope: Scope, receive: Receive, send: Send) -> None:
+    """A body counts against the budget until its request has been answered, whichever route reads it."""
+    with budget.reservation(scope["user"].name if "user" in scope else "") as scope["memory"]:
+        await app(scope, receive, send)
 
 
 async def _with_ingest_fast_path(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,24 +1,21 @@
-"""Reads a request's body within its limit, and encodes responses."""
+"""Reads a request's body within its limits on size, time and memory, and encodes responses."""
 
 import asyncio
-import gzip
-import io
-import re
-import zlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 import msgspec
 from fastapi import HTTPException, Request, Response
 
 from tailrace.config.document import text_of
-from tailrace.errors import InvalidInput
-from tailrace.records.batch import MAX_RECORD_DEPTH
+from tailrace.service.body import Body
 
 MAX_DOCUMENT_BYTES = 1 << 20
+READ_TIMEOUT_S = 20.0
+MIN_BYTES_PER_S = 4 << 10
 
-# The YAML parser would take seconds over such a start, and the record reader would take it for a line of text.
-_OVER_NESTED = re.compile(rb"(?:\s*+\[){%d}" % (MAX_RECORD_DEPTH + 2))
+_COMPRESSION_OF_ENCODING = {"identity": None, "gzip": "gz", "zstd": "zst"}
 
 
 def request_body_schema(*media_types: str) -> dict[str, Any]:
@@ -26,25 +23,41 @@ def request_body_schema(*media_types: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {kind: {"schema": {}} for kind in media_types}}}
 
 
-async def read_body(request: Request, limit: int, reserve: Callable[[int], None] = lambda size: None) -> bytes:
-    """Refuse a body that is declared too large without reading it. The limit also applies after decompression."""
-    _check_size(int(request.headers.get("content-length", 0)), limit)
+def read_deadline(deadline: float, now: float, received: int) -> float:
+    """Received bytes earn more time, but none can be saved up. So a trickle times out like a stall."""
+    return min(deadline + received / MIN_BYTES_PER_S, now + READ_TIMEOUT_S)
+
+
+@asynccontextmanager
+async def received_body(request: Request, limit: int) -> AsyncIterator[Body]:
+    """Receive the whole body, which the block may then read. The request can be evicted until the block ends."""
     encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
-        raise HTTPException(415, f"Content-Encoding is {encoding}, and only gzip is understood.")
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        _check_size(size := size + len(chunk), limit)
-        reserve(len(chunk))
-    body = b"".join(chunks)
-    if encoding == "gzip":
-        body = await asyncio.to_thread(_gunzip, body, limit + 1)
-        _check_size(len(body), limit)
-        reserve(len(body))
-    if _OVER_NESTED.match(body):
-        raise InvalidInput(f"the body is nested more than {MAX_RECORD_DEPTH} levels deep.")
-    return body
+    if encoding not in _COMPRESSION_OF_ENCODING:
+        raise HTTPException(415, f"Content-Encoding is {encoding}, and only gzip and zstd are understood.")
+    with closing(Body(request.scope["memory"], limit, _COMPRESSION_OF_ENCODING[encoding])) as body:
+        body.check_size(int(request.headers.get("content-length", 0)))
+        async with body.memory.evictable():
+            await _receive(request, body)
+            yield body
+
+
+async def _receive(request: Request, body: Body) -> None:
+    clock = asyncio.get_running_loop().time
+    try:
+        async with asyncio.timeout_at(deadline := clock() + READ_TIMEOUT_S) as timeout:
+            async for chunk in request.stream():
+                if chunk:
+                    timeout.reschedule(deadline := read_deadline(deadline, clock(), len(chunk)))
+                    await body.append(chunk)
+    except TimeoutError:
+        message = f"the body stalled for {READ_TIMEOUT_S:.0f} s, or came slower than {MIN_BYTES_PER_S >> 10} KiB/s."
+        raise HTTPException(408, message, {"Connection": "close"}) from None
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Return the body, decompressed. The limit applies both before and after decompression."""
+    async with received_body(request, limit) as body:
+        return (await body.content()).getvalue()
 
 
 async def read_document(request: Request) -> str:
@@ -54,15 +67,3 @@ async def read_document(request: Request) -> str:
 def as_json(value: object, status: int = 200) -> Response:
     """Encode with msgspec, which is many times faster than FastAPI's own encoder."""
     return Response(msgspec.json.encode(value), status, media_type="application/json")
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise HTTPException(413, f"the body is over the limit of {limit >> 20} MB.")
-
-
-def _gunzip(compressed: bytes, max_bytes: int) -> bytes:
-    try:
-        return gzip.GzipFile(fileobj=io.BytesIO(compressed)).read(max_bytes)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidInput(f"the body is damaged gzip: {error}.") from None

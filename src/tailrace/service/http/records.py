@@ -14,13 +14,13 @@ from fastapi.responses import StreamingResponse
 
 from tailrace.config.values import as_days, parse_encoding
 from tailrace.errors import InvalidInput
-from tailrace.records.batch import Format
+from tailrace.records.batch import Batch, Format
 from tailrace.records.reader import ReadOptions
 from tailrace.service.access import NotFound, Role, WrongNode
 from tailrace.service.buckets.ingest import MAX_BODY_BYTES, Receipt
 from tailrace.service.buckets.stored import counters_of, extents_after, is_stored
 from tailrace.service.http.auth import EditorOfName, Name, RequestContext, authenticate, authorize
-from tailrace.service.http.bodies import as_json, read_body, request_body_schema
+from tailrace.service.http.bodies import as_json, received_body, request_body_schema
 from tailrace.store.log import decode_entries
 from tailrace.store.names import Address, parse_address
 
@@ -58,9 +58,10 @@ Selection = Annotated[_Selection, Depends(_selection)]
     response_model=Receipt,
     responses={
         421: {"description": "Another node of the cluster runs the bucket. The error says which."},
+        408: {"description": "The body stalled, or came too slowly."},
         413: {"description": "The body is over 64 MB."},
         422: {"model": Receipt, "description": "No line could be read. They are kept as rejects."},
-        429: {"description": "The bucket is behind, and nothing was stored. See Retry-After."},
+        429: {"description": "The bucket is behind or memory is short, and nothing was stored. See Retry-After."},
     },
     openapi_extra=request_body_schema(_NDJSON, "application/json", "text/plain", "text/csv"),
 )
@@ -75,8 +76,14 @@ async def post_records(request: Request, name: Name, format: Format | None = Non
     options = _read_options(request.headers.get("content-type", ""), format, field_names)
     bucket.check_runs_here()
     ingester.check_capacity(bucket)
-    with ingester.reserving_memory() as reserve:
-        receipt = await ingester.ingest(bucket, await read_body(request, MAX_BODY_BYTES, reserve), options)
+    batches: list[Batch] = []
+    try:
+        async with received_body(request, MAX_BODY_BYTES) as body:
+            await ingester.parse(bucket, body, options, batches)
+        receipt = await ingester.store(bucket, batches)
+    except Exception:
+        batches.clear()  # or the traceback could keep them until the next garbage collection
+        raise
     return as_json(receipt, 422 if receipt.rejected and not receipt.accepted else 200)
 
 
