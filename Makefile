@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST_PYTHON := 3.14
+NEWEST := .venv/conda-$(NEWEST_PYTHON)
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test test-quick lint format bench soak hadoop-jars
+.PHONY: demo test test-quick test-newest lint format bench soak hadoop-jars
 
 demo: .venv/.base
 	$(BIN)/tailrace demo
@@ -12,6 +14,9 @@ test: .venv/.dev
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow"
+
+test-newest: $(NEWEST)/.dev
+	$(NEWEST)/bin/pytest --numprocesses auto --dist worksteal -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -40,6 +45,12 @@ hadoop-jars: .venv/hadoop-jars/.fetched
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(NEWEST)/.dev: pyproject.toml constraints.txt | .venv/.base
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge python=$(NEWEST_PYTHON) pip
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 .venv/hadoop-jars/.fetched: tests/fs/pom.xml | .venv/.dev

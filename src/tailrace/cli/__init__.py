@@ -1,11 +1,12 @@
 """The `tailrace` command. Each subcommand is a module with a `command`, loaded only when it is used."""
 
 import gc
+import io
 import os
 import signal
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -75,6 +76,8 @@ def tailrace() -> None:
 
 
 def main() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         tailrace(prog_name="tailrace")
     except TailraceError as error:

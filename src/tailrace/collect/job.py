@@ -2,16 +2,16 @@
 
 import datetime
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from tailrace.collect import request
 from tailrace.collect.local.pool import MIN_WORKER_BYTES, ProcessPool
 from tailrace.collect.request import CollectOptions, RejectLimit, parse_reject_limit
 from tailrace.collect.results import CollectedStream, CollectionFailed, CollectProgress
-from tailrace.config.document import Document, load_document
+from tailrace.config.document import Document, document_of, load_document
 from tailrace.config.values import parse_count, parse_days, parse_size
 from tailrace.errors import InvalidInput, Problem, Problems
 from tailrace.fs import AnyPath
@@ -36,7 +36,7 @@ def check_collection(document: Document) -> None:
 
 
 def run_collection(
-    spec: PathText | Document | None = None,
+    spec: PathText | Mapping[str, Any] | Document | None = None,
     *,
     fout: PathText | None = None,
     date: str | datetime.date | Iterable[datetime.date] = "yesterday",
@@ -62,7 +62,8 @@ def run_collection(
         for result in run_collection("web.yaml", fout="tables", date="2015-05-17..2015-05-20"):
             print(result.folder, result.manifest.written)
 
-    Without `spec`, the CMS collection is run. The other arguments are the flags of `tailrace collect`. `on_progress`
+    `spec` is a file, or a dictionary of what the file would hold, with paths relative to the working folder. Without
+    `spec`, the CMS collection is run. The other arguments are the flags of `tailrace collect`. `on_progress`
     may be called from other threads. `master` is a Spark master's URL, `yarn` or your own `SparkSession`, and `verbose`
     shows Spark's log.
 
@@ -99,7 +100,7 @@ def run_collection(
         from tailrace.collect.run import run_days
 
         try:
-            document = spec if isinstance(spec, Document) else load_document(Path(spec or CMS_COLLECTION))
+            document = _document(spec)
             plan = plan_collection(document)
         except InvalidInput as error:
             raise InvalidInput(*problems, *error.problems) from None
@@ -133,6 +134,12 @@ def run_collection(
     if any(result.status == "failed" for result in results):
         raise CollectionFailed(results)
     return results
+
+
+def _document(spec: PathText | Mapping[str, Any] | Document | None) -> Document:
+    if isinstance(spec, Mapping):
+        return document_of(spec, "collection")
+    return spec if isinstance(spec, Document) else load_document(Path(spec or CMS_COLLECTION))
 
 
 def _engine(

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +93,20 @@ def text_of(data: bytes, name: str) -> str:
 
 def load_document(path: Path) -> Document:
     return parse_document(read_text(path), path)
+
+
+def document_of(data: Mapping[str, Any], name: str) -> Document:
+    """Read a dictionary as if it were a JSON file in the working folder. Paths and dates are taken as text."""
+
+    def as_json(value: Any) -> object:
+        if isinstance(value, Mapping):
+            return dict(value)
+        return value.isoformat() if isinstance(value, date) else os.fspath(value)
+
+    try:
+        return parse_document(json.dumps(data, default=as_json, indent=1), Path(name))
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(Problem(f"a value cannot be written as JSON: {error}.", name)) from None
 
 
 def parse_document(text: str, path: Path) -> Document:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tailrace.fs import AnyPath
 from tailrace.harvest.script import HarvestScript
+from tailrace.processes.text import os_text
 from tailrace.store.names import signature
 
 CURSOR_FILE = "TAILRACE_CURSOR_FILE"
@@ -27,7 +28,7 @@ def bucket_variables(name: str, folder: AnyPath, as_json: str, trial: TrialLimit
     variables = {
         "A2_BUCKET_HDFS_PATH": str(folder),
         "A2_BUCKET_PATH": name,
-        "A2_BUCKET_STR": as_json,
+        "A2_BUCKET_STR": os_text(as_json),
         "A2_BUCKET_SIGNATURE": signature(name),
     }
     if trial:
@@ -50,7 +51,7 @@ def script_environment(
         "A2_LIBRARY_PATH": libraries,
         "A2_CLASS_PATH": libraries,
         "TAILRACE_CURSOR": os.fsdecode(cursor.rstrip(b"\r\n").replace(b"\0", b"")),
-        **{name: value or "" for name, value in script.settings.args.items()},
+        **{os_text(name): os_text(value or "") for name, value in script.settings.args.items()},
         CURSOR_FILE: str(run_folder / "cursor"),
     }
     for number, (name, value) in enumerate(list(environment.items())):

@@ -16,6 +16,7 @@ from tailrace.launch.exits import JobEnded, MissingProgram, on_stop_signal
 from tailrace.launch.plan import Plan, StepPlan
 from tailrace.launch.secrets import masked
 from tailrace.launch.uris import is_remote
+from tailrace.processes.text import os_text
 
 _MARKER = ".made-by-tailrace"
 _MAX_ARGUMENT_BYTES = 131_071  # Linux's limit
@@ -39,7 +40,7 @@ def _invalid_arguments(step: StepPlan) -> Iterator[Problem]:
 
     for word in (*step.argv, *(part for pair in step.env for part in pair)):
         try:
-            encoded = os.fsencode(word)
+            encoded = word.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             yield problem("an argument that is not valid Unicode")
             continue
@@ -108,7 +109,7 @@ def run_steps(plan: Plan, log: Callable[[str], None]) -> None:
 def _run(step: StepPlan) -> None:
     sys.stdout.flush()  # what hooks have printed comes before the step's output
     try:
-        process = subprocess.Popen(step.argv, env=_environment(step))
+        process = subprocess.Popen([*step.command, *map(os_text, step.args)], env=_environment(step))
     except OSError as error:
         raise JobEnded(f'The step "{step.name}" could not start {step.command[0]}: {error.strerror}.', 127) from None
     received = []
@@ -136,7 +137,7 @@ def _in_foreground() -> bool:
 
 def _environment(step: StepPlan) -> dict[str, str]:
     """The step's environment. If PATH lacks the program, add Tailrace's own bin folder, which has spark-submit."""
-    environment = {"PATH": os.defpath} | os.environ | dict(step.env)
+    environment = {"PATH": os.defpath} | os.environ | {os_text(name): os_text(value) for name, value in step.env}
     if not shutil.which(step.command[0], path=environment["PATH"]):
         environment["PATH"] = os.pathsep.join([_BIN_FOLDER, environment["PATH"]])
     return environment
