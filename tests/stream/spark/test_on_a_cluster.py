@@ -259,6 +259,22 @@ def test_a_followed_folder_survives_a_killed_executor_and_reports_when_it_is_qui
     assert firing["details"]["count"] == 3
 
 
+@pytest.mark.parametrize("output", ["out", "out/"])
+def test_a_reset_resolves_the_open_alerts_of_every_key_group(on_spark, tmp_path, output):
+    write_lines(tmp_path / "in/1", [{"k": key, "t": START, "v": 0} for key in "abcd" * 3])
+    run = partial(on_spark, BY_KEY + THRESHOLD, output=output, state="state", once=True, workers=2, alerts={})
+    written = partial(parts_in if output.endswith("/") else lines_in, tmp_path / "out")
+    run("in")
+    firing = written()
+    (tmp_path / "empty").mkdir()
+
+    run("empty", reset_state=True)
+
+    assert len(firing) == 4
+    ended = {(alert["alert_id"], alert["status"], alert["reason"]) for alert in written()}
+    assert ended == {(alert["alert_id"], "resolved", "reset") for alert in firing}
+
+
 def test_each_partition_of_a_topic_has_its_own_time(on_spark, spark_session, tmp_path, monkeypatch):
     """Parquet files with the columns of Spark's Kafka source stand in for it."""
     columns = "key binary, value binary, topic string, partition int, offset long"

@@ -15,7 +15,7 @@ from tailrace.stream.local.job import StreamCounts
 from tailrace.stream.local.sink import OutputFiles
 from tailrace.stream.spark.blocks import PAGE_BYTES, BlockPayload
 from tailrace.stream.spark.job import JobLocations, NamedFolder
-from tailrace.stream.spark.staging import PartFolder, StagingArea, staging_beside
+from tailrace.stream.spark.staging import RESET_PART, PartFolder, StagingArea, staging_beside
 from tailrace.stream.spark.state import Ledger, SparkStateFolder
 
 
@@ -61,6 +61,15 @@ class BatchWriter:
             self._files.sync()
         if self.parts:
             self.parts.publish(staged_files, batch)
+
+    def write_reset_alerts(self, lines: list[bytes]) -> None:
+        """Write the `resolved` alerts of a state that was reset. They come before the first batch."""
+        if lines and self.parts:
+            (self.parts.path / RESET_PART).write_bytes(b"".join(lines))
+        elif lines:
+            self._files.output.writelines(lines)
+            self._files.output.flush()
+        self.totals.written += len(lines)
 
     def add_failure(self, message: str) -> None:
         self.totals.failures.append(message)

@@ -1,6 +1,7 @@
 """One run on Spark, from its checks to its counts."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from tailrace.spark.storage import storage_needs
 from tailrace.spark.target import SparkTarget
 from tailrace.stream.engine.driver import Program, prepare
 from tailrace.stream.engine.pool import WorkerPool
+from tailrace.stream.episodes import alerts_for_reset
 from tailrace.stream.local.job import StreamCounts, StreamJob
 from tailrace.stream.local.state import OR_RESET
 from tailrace.stream.spark.job import JobLocations, resolve_locations
@@ -23,7 +25,8 @@ from tailrace.stream.spark.kafka import FollowedTopic, with_kafka_source
 from tailrace.stream.spark.key_groups import single_group_reason
 from tailrace.stream.spark.outputs import BatchWriter
 from tailrace.stream.spark.plan import batch_plan, choose_shuffle_keys, fetch_in_order
-from tailrace.stream.spark.state import Ledger, open_state_folder
+from tailrace.stream.spark.stages import KeyGroupState
+from tailrace.stream.spark.state import Ledger, SparkStateFolder, open_state_folder
 from tailrace.stream.spark.streaming import StreamingRun
 from tailrace.stream.spark.task_kernel import TaskSetup
 
@@ -67,7 +70,11 @@ def run_on_spark(job: StreamJob, target: SparkTarget) -> StreamCounts:
             if writer.parts and not writer.totals.failures:
                 writer.parts.write_success_marker()
         elif state:
+            reset_alerts = _alerts_for_reset(spark, state, job.log) if job.reset_state else []
+            if job.reset_state:
+                state.clear()
             writer.resume(ledger or Ledger(_source_identity(locations), shuffle_keys), state)
+            writer.write_reset_alerts(reset_alerts)
             StreamingRun(spark, task, source, state, writer).run(job.stop, once=job.once, final=job.final)
     return writer.totals
 
@@ -91,6 +98,20 @@ def _open_spark(job: StreamJob, target: SparkTarget, locations: JobLocations) ->
         task_megabytes=(job.settings.memory_limit >> 20) + _TASK_OVERHEAD_MEGABYTES,
         environment=storage.environment,
     )
+
+
+def _alerts_for_reset(spark: Spark, state: SparkStateFolder, log: Callable[[str], None]) -> list[bytes]:
+    """Read each key group's last committed state from Spark's checkpoint, and resolve its open alerts."""
+    if not (state.folder / "checkpoint" / "state").exists():
+        return []
+    try:
+        rows = spark.session.read.format("statestore").load(state.url("checkpoint")).select("value.groupState.state")
+        groups = (KeyGroupState.deserialize(row.state) for row in rows.toLocalIterator())
+        return [line for group in groups for line in alerts_for_reset(group.checkpoints)]
+    except Exception as error:  # a reset is also the remedy for a checkpoint that Spark cannot read
+        cause = str(error).partition("\n")[0]
+        log(f"The old state cannot be read, so any alerts that were open in it get no resolved: {cause}")
+        return []
 
 
 def _new_shuffle_keys(spark: Spark, program: Program, single_reason: str | None) -> list[int]:

@@ -18,7 +18,9 @@ from tailrace.records.formats import zstd
 from tailrace.stream.spark.blocks import BlockPayload, StreamBlock, to_arrow
 from tailrace.stream.spark.splits import check_shared
 
-PART_NAME = re.compile(r"part-(\d{10})-\d{6}\.jsonl|_SUCCESS")
+RESET_PART = "part-0-reset.jsonl"
+"""The part with the `resolved` alerts of a reset. Its name sorts before those of all other parts."""
+PART_NAME = re.compile(rf"part-(\d{{10}})-\d{{6}}\.jsonl|{re.escape(RESET_PART)}|_SUCCESS")
 """The files in an output folder that a run may replace."""
 _PARALLEL_MOVES = 16
 

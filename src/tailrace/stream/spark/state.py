@@ -47,6 +47,15 @@ class SparkStateFolder:
         """A local path gets `file://`, because Spark looks for a plain path on HDFS if it knows of one."""
         return f"file://{self.folder / name}" if isinstance(self.folder, Path) else str(self.folder / name)
 
+    def clear(self) -> None:
+        """Finish a reset. The old checkpoint is kept until now, so that its open alerts can be read."""
+        remove(self.folder)
+        self.make_folders()
+
+    def make_folders(self) -> None:
+        lists = self.folder / "lists"
+        lists.make_folders() if isinstance(lists, RemotePath) else make_folders(lists, 0o700)
+
     def read_ledger(self) -> Ledger | None:
         return _LEDGER.read(self.folder / _LEDGER_NAME)
 
@@ -64,9 +73,8 @@ def open_state_folder(path: AnyPath, *, reset: bool) -> Iterator[SparkStateFolde
                 raise InvalidInput(f"{path} holds the state of a run without Spark. Name another folder, {OR_RESET}")
         if reset:
             remove(folder / _LEDGER_NAME)  # first, so that no run resumes from a reset that was killed halfway
-            remove(folder)
         elif (folder / "checkpoint").exists() and not (folder / _LEDGER_NAME).exists():
             raise InvalidInput(f"{folder / _LEDGER_NAME} is missing. Restore the folder, {OR_RESET}")
-        lists = folder / "lists"
-        lists.make_folders() if isinstance(lists, RemotePath) else make_folders(lists, 0o700)
-        yield SparkStateFolder(folder)
+        state = SparkStateFolder(folder)
+        state.make_folders()
+        yield state
