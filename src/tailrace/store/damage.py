@@ -11,6 +11,8 @@ import msgspec
 from tailrace.config.home import tailrace_home
 from tailrace.fs.local import DamagedFile
 
+REMOVED = "retention or a replay removed the segment while it was being read"
+
 _NOTICE = re.compile(rb'^".*\n', re.MULTILINE)
 
 
@@ -24,7 +26,7 @@ class Damage(NamedTuple):
     """How many records cannot be read because of the fault."""
 
     def __str__(self) -> str:
-        return f"{self.describe()} {remedy(self.folder)}"
+        return self.describe() if self.cause == REMOVED else f"{self.describe()} {remedy(self.folder)}"
 
     def describe(self) -> str:
         lost = f", so {count_of(self.records)} cannot be read" if self.records else ""

@@ -15,7 +15,7 @@ import msgspec
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch, concatenated
 from tailrace.records.formats import zstd
-from tailrace.store.damage import Damage, DamageReport, OnDamage
+from tailrace.store.damage import REMOVED, Damage, DamageReport, OnDamage
 from tailrace.store.index import connect, segment_path, store_errors
 from tailrace.store.names import Stream
 
@@ -29,6 +29,7 @@ _EXTENTS_AFTER = """
     WHERE e.stream = :stream AND e.first + e.records > :position
     AND e.first >= coalesce((SELECT max(first) FROM extents WHERE stream = :stream AND first <= :position), 0)
     AND (:days IS NULL OR s.day IN (SELECT value FROM json_each(:days)))
+    AND e.first <= :last AND (:segment IS NULL OR s.id = :segment)
     ORDER BY e.first LIMIT :limit
 """
 
@@ -118,8 +119,8 @@ def read_intact(extents: Iterable[Extent], on_damage: OnDamage, position: int = 
         # Ask the index again: for the single frames, and because compaction may have moved them to another file.
         start, damage, pieces = max(position, extent.first), DamageReport(), []
         if not (frames := _frames_now(extent, start)):
-            damage.append(data)
-        for frame in filter(lambda frame: frame.size, frames):
+            damage.append(data if frames is None else data._replace(cause=REMOVED))
+        for frame in filter(lambda frame: frame.size, frames or ()):
             if isinstance(data := read_frames(frame, start), bytes):
                 pieces.append((frame, data))
             else:
@@ -158,15 +159,15 @@ def read_frames(extent: Extent, position: int = 0) -> bytes | Damage:
     return Damage(extent.folder, Path(extent.path), cause, extent.end - max(position, extent.first))
 
 
-def _frames_now(extent: Extent, start: int) -> list[Extent]:
-    """The frames that now hold an extent's records from `start` on, each cut to those records."""
+def _frames_now(extent: Extent, start: int) -> list[Extent] | None:
+    """The frames that now hold an extent's records from `start` on, each cut to them. `None` if unknown."""
     folder, stream = extent.folder, cast(Stream, Path(extent.path).parents[3].name)
     try:
         with closing(connect(folder)) as index, store_errors(folder):
-            found = extents_after(folder, index, stream, start, extent.records)
+            found = extents_after(folder, index, stream, start, -1, last=extent.end - 1)
     except TailraceError:
-        return []
-    frames = [frame.before(extent.end) for frame in found if frame.first < extent.end]
+        return None
+    frames = [frame.before(extent.end) for frame in found]
     if frames and (skips := extent.first - frames[0].first) > 0:
         frames[0] = frames[0]._replace(first=extent.first, records=frames[0].records - skips, skips=skips)
     return frames
@@ -179,19 +180,24 @@ def extents_after(
     position: int,
     limit: int,
     days: Collection[date] | None = None,
+    *,
+    segment: int | None = None,
+    last: int = (1 << 63) - 1,
 ) -> list[Extent]:
+    """The extents with records at or after `position` that start no later than `last`."""
     wanted = None if days is None else msgspec.json.encode(list(days)).decode()
     paths: dict[int, str] = {}
     extents = []
     # A reader does not migrate the index, so the column may be missing.
     has_column = index.execute("PRAGMA user_version").fetchone()[0] >= 3
     query = _EXTENTS_AFTER.format(first_arrival="e.first_arrival_ms" if has_column else "NULL")
-    for day, segment, *rest in index.execute(
-        query, {"stream": stream, "position": position, "limit": limit, "days": wanted}
+    for day, number, *rest in index.execute(
+        query,
+        {"stream": stream, "position": position, "limit": limit, "days": wanted, "segment": segment, "last": last},
     ):
-        if segment not in paths:
-            paths[segment] = str(segment_path(folder, stream, day, segment))
-        extents.append(Extent(paths[segment], *rest))
+        if number not in paths:
+            paths[number] = str(segment_path(folder, stream, day, number))
+        extents.append(Extent(paths[number], *rest))
     return extents
 
 

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from tailrace.clock import day_of
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
+from tailrace.store.damage import Damage, DamageReport, OnDamage
 from tailrace.store.episodes import EpisodeTable
+from tailrace.store.integrity import connect_checked
 from tailrace.store.extents import Extent, coalesce, extents_after
-from tailrace.store.index import INDEX_FILE, connect, execute_for_all, segment_path, store_errors
+from tailrace.store.index import COMMIT_LOG_FILE, COMMITS, INDEX_FILE, Index, connect, execute_for_all, segment_path, store_errors
 from tailrace.store.names import MANAGED, STREAMS, Address, Stream, bucket_folder
 
 __all__ = ["Extent", "Segment", "StoreView", "coalesce", "is_stored", "open_view", "snapshot", "stored_buckets"]
@@ -42,8 +44,13 @@ class StoreView:
     def episodes(self) -> EpisodeTable:
         return EpisodeTable(self._index)
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the view never shows later commits, as on a full disk."""
+        return isinstance(self._index, Index) and self._index.is_frozen
+
     def counters(self) -> dict[str, int]:
-        return dict(self._index.execute("SELECT name, value FROM counters"))
+        return dict(self._index.execute("SELECT name, value FROM counters WHERE name != ?", [COMMITS]))
 
     def metadata(self, prefix: str = "") -> dict[str, bytes]:
         return dict(self._index.execute("SELECT name, value FROM marks WHERE instr(name, ?) = 1", [prefix]))
@@ -69,6 +76,21 @@ class StoreView:
         query = "SELECT first + records FROM extents WHERE segment = ? AND stream = ? ORDER BY first DESC LIMIT 1"
         return int(self._index.execute(query, (segment.id, segment.stream)).fetchone()[0])
 
+    def extents_of(self, segment: Segment) -> list[Extent]:
+        query = "SELECT min(first), max(first) FROM extents WHERE segment = ?"
+        first, last = self._index.execute(query, [segment.id]).fetchone()
+        if first is None:
+            return []
+        return extents_after(self.folder, self._index, segment.stream, first, -1, segment=segment.id, last=last)
+
+    def shortfall(self, segment: Segment, file_size: int | None) -> Damage | None:
+        """The damage if a segment's file is missing, or shorter than what was committed."""
+        if (file_size or 0) >= segment.size:
+            return None
+        records = sum(e.records for e in self.extents_of(segment) if e.size and e.start + e.size > (file_size or 0))
+        cause = "the segment is missing" if file_size is None else f"the segment is cut short at byte {file_size}"
+        return Damage(self.folder, segment.path, cause, records)
+
     def after(
         self, stream: Stream, position: int, limit: int = 256, days: Collection[date] | None = None
     ) -> list[Extent]:
@@ -88,18 +110,31 @@ class StoreView:
 
 @contextmanager
 def open_view(name: str, home: Path | None = None) -> Iterator[StoreView]:
-    folder = bucket_folder(name, home) / MANAGED
-    if not (folder / INDEX_FILE).exists():
-        hint = did_you_mean(name, stored_buckets(home)) or " A bucket appears there once it has run."
-        raise InvalidInput(f"there is no bucket {name} in {home or tailrace_home()}.{hint}")
+    folder = stored_folder(name, home)
     with closing(connect(folder)) as index, store_errors(folder):
         yield StoreView(folder, index)
+
+
+@contextmanager
+def open_checked_view(address: Address, on_damage: OnDamage) -> Iterator[StoreView]:
+    """A view for reading a whole stream. It hides no record, even if the index is damaged or has lost commits."""
+    folder = stored_folder(address.bucket)
+    with closing(connect_checked(folder, on_damage, address.stream)) as index, store_errors(folder):
+        yield StoreView(folder, index)
+
+
+def stored_folder(name: str, home: Path | None = None) -> Path:
+    if not is_stored(name, home):
+        others = [other for other in stored_buckets(home) if other != name]
+        hint = did_you_mean(name, others) or " A bucket appears there once it has run."
+        raise InvalidInput(f"there is no bucket {name} in {home or tailrace_home()}.{hint}")
+    return bucket_folder(name, home) / MANAGED
 
 
 def is_stored(name: str, home: Path | None = None) -> bool:
     """Whether the bucket has a store here, even one that has lost its index."""
     folder = bucket_folder(name, home) / MANAGED
-    return (folder / INDEX_FILE).exists() or bool(segment_files(folder))
+    return any((folder / file).exists() for file in (INDEX_FILE, COMMIT_LOG_FILE)) or bool(segment_files(folder))
 
 
 def segment_files(folder: Path) -> list[Path]:
@@ -117,5 +152,7 @@ def stored_buckets(home: Path | None = None) -> list[str]:
 
 def snapshot(address: Address, days: Collection[date] | None = None) -> list[Extent]:
     """The extents of a stream that are committed now, or only those that are filed under `days`."""
-    with open_view(address.bucket) as view:
+    damage = DamageReport()
+    with open_checked_view(address, damage.append) as view:
+        damage.raise_any()
         return coalesce(view.after(address.stream, 0, limit=-1, days=days))

@@ -11,7 +11,7 @@ from tailrace.clock import day_of, now_ms
 from tailrace.store.change import STREAM_POSITION, compress
 from tailrace.store.extents import Extent, adjacent_runs, encode_parts, merge_run
 from tailrace.store.index import segment_path
-from tailrace.store.segments import SEGMENT_BYTES, write_synced
+from tailrace.store.segments import SEGMENT_BYTES, Appends, write_synced
 
 _SMALL_FRAME_BYTES = 4 << 10
 _COMPACTED_FRAME_BYTES = 128 << 10
@@ -25,13 +25,15 @@ _FINISHED = f"""
         AND first >= coalesce((SELECT CAST(value AS INTEGER) FROM marks WHERE name = '{STREAM_POSITION}'), 0)
     )
 """
-_COPIED_COLUMNS = "stream, day, arrival_day, is_derived, written_day, last_arrival_ms"
+_COPIED_COLUMNS = "stream, day, arrival_day, is_derived, is_shared, written_day, last_arrival_ms"
 
 
-def finished_segments(index: sqlite3.Connection, *, include_today: bool) -> list[int]:
-    if include_today:
-        # One statement marks them all. If a crash left one of two hard-linked segments open, it would grow the other.
-        index.execute("UPDATE segments SET written_day = '' WHERE NOT is_sealed")
+def finish_open_segments(index: sqlite3.Connection) -> None:
+    """One statement marks them all. If a crash left one of two hard-linked segments open, it would grow the other."""
+    index.execute("UPDATE segments SET written_day = '' WHERE NOT is_sealed")
+
+
+def finished_segments(index: sqlite3.Connection) -> list[int]:
     return [segment for (segment,) in index.execute(_FINISHED, {"today": day_of(now_ms())})]
 
 
@@ -41,11 +43,7 @@ def is_fragmented(index: sqlite3.Connection, segment: int) -> bool:
     return bool(frames >= _MIN_FRAMES_TO_COMPACT and size < frames * _SMALL_FRAME_BYTES)
 
 
-def seal_in_place(index: sqlite3.Connection, segment: int) -> None:
-    index.execute("UPDATE segments SET is_sealed = 1 WHERE id = ?", [segment])
-
-
-def compact(folder: Path, index: sqlite3.Connection, segment: int) -> None:
+def compact(folder: Path, index: sqlite3.Connection, segment: int, appends: Appends) -> None:
     """Copy a segment's records to a new, sealed segment with larger frames, in the open transaction."""
     stream, day = index.execute("SELECT stream, day FROM segments WHERE id = ?", [segment]).fetchone()
     path = str(segment_path(folder, stream, day, segment))
@@ -68,5 +66,7 @@ def compact(folder: Path, index: sqlite3.Connection, segment: int) -> None:
         )
         data += compressed
     assert copy.lastrowid
-    write_synced(segment_path(folder, stream, day, copy.lastrowid), 0, bytes(data))
+    target = segment_path(folder, stream, day, copy.lastrowid)
+    appends.starts[target] = 0
+    write_synced(target, 0, bytes(data))
     index.execute("UPDATE segments SET size = ?, is_sealed = 1 WHERE id = ?", (len(data), copy.lastrowid))

@@ -15,6 +15,7 @@ from pathlib import Path
 from tailrace.clock import day_of, now_ms
 from tailrace.fs.local import make_folders, sync_file, sync_folder
 from tailrace.store.change import Change
+from tailrace.store.damage import Damage
 from tailrace.store.index import execute_for_all, segment_path
 from tailrace.store.names import PRIVATE
 from tailrace.store.reading import StoreView
@@ -37,7 +38,16 @@ class _OpenSegment:
     buffered: list[bytes] = field(default_factory=list)
 
 
-def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Counter[str]:
+@dataclass
+class Appends:
+    """What one transaction has done to segment files."""
+
+    starts: dict[Path, int] = field(default_factory=dict)
+    """The size that each file had before, to go back to if the transaction fails."""
+    damage: list[Damage] = field(default_factory=list)
+
+
+def append_frames(folder: Path, index: sqlite3.Connection, change: Change, appends: Appends) -> Counter[str]:
     """Write and sync the frames, and list them in the open transaction. Returns how many records each stream gained."""
     today = day_of(now_ms())
     before, added = Counter(StoreView(folder, index).counters()), Counter[str]()
@@ -45,7 +55,7 @@ def append_frames(folder: Path, index: sqlite3.Connection, change: Change) -> Co
     extents, buffered_bytes = [], 0
     for frame in change.frames:
         key = (frame.stream, frame.day, day_of(frame.arrival_ms), frame.is_derived, frame.is_shared)
-        segment = segments[key] = segments.get(key) or _open(folder, index, key, today)
+        segment = segments[key] = segments.get(key) or _open(folder, index, key, today, appends)
         first, size = before[frame.stream] + added[frame.stream], len(frame.compressed)
         location = (frame.stream, first, frame.records, segment.id, segment.size, size)
         extents.append(
@@ -76,16 +86,34 @@ def write_synced(path: Path, start: int, data: bytes) -> None:
         sync_folder(path.parent)
 
 
-def _open(folder: Path, index: sqlite3.Connection, key: _Key, today: str) -> _OpenSegment:
+def _open(folder: Path, index: sqlite3.Connection, key: _Key, today: str, appends: Appends) -> _OpenSegment:
+    """The key's open segment. If its file is missing or has the wrong size, it is sealed, and a new one starts."""
     columns, slots, values = f"({_KEY}, written_day)", "(?, ?, ?, ?, ?, ?)", (*key, today)
     has_room = f"NOT is_sealed AND size < {SEGMENT_BYTES}"
-    if not (
-        row := index.execute(
-            f"SELECT id, size FROM segments WHERE {has_room} AND {columns} = {slots}", values
-        ).fetchone()
-    ):
-        row = (index.execute(f"INSERT INTO segments {columns} VALUES {slots}", values).lastrowid, 0)
-    return _OpenSegment(row[0], segment_path(folder, key[0], key[1], row[0]), row[1], is_shared=key[-1])
+    query = f"SELECT id, size FROM segments WHERE {has_room} AND {columns} = {slots}"
+    for number, size in index.execute(query, values).fetchall():
+        path = segment_path(folder, key[0], key[1], number)
+        if (found := file_size(path)) == size:
+            break
+        seal_in_place(index, number)
+        view = StoreView(folder, index)
+        appends.damage += filter(None, (view.shortfall(each, found) for each in view.segments() if each.id == number))
+    else:
+        number, size = index.execute(f"INSERT INTO segments {columns} VALUES {slots}", values).lastrowid, 0
+        path = segment_path(folder, key[0], key[1], number)
+    appends.starts.setdefault(path, size)
+    return _OpenSegment(number, path, size, is_shared=key[-1])
+
+
+def seal_in_place(index: sqlite3.Connection, segment: int) -> None:
+    index.execute("UPDATE segments SET is_sealed = 1 WHERE id = ?", [segment])
+
+
+def file_size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return None
 
 
 def _write(index: sqlite3.Connection, segments: Iterable[_OpenSegment]) -> None:

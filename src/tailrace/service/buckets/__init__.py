@@ -7,7 +7,7 @@ manager      holds all the buckets, and applies the changes that callers, files 
 served       one bucket: starts it, stops it, replaces its version and takes its posted records
 lifecycle    the state machine that says which state a bucket is in, and why
 drain        finishes this node's backlog of a bucket that has moved to another node
-stored       reads, resets and purges a bucket's store
+stored       reads and resets a bucket's store
 summary      a store's backlog and failures, whether or not the bucket runs
 ingest       parses a posted body into records, with backpressure
 playground   runs a script on a bucket's recent input

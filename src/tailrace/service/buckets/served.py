@@ -28,6 +28,7 @@ from tailrace.service.registry import AddedBucket
 from tailrace.service.status import BucketStatus, Counts, History, LastError
 from tailrace.service.tasks import describe_error, log
 from tailrace.store.log import LogEntry
+from tailrace.store.writer import purge
 from tailrace.stream.engine.pool import WorkerPool
 
 _MAX_RESTART_WAIT_S = 10
@@ -245,7 +246,7 @@ class ServedBucket:
     async def purge(self) -> None:
         await self.stop()
         try:
-            await asyncio.to_thread(stored.remove_store, self.name)
+            await asyncio.to_thread(purge, self.name)
             await self._placement.forget(self.name)
         finally:
             await self.restore(is_suspended=self._is_suspended)

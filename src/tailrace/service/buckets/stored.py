@@ -1,4 +1,4 @@
-"""Reads, resets and purges a bucket's store. The functions block, and none needs the bucket to be running."""
+"""Reads and resets a bucket's store. The functions block, and none needs the bucket to be running."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -10,9 +10,10 @@ from tailrace.harvest.history import PastRun, past_runs
 from tailrace.pipeline.supervisor import drop_state
 from tailrace.processes.tree import remove_tree
 from tailrace.service.status import LastError
-from tailrace.store.index import INDEX_FILE
+from tailrace.store import reading
+from tailrace.store.extents import read_intact
 from tailrace.store.log import decode_entries
-from tailrace.store.names import MANAGED, Address, bucket_folder
+from tailrace.store.names import Address
 from tailrace.store.reading import Extent, coalesce, open_view
 from tailrace.store.writer import Store
 
@@ -21,7 +22,7 @@ _LOG_ENTRIES_SCANNED = 200
 
 
 def is_stored(name: str) -> bool:
-    return (bucket_folder(name) / MANAGED / INDEX_FILE).exists()
+    return reading.is_stored(name)
 
 
 def counters_of(name: str) -> Counter[str]:
@@ -75,6 +76,6 @@ def _tail(address: Address, count: int) -> bytes:
     end = counters_of(address.bucket)[address.stream]
     position, blocks = max(end - count, 0), []
     while extents := extents_after(address, position, None, end):
-        blocks += [extent.read(position) for extent in extents]
+        blocks += [data for _, data in read_intact(extents, lambda _: None, position)]
         position = extents[-1].end
     return b"".join(blocks)
