@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tailrace.api.query import query
     from tailrace.api.stored import read_lines, read_records
     from tailrace.api.stream import run_stream
+    from tailrace.api.verify import verify_bucket
     from tailrace.errors import InvalidInput, TailraceError
 
 __version__ = "0.1.0"
@@ -37,7 +38,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Cluster", "InvalidInput", "Job", "Launch", "Option", "Options", "Plan", "Step", "TailraceError", "check",
     "plan_job", "query", "read_lines", "read_records", "replay_bucket", "run_buckets", "run_collection", "run_job",
-    "run_stream", "try_bucket",
+    "run_stream", "try_bucket", "verify_bucket",
 ]  # fmt: skip
 
 _HOMES = {
@@ -48,6 +49,7 @@ _HOMES = {
     "api.query": ["query"],
     "api.stored": ["read_lines", "read_records"],
     "api.stream": ["run_stream"],
+    "api.verify": ["verify_bucket"],
     "errors": ["InvalidInput", "TailraceError"],
 }
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "cat": "Print stored data as JSON lines.",
     "logs": "Print a bucket's log.",
     "query": "Run SQL over stored buckets.",
+    "verify": "Check a bucket's stored files, and repair them.",
     "collect": "Write a day of logs as typed, joined tables.",
     "launch": "Run a batch job from its definition.",
     "serve": "Keep many buckets running, with an API and a web page.",

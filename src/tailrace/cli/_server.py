@@ -66,7 +66,7 @@ def stored_lines(client: "Client | None", name: str, days: list[date] | None, fo
         return client.read_lines(name, days, follow=follow)
     from tailrace.api.stored import read_lines
 
-    return read_lines(name, days, follow=follow)
+    return read_lines(name, days, follow=follow, on_damage=say if follow else None)
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

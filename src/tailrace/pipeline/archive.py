@@ -11,6 +11,7 @@ Each copy has an entry in the store's metadata, under `archive/SEGMENT/ROOT`:
 import asyncio
 import shutil
 import socket
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from secrets import token_hex
@@ -25,7 +26,10 @@ from tailrace.fs import AnyPath, RemotePath, remove, writing
 from tailrace.fs.local import DamagedFile, make_folders
 from tailrace.processes.threads import SerialExecutor
 from tailrace.store.change import Change
+from tailrace.store.damage import DamageReport
+from tailrace.store.extents import Extent, coalesce, read_intact
 from tailrace.store.reading import Segment, StoreView
+from tailrace.store.segments import file_size
 
 SUBSYSTEM = "Archive"
 _KEY_PREFIX = "archive/"
@@ -99,10 +103,11 @@ class Archive:
         if not copy:
             await self._save_entry(segment.id, copy := _Copy(_file_name(segment)))
         if not copy.is_done:
+            extents = await self._journal.read(lambda view: view.extents_of(segment))
             try:
-                await self._run_in_thread(partial(_copy_segment, segment, self._folder / copy.name))
+                await self._run_in_thread(partial(_copy_segment, segment, extents, self._folder / copy.name))
             except DamagedFile as error:
-                self._damage[segment.id] = cause = f"The archive lacks {error}."
+                self._damage[segment.id] = cause = f"The archive lacks {error}"
                 self._journal.log("ERROR", SUBSYSTEM, cause)
                 self._report_failure(cause)
             else:
@@ -154,9 +159,13 @@ def _file_name(segment: Segment) -> str:
     return f"{segment.stream}/{segment.day.replace('-', '/')}/{node}-{segment.id:08}-{token_hex(6)}.jsonl.zst"
 
 
-def _copy_segment(segment: Segment, target: AnyPath) -> None:
-    if not segment.path.exists() or segment.path.stat().st_size != segment.size:
-        raise DamagedFile(f"{segment.path}: the segment is gone, or does not have the size that was committed")
+def _copy_segment(segment: Segment, extents: list[Extent], target: AnyPath) -> None:
+    """Copy a segment if all its frames are intact. Once a repair has set its damage aside, the rest is copied."""
+    damage = DamageReport()
+    deque(read_intact(coalesce(extents), damage.append), maxlen=0)
+    damage.raise_any()
+    if file_size(segment.path) != segment.size:
+        raise DamagedFile(f"{segment.path}: the segment is gone, or does not have the size that was committed.")
     with segment.path.open("rb") as source:
         if isinstance(target, RemotePath):
             target.upload(source)

@@ -32,6 +32,7 @@ from tailrace.records.batch import Batch, Reject
 from tailrace.records.redaction.redactor import Redactor
 from tailrace.retry import backoff
 from tailrace.store.health import NO_HEALTH, PartHealth
+from tailrace.store.index import DiskFull
 from tailrace.store.journal import STREAM_POSITION, Journal
 from tailrace.store.names import Stream
 from tailrace.store.writer import Store
@@ -62,7 +63,6 @@ class BucketRun:
             mask = options.redact
             options = replace(options, redact=lambda message: redactor.text(mask(message)))
         self.bucket, self._options = bucket, options
-        self.stopping = asyncio.Event()
         self.journal = journal = Journal(
             store,
             echo=partial(options.echo, bucket.name),
@@ -71,13 +71,14 @@ class BucketRun:
             redact=options.redact,
             redactor=redactor,
         )
+        self.stopping = journal.stopping
         self.output_stream: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
         self.processor = Processor(bucket, program, journal, pool, ticks=ticks) if program else None
         self.field_names = names = (*(program.names if program else ()), *_mentioned_fields(bucket))
         context = ConnectorContext(journal, bucket.node.kafka, names, self._report_event)
         self.health = health = Health(journal, options.redact, self._on_failure, self._on_recovery)
-        journal.health, rejects_health = health.of("store"), health.of("rejects")
+        journal.monitor.health, rejects_health = health.of("store"), health.of("rejects")
         self._reporter = FailureReporter(() if options.trial else settings.on_failure, context, rejects_health)
         self._rejects = RejectMonitor(
             rejects_health,
@@ -170,6 +171,8 @@ class BucketRun:
         """Store posted records. They are durable if this returns."""
         if self.stopping.is_set() or self._has_ended:
             raise TailraceError(f"{self.bucket.name} is stopping, and takes no records now.")
+        if self.journal.monitor.full_disk:
+            raise DiskFull(f"{self.bucket.name} takes no records now, because the disk is full.")
         self.journal.sources.setdefault(POSTED_SOURCE, None)
         try:
             async with asyncio.timeout(None) as post:  # `run` expires it if the commit will never come
@@ -192,6 +195,11 @@ class BucketRun:
     async def _run_stages(self, tasks: asyncio.TaskGroup) -> None:
         once = self._options.once
         self.health.apply_edit()
+        self.journal.take_notices()
+        await self.journal.monitor.clear_repaired()
+        if once:
+            await self._retention.make_room()  # or fail: runs from cron would pile up while they waited
+        background = [tasks.create_task(self._retention.run())]  # first, as all else may wait for room on the disk
         await stop_orphans(self.journal)
         if not self._options.trial:
             upstream = [entry.upstream for entry in self.bucket.settings.inputs if entry.upstream]
@@ -200,10 +208,10 @@ class BucketRun:
             await entry.open()
         retries = None if once else self._stream_retries
         processing = tasks.create_task(self.processor.run(retries)) if self.processor else None
-        background_jobs = [self._retention.run(), *([] if once else [each.run() for each in self._deliveries])]
+        background_jobs = [] if once else [each.run() for each in self._deliveries]
         if self.bucket.settings.on_failure:
             background_jobs.append(self._reporter.watch_rejects())
-        background = [tasks.create_task(job) for job in background_jobs]
+        background += map(tasks.create_task, background_jobs)
 
         await self._read_sources(tasks)
         await self.journal.sync()

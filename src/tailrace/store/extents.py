@@ -21,7 +21,7 @@ from tailrace.store.names import Stream
 
 _COALESCED_BYTES = 64 << 10
 _COALESCED_RECORDS = 10_000  # a limit on bytes is not enough, as a few bytes of zstd can hold many records
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _EXTENTS_AFTER = """
     SELECT s.day, e.segment, e.start, e.size, e.first, e.records, e.source, e.lines, e.arrival_ms, e.is_muted,
         NULL, {first_arrival}
@@ -89,7 +89,7 @@ class Extent(NamedTuple):
 
     def parts(self) -> list["Extent"]:
         """The extents as they were before compaction. Each has one source and one arrival time for all its records."""
-        if not self.lines.startswith(_ZSTD_MAGIC):
+        if not self.lines.startswith(ZSTD_MAGIC):
             return [self]
         parts = msgspec.msgpack.decode(zstd.decompress(self.lines), type=_Parts)
         skips, arrivals = accumulate(parts.records, initial=0), accumulate(parts.arrival_steps_ms)

@@ -48,6 +48,10 @@ class CommitGroup:
         return bool(self._pending or self.metadata or self._log)
 
     @property
+    def has_input(self) -> bool:
+        return bool(self._pending)
+
+    @property
     def sources(self) -> set[str]:
         return {pending.batches[0].source for pending in self._pending}
 

@@ -7,11 +7,12 @@ When commits fall behind, or the disk is full, `add` waits, which pauses the sou
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
 from tailrace.clock import iso_time, now_ms
+from tailrace.errors import TailraceError
 from tailrace.records.batch import BATCH_BYTES, Batch, Chunk, Reject
 from tailrace.records.fields import with_field
 from tailrace.records.reader import decode
@@ -20,9 +21,9 @@ from tailrace.store.change import STREAM_POSITION, Change
 from tailrace.store.damage import Damage
 from tailrace.store.dedupe import Dedupe
 from tailrace.store.group import CommitGroup
-from tailrace.store.health import NO_HEALTH, PartHealth
-from tailrace.store.index import DiskFull, store_errors
+from tailrace.store.index import DiskFull, check_room, store_errors
 from tailrace.store.log import Level, LogEntry
+from tailrace.store.monitor import StoreMonitor
 from tailrace.store.reading import StoreView
 from tailrace.store.sources import SourcePublisher
 from tailrace.store.writer import Store
@@ -62,8 +63,10 @@ class Journal:
         """The open sources, each with the time up to which it is known to be idle. `None` means up to now."""
         self._publisher = SourcePublisher(store.folder, self.sources)
         self.is_passthrough = is_passthrough
-        self.health: PartHealth = NO_HEALTH
-        """Where the store raises its failures. The running bucket sets it."""
+        self.monitor = StoreMonitor(self.log)
+        self.stopping = asyncio.Event()
+        """Set when the bucket is told to stop. From then on, a full disk raises `DiskFull` and is not waited for."""
+        self._failure: Exception | None = None
         self.on_read: Callable[[int, Sequence[Reject]], None] = lambda accepted, rejects: None
         """Called with the number of records, and the rejects, of each batch that is added."""
         self._echo = echo
@@ -100,7 +103,7 @@ class Journal:
         group.metadata.update(metadata)
         self._has_work.set()
         if group.size > _MAX_PENDING_BYTES:
-            await (self._committing or group).is_durable.wait()
+            await self._until_durable(self._committing or group)
         return count
 
     def _prepared(self, chunk: Batch | Chunk) -> Batch:
@@ -119,14 +122,24 @@ class Journal:
 
     def report_damage(self, damage: Damage) -> None:
         """Say that a reader has gone on past damage. Any thread may call this."""
-        self._loop.call_soon_threadsafe(self.log, "ERROR", "Store", str(damage))
+        self._loop.call_soon_threadsafe(self.monitor.note, damage)
 
     async def sync(self, *, hurry: bool = False) -> None:
         """Wait until all that was added so far is durable. With `hurry`, the commit starts at once."""
         if hurry and self._pending:
             self._flush_requested.set()
         if group := self._pending or self._committing:
+            await self._until_durable(group)
+
+    async def _until_durable(self, group: CommitGroup) -> None:
+        if not self._failure:
             await group.is_durable.wait()
+        if self._failure:
+            raise TailraceError(str(self._failure))
+
+    def queued_value(self, name: str) -> bytes | None:
+        """A metadata value that waits for its commit."""
+        return self._pending.metadata.get(name) or self._committing.metadata.get(name)
 
     @property
     def uncommitted_sources(self) -> set[str]:
@@ -157,11 +170,17 @@ class Journal:
 
     async def keep_committing(self) -> None:
         """The task that empties the queue. `sync` before cancelling it."""
-        with closing(self._publisher):
-            await self._commit_groups()
+        self._loop = asyncio.get_running_loop()
+        try:
+            with closing(self._publisher):
+                await self._commit_groups()
+        except Exception as error:
+            self._failure = error  # no commit will come now, so nobody may wait for one
+            self._committing.is_durable.set()
+            self._pending.is_durable.set()
+            raise
 
     async def _commit_groups(self) -> None:
-        self._loop = asyncio.get_running_loop()
         clock, last_start = self._loop.time, 0.0
         while True:
             await self._has_work.wait()
@@ -176,7 +195,7 @@ class Journal:
             self._pending = self._new_group()
             group.metadata |= self._publisher.take_metadata()
             if group:
-                await self._commit(lambda: self._committing.as_change(self.store, is_passthrough=self.is_passthrough))
+                await self._commit(self._group_as_change)
             self._note_positions(group.metadata)
             self._publisher.note_commit()
             self._committing = CommitGroup()
@@ -184,25 +203,40 @@ class Journal:
             self.notify()
             del group  # or an idle bucket would keep its last records in memory
 
+    def _group_as_change(self) -> Change:
+        if self._committing.has_input and not self.stopping.is_set():
+            check_room(self.store.folder)
+        return self._committing.as_change(self.store, is_passthrough=self.is_passthrough)
+
     async def _commit(self, make: Callable[[], Change]) -> None:
         counters = await self.run_with_retry(lambda: self.store.commit(make()))
         self.counters |= Counter(counters)  # the greater of each, as two commits may report out of order
+        self.monitor.note_success()
         self.notify()
 
     async def run_with_retry(self, work: Callable[[], T]) -> T:
         """Run blocking work on the store in a thread. While the disk is full, try again every second."""
-        has_warned = False
-        while True:
-            try:
-                with store_errors(self.store.folder):
-                    return await asyncio.to_thread(work)
-            except DiskFull as error:
-                if not has_warned:
-                    self.log("WARN", "Store", f"{error} Input is paused until there is room.")
-                has_warned = True
+        is_waiting = False
+        with ExitStack() as waiting:
+            while True:
+                try:
+                    with store_errors(self.store.folder):
+                        return await asyncio.to_thread(work)
+                except DiskFull as error:
+                    if self.stopping.is_set():
+                        raise
+                    if not is_waiting:
+                        is_waiting = True
+                        waiting.enter_context(self.monitor.waiting_for_room(error))
+                        self.notify()
+                finally:
+                    self._restart_idle_timer()
+                    self.take_notices()
                 await asyncio.sleep(FULL_DISK_RETRY_S)
-            finally:
-                self._restart_idle_timer()
+
+    def take_notices(self) -> None:
+        while self.store.notices:
+            self.monitor.note(self.store.notices.pop(0))
 
     def _note_positions(self, metadata: Mapping[str, bytes | None]) -> None:
         for name, value in metadata.items():

@@ -13,9 +13,18 @@ from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.store.damage import Damage, DamageReport, OnDamage
 from tailrace.store.episodes import EpisodeTable
-from tailrace.store.integrity import connect_checked
 from tailrace.store.extents import Extent, coalesce, extents_after
-from tailrace.store.index import COMMIT_LOG_FILE, COMMITS, INDEX_FILE, Index, connect, execute_for_all, segment_path, store_errors
+from tailrace.store.index import (
+    COMMIT_LOG_FILE,
+    COMMITS,
+    INDEX_FILE,
+    Index,
+    connect,
+    execute_for_all,
+    segment_path,
+    store_errors,
+)
+from tailrace.store.integrity import connect_checked
 from tailrace.store.names import MANAGED, STREAMS, Address, Stream, bucket_folder
 
 __all__ = ["Extent", "Segment", "StoreView", "coalesce", "is_stored", "open_view", "snapshot", "stored_buckets"]
@@ -31,6 +40,13 @@ class Segment(NamedTuple):
     is_sealed: bool
     size: int
     last_arrival_ms: int
+
+
+class LostRecords(NamedTuple):
+    stream: Stream
+    first: int
+    """The position of the first record."""
+    records: int
 
 
 class StoreView:
@@ -96,6 +112,20 @@ class StoreView:
     ) -> list[Extent]:
         """The next extents that hold records at or after a position."""
         return extents_after(self.folder, self._index, stream, position, limit, days)
+
+    def shared_segments(self) -> list[Segment]:
+        """The segments whose bytes are both raw input and records."""
+        shared = {number for (number,) in self._index.execute("SELECT id FROM segments WHERE is_shared")}
+        return [segment for segment in self.segments() if segment.id in shared]
+
+    def count_in(self, segment: Segment) -> int:
+        query = "SELECT total(records) FROM extents WHERE segment = ? AND size > 0"
+        return int(self._index.execute(query, [segment.id]).fetchone()[0])
+
+    def lost_records(self) -> list[LostRecords]:
+        """The records that repairs have set aside."""
+        rows = self._index.execute("SELECT stream, first, records FROM extents WHERE size = 0")
+        return [LostRecords(*row) for row in rows]
 
     def has_lost_input(self, days: Collection[str]) -> bool:
         """Whether a repair has set aside raw input that arrived on any of these days."""

@@ -16,15 +16,16 @@ from typing import BinaryIO
 
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile, make_folders, take_lock
+from tailrace.processes.tree import remove_tree
 from tailrace.store import commit_log
 from tailrace.store.change import Change
 from tailrace.store.episodes import record_episodes
 from tailrace.store.damage import Damage, DamageReport
 from tailrace.store.epochs import epoch_entries, new_epoch_name
+from tailrace.store.extents import Extent
 from tailrace.store.index import (
     COMMIT_LOG_FILE,
     COMMITS,
-    INDEX_FILE,
     DiskFull,
     Index,
     IndexDamaged,
@@ -53,6 +54,16 @@ _open_indexes: dict["Store", None] = {}
 
 def lock_store(name: str, folder: Path) -> BinaryIO:
     return take_lock(folder / "lock", f"{name} is running already, in another process. Stop that one first.")
+
+
+def purge(name: str) -> None:
+    """Remove a store, even a damaged one or on a full disk. It is first renamed, to a name that no bucket can have."""
+    folder = bucket_folder(name) / MANAGED
+    remove_tree(trash := folder.with_name(f"{MANAGED};purged"))
+    if folder.exists():
+        with lock_store(name, folder):
+            folder.rename(trash)
+        remove_tree(trash)
 
 
 class Store:
@@ -112,6 +123,13 @@ class Store:
             if change.drops_segments or log.is_long:
                 self._forget_history(counters)
             return counters
+
+    def mark_lost(self, segment: Segment, extents: Iterable[Extent]) -> None:
+        """Seal a repaired segment, and make readers skip the frames that were set aside."""
+        with self._lock, store_errors(self.folder), self._transaction():
+            seal_in_place(index := self._connect()[0], segment.id)
+            lost = [(segment.stream, extent.first) for extent in extents]
+            index.executemany("UPDATE extents SET size = 0 WHERE stream = ? AND first = ?", lost)
 
     def free_space(self, segments: Iterable[Segment]) -> None:
         """Remove expired segments' files ahead of the commit that drops them, on a disk with no room for it."""

@@ -1,0 +1,60 @@
+"""Turning a full disk and damaged files into failures of the running bucket, and ending them."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tailrace.store.damage import REMOVED, Damage
+from tailrace.store.health import NO_HEALTH, PartHealth
+from tailrace.store.index import DiskFull
+from tailrace.store.log import Level
+from tailrace.store.verification import is_still_damaged
+
+SUBSYSTEM = "Store"
+_DISK = "disk"
+_DAMAGE_PREFIX = "damage/"
+
+
+class StoreMonitor:
+    """The journal owns this object, and calls it on the event loop."""
+
+    def __init__(self, log: Callable[[Level, str, str], None]) -> None:
+        self.health: PartHealth = NO_HEALTH
+        self.full_disk: str | None = None
+        """The cause, while any work waits for room."""
+        self._log = log
+        self._waiting = 0
+
+    def note(self, notice: str | Damage) -> None:
+        if isinstance(notice, str) or notice.cause == REMOVED:
+            self._log("WARN", SUBSYSTEM, str(notice))
+        elif self.health is NO_HEALTH:
+            self._log("ERROR", SUBSYSTEM, str(notice))
+        else:
+            self.health.fail(str(notice), f"{_DAMAGE_PREFIX}{notice.path}")
+
+    @contextmanager
+    def waiting_for_room(self, error: DiskFull) -> Iterator[None]:
+        if not self._waiting:
+            self.full_disk = str(error)
+            self.health.fail(f"{error} Input is paused until there is room.", _DISK)
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            self.full_disk = self.full_disk if self._waiting else None
+
+    def note_success(self) -> None:
+        """A write has worked. A small one may fit while a large one still waits."""
+        if not self._waiting and _DISK in self.health.failures:
+            self.health.clear(_DISK)
+            self._log("INFO", SUBSYSTEM, "The disk has room again.")
+
+    async def clear_repaired(self) -> None:
+        """End the failures of files that were repaired, restored or deleted by retention."""
+        for name in list(self.health.failures):
+            path = Path(name.removeprefix(_DAMAGE_PREFIX))
+            if name.startswith(_DAMAGE_PREFIX) and not await asyncio.to_thread(is_still_damaged, path):
+                self.health.clear(name)
