@@ -19,7 +19,8 @@ _UNEVEN_SEGMENTS = """
     )
     SELECT segment FROM sums LEFT JOIN segments s ON s.id = segment
     WHERE s.stream IS NOT sums.stream OR least > 0 AND (s.size != sums.size OR s.size != reach)
-    UNION ALL SELECT id FROM segments WHERE (:stream IS NULL OR stream = :stream) AND id NOT IN (SELECT segment FROM sums)
+    UNION ALL SELECT id FROM segments
+    WHERE (:stream IS NULL OR stream = :stream) AND id NOT IN (SELECT segment FROM sums)
 """
 _OVERTAKEN_COUNTERS = """
     SELECT stream FROM extents GROUP BY stream

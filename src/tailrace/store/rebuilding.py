@@ -128,7 +128,7 @@ def _without_compacted_copies(segments: list[_Found], aside: SetAside, notes: li
 
 
 def _arrival_ms(found: _Found, raw: list[_Found]) -> int:
-    """Records and results may be filed under any day. They get the day of the last raw input before their last write."""
+    """Records and results may be filed under any day. They get the day of the last raw input before them."""
     day = found.day
     if found.stream in ("records", "results") and raw:
         twins = [each.day for each in raw if (each.digest, each.day) == (found.digest, day)]
@@ -150,8 +150,8 @@ def _insert(index: Index, found: _Found, position: int, arrival_ms: int) -> int:
         )
         start, position = start + size, position + records
     index.execute(
-        "INSERT INTO segments (id, stream, day, arrival_day, is_derived, is_sealed, size, written_day, last_arrival_ms) "
-        "VALUES (?, ?, ?, ?, ?, 1, ?, '', ?)",
+        "INSERT INTO segments (id, stream, day, arrival_day, is_derived, size, last_arrival_ms, "
+        "is_sealed, written_day) VALUES (?, ?, ?, ?, ?, ?, ?, 1, '')",
         (
             found.id,
             found.stream,

@@ -70,8 +70,9 @@ def unreadable_frames(view: StoreView, segment: Segment) -> Iterator[tuple[Exten
 
 def is_still_damaged(path: Path) -> bool:
     """Whether a segment that was found damaged is still so. Any other file counts as repaired once its store opens."""
-    with suppress(TailraceError, OSError, IndexError), closing(connect(folder := path.parents[4])) as index:
-        with store_errors(folder):
+    if path.suffix == ".zst":
+        folder = path.parents[4]
+        with suppress(TailraceError, OSError), store_errors(folder), closing(connect(folder)) as index:
             view = StoreView(folder, index)
             segments = [segment for segment in view.segments() if segment.path == path]
             return any(damage for segment in segments for _, damage in unreadable_frames(view, segment))

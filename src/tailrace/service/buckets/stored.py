@@ -8,7 +8,6 @@ from datetime import date
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
 from tailrace.pipeline.supervisor import drop_state
-from tailrace.processes.tree import remove_tree
 from tailrace.service.status import LastError
 from tailrace.store import reading
 from tailrace.store.extents import read_intact
@@ -61,15 +60,6 @@ def drop_script_state(name: str) -> None:
     if is_stored(name):
         with closing(Store(name)) as store:
             drop_state(store)
-
-
-def remove_store(name: str) -> None:
-    """Remove the store atomically, by first renaming it to a name that no bucket can have."""
-    with closing(Store(name)) as store:
-        store.close_index()
-        remove_tree(trash := store.folder.with_name("managed_bucket;purged"))
-        store.folder.rename(trash)
-    remove_tree(trash)
 
 
 def _tail(address: Address, count: int) -> bytes:
