@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace import read_records
+from tailrace import read_records, verify_bucket
 from tailrace.clock import DAY_MS, day_of, now_ms
 from tailrace.records.batch import Batch
 from tailrace.store import sealing
@@ -172,16 +172,29 @@ def test_records_that_compress_very_well_are_not_merged_into_one_huge_read():
     assert max(sizes) < 4 << 20
 
 
-def test_a_backup_whose_index_is_from_before_a_sealing_is_refused_and_not_emptied(home, next_day, tailrace):
-    index = home / "data/b/managed_bucket/index.sqlite"
+def restore_from_before_a_sealing(home, next_day, *names):
+    files = [home / "data/b/managed_bucket" / name for name in names]
     trickle(range(20))
-    backed_up = index.read_bytes()
+    backed_up = [file.read_bytes() for file in files]
     next_day()
     trickle([20])
-    index.write_bytes(backed_up)
+    for file, data in zip(files, backed_up, strict=True):
+        file.write_bytes(data)
+
+
+def test_an_index_from_before_a_sealing_is_brought_up_to_date(home, next_day):
+    restore_from_before_a_sealing(home, next_day, "index.sqlite")
+    trickle([21])
+    assert numbers("/b") == list(range(22))
+
+
+def test_a_backup_whose_index_and_log_are_from_before_a_sealing_is_refused_and_not_emptied(home, next_day, tailrace):
+    restore_from_before_a_sealing(home, next_day, "index.sqlite", "commits.log")
     segments = set(home.rglob("*.zst"))
     assert "copied while the bucket ran" in tailrace("run", tailrace.bucket(harvest="true"), status=1).stderr
     assert set(home.rglob("*.zst")) == segments
+    assert verify_bucket("/b", repair=True).lost == []
+    assert numbers("/b") == numbers("/b:raw") == list(range(21))
 
 
 @needs_program("zstdcat")

@@ -11,6 +11,7 @@ import msgspec
 from tailrace.config.home import tailrace_home
 from tailrace.fs.local import DamagedFile
 
+MISSING = "the file is missing"
 REMOVED = "retention or a replay removed the segment while it was being read"
 
 _NOTICE = re.compile(rb'^".*\n', re.MULTILINE)
@@ -30,7 +31,7 @@ class Damage(NamedTuple):
 
     def describe(self) -> str:
         lost = f", so {count_of(self.records)} cannot be read" if self.records else ""
-        return f"{self.path}: {self.cause}{lost}."
+        return f"{self.path} is missing{lost}." if self.cause == MISSING else f"{self.path}: {self.cause}{lost}."
 
     def as_notice(self) -> bytes:
         """A line that stands in for the records in an HTTP response. It is a JSON string, which no record is."""

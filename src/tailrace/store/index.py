@@ -12,7 +12,7 @@ from typing import Any
 
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile, write_atomically
-from tailrace.store.damage import Damage, remedy
+from tailrace.store.damage import MISSING, Damage, remedy
 
 FORMAT_VERSION = 3
 INDEX_FILE = "index.sqlite"
@@ -141,7 +141,7 @@ def connect(folder: Path, *, writes: bool = False) -> Index:
     """Open a bucket's index. A writer migrates an earlier format. A reader needs neither room nor leave to write."""
     path = folder.absolute() / INDEX_FILE
     if not path.exists():
-        raise IndexDamaged(folder, "the index is missing")
+        raise IndexDamaged(folder, MISSING)
     with store_errors(folder), ExitStack() as on_error:
         index = _open(path, "mode=rw") if writes else _open_to_read(path)
         on_error.callback(index.close)

@@ -19,8 +19,8 @@ from tailrace.fs.local import DamagedFile, make_folders, take_lock
 from tailrace.processes.tree import remove_tree
 from tailrace.store import commit_log
 from tailrace.store.change import Change
-from tailrace.store.episodes import record_episodes
 from tailrace.store.damage import Damage, DamageReport
+from tailrace.store.episodes import record_episodes
 from tailrace.store.epochs import epoch_entries, new_epoch_name
 from tailrace.store.extents import Extent
 from tailrace.store.index import (
