@@ -43,7 +43,7 @@ def log(tmp_path):
     return tmp_path / "app.log"
 
 
-@pytest.fixture(params=[pytest.param("running", metadata=pytest.mark.slow), "stopped"])
+@pytest.fixture(params=[pytest.param("running", marks=pytest.mark.slow), "stopped"])
 def follow(request, make_bucket):
     """Starts a bucket, and returns a function that lets it read up to a line and returns all that it has stored."""
 

@@ -150,7 +150,7 @@ def s3(no_real_aws, monkeypatch):
     return parse_path(f"s3://{bucket}")
 
 
-@pytest.fixture(params=[pytest.param("hdfs", metadata=pytest.mark.slow), "s3"])
+@pytest.fixture(params=[pytest.param("hdfs", marks=pytest.mark.slow), "s3"])
 def remote(request):
     return request.getfixturevalue(request.param)
 

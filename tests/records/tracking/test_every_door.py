@@ -9,7 +9,7 @@ from tailrace.errors import TailraceError
 from tests.records.tracking.support import BucketDoor, CommandDoor, Log, ReaderDoor
 
 LONG_BANNER = [f"banner line {number:0100}" for number in range(40)]  # longer than a fingerprint's samples
-DOORS = pytest.mark.parametrize("door", [BucketDoor, ReaderDoor, pytest.param(CommandDoor, metadata=pytest.mark.slow)])
+DOORS = pytest.mark.parametrize("door", [BucketDoor, ReaderDoor, pytest.param(CommandDoor, marks=pytest.mark.slow)])
 SCENARIOS = {
     "rename": "write read write rename write",
     "rename twice": "write read write rename write rename write",

@@ -61,7 +61,7 @@ def in_groups(script, paths, groups, **options):
 @pytest.mark.parametrize(
     ("seed", "case"),
     [
-        pytest.param(*case, metadata=() if case[1] == "alerts in windows" else pytest.mark.slow)
+        pytest.param(*case, marks=() if case[1] == "alerts in windows" else pytest.mark.slow)
         for case in enumerate(CASES)
     ],
 )
