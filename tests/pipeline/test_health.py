@@ -1,16 +1,20 @@
 """What makes `run --once` and `test` fail, and what counts as most recent records."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 
 import tailrace as library
 from tailrace.bucket.load import load_bucket, load_node_settings
 from tailrace.config.document import load_document
+from tailrace.pipeline.health import Health
 from tailrace.pipeline.options import RunOptions
-from tailrace.pipeline.rejects import RECENT_S, RecentRecords, Tally, commonest_cause
+from tailrace.pipeline.rejects import RECENT_S, RecentRecords, RejectMonitor, Tally, commonest_cause
 from tailrace.pipeline.supervisor import supervise
 from tailrace.records.batch import Reject
+from tailrace.store.journal import Journal
+from tailrace.store.writer import Store
 from tests.support import json_lines
 
 THROWS = "function enrich(r) { if (r.n % 10) throw new Error(`no price in order ${r.n}`); return r }"
@@ -89,3 +93,19 @@ def test_a_renamed_script_keeps_its_failure_and_a_removed_one_loses_it(tailrace)
     [cause] = failures(good, {"name": "old", "script": "exit 3"}, harvests=True)
     assert failures(good, {"name": "new", "script": "exit 3"}) == [cause]
     assert failures(good) == []
+
+
+def test_records_that_only_the_reader_has_accepted_do_not_clear_the_scripts_failure():
+    async def failures_after_each_stage(store):
+        health = Health(Journal(store, echo=lambda entry: None), str, lambda *_: None, lambda *_: None)
+        (part := health.of("rejects")).fail("from before a restart")
+        monitor = RejectMonitor(part, "/b", has_script=True, judges_whole_run=False, has_history=True)
+        for stage in (monitor.on_read, monitor.on_processed):
+            stage(20, [])
+            monitor.judge()
+            counts.append(len(health.failures))
+
+    counts = []
+    with closing(Store("/b")) as store:
+        asyncio.run(failures_after_each_stage(store))
+    assert counts == [1, 0]

@@ -83,7 +83,7 @@ class BucketRun:
         self._rejects = RejectMonitor(
             rejects_health,
             None if options.trial else bucket.name,
-            lambda: self.backlog,
+            has_script=program is not None,
             judges_whole_run=options.once,
             has_history=journal.counters["records"] > 0,
         )

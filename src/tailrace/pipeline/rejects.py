@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -95,14 +95,14 @@ class RejectMonitor:
         self,
         health: PartHealth,
         bucket: str | None,
-        backlog: Callable[[], int],
         *,
+        has_script: bool,
         judges_whole_run: bool,
         has_history: bool,
     ) -> None:
         """`bucket` is `None` for a trial, whose rejects are not stored."""
         self._health = health
-        self._backlog = backlog
+        self._has_script = has_script
         self._advice = f" See them with: tailrace cat {bucket}:rejects" if bucket else ""
         self._judges_whole_run = judges_whole_run
         self._read, self._processed = Tally(), Tally()
@@ -134,10 +134,10 @@ class RejectMonitor:
         if cause := commonest_cause(read, processed):
             if _VALUE.sub("", cause) != _VALUE.sub("", self._reported):
                 self._reported = cause  # one example for as long as the cause lasts, or each would be logged
-            which = "records" if self._judges_whole_run else "recent records"
+            which = "records" if self._judges_whole_run else "of the recent records"
             commonest = self._reported.rstrip(".")
             self._health.fail(f"Most {which} were rejected. The commonest cause: {commonest}.{self._advice}")
-        elif processed.records or not self._backlog():  # else the script has yet to show that it works
+        elif processed.records or not self._has_script:  # else the script has yet to show that it works
             self._reported = ""
             self._health.clear()
 

@@ -20,7 +20,7 @@ export function collectionsView(caller) {
       failed > 0 && el("span.tag.bad", plural(failed, "failed day")),
       node && el("span.quiet", `On ${node}`),
       state !== "waiting" ? pill(state) : next && el("span.quiet", "Next run ", timestamp(next), " UTC"),
-      caller.role === "admin" && el("button", { type: "button", onclick: runNow }, "Run now"),
+      caller.role === "admin" && state !== "invalid" && el("button", { type: "button", onclick: runNow }, "Run now"),
     ];
     const reports = table(COLUMNS, days.map(reportRow), "No day has been collected yet.");
     return card(name, controls, problem && el("p.notice.warn", problem), el("div.scroll", reports));

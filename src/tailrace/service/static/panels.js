@@ -10,6 +10,10 @@ const RECORDS = 50;
 const REJECTS = 200;
 const LOG_TONES = { INFO: "", WARN: "warn", ERROR: "bad" };
 
+/** In place of records that are damaged, the service sends a JSON string that says so. */
+const isDamage = (line) => line.startsWith('"');
+const damageLine = (line) => el("div.bad", JSON.parse(line));
+
 export function activityPanel(name) {
   const alerts = scrolling(".short", "Open alerts");
   const runs = scrolling(".short", "Runs");
@@ -29,7 +33,7 @@ export function activityPanel(name) {
       fill(runs, table(runColumns, details.runs.map(runRow)));
       const lines = await tail.more();
       const isAtEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
-      log.append(...lines.map((line) => logLine(JSON.parse(line))));
+      log.append(...lines.map((line) => (isDamage(line) ? damageLine(line) : logLine(JSON.parse(line)))));
       while (log.children.length > LOG_LINES) log.firstChild.remove();
       if (isAtEnd) log.scrollTop = log.scrollHeight;
     },
@@ -58,7 +62,12 @@ function logLine({ time, level, subsystem, message }) {
 export function recordsPanel(address, title) {
   const lines = scrolling(".lines", title);
   const latest = newestFirst(address, RECORDS, (kept) => {
-    fill(lines, kept.length ? kept.map(recordLine) : el("p.empty", "Nothing is stored yet."));
+    fill(
+      lines,
+      kept.length
+        ? kept.map((line) => (isDamage(line) ? damageLine : recordLine)(line))
+        : el("p.empty", "Nothing is stored yet."),
+    );
   });
   return { node: card(title, latest.control, lines), refresh: latest.refresh };
 }
@@ -67,7 +76,9 @@ export function rejectsPanel(name) {
   const [causes, list] = [scrolling(".short", "Causes"), scrolling("", "Latest rejects")];
   const causesCard = card("Causes among the latest", null, causes);
   const latest = newestFirst(`${name}:rejects`, REJECTS, (kept) => {
-    const rejects = kept.map((line) => JSON.parse(line));
+    const rejects = kept.map((line) =>
+      isDamage(line) ? { cause: JSON.parse(line), source: "store", text: "" } : JSON.parse(line),
+    );
     const groups = [...Map.groupBy(rejects, ({ cause }) => cause.replace(/\d+/g, "N")).values()];
     groups.sort((one, other) => other.length - one.length);
     causesCard.hidden = !rejects.length;
