@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from contextlib import asynccontextmanager, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,11 +16,31 @@ from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.delivery import OutputDelivery
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Chunk
+from tailrace.store.health import PartHealth
 from tailrace.store.journal import Journal
 from tailrace.store.names import Address
 from tailrace.store.reading import snapshot
 from tailrace.store.writer import Store
 from tests.support import eventually, json_lines
+
+
+class RecordedHealth(PartHealth):
+    """Lists each failure once, and keeps those that are open."""
+
+    def __init__(self, causes):
+        self._causes, self._open = causes, {}
+
+    @property
+    def failures(self):
+        return self._open
+
+    def fail(self, cause, name="", *, is_logged=False):
+        if self._open.get(name) != cause:
+            self._causes.append(cause)
+        self._open[name] = cause
+
+    def clear(self, name=""):
+        self._open.pop(name, None)
 
 
 class Bucket:
@@ -60,7 +81,7 @@ class Bucket:
             committing = asyncio.create_task(journal.keep_committing())
             yield (
                 validate(BucketSettings, load_document(self.file)),
-                ConnectorContext(journal, None, (), self.failures.append),
+                ConnectorContext(journal, None, (), self.failures.append, health=RecordedHealth(self.failures)),
             )
             await journal.sync()
             committing.cancel()
@@ -92,6 +113,12 @@ def as_lines(records):
 
 def numbered(count, start=0):
     return [{"n": number} for number in range(start, start + count)]
+
+
+def without_epoch(text):
+    changed, count = re.subn(r":[0-9a-f]{16}@", "@", text)
+    assert count == 1, text
+    return changed
 
 
 def append(path, text):

@@ -15,7 +15,7 @@ from tailrace.records.lines import LineParser, MultilineParser, decode, ends_bet
 from tailrace.records.rows import RowParser
 from tailrace.records.text import TextConverter, TextState
 
-__all__ = ["ReadOptions", "Reader", "decode"]
+__all__ = ["ReadOptions", "Reader", "ReaderState", "decode"]
 
 _Parser = LineParser | MultilineParser | RowParser
 
@@ -33,7 +33,7 @@ class ReadOptions:
         return "csv" if self.format == "auto" and detect_format(source) == "csv" else self.format
 
 
-class _State(TextState, kw_only=True):
+class ReaderState(TextState, kw_only=True):
     """This struct and its parsers are stored with file offsets, so their field names and tags must not change."""
 
     parser: _Parser
@@ -48,7 +48,9 @@ class Reader:
     def __init__(self, source: str, options: ReadOptions, saved: bytes | None = None) -> None:
         self.source = source
         parser = _parser_for(source, options)
-        self._state = _resumed(msgspec.msgpack.decode(saved, type=_State), parser) if saved else _State(parser=parser)
+        self._state = (
+            _resumed(msgspec.msgpack.decode(saved, type=ReaderState), parser) if saved else ReaderState(parser=parser)
+        )
         state = self._state
         self._text = TextConverter(state, source, options.encoding, is_table=isinstance(parser, RowParser))
         with self._reporting_bad_encoding():
@@ -163,7 +165,7 @@ def _parser_for(source: str, options: ReadOptions) -> _Parser:
     return MultilineParser(format, options.multiline.pattern) if options.multiline else LineParser(format)
 
 
-def _resumed(state: _State, wanted: _Parser) -> _State:
+def _resumed(state: ReaderState, wanted: _Parser) -> ReaderState:
     """Adapt a saved state to today's settings. If they ask for another parser, that parser gets the held text."""
     saved = state.parser
     if type(saved) is type(wanted) and all(

@@ -64,14 +64,21 @@ def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     if not (rows := samples[delimiter]):
         return Layout(delimiter, [], 0)
     exact = set(names)
-    spellings = {name.casefold(): name for name in sorted(exact)}
-    header = _find_header(rows, set(spellings))
-    cells = header.cells
-    respelled = [cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in cells]
-    is_spaced = 0 < header.spaced_cells == len(cells) - 1
-    return Layout(
-        delimiter, respelled if len(set(respelled)) == len(set(cells)) else cells, header.last_line, is_spaced
-    )
+    header = _find_header(rows, {name.casefold() for name in exact})
+    is_spaced = 0 < header.spaced_cells == len(header.cells) - 1
+    return Layout(delimiter, _respelled(header.cells, exact), header.last_line, is_spaced)
+
+
+def header_of(head: str, layout: Layout, names: Iterable[str]) -> list[str]:
+    """Read the header again from the place where `sniff_table` found it."""
+    rows = _sample_rows(head.removeprefix("\ufeff"), layout.delimiter)
+    return _respelled(next((row.cells for row in rows if row.last_line == layout.skip_lines), []), set(names))
+
+
+def _respelled(cells: list[str], names: set[str]) -> list[str]:
+    spellings = {name.casefold(): name for name in sorted(names)}
+    respelled = [cell if cell in names else spellings.get(cell.casefold(), cell) for cell in cells]
+    return respelled if len(set(respelled)) == len(set(cells)) else cells
 
 
 def _sample_rows(head: str, delimiter: str) -> list[_Row]:

@@ -137,6 +137,6 @@ class ReaderDoor(CommandDoor):
         program = SimpleNamespace(has_map=False, notes=[])
         reader = ResumingFileReader(ReadOptions(), program, tracker, paths, may_grow=True)
         events = [event for path in paths for event in reader.events(path, path.stat().st_size)]
-        tracker.commit(tracker.position_at_end())
+        tracker.commit(tracker.position_at_end(()))
         self._stored = msgspec.json.encode(tracker.progress)
         return json_lines(b"".join(decode(load(event.records, "auto")).data for event in events))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,11 +16,13 @@ from tailrace.connectors.reading import BEHIND, CAUGHT_UP, ReadResult, ReadResul
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile
 from tailrace.records.batch import Batch, Chunk
+from tailrace.records.formats import has_compressed_suffix
 from tailrace.records.reader import Reader, decode
 from tailrace.records.settings import ReadSettings
 from tailrace.records.tracking.cursor import Cursor
 from tailrace.records.tracking.fingerprint import FileContent, FileReplaced, FileStat, open_content
 from tailrace.records.tracking.rotation import is_rotated
+from tailrace.records.tracking.saved_text import with_text
 from tailrace.records.tracking.scan import scan_files
 
 CURSOR_PREFIX = "input/file"
@@ -60,7 +62,7 @@ class FileFollower:
         self._sources: set[str] = set()
         for cursor in files.cursors:
             if not cursor.lost_ms:
-                self._schedule_flush(cursor, self._reader(cursor))
+                self._schedule_first_flush(cursor)
 
     def close(self) -> None:
         self._files.hold_open([])
@@ -70,8 +72,8 @@ class FileFollower:
         files, scan = self._files, scan_files(self._files)
         self.needs_scan, self.has_deferred_files = False, bool(scan.deferred)
         self.followed = {cursor.path: cursor for cursor in scan.files}
-        for cursor in scan.adopted:
-            self._schedule_flush(cursor, self._reader(cursor))
+        for cursor in (*scan.adopted, *(cursor for cursor, before in scan.changed.items() if before.lost_ms)):
+            self._schedule_first_flush(cursor)
 
         files.deleted = {cursor: deadline for cursor, deadline in files.deleted.items() if cursor not in scan.files}
         files.deleted |= dict.fromkeys(scan.gone, time.monotonic() + DELETED_WAIT_S)
@@ -85,7 +87,7 @@ class FileFollower:
         sources = {cursor.source for cursor in (*scan.files, *self.behind)}
         ended, self._sources = self._sources - sources, sources
         yield ReadResult(
-            offsets={_key(cursor): cursor.encode() for cursor in (*scan.new, *scan.changed)} | self._forget_lost(),
+            offsets=cursor_entries([*scan.new, *scan.changed]) | self._forget_lost(),
             sources=dict.fromkeys(sources, CAUGHT_UP) | {cursor.source: BEHIND for cursor in self.behind},
             ended=ended,
         )
@@ -120,6 +122,11 @@ class FileFollower:
                 self.flush_at[cursor] = now + LAST_LINE_WAIT_S
                 continue
             try:
+                if cursor.reader_text:
+                    with open_content(file.path) as content:
+                        if not cursor.seek_in(content):
+                            raise FileReplaced
+                        yield from self._read_text_back(cursor, content)
                 reader = self._reader(cursor)
                 if reader.is_waiting and not at_end:
                     yield self._result(cursor, reader, reader.flush())
@@ -132,13 +139,26 @@ class FileFollower:
                         yield ReadResult(warnings=[f"{cursor.source}: its end is left for the next run, as {cause}."])
                 else:
                     yield self._result(cursor, reader, reader.finish())
-            except TailraceError as error:
+            except (FileReplaced, FileNotFoundError):
+                self.needs_scan = True
+                self.flush_at[cursor] = now + LAST_LINE_WAIT_S
+            except (OSError, TailraceError) as error:
                 self._fail(cursor, error)
+
+    def _read_text_back(self, cursor: Cursor, content: FileContent) -> ReadResults:
+        """A stored reader lacks its text. `content` must be at the cursor's offset."""
+        if cursor.reader and cursor.reader_text:
+            cursor.reader, is_whole = with_text(cursor.reader, cursor.reader_text, content, self._options)
+            cursor.reader_text = None
+            if not is_whole:
+                cause = "the file no longer has the start of the record that was being read"
+                yield ReadResult(warnings=[f"{cursor.source}: {cause}, so that start is lost."])
 
     def _read_to_end(self, cursor: Cursor, content: FileContent) -> ReadResults:
         if cursor.is_at_end_of(content.file):
             return
         cursor.resume(content)
+        yield from self._read_text_back(cursor, content)
         reader = self._reader(cursor)
         for data in content.blocks():
             batches = reader.read(data)
@@ -153,6 +173,8 @@ class FileFollower:
         for cursor, deadline in list(self._files.deleted.items()):
             file = self._files.held_file(cursor)
             if not file or not cursor.is_same_file(file):  # it was not held, or it was truncated
+                if _may_have_had_more(cursor):
+                    yield ReadResult(warnings=[self._describe_loss(cursor)])
                 yield from self._give_up(cursor)
             elif self._has_unread_bytes(cursor, file):
                 self.behind.append(cursor)
@@ -160,27 +182,47 @@ class FileFollower:
             elif deadline <= time.monotonic():
                 yield from self._give_up(cursor)
 
+    def _describe_loss(self, cursor: Cursor) -> str:
+        path = self._files.setting.shown(os.path.normpath(cursor.path))
+        return (
+            f"{path} was deleted, truncated or moved away after {cursor.offset:,} bytes were read, and no copy was "
+            "found. Any lines after those are not stored."
+        )
+
     def _give_up(self, cursor: Cursor) -> ReadResults:
         """Record that a cursor's file is lost, and emit what its reader still holds."""
         del self._files.deleted[cursor]
         cursor.lost_ms, reader = now_ms(), self._reader(cursor)
         try:
-            yield self._result(cursor, reader, reader.finish())
+            if cursor.reader_text:  # its text went with the file, and comes back if the file does
+                yield ReadResult(offsets=cursor_entries([cursor]))
+            else:
+                yield self._result(cursor, reader, reader.finish())
         except TailraceError as error:
-            yield ReadResult(offsets={_key(cursor): cursor.encode()}, warnings=[str(error)])
+            yield ReadResult(offsets=cursor_entries([cursor]), warnings=[str(error)])
         self.flush_at.pop(cursor, None)
         self.failures.pop(cursor, None)
 
     def _forget_lost(self) -> dict[str, bytes | None]:
-        """Drop the cursors whose file cannot come back, or has been gone for a long time."""
+        """Drop the cursors whose file has been gone for a long time. Until then, a copy of the file may turn up."""
         inodes, cutoff_ms = {cursor.inode for cursor in self.followed.values()}, now_ms() - _FORGET_LOST_AFTER_MS
-        forgotten = {
-            cursor
-            for cursor in self._files.cursors
-            if cursor.lost_ms and (cursor.lost_ms < cutoff_ms or cursor.inode in inodes or not cursor.offset)
-        }
+        lost = {cursor: cursor.lost_ms for cursor in self._files.cursors if cursor.lost_ms}
+        forgotten = {cursor for cursor, lost_ms in lost.items() if lost_ms < cutoff_ms or not cursor.offset}
         self._files.cursors = [cursor for cursor in self._files.cursors if cursor not in forgotten]
-        return dict.fromkeys(map(_key, forgotten))
+        changed = [cursor for cursor in lost if cursor.inode in inodes]
+        for cursor in changed:
+            cursor.inode = 0
+        # Without its cursor, a file that turns up would be read again, unless it counts as history.
+        lost_ns = {
+            cursor.origin: lost[cursor] * 1_000_000
+            for cursor in sorted(forgotten, key=lost.__getitem__)
+            if cursor.offset
+        }
+        for cursor in self.followed.values() if lost_ns else ():
+            if cursor.known_until_ns < lost_ns.get(cursor.origin, 0):
+                cursor.known_until_ns = lost_ns[cursor.origin]
+                changed.append(cursor)
+        return cursor_entries(changed) | dict.fromkeys(map(_key, forgotten))
 
     def _has_unread_bytes(self, cursor: Cursor, file: FileStat) -> bool:
         failure = self.failures.get(cursor)
@@ -200,7 +242,14 @@ class FileFollower:
         """Save the reader in the cursor, and pair the cursor with the records that it has moved past."""
         cursor.reader = reader.save()
         self._schedule_flush(cursor, reader)
-        return ReadResult([*batches], {_key(cursor): cursor.encode()}, dict(sources))
+        return ReadResult([*batches], cursor_entries([cursor]), dict(sources))
+
+    def _schedule_first_flush(self, cursor: Cursor) -> None:
+        if not (text := cursor.reader_text):
+            self._schedule_flush(cursor, self._reader(cursor))
+        elif text.has_unfinished_record:
+            wait_s = self._multiline_timeout_s if text.record_bytes else LAST_LINE_WAIT_S
+            self.flush_at[cursor] = time.monotonic() + wait_s
 
     def _schedule_flush(self, cursor: Cursor, reader: Reader) -> None:
         if reader.is_between_records:
@@ -211,6 +260,17 @@ class FileFollower:
 
     def _reader(self, cursor: Cursor) -> Reader:
         return Reader(cursor.source, self._options, cursor.reader)
+
+
+def cursor_entries(cursors: Iterable[Cursor]) -> dict[str, bytes | None]:
+    """The cursors as entries for the store's metadata."""
+    return {_key(cursor): cursor.encode_without_text() for cursor in cursors}
+
+
+def _may_have_had_more(cursor: Cursor) -> bool:
+    """Rotation deletes each old file in the end. That is no loss if the file was finished under its rotated name."""
+    is_finished = cursor.size is not None and not (cursor.reader_text and cursor.reader_text.has_unfinished_record)
+    return not (is_finished and (cursor.path != cursor.origin or has_compressed_suffix(cursor.path.name)))
 
 
 def _key(cursor: Cursor) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tailrace.connectors.context import ConnectorContext
 from tailrace.connectors.files.file_set import GlobFileSet
-from tailrace.connectors.files.follower import CURSOR_PREFIX, FileFollower
+from tailrace.connectors.files.follower import CURSOR_PREFIX, FileFollower, cursor_entries
 from tailrace.connectors.reading import SUBSYSTEM, InputWriter, ReadResult, ReadResults, coalesce
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.connectors.watching import FolderWatcher
@@ -39,7 +39,7 @@ class FileInput:
         call = self._writer.executor.call
         if self._files.is_first:
             stored = await self._context.journal.read(lambda view: view.metadata(CURSOR_PREFIX))
-            await call(lambda: self._files.assign(map(Cursor.decode, stored.values())))
+            await self._write(self._load_cursors(stored))
         self._follower = await call(lambda: FileFollower(self._files, self._reading, self._context.field_names))
         await self._write(self._scan())
         if not self._follower.followed:
@@ -51,12 +51,20 @@ class FileInput:
         finally:
             self._writer.executor.start(self._follower.close)
 
+    def _load_cursors(self, stored: dict[str, bytes]) -> ReadResults:
+        """Cursors of an earlier format hold text of their files, so they are stored again at once."""
+        cursors = [Cursor.decode(data) for data in stored.values()]
+        self._files.assign(cursors)
+        yield ReadResult(offsets={key: data for key, data in cursor_entries(cursors).items() if data != stored[key]})
+
     async def _read_once(self) -> None:
         follower = self._follower
         await self._write(self._catch_up())
         while follower.needs_scan:
             await self._write(self._catch_up())
         await self._write(follower.flush(at_end=True))
+        if not follower.failures:
+            self._context.health.clear()
         if follower.failures:
             raise TailraceError("\n".join(sorted(failure.message for failure in follower.failures.values())))
 
@@ -123,6 +131,10 @@ class FileInput:
         self._reported_failures = current
         for message in new:
             self._context.journal.log("ERROR", SUBSYSTEM, message)
-        if new:
-            more = f" {len(new) - 1:,} more files cannot be read; see the log." if len(new) > 1 else ""
-            self._context.report_failure(new[0] + more)
+        if self._reported_folders and not self._follower.followed:  # beside readable files, a folder is only a warning
+            current = self._reported_folders
+        if current:
+            more = f" {len(current) - 1:,} more files cannot be read; see the log." if len(current) > 1 else ""
+            self._context.health.fail(min(current) + more, is_logged=True)
+        elif not failures:
+            self._context.health.clear()

@@ -6,6 +6,7 @@ before it, and reading resumes in whichever file has that content.
 
 fingerprint  hashes that identify content up to an offset, and reading a file while computing them
 cursor       the stored offset of one file, and its earlier formats
+saved_text   takes a file's text out of its stored reader, and reads it back
 rotation     the names that rotation gives to a log, and how to recognise a copy
 file_set     the files and cursors of one reader
 scan         matches cursors to the files that are on disk now. Start here

@@ -9,6 +9,7 @@ import msgspec
 
 from tailrace.fs.local import DamagedFile
 from tailrace.records.tracking.fingerprint import FileContent, FileReplaced, FileStat, Fingerprint, open_content
+from tailrace.records.tracking.saved_text import TextReference, without_text
 
 _VERSION_1_SAMPLE_BYTES = 1024
 
@@ -27,7 +28,7 @@ class Cursor(msgspec.Struct, eq=False, kw_only=True):
     path: Path
     """Where the file is now."""
     inode: int
-    """Stored without the device, whose number can change at a reboot."""
+    """Stored without the device, whose number can change at a reboot. It is 0 once another file has taken it."""
     generation: int | None = None
     mtime_ns: int = 0
     known_until_ns: int = 0
@@ -37,6 +38,8 @@ class Cursor(msgspec.Struct, eq=False, kw_only=True):
     fingerprint: Fingerprint = Fingerprint()
     reader: bytes | None = None
     """The result of `Reader.save` at the offset. A file that is read in input splits has none."""
+    reader_text: TextReference | None = None
+    """Set while `reader` lacks its text, which must first be read back from the file."""
     has_copy: bool = False
     """Whether a scan has seen a copy of the file. The copy may outlast the file, and must not pass for a new one."""
     lost_ms: int | None = None
@@ -71,6 +74,13 @@ class Cursor(msgspec.Struct, eq=False, kw_only=True):
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self, enc_hook=os.fsencode)
+
+    def encode_without_text(self) -> bytes:
+        """A bucket stores its cursors so, because retention and redaction must reach all the text that it keeps."""
+        if not self.reader or self.reader_text:
+            return self.encode()
+        reader, text = without_text(self.reader)
+        return msgspec.structs.replace(self, reader=reader, reader_text=text).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Cursor":

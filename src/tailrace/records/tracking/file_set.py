@@ -83,6 +83,23 @@ def files_near(folder: Path) -> list[FileStat]:
     return list(filter(None, map(FileStat.at, entries + below)))
 
 
+def files_in_siblings(origins: Iterable[Path]) -> list[FileStat]:
+    """Return the files that are named like these logs in the folders beside their own, as with `olddir ../old`.
+
+    A folder that has a log of the same name is left out, because its rotations are that log's.
+    """
+    logs_below: defaultdict[Path, set[str]] = defaultdict(set)
+    for origin in origins:
+        logs_below[origin.parent.parent].add(origin.name)
+    paths = []
+    for parent, logs in logs_below.items():
+        for folder in (parent / name for name in names_in(parent)):
+            names = names_in(folder)
+            stems = tuple({log.partition(".")[0] for log in logs.difference(names)})
+            paths += [folder / name for name in names if name.startswith(stems)]
+    return list(filter(None, map(FileStat.at, paths)))
+
+
 def by_inode(files: Iterable[FileStat]) -> defaultdict[int, list[FileStat]]:
     groups = defaultdict(list)
     for file in files:

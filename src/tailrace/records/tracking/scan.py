@@ -21,10 +21,10 @@ import msgspec
 
 from tailrace.fs.local import DamagedFile
 from tailrace.records.tracking.cursor import Cursor
-from tailrace.records.tracking.file_set import FileSet, ListedFile, by_inode, files_near
+from tailrace.records.tracking.file_set import FileSet, ListedFile, by_inode, files_in_siblings, files_near
 from tailrace.records.tracking.fingerprint import FileStat, Fingerprint, open_content
 from tailrace.records.tracking.rotation import MTIME_SLACK_NS, end_of_shorter_copy, is_rotated, may_come_from
-from tailrace.records.tracking.untracked import DeletedFiles, Originals, OtherCursors, missed_rotations
+from tailrace.records.tracking.untracked import DeletedFiles, LostFiles, Originals, OtherCursors, missed_rotations
 
 _MAX_ATTEMPTS = 6
 _MAX_ROTATION_NS = 60_000_000_000  # no file stays out of sight for longer while it is being rotated
@@ -70,7 +70,8 @@ class FileScan:
         present = [cursor for cursor in file_set.cursors if not file_set.is_missing(cursor)]
         gone = [cursor for cursor in present if not self._claim_in_place(cursor)]
         for _ in range(2):  # a file that is renamed or compressed during one search can slip through it
-            gone = self._search(gone) if gone else []
+            gone = self._search(gone, self._files_nearby(gone)) if gone else []
+        gone = self._search(gone, files_in_siblings(cursor.origin for cursor in gone))
         self._claim_returned(missing)
         self._claim_untracked(present, gone + missing)
         self.gone = [cursor for cursor in gone if cursor not in self.files]
@@ -109,10 +110,12 @@ class FileScan:
         listed = self._listing.get(cursor.path)
         return self._claim_same_file(cursor, [listed.file if listed else FileStat.at(cursor.path)])
 
-    def _search(self, cursors: list[Cursor]) -> list[Cursor]:
-        """Look for files that were renamed, copied or compressed. Return the cursors that still have no file."""
+    def _files_nearby(self, cursors: list[Cursor]) -> list[FileStat]:
         nearby = [file for folder in {cursor.path.parent for cursor in cursors} for file in files_near(folder)]
-        files = [*nearby, *self._listed, *self._set.files_elsewhere()]
+        return [*nearby, *self._listed, *self._set.files_elsewhere()]
+
+    def _search(self, cursors: list[Cursor], files: list[FileStat]) -> list[Cursor]:
+        """Look for files that were renamed, copied or compressed. Return the cursors that still have no file."""
         inodes = by_inode(files)
         cursors = sorted(cursors, key=lambda cursor: -cursor.offset)  # a short prefix fits more files, so it goes last
 
@@ -179,7 +182,7 @@ class FileScan:
             return
         orphans, others = OtherCursors(file_set.orphans), OtherCursors(file_set.other_cursors())
         deleted = DeletedFiles({cursor: file_set.held_file(cursor) for cursor in without_file})
-        originals = Originals(tracked, listing)
+        originals, lost = Originals(tracked, listing), LostFiles(without_file)
         copied = [cursor for cursor in (*without_file, *file_set.other_cursors()) if cursor.has_copy]
         for listed in untracked:
             file, name, origin = listed
@@ -194,6 +197,8 @@ class FileScan:
                 self.deferred[file.path] = None if file.has_moved() else original
                 if (cursor := by_path.get(original)) and not cursor.has_copy:
                     self._claim(cursor, tracked[cursor], has_copy=True)
+            elif cursor := self._first_without_file(lost.rotated_to(file)):
+                self._claim(cursor, file)
             else:
                 already_read = _end_if_copy(file, copied)
                 if file.has_moved():  # then the comparisons above may have failed for that reason alone

@@ -7,7 +7,14 @@ from pathlib import Path
 from tailrace.records.tracking.cursor import Cursor
 from tailrace.records.tracking.file_set import ListedFile, Listing, names_in
 from tailrace.records.tracking.fingerprint import FileStat
-from tailrace.records.tracking.rotation import is_full_copy, may_be_copy, may_come_from, uncompressed, unrotated
+from tailrace.records.tracking.rotation import (
+    MTIME_SLACK_NS,
+    is_full_copy,
+    may_be_copy,
+    may_come_from,
+    uncompressed,
+    unrotated,
+)
 
 
 def missed_rotations(tracked: Collection[Cursor], latest: dict[Path, Cursor]) -> Iterator[ListedFile]:
@@ -74,6 +81,25 @@ class DeletedFiles:
             is_rotation = name != cursor.origin.name and may_come_from(name, cursor.origin.name)
             is_replaced_unread = file.path == cursor.path and not cursor.offset
             if (is_rotation or is_replaced_unread) and is_full_copy(file, original):
+                yield cursor
+
+
+class LostFiles:
+    """Files that were rotated out of sight. A later rotation may lead to their folder, where they must be known."""
+
+    def __init__(self, cursors: Iterable[Cursor]) -> None:
+        self._by_log: defaultdict[str, list[Cursor]] = defaultdict(list)
+        for cursor in sorted(cursors, key=lambda cursor: -cursor.offset):  # a short prefix fits more files
+            if cursor.lost_ms and cursor.offset:
+                self._by_log[cursor.origin.name].append(cursor)
+
+    def rotated_to(self, file: FileStat) -> Iterator[Cursor]:
+        """Yield the cursors that have read the start of `file`, while it had its log's name."""
+        log = unrotated(file.path.name)
+        for cursor in self._by_log[log] if log != file.path.name else []:
+            is_recent = file.mtime_ns >= cursor.mtime_ns - MTIME_SLACK_NS
+            is_elsewhere = file.path.parent != cursor.path.parent  # there, it would have been found at once
+            if is_recent and is_elsewhere and cursor.matches_content(file):
                 yield cursor
 
 
