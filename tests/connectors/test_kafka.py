@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from tailrace.connectors.kafka import client
 from tailrace.errors import TailraceError
 from tailrace.store.names import signature
-from tests.connectors.support import as_lines, drain, numbered
+from tests.connectors.support import as_lines, drain, numbered, without_epoch
 from tests.support import eventually
 
 
@@ -124,7 +124,9 @@ def test_records_without_a_key_are_produced_in_order_with_their_ids(make_bucket,
     bucket.run_here()
     messages = cluster.consume()
     assert [json.loads(message.value()) for message in messages] == numbered(12_000)
-    assert messages[-1].headers() == [("tailrace-id", b"/logs@11999")]
+    assert [(name, without_epoch(value.decode())) for name, value in messages[-1].headers()] == [
+        ("tailrace-id", "/logs@11999")
+    ]
 
 
 def test_records_with_one_key_share_a_partition(make_bucket, cluster):
@@ -138,7 +140,7 @@ def test_a_record_too_large_for_kafka_is_rejected_and_blocks_nothing(make_bucket
     bucket = make_bucket(outputs=[cluster.topic()])
     drain(bucket, [{"n": 0}, {"large": "x" * 2_000_000}, {"n": 1}])
     assert [json.loads(message.value()) for message in cluster.consume()] == numbered(2)
-    assert [reject["cause"][:20] for reject in bucket.stored("rejects")] == ["/logs@1 was refused:"]
+    assert [without_epoch(reject["cause"])[:20] for reject in bucket.stored("rejects")] == ["/logs@1 was refused:"]
 
 
 @pytest.mark.slow

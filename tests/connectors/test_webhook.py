@@ -12,10 +12,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace import run_buckets
 from tailrace.connectors import retries
 from tailrace.connectors.delivery import OutputDelivery
 from tailrace.errors import TailraceError
-from tests.connectors.support import Bucket, Server, append, as_lines, drain, numbered, soon, store_records
+from tests.connectors.support import (
+    Bucket,
+    Server,
+    append,
+    as_lines,
+    drain,
+    numbered,
+    soon,
+    store_records,
+    without_epoch,
+)
 from tests.support import Tailrace, eventually, json_lines
 
 NOW = 1_700_000_000
@@ -36,8 +47,9 @@ def test_records_are_posted_in_order_with_their_ids_and_not_again_by_the_next_ru
     append(tmp_path / "in.log", as_lines(numbered(1, 25)))
     bucket.run_here()
     assert server.records() == numbered(26)
-    assert [request.headers["Tailrace-Id"] for request in server.requests] == [f"/logs@{n}" for n in (0, 10, 20, 25)]
-    assert server.requests[2].headers["Idempotency-Key"] == "/logs@20+5"
+    ids = [request.headers["Tailrace-Id"] for request in server.requests]
+    assert list(map(without_epoch, ids)) == [f"/logs@{n}" for n in (0, 10, 20, 25)]
+    assert server.requests[2].headers["Idempotency-Key"] == f"{ids[2]}+5"
     assert server.requests[0].headers["Content-Type"] == "application/x-ndjson"
 
 
@@ -68,7 +80,7 @@ def test_an_output_with_a_name_keeps_its_offset_at_a_new_address(posting, server
     ]
 
 
-@pytest.mark.parametrize("status", [400, 409, 413, 422])
+@pytest.mark.parametrize("status", [400, 413, 422])
 def test_a_record_that_is_permanently_refused_is_rejected_and_blocks_nothing(posting, server, status):
     server.answer = lambda request: (status, {}, b"no\nthanks") if {"n": 37} in request.records else 200
     bucket = posting(numbered(100))
@@ -76,7 +88,7 @@ def test_a_record_that_is_permanently_refused_is_rejected_and_blocks_nothing(pos
     assert server.records() == [record for record in numbered(100) if record != {"n": 37}]
     (reject,) = bucket.stored("rejects")
     assert (reject["source"], json.loads(reject["text"])) == (f"webhook {server.url}", {"n": 37})
-    assert reject["cause"].startswith(f"/logs@37 was refused: the answer was {status}")
+    assert without_epoch(reject["cause"]).startswith(f"/logs@37 was refused: the answer was {status}")
     assert reject["cause"].endswith("(no thanks)")
 
 
@@ -96,7 +108,7 @@ def test_one_record_that_is_too_large_does_not_make_the_later_requests_small(pos
     assert len(server.accepted[-1].records) == 1000
 
 
-@pytest.mark.parametrize("status", [301, 401, 403, 404, 408, 415, 429, 500, 503])
+@pytest.mark.parametrize("status", [301, 401, 403, 404, 408, 409, 415, 429, 500, 503])
 def test_an_answer_that_does_not_blame_the_records_loses_none(make_bucket, server, quick_retries, status):
     server.answer = lambda _: status
     bucket = make_bucket(outputs=[{"webhook": server.url}])
@@ -210,9 +222,8 @@ def test_a_kill_in_the_middle_of_a_request_repeats_it_under_the_same_id(posting,
     process = bucket.start()
     process.wait(60)
     bucket.run_here()
-    assert [(request.headers["Tailrace-Id"], request.records) for request in server.requests] == [
-        ("/logs@0", numbered(3))
-    ] * 2
+    first, second = [(request.headers["Tailrace-Id"], request.records) for request in server.requests]
+    assert (without_epoch(first[0]), first[1], second) == ("/logs@0", numbered(3), first)
 
 
 def test_a_secret_is_not_shown_even_when_the_server_quotes_it(posting, server, tailrace):
@@ -243,3 +254,13 @@ def test_each_record_is_either_delivered_once_or_rejected_once(tmp_path_factory,
         server.shutdown()
     assert [record["n"] for record in server.records()] == sorted(set(range(30)) - bad)
     assert [json.loads(reject["text"])["n"] for reject in bucket.stored("rejects")] == sorted(bad)
+
+
+def test_an_output_that_refuses_every_record_fails_the_run_until_it_accepts_one(posting, server, tmp_path):
+    server.answer = lambda _: 422
+    bucket = posting(numbered(5))
+    [report] = run_buckets(bucket.file, once=True)
+    assert "has refused 5 records in a row: the answer was 422" in str(report.failures)
+    server.answer = lambda _: 200
+    append(tmp_path / "in.log", as_lines(numbered(1, 5)))
+    bucket.run_here()

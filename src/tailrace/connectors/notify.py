@@ -14,14 +14,15 @@ from tailrace.connectors.declaration import OutputSettings
 from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import Expanded, Text, hide
-from tailrace.connectors.sending import REFUSING_STATUSES, DeliveryBatch, RecordsRefused, Sender, plain_text
-from tailrace.errors import InvalidInput, needs_extra
+from tailrace.connectors.sending import REFUSING_STATUSES, DeliveryBatch, RecordsRefused, Sender, TargetBusy, plain_text
+from tailrace.errors import InvalidInput, TailraceError, needs_extra
 
 _PLACEHOLDER = re.compile(r"\{([\w@$][\w@$. -]*)\}")
 # Chat services page a whole channel for these even in plain text. A zero-width space after the @ stops that.
 _MENTION = re.compile(r"(?<!\w)@(?=(?:everyone|here|channel|all|room)\b)|(?<=<)@")
 # Apprise gives a service's HTTP status only in its log, in a wording that nearly all of its plug-ins share.
 _STATUS = re.compile(r"\berror=(\d{3})\b")
+_MAIL_REPLY = re.compile(r"Socket Exception: [^(]*\((\d{3}), b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class NotifyOutputSettings(OutputSettings):
 
 class NotifySender(Sender):
     max_records = 1
+    hides_refusals = True
 
     def __init__(self, settings: NotifyOutputSettings, bucket: str) -> None:
         self.label = _label(settings.notify)
@@ -64,16 +66,25 @@ class NotifySender(Sender):
             self._service = _load_service(self._settings.notify)
         title = _render(self._settings.title, batch) or self._bucket
         body = _render(self._settings.template, batch) or _list_fields(batch)
+        limit = self._service.body_maxlen
         result = apprise.Apprise(self._service).notify(
-            body[: self._service.body_maxlen],
-            " ".join(title.split())[: self._service.title_maxlen or None],
+            body[:limit],
+            " ".join(title.split())[: limit // 2],  # a title may share the limit, and must leave room for the text
             body_format=apprise.NotifyFormat.TEXT,
-            log_level=logging.WARNING,
+            log_level=logging.DEBUG,
         )
         if not result:
-            causes = " ".join(entry.message for entry in result.logs())
-            failure = RecordsRefused if _is_refusal(causes) else ConnectorUnavailable
-            raise failure(hide(causes, [self._settings.notify]).rstrip(".") or "the notification was not sent")
+            raise self._failure(list(result.logs()))
+
+    def _failure(self, log: list[Any]) -> TailraceError:
+        warnings = " ".join(entry.message for entry in log if entry.level not in ("DEBUG", "INFO"))
+        cause = hide(warnings, [self._settings.notify]).rstrip(".") or "the notification was not sent"
+        replies = sorted({reply[1] for entry in log if (reply := _MAIL_REPLY.match(entry.message))})
+        if replies:
+            cause += f". The mail server answered {' and '.join(replies)}"
+        if "429" in _STATUS.findall(warnings) or any(reply.startswith("4") for reply in replies):
+            return TargetBusy(cause)
+        return RecordsRefused(cause) if _is_refusal(warnings) else ConnectorUnavailable(cause)
 
     def close(self) -> None:
         self._service = None
@@ -83,9 +94,14 @@ def _load_service(url: Expanded) -> Any:
     with needs_extra("notify", "notify"):
         import apprise
 
-    logging.getLogger("apprise").propagate = False  # its messages quote URLs
+    logger = logging.getLogger("apprise")
+    logger.propagate = False  # its messages quote URLs
+    logger.setLevel(logging.DEBUG)  # a mail server's reply is logged only at this level
     if (service := apprise.Apprise.instantiate(url.value)) is None:
         raise InvalidInput(f"{_label(url)}: Apprise does not take this URL. One looks like slack://TOKEN/CHANNEL.")
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        # Apprise knows which services count the title, and cuts after it has escaped the text.
+        service.overflow_mode = apprise.OverflowMode.TRUNCATE
     return service
 
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.errors import TailraceError
 from tailrace.records.batch import Batch
 from tailrace.records.fields import field_texts
 
-REFUSING_STATUSES = {400, 409, 413, 422}
-"""The HTTP statuses that blame the records. A 401 or a 404 is retried, or every record would become a reject."""
+REFUSING_STATUSES = {400, 413, 422}
+"""The HTTP statuses that blame the records. A 401 or a 404 is retried, or every record would become a reject. So is a
+409, which answers an `Idempotency-Key` whose first request is still being processed."""
 
 
 class DeliveryBatch(NamedTuple):
@@ -18,6 +20,8 @@ class DeliveryBatch(NamedTuple):
 
     address: str
     """The stream's name, such as `/web:results`."""
+    epoch: str
+    """The name of the records' epoch, which tells them from other stores' records at the same offsets."""
     first: int
     """The offset of the first record."""
     records: list[bytes]
@@ -28,12 +32,17 @@ class DeliveryBatch(NamedTuple):
         return self.first + len(self.records)
 
     @property
+    def id_prefix(self) -> str:
+        """What comes before the offset in each record's id."""
+        return f"{self.address}:{self.epoch}@" if self.epoch else f"{self.address}@"
+
+    @property
     def id(self) -> str:
         """The first record's id."""
-        return f"{self.address}@{self.first}"
+        return f"{self.id_prefix}{self.first}"
 
     def slice(self, start: int, stop: int | None = None) -> "DeliveryBatch":
-        return DeliveryBatch(self.address, self.first + start, self.records[start:stop])
+        return DeliveryBatch(self.address, self.epoch, self.first + start, self.records[start:stop])
 
     def as_lines(self) -> bytes:
         return b"\n".join([*self.records, b""])
@@ -58,6 +67,10 @@ class RecordsRefused(TailraceError):
         """The index of the bad record, if it is known. The records before it were delivered."""
 
 
+class TargetBusy(ConnectorUnavailable):
+    """The target asks its clients to slow down, so the failure says nothing about the records."""
+
+
 class Sender(ABC):
     """Sends batches to one target. Its methods may block: they run in a thread, one at a time."""
 
@@ -65,6 +78,10 @@ class Sender(ABC):
     """What messages call the output, such as `webhook https://example.com`. It must contain no secret."""
     max_records = 1000
     """The size of the largest batch that `send` takes."""
+    needs_same_batch = False
+    """Whether a retry must have exactly the records of the first try, even after a crash."""
+    hides_refusals = False
+    """Whether a refused record may look like an outage. Later records are then sent out of turn, to find out."""
 
     @abstractmethod
     def send(self, batch: DeliveryBatch) -> None:

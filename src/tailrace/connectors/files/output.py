@@ -8,7 +8,7 @@ from pathlib import Path
 from tailrace.connectors.retries import ConnectorUnavailable
 from tailrace.connectors.secrets import ExpandedPath
 from tailrace.connectors.sending import DeliveryBatch, Sender
-from tailrace.fs.local import make_folders, sync_folder
+from tailrace.fs.local import make_folders, sync_file, sync_folder
 
 # Reopening these paths fails under systemd. If they are redirected to a file, the log would overwrite the records.
 _DESCRIPTORS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
@@ -46,7 +46,7 @@ def _append(path: Path, lines: bytes) -> None:
             remaining = memoryview(lines)
             while remaining:
                 remaining = remaining[file.write(remaining) :]
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         except OSError:
             file.truncate(start)
             raise

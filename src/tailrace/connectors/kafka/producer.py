@@ -57,7 +57,7 @@ class KafkaSender(Sender):
 
     def _produce(self, batch: DeliveryBatch) -> None:
         keys = batch.field_values(self._key_field) if self._key_field else [None] * len(batch.records)
-        produce, topic, id_prefix = self._producer.produce, self._topic.name.value, f"{batch.address}@"
+        produce, topic, id_prefix = self._producer.produce, self._topic.name.value, batch.id_prefix
         self._errors.clear()
         for index, (record, key) in enumerate(zip(batch.records, keys, strict=True)):
             partition = self._partition if key is None else _PARTITION_BY_KEY

@@ -27,6 +27,7 @@ class WebhookSender(Sender):
         # The label has only the host, because the path or the query often contains a token.
         self.label = "webhook " + re.sub(r"^(\w+://)(?:[^/?#]*@)?([^/?#]*).*", r"\1\2", url.written)
         self.max_records = 1 if body == "record" else batch
+        self.needs_same_batch = self.max_records > 1  # the Idempotency-Key includes the count
         self._url = url
         self._body_format = body
         self._timeout = timeout
