@@ -71,7 +71,7 @@ _COUNTER_LABELS = {
 @click.option("--multiline", type=Value("regex", parse_regex), help="Join lines to the last one that matches this.")
 @click.option("--tick", type=POSITIVE_DURATION, help="How often the timer ticks on live input. [default: 3s]")
 @click.option("--ttl", type=POSITIVE_DURATION, help="Forget a key that has had no record for this long.")
-@click.option("--max-keys", type=COUNT, help="Reject records that need more keys. [default: 5000000]")
+@click.option("--max-keys", type=COUNT, help="Reject records that need more keys. [default: 1000000]")
 @click.option("--workers", type=COUNT, help="The most worker processes. [default: one for each core]")
 @click.option("--cpu-limit", type=POSITIVE_DURATION, help="The most processor time for a record. [default: 5s]")
 @click.option("--memory-limit", type=SIZE, help="The most memory for a worker. [default: 1GB]")

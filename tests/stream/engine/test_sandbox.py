@@ -69,8 +69,8 @@ def test_the_limit_is_for_each_record_and_not_for_a_batch(rig):
 
 
 @pytest.mark.slow
-def test_state_that_outgrows_the_memory_stops_the_stream_and_rejects_no_record(rig):
+def test_state_that_outgrows_the_memory_within_one_batch_stops_the_stream_and_rejects_no_record(rig):
     script, store = BY_KEY + "const update = () => new Array(2000).fill(0.5);", Store()
-    with pytest.raises(TailraceError, match=r"over 256 MB.*Raise memory_limit.*ttl"):
+    with pytest.raises(TailraceError, match=r"over 256 MB.*Raise memory_limit"):
         rig(script, [arrived(*(at(0, key) for key in range(30_000)))], store, memory_limit="256MB")
     assert store.rejects == []

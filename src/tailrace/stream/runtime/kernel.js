@@ -19,7 +19,7 @@ import { StatefulOperator } from "./operator.js";
 import { output } from "./output.js";
 import { ColumnBatch, UniformBatch } from "./projection.js";
 import { Entries, KeyGroups } from "./shuffle.js";
-import { loadCheckpoint, panes, saveCheckpoint } from "./state.js";
+import { estimateCheckpointSize, loadCheckpoint, panes, saveCheckpoint } from "./state.js";
 import { classify } from "./values.js";
 
 const kernel = {
@@ -109,6 +109,12 @@ const COMMANDS = {
   tick: ({ quietUntil }) => kernel.operator.tick(new Map(Object.entries(quietUntil))),
 
   finish: ({ closeWindows }) => kernel.operator.finish(closeWindows),
+
+  stateSize: estimateCheckpointSize,
+
+  setMemoryPressure({ pressure }) {
+    kernel.aggregator.transaction.memoryPressure = pressure;
+  },
 
   validateState() {
     for (const pane of panes.values()) {

@@ -126,6 +126,30 @@ export function* saveCheckpoint(operatorState, isFull) {
   }
 }
 
+const SAMPLED_CELLS = 500;
+const BYTES_TO_REPORT_A_KEY = 30;
+
+/** About how long a full checkpoint would be, from a sample of each pane, with an allowance for each key's result. */
+export function estimateCheckpointSize() {
+  let size = BYTES_TO_REPORT_A_KEY * countStates();
+  for (const { cells } of panes.values()) {
+    const stride = Math.ceil(cells.size / SAMPLED_CELLS);
+    let index = 0;
+    for (const cell of cells.values()) if (index++ % stride === 0) size += stride * savedLength(cell);
+  }
+  return size;
+}
+
+function savedLength(cell) {
+  const row = [];
+  try {
+    saveCell(cell, row);
+  } catch {
+    // A large state may hold what cannot be saved until it is next validated.
+  }
+  return nativeStringify(row).length;
+}
+
 function saveCell({ key, state, isChanged, lastValue }, row) {
   if (state === ABSENT) return row.push(encode(key), REMOVED);
   row.push(encode(key), (isChanged ? CHANGED : 0) | (lastValue === undefined ? 0 : HAS_LAST_VALUE), encode(state));

@@ -70,7 +70,8 @@ export class IdleTimers {
 
   /** Records activity, and returns whether it is in the key's first session. Queued timers are moved only when due. */
   touch(key, time) {
-    const bounds = this.sessions.get(key) ?? [];
+    const bounds = this.sessions.get(key);
+    if (!bounds) return this.#startFirstSession(key, time);
     let i = bounds.length;
     while (i > 0 && bounds[i - 2] > time) i -= 2;
     const joinsEarlier = i > 0 && time - bounds[i - 1] < (this.timeout || 1);
@@ -82,6 +83,13 @@ export class IdleTimers {
     this.sessions.set(key, bounds);
     if (i === 0 && !joinsLater) this.#queue.add(time + this.timeout, this.sessions.cell(key).key);
     return time <= bounds[1];
+  }
+
+  /** An array literal has no spare capacity, which would be a third of the memory that a key's timer takes. */
+  #startFirstSession(key, time) {
+    this.sessions.set(key, [time, time]);
+    this.#queue.add(time + this.timeout, this.sessions.cell(key).key);
+    return true;
   }
 
   /** Calls `onIdle(key, last, hasReturned)` at each gap, and `onActive(key, from)` at least once in a later session. */

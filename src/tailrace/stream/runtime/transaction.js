@@ -4,12 +4,15 @@
 // changes it in place, and the cell keeps a history: a snapshot, and the values folded in since. A rollback replays
 // those values. A new snapshot is taken once the history has as many values as the state.
 
-import { RejectError } from "./errors.js";
+import { rejection } from "./errors.js";
 import { output } from "./output.js";
-import { ABSENT, countStates } from "./state.js";
+import { ABSENT, countStates, panes } from "./state.js";
 import { copy, isPrimitive, sizeOf } from "./values.js";
 
 const LARGE_STATE = 12;
+/** The levels of memory pressure, as in memory.py. */
+const NO_NEW_KEYS = 1;
+const NO_GROWTH = 2;
 
 export class Transaction {
   // The open cells and their previous states. `#size` is kept apart, as emptying an array would reallocate it.
@@ -19,6 +22,7 @@ export class Transaction {
   /** A lower bound on how many more states fit under `maxKeys`. The states are recounted when it reaches zero. */
   #freeKeys = 0;
   emitted = [];
+  memoryPressure = 0;
 
   /** `replay(key, state, value)` repeats an update. It is null if `update` is not deterministic. */
   constructor(maxKeys, replay) {
@@ -34,6 +38,7 @@ export class Transaction {
   }
 
   openForUpdate(pane, key, value) {
+    if (this.memoryPressure >= NO_GROWTH && typeof pane.get(key) !== "number") throw this.#memoryError(pane);
     const cell = this.#enlist(pane, key);
     cell.history?.values.push(copy(value));
     return cell;
@@ -42,7 +47,7 @@ export class Transaction {
   #enlist(pane, key) {
     let cell = pane.cells.get(key);
     if (cell?.isOpen) return cell;
-    if (!cell) this.#reserveKey();
+    if (!cell) this.#reserveKey(pane);
     cell ??= pane.cell(key);
     cell.isOpen = true;
     this.#cells[this.#size] = cell;
@@ -51,10 +56,15 @@ export class Transaction {
     return cell;
   }
 
-  #reserveKey() {
+  #reserveKey(pane) {
+    if (this.memoryPressure >= NO_NEW_KEYS) throw this.#memoryError(pane);
     if (this.#freeKeys <= 0) this.#freeKeys = this.maxKeys - countStates();
     if (this.#freeKeys-- > 0) return;
-    throw new RejectError(`there are ${this.maxKeys} keys already; raise max_keys, or set ttl to forget idle ones`);
+    throw rejection(`there are ${this.maxKeys} keys already; raise max_keys${howRoomIsFreed(pane)}`);
+  }
+
+  #memoryError(pane) {
+    return rejection(`the state has no more room in memory; raise memory_limit${howRoomIsFreed(pane)}`);
   }
 
   /** Throws, with nothing committed, if a state holds what cannot be saved. */
@@ -114,6 +124,10 @@ export class Transaction {
     return values.reduce((state, value) => this.replay(key, state, value), history.snapshot);
   }
 }
+
+/** `ttl` does not apply to the state in windows. */
+const howRoomIsFreed = (pane) =>
+  pane === panes.get("states") ? ", or set ttl to forget idle keys" : ". Each window frees its keys when it closes";
 
 function updateHistory(cell, size) {
   if (size) {

@@ -57,7 +57,7 @@ export class Windows {
     const end = this.endAfter(time);
     const closed = `its window closed at ${isoText(end).slice(11, 19)}`;
     const by = watermark - this.lateness - end;
-    if (by < 0) return rejection(`late: ${closed}, ahead of the watermark, as windows do at --final.`);
+    if (by < 0) return rejection(`late: ${closed}, and has been reported.`);
     const advice = `Raise window.lateness (now ${durationText(this.lateness)}) to accept such records.`;
     return rejection(`late by ${durationText(Math.max(by, 1000))}: ${closed}. ${advice}`);
   }

@@ -68,6 +68,13 @@ class Isolate:
         members = "".join(f'{name}: typeof {name} === "undefined" ? undefined : {name},' for name in names)
         return cast(JSObject, self._context.eval(f"({{{members}}})"))
 
+    def heap_bytes(self) -> int:
+        """The size of V8's objects, with the garbage among them."""
+        return int(self._context.heap_stats()["used_heap_size"])
+
+    def collect_garbage(self) -> None:
+        self._context.low_memory_notification()
+
     def close(self) -> None:
         _map_page(self._page, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         self._context.close()

@@ -22,6 +22,7 @@ from tailrace.stream.script import aleph2
 from tailrace.stream.script.definition import FUNCTIONS, PLAIN_NAME, DayPartitioning, Fields, Script
 from tailrace.stream.script.fast_path import DirectParse, Projector
 from tailrace.stream.script.isolate import Isolate
+from tailrace.stream.script.memory import MemoryGuard, MemoryPressure
 from tailrace.stream.script.output import KernelOutput, Lines
 from tailrace.stream.settings import Alerts
 
@@ -61,6 +62,8 @@ class Kernel:
         self._partitioning: DayPartitioning | None = None
         self._projector: Projector | None = None
         self._direct: DirectParse | None = None
+        self._memory: MemoryGuard | None = None
+        self._pressure = MemoryPressure.NONE
         self.is_only_examined = False
         for name, rows in script.tables.items():
             self._call("table", rows, name=name)
@@ -99,6 +102,9 @@ class Kernel:
         self._projector = Projector(fields) if fields else None
         if fields or self._script.traits.has_enrich:
             self._direct = DirectParse("uniform" if fields else "text")
+        if self._script.traits.has_map:
+            limit = self._script.settings.memory_limit
+            self._memory = MemoryGuard(self._isolate, limit, lambda: self._call("stateSize").header.returned)
         try:
             for checkpoint in checkpoints:
                 self._call("restore", checkpoint)
@@ -111,9 +117,11 @@ class Kernel:
         return self._run_batch("map", chunk, arrival_ms, skipped)
 
     def process(self, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> KernelOutput:
+        self._check_memory()
         return self._run_batch("process", chunk, arrival_ms, skipped)
 
     def fold(self, mapped: bytes, source: str, arrival_ms: int, skipped: Skipped) -> KernelOutput:
+        self._check_memory()
         return self._output(self._call("fold", mapped, source=source, time=arrival_ms, skipped=skipped))
 
     def opened(self, source: str, now_ms: int | None, skipped: Skipped) -> KernelOutput:
@@ -141,6 +149,11 @@ class Kernel:
         """Return the number of open windows, and the earliest wall time at which a tick could produce output."""
         summary = self._call("summary").header.returned
         return summary["openWindows"], summary["wakeAt"]
+
+    def _check_memory(self) -> None:
+        if self._memory and (pressure := self._memory.pressure()) != self._pressure:
+            self._pressure = pressure
+            self._call("setMemoryPressure", pressure=pressure)
 
     def _run_batch(self, command: str, chunk: Batch | Chunk, arrival_ms: int, skipped: Skipped) -> KernelOutput:
         call = partial(self._call, command, source=chunk.source, time=arrival_ms, skipped=skipped)

@@ -15,7 +15,7 @@ from tailrace.stream.engine.workers.protocol import BETWEEN_STEPS, FRAME_SIZE, S
 from tailrace.stream.script.definition import Script
 
 MAX_UNEXPLAINED_CRASHES = 3
-_MEMORY_ADVICE = " Raise memory_limit, as with --memory-limit 4GB, or keep less state with ttl or max_keys."
+_MEMORY_ADVICE = " Raise memory_limit, as with --memory-limit 4GB."
 
 
 @dataclass
