@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace import TailraceError
-from tests.stream.rig import BY_KEY, END, MINUTE, Store, arrived, at, whole_file
+from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, Store, arrived, at, whole_file
 
 LIMITS = {"cpu_limit": "300ms", "memory_limit": "256MB"}
 
@@ -74,3 +74,20 @@ def test_state_that_outgrows_the_memory_within_one_batch_stops_the_stream_and_re
     with pytest.raises(TailraceError, match=r"over 256 MB.*Raise memory_limit"):
         rig(script, [arrived(*(at(0, key) for key in range(30_000)))], store, memory_limit="256MB")
     assert store.rejects == []
+
+
+@pytest.mark.slow
+def test_a_stream_whose_state_fills_the_memory_goes_on_and_ttl_frees_it(rig):
+    script = BY_KEY + "const update = (key) => Array(400).fill(key).join(); const checkEmit = (key) => ({key});"
+    batches = [arrived(*(at(0, key) for key in range(start, start + 500))) for start in range(10_000, 50_000, 500)]
+    store = rig(script, [*batches, END], memory_limit="256MB")
+    assert set(store.causes) == {
+        "the state has no more room in memory; raise memory_limit, or set ttl to forget idle keys"
+    }
+    assert len(store.results) + len(store.causes) == 40_000
+    assert len(store.results) > 2000
+
+    later = [arrived(*[at(offset, "new")] * 16) for offset in (1, HOUR)]
+    rig(script, later, store, memory_limit="256MB", ttl="1m")
+    rig(script, [arrived(at(HOUR, "newer")), END], store, memory_limit="256MB", ttl="1m")
+    assert store.results[-1] == {"key": "newer"}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tailrace.stream.engine.events import SourceEnded, SourceOpened
 from tailrace.stream.engine.pool import WorkerPool
-from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, Rig, Store, arrived, at, quiet
+from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, Rig, Store, arrived, at, confirmed, quiet
 
 
 class Case(NamedTuple):
@@ -62,7 +62,7 @@ CASES = {
     "tumbling": Case(
         BY_KEY,
         {"window": PROMPT},
-        [[arrived(at(0), at(1))], [arrived(at(MINUTE))], [arrived(at(MINUTE + 1))]],
+        [[arrived(at(0), at(1))], [arrived(*confirmed(MINUTE))], [arrived(at(MINUTE + 1))]],
         [arrived(at(2), at(MINUTE + 2)), END],
     ),
     "sliding in slices": Case(BY_KEY, SLIDING, SLIDING_RUNS, [arrived(at(MINUTE + 1)), END]),
@@ -70,17 +70,17 @@ CASES = {
     "several sources": Case(
         BY_KEY,
         {"window": PROMPT},
-        [[SourceOpened("slow"), arrived(at(0), at(5 * MINUTE))], [arrived(at(1), at(2), source="slow")]],
+        [[SourceOpened("slow"), arrived(at(0), *confirmed(5 * MINUTE))], [arrived(at(1), at(2), source="slow")]],
         [arrived(at(6 * MINUTE)), arrived(at(3), source="slow"), SourceEnded("slow")],
     ),
     "quiet source": Case(
-        BY_KEY, {"window": PROMPT}, [[arrived(at(0))], [arrived(at(10 * SECOND))]], [quiet(50 * SECOND)]
+        BY_KEY, {"window": PROMPT}, [[arrived(at(0))], [arrived(*confirmed(10 * SECOND))]], [quiet(50 * SECOND)]
     ),
     "unconfirmed jump": Case(
         BY_KEY,
         {"window": PROMPT},
         [[arrived(at(0), at(1))], [arrived(at(5 * HOUR), at(5 * HOUR))]],
-        [arrived(at(5 * HOUR), at(2))],
+        [arrived(at(5 * HOUR), at(2)), END],
     ),
     "wrong first time": Case(
         BY_KEY,
@@ -103,7 +103,7 @@ CASES = {
     "silence": Case(
         BY_KEY + "const checkEmit = () => null;",
         {"alerts": {"silence": "5m"}},
-        [[arrived(at(0, "a"), at(1, "a"), at(3 * MINUTE, "b"))], [arrived(at(6 * MINUTE, "c"))]],
+        [[arrived(at(0, "a"), at(1, "a"), at(3 * MINUTE, "b"))], [arrived(*confirmed(6 * MINUTE, "c"))]],
         [arrived(at(7 * MINUTE, "a"), at(9 * MINUTE, "c"))],
     ),
     "ttl": Case(

@@ -19,7 +19,7 @@ import { StatefulOperator } from "./operator.js";
 import { output } from "./output.js";
 import { ColumnBatch, UniformBatch } from "./projection.js";
 import { Entries, KeyGroups } from "./shuffle.js";
-import { estimateCheckpointSize, loadCheckpoint, panes, saveCheckpoint } from "./state.js";
+import { estimateSavedBytes, loadCheckpoint, panes, saveCheckpoint } from "./state.js";
 import { classify } from "./values.js";
 
 const kernel = {
@@ -110,7 +110,7 @@ const COMMANDS = {
 
   finish: ({ closeWindows }) => kernel.operator.finish(closeWindows),
 
-  stateSize: estimateCheckpointSize,
+  savedBytes: estimateSavedBytes,
 
   setMemoryPressure({ pressure }) {
     kernel.aggregator.transaction.memoryPressure = pressure;

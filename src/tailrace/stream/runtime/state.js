@@ -76,10 +76,12 @@ const byKey = (a, b) => compareKeys(a.key, b.key);
 /** All panes. A window's or slice's pane is keyed by its start time, and any other by its name. */
 export const panes = new Map();
 
+const holdsStates = (name) => name === "states" || typeof name === "number";
+
 /** How many states the script has: one for each key, in each open window or slice. */
 export function countStates() {
   let count = 0;
-  for (const [name, pane] of panes) if (name === "states" || typeof name === "number") count += pane.cells.size;
+  for (const [name, pane] of panes) if (holdsStates(name)) count += pane.cells.size;
   return count;
 }
 
@@ -127,17 +129,17 @@ export function* saveCheckpoint(operatorState, isFull) {
 }
 
 const SAMPLED_CELLS = 500;
-const BYTES_TO_REPORT_A_KEY = 30;
 
-/** About how long a full checkpoint would be, from a sample of each pane, with an allowance for each key's result. */
-export function estimateCheckpointSize() {
-  let size = BYTES_TO_REPORT_A_KEY * countStates();
-  for (const { cells } of panes.values()) {
+/** About how long the script's states, and the timers and alerts, are in a full checkpoint. Each pane is sampled. */
+export function estimateSavedBytes() {
+  const bytes = { states: 0, others: 0 };
+  for (const [name, { cells }] of panes) {
+    const kind = holdsStates(name) ? "states" : "others";
     const stride = Math.ceil(cells.size / SAMPLED_CELLS);
     let index = 0;
-    for (const cell of cells.values()) if (index++ % stride === 0) size += stride * savedLength(cell);
+    for (const cell of cells.values()) if (index++ % stride === 0) bytes[kind] += stride * savedLength(cell);
   }
-  return size;
+  return { ...bytes, perState: Math.ceil(bytes.states / Math.max(countStates(), 1)) };
 }
 
 function savedLength(cell) {

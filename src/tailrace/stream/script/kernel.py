@@ -104,7 +104,7 @@ class Kernel:
             self._direct = DirectParse("uniform" if fields else "text")
         if self._script.traits.has_map:
             limit = self._script.settings.memory_limit
-            self._memory = MemoryGuard(self._isolate, limit, lambda: self._call("stateSize").header.returned)
+            self._memory = MemoryGuard(self._isolate, limit, lambda: self._call("savedBytes").header.returned)
         try:
             for checkpoint in checkpoints:
                 self._call("restore", checkpoint)
