@@ -20,10 +20,13 @@ import pytest
 from tests.support import eventually, free_port
 
 ENVIRONMENT = {"SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+SECURITY = {"spark.authenticate": "true", "spark.network.crypto.enabled": "true"}
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, secret=None):
+        """With a secret, the cluster authenticates and encrypts, as one must that is to be sent AWS keys."""
+        self.security = SECURITY | {"spark.authenticate.secret": secret} if secret else {}
         self.folder = Path(tempfile.mkdtemp(prefix="tailrace-spark-"))
         self.url = f"spark://127.0.0.1:{(port := free_port())}"
         venv.create(self.folder / "python", symlinks=True)
@@ -33,6 +36,7 @@ class Cluster:
             "spark.executor.cores": "1",
             "spark.executor.memory": "600m",
             "spark.driver.host": "127.0.0.1",
+            **self.security,
         }
         self._daemons = []
         atexit.register(self.stop)
@@ -92,6 +96,7 @@ class Cluster:
             "SPARK_LOCAL_DIRS": str(self.folder),
             "SPARK_DAEMON_MEMORY": "256m",
             "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
+            "SPARK_DAEMON_JAVA_OPTS": " ".join(f"-D{key}={value}" for key, value in self.security.items()),
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         with log.open("w") as output:
@@ -105,7 +110,7 @@ class Cluster:
 @functools.cache
 def running_cluster():
     skip_without_spark()
-    return Cluster()
+    return Cluster("cluster-secret")
 
 
 def skip_without_spark():

@@ -1,5 +1,7 @@
 """The flags of every command that can run on Spark."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -19,6 +21,22 @@ def spark_flags(command: Callable[..., None]) -> Callable[..., None]:
     def with_master(*, master: str | None, yarn: bool, **options: Any) -> None:
         if yarn and master not in (None, "yarn"):
             raise InvalidInput("--yarn and --master name two clusters. Leave one out.")
+        if options["conf"]:
+            _restart_without_secrets(options["conf"])
         command(master="yarn" if yarn else master, **options)
 
     return with_master
+
+
+def _restart_without_secrets(conf: tuple[str, ...]) -> None:
+    """Every user of the machine can read a command line. So start again, with each secret moved to the environment."""
+    from tailrace.api.spark import has_literal_secret
+
+    words, variables = sys.orig_argv, {}
+    for number, setting in enumerate(filter(has_literal_secret, conf)):
+        name = f"TAILRACE_CONF_{number}"
+        key, _, variables[name] = setting.partition("=")
+        reference = f"{key}=${{ENV.{name}}}"
+        words = [{setting: reference, f"--conf={setting}": f"--conf={reference}"}.get(word, word) for word in words]
+    if words != sys.orig_argv:
+        os.execve(sys.executable, [sys.executable, *words[1:]], os.environ | variables)

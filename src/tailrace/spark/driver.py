@@ -1,7 +1,6 @@
 """Spark's driver: a JVM that `spark-submit` starts. It exits when its stdin closes, so even after `kill -9`."""
 
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -16,12 +15,11 @@ from pyspark.java_gateway import launch_gateway
 
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.spark.failures import SPARK_ERRORS, cause_in, plain_errors
-from tailrace.spark.target import OWN_PREFIX
+from tailrace.spark.secrets import is_safe_on_command_line
 
 _STDERR = 2
 _EXIT_SECONDS = 30
 _NOT_STARTED = "Spark did not start"
-_SECRET = re.compile(r"secret|password|token|access[.]?key", re.IGNORECASE)  # as in spark.redaction.regex
 
 
 @contextmanager
@@ -31,7 +29,7 @@ def running_driver(
     """Start a SparkContext. `configure` may change the settings after `spark-defaults.conf` has been loaded."""
     if SparkContext._active_spark_context:
         raise InvalidInput("this program already runs Spark. Pass its SparkSession as the master.")
-    submitted = {key: value for key, value in settings.items() if _is_safe_on_command_line(key)}
+    submitted = {key: value for key, value in settings.items() if is_safe_on_command_line(key, value)}
     with ExitStack() as stack:
         gateway = stack.enter_context(_java_process(submitted, verbose))
         # PySpark reuses its first JVM forever, so it would ignore the settings of any later run.
@@ -45,11 +43,6 @@ def running_driver(
             context = SparkContext(conf=conf)
         stack.callback(_stop, context)
         yield context
-
-
-def _is_safe_on_command_line(key: str) -> bool:
-    """Every user of the machine can read Java's command line. Tailrace's own settings may hold Kafka's password."""
-    return not (_SECRET.search(key) or key.startswith(OWN_PREFIX))
 
 
 @contextmanager

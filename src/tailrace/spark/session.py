@@ -11,6 +11,7 @@ from tailrace.spark.archives import archives_for
 from tailrace.spark.driver import running_driver
 from tailrace.spark.executors import add_archives, archive_uris, check_executors, python_for, worker_environment
 from tailrace.spark.failures import plain_errors, quiet_pyspark
+from tailrace.spark.secrets import check_protected, protection, secrets_in
 from tailrace.spark.target import SHIP, SparkTarget, check_reachable
 
 _SITE_OVERRIDES = {"spark.submit.deployMode": "client", "spark.ui.showConsoleProgress": "false"}
@@ -51,8 +52,11 @@ def open_spark(
     settings that the user's override, and `environment` is for the executors' Python workers. `task_megabytes` is
     the memory that a task needs outside Java's heap.
     """
+    sent = [] if target.is_local else secrets_in({**({} if target.session else target.conf), **(environment or {})})
     if not target.session:
         check_reachable(target.master)
+    elif sent:
+        check_protected(sent, target.session.sparkContext.getConf().get)
     archives = [] if target.is_local or target.conf.get(SHIP) == "false" else archives_for(libraries)
     uris = archive_uris(archives)
     # YARN fetches its archives once for each node. Otherwise every executor fetches them from the driver.
@@ -61,6 +65,8 @@ def open_spark(
     def configure(conf: SparkConf) -> None:
         for key, value in {**_NO_WEB_UI, **(_LOCAL_DEFAULTS if target.is_local else {}), **(defaults or {})}.items():
             conf.setIfMissing(key, value)
+        if sent:
+            conf.setAll(list(protection(target.master, sent, target.conf, conf.get).items()))
         if task_megabytes:
             conf.setIfMissing("spark.executor.memoryOverhead", _memory_overhead(conf, task_megabytes))
         if is_yarn_shipping and uris:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tailrace.errors import InvalidInput, Problem, Problems, TailraceError, did_you_mean, needs_extra
+from tailrace.spark.secrets import secret_problem, with_variables
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -91,7 +92,7 @@ def _settings(conf: Conf, problems: Problems) -> dict[str, str]:
         key, equals, value = text.partition("=")
         if problem := _setting_problem(key, value) if equals else f'"{text}" is not KEY=VALUE.':
             problems.append(Problem(f"--conf: {problem}"))
-        settings[key] = value
+        settings[key] = with_variables(value)
     return settings
 
 
@@ -107,7 +108,7 @@ def _setting_problem(key: str, value: str) -> str | None:
         return None if re.fullmatch(pattern, value) else f'{key} is {expected}, not "{value}".'
     if key.startswith(OWN_PREFIX) and not key.startswith(KAFKA_PREFIX):
         return f'there is no setting "{key}".{did_you_mean(key, _OWN_SETTINGS)}'
-    return None
+    return secret_problem(key, value)
 
 
 def _master_problem(master: str) -> str | None:
