@@ -25,6 +25,7 @@ CLOCK = "import time\nfor _ in range(1000):\n    time.sleep(0.01)\n    print('{\
 
 def run(bench: Bench) -> None:
     throughput(bench)
+    redaction(bench)
     for label, stream in [("", None), (", each with a stream script", ENRICH)]:
         count = max(round(500 * bench.scale), 2)
         bench.report(f"harvest: {count} buckets that poll once a minute{label}", idle_cost(count, stream))
@@ -51,6 +52,34 @@ def throughput(bench: Bench) -> None:
     command = [TAILRACE, "run", "--once", SCRATCH / "events.json"]
     ours = Contender("Tailrace", command, lambda: digest([TAILRACE, "cat", "/events"]), prepare, env=ENV)
     bench.compare(f"harvest: a script prints {count:,} JSON lines", ours, *peers)
+
+
+def redaction(bench: Bench) -> None:
+    """One pattern may cost 1.5 times the plain harvest, which here reads the same lines already redacted."""
+    count = int(2_000_000 * bench.scale)
+
+    def contender(name: str, password: str, target: float | None = None, **settings: object) -> Contender:
+        lines = generated(f"logins-{password.strip('*')}-{count}.jsonl", lambda path: logins(path, count, password))
+
+        def prepare() -> None:
+            clear()
+            bucket("logins", harvest=f"cat {lines}", **settings)
+
+        command = [TAILRACE, "run", "--once", SCRATCH / "logins.json"]
+        return Contender(name, command, lambda: digest([TAILRACE, "cat", "/logins"]), prepare, target, env=ENV)
+
+    bench.compare(
+        f"harvest: {count:,} JSON lines, with a password to redact in one of a hundred",
+        contender("Tailrace", "hunter2", redact={"pattern": r"password=\S+", "with": "password=***"}),
+        contender("Tailrace without redact", "***", 1 / 1.5),
+    )
+
+
+def logins(path: Path, count: int, password: str) -> None:
+    plain = generated(f"even-{count}.jsonl", lambda path: make_events.write(make_events.even(count), path))
+    login = f'{{"note":"login password={password} ok",'.encode()
+    with plain.open("rb") as lines, path.open("wb") as file:
+        file.writelines(line if number % 100 else login + line[1:] for number, line in enumerate(lines))
 
 
 def idle_cost(count: int, stream: dict | None) -> dict[str, str]:

@@ -63,7 +63,7 @@ def test_a_pattern_means_the_text_of_a_value_however_json_spells_it(pattern, rec
 
 
 def test_no_escape_hides_a_match():
-    lines = [r'{"m":"p\u0061ssword=a\/b\"c\ud800d e","n":1.10}', r'{"m":"\\","o":"password=x\\"}']
+    lines = [r'{"m":"passw\u006Frd=a\/b\"c\ud800d e","n":1.10}', r'{"m":"\\","o":"password=x\\"}']
     assert redacted(lines, PASSWORD) == ['{"m":"password=*** e","n":1.10}', r'{"m":"\\","o":"password=***"}']
 
 

@@ -2,7 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from tailrace.records.redaction.unescaped import BACKSLASH, QUOTE, escape, rewrite, unescape_string
@@ -19,6 +21,7 @@ _PREFIX_AND_RUN = re.compile(
 )
 _OUTSIDE_STRINGS = set("{}[],: 0123456789.eE+-truefalsenull")
 
+_SPARSE_BYTES_PER_MATCH = 2048
 _MATCHES_PER_CLOCK_CHECK = 64
 _MAX_SECONDS_PER_BYTE = 50e-6
 
@@ -55,18 +58,11 @@ class PatternRule:
         self._simple = None if self._groups else _SimplePattern.of(pattern, self._pieces[0])
 
     def in_records(self, lines: bytes) -> bytes:
-        if BACKSLASH in lines:
-            return rewrite(lines, self._simple.in_unescaped if self._simple else self._in_unescaped)
         if self._simple:
-            return self._simple.in_plain_json(lines)
-        if not (spans := list(self._candidate_lines(lines))):
-            return lines
-        changed = rewrite(b"\n".join([lines[start:end] for start, end in spans]), self._in_unescaped).split(b"\n")
-        pieces, position = list[bytes](), 0
-        for (start, end), line in zip(spans, changed, strict=True):
-            pieces += lines[position:start], line
-            position = end
-        return b"".join([*pieces, lines[position:]])
+            return self._simple.in_records(lines)
+        if BACKSLASH in lines:
+            return rewrite(lines, self._in_unescaped)
+        return _rewrite_matching(lines, self._finder, self._in_unescaped)
 
     def in_text(self, text: bytes) -> bytes:
         """Text may be broken JSON, so what stands in quotes is also searched with its escapes decoded."""
@@ -77,16 +73,6 @@ class PatternRule:
             return quoted[0]
         before = unescape_string(quoted[1])
         return quoted[0] if (after := self._in_value(before)) == before else escape(after) + quoted[2]
-
-    def _candidate_lines(self, lines: bytes) -> Iterator[tuple[int, int]]:
-        """Yield the start and end of each line that a match touches."""
-        position = 0
-        while position < len(lines) and (found := self._finder.search(lines, position)):
-            first, last = found.span()
-            position = lines.rfind(b"\n", 0, first) + 1
-            while position <= last and (end := lines.find(b"\n", position)) >= 0:
-                yield position, end
-                position = end + 1
 
     def _in_unescaped(self, data: bytes) -> bytes:
         pieces, position, quotes = list[bytes](), 0, 0
@@ -136,6 +122,9 @@ class _SimplePattern:
         def compiled(members: set[int]) -> re.Pattern[bytes]:
             return re.compile(b"%s[%s]%s" % (re.escape(prefix), re.escape(bytes(sorted(members))), repeat))
 
+        self._prefix = compile_pattern(rf"\Q{prefix.decode()}\E")
+        codes = "|".join(f"{byte:04x}" for byte in set(prefix))
+        self._escape_in_prefix = compile_pattern(rf"\\(?:u(?i:{codes}){'|/' * (b'/' in prefix)})")
         self._unescaped = compiled(members), replacement.replace(b"\\", b"\\\\")
         self._plain = compiled(members - {ord('"')}), escape(replacement).replace(b"\\", b"\\\\")
 
@@ -151,8 +140,36 @@ class _SimplePattern:
             return None
         return cls(prefix.encode(), members, parts[3].encode(), replacement)
 
-    def in_unescaped(self, data: bytes) -> bytes:
-        return self._unescaped[0].sub(self._unescaped[1], data)
+    def in_records(self, lines: bytes) -> bytes:
+        if BACKSLASH not in lines:
+            return self._plain[0].sub(self._plain[1], lines)
+        change = partial(self._unescaped[0].sub, self._unescaped[1])
+        if self._escape_in_prefix.search(lines):
+            return rewrite(lines, change)
+        return _rewrite_matching(lines, self._prefix, change)
 
-    def in_plain_json(self, lines: bytes) -> bytes:
-        return self._plain[0].sub(self._plain[1], lines)
+
+def _rewrite_matching(lines: bytes, finder: Any, change: Callable[[bytes], bytes]) -> bytes:
+    """Like `rewrite`, for a change that affects only the lines in which `finder` has a match."""
+    limit = len(lines) // _SPARSE_BYTES_PER_MATCH + 2
+    if not (spans := list(islice(_matching_lines(lines, finder), limit))):
+        return lines
+    if len(spans) == limit:
+        return rewrite(lines, change)
+    changed = rewrite(b"\n".join([lines[start:end] for start, end in spans]), change).split(b"\n")
+    pieces, position = list[bytes](), 0
+    for (start, end), line in zip(spans, changed, strict=True):
+        pieces += lines[position:start], line
+        position = end
+    return b"".join([*pieces, lines[position:]])
+
+
+def _matching_lines(lines: bytes, finder: Any) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each line that a match touches."""
+    position = 0
+    while position < len(lines) and (found := finder.search(lines, position)):
+        first, last = found.span()
+        position = lines.rfind(b"\n", 0, first) + 1
+        while position <= last and (end := lines.find(b"\n", position)) >= 0:
+            yield position, end
+            position = end + 1
