@@ -134,7 +134,7 @@ def test_secrets_are_masked_for_all_but_admins(service, admin, editor, viewer):
         for path in ["buckets", "buckets/team/a", "status/team/a", "logs/team/a", "records/team/a:log"]:
             answer = caller.request("GET", f"/api/{path}", headers={"Accept": "application/yaml"})
             assert answer.status == 200 and b"hunter" not in answer.data, path
-    assert "hunter" not in str(editor("POST", "/api/playground/team/a", "const enrich = () => ({params})"))
+    editor("POST", "/api/playground/team/a", "const enrich = () => ({params})", status=403)
     admin("DELETE", "/api/buckets/team/a")
     viewer("GET", "/api/logs/team/a", status=404)
 

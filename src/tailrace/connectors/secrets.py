@@ -1,12 +1,14 @@
 """`${ENV.NAME}` in a setting. Only the text as it was written is ever shown."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 from tailrace.config.settings import FromText
 
@@ -14,6 +16,10 @@ if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler
     from pydantic_core import CoreSchema
 
+MASK = "********"
+MIN_SECRET_LENGTH = 4
+
+_URL = re.compile(r"([\w+.-]+)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)[?#]?(.*)", re.DOTALL)
 _REFERENCE = re.compile(r"\$\{ENV\.([A-Za-z_]\w*)\}")
 _MISSPELT_REFERENCE = re.compile(r"\$\{(?!ENV\.[A-Za-z_]\w*\})(?i:env[.:])?(\w*)")
 _SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
@@ -49,17 +55,53 @@ def expand(text: str) -> Expanded:
     return Expanded(text, tuple(secrets))
 
 
-def hide(message: str, settings: Iterable[Expanded]) -> str:
-    """Replace secrets in another program's message by their references. Parts count too, such as a URL's host."""
-    references = {
+def hide(message: str, settings: Sequence[Expanded], also: Iterable[str] = ()) -> str:
+    """Mask the secrets in another program's message: variables, the parts of URLs, and the texts in `also`.
+
+    A variable's value is replaced by its reference. Parts of it count too, such as a URL's host.
+    """
+    literals = [*also, *(part for setting in settings for part in url_parts(setting.value))]
+    masks = {spelling: MASK for text in literals for spelling in spellings(text)} | {
         part: reference
         for setting in settings
         for reference, value in setting.secrets
-        for spelling in (value, quote(value, safe=""), unquote(value))
+        for spelling in (value, *spellings(value))
         for part in (spelling, *_WORD.findall(spelling))
     }
-    longest_first = "|".join(map(re.escape, sorted(references, key=len, reverse=True)))
-    return re.sub(longest_first, lambda part: references[part[0]], message) if references else message
+    longest_first = "|".join(map(re.escape, sorted(masks, key=len, reverse=True)))
+    return re.sub(longest_first, lambda part: masks[part[0]], message) if masks else message
+
+
+def spellings(secret: str) -> set[str]:
+    """The ways in which a program may echo a secret. One that is very short has none, as it would match anywhere."""
+    import html
+
+    forms = {secret, unquote(secret), unquote_plus(secret)}
+    return {
+        spelling
+        for form in forms
+        if len(form) >= MIN_SECRET_LENGTH
+        for spelling in (form, quote(form, safe="", errors="replace"), json.dumps(form)[1:-1], html.escape(form))
+    }
+
+
+def url_parts(text: str) -> Iterator[str]:
+    """Yield each part of a URL that may be a secret by itself. Only a web URL's host is surely not one."""
+    if not (url := _URL.fullmatch(text)):
+        return
+    scheme, login, host, path, query = url.groups(default="")
+    if login:
+        yield from (login, *login.split(":", 1))
+        yield b64encode(unquote(login if ":" in login else f"{login}:").encode(errors="replace")).decode()
+    if scheme not in ("http", "https"):
+        yield host
+    yield from (path, *re.split(r"[/:;=]", path), query)
+    yield from (pair.split("=", 1)[-1] for pair in re.split(r"[&#]", query))
+
+
+def header_parts(value: str) -> list[str]:
+    """A header's value, and the secrets in it, as in `Bearer SECRET` or `a=SECRET; b=SECRET`."""
+    return [value, *value.split()[-1:], *re.findall(r'="?([^\s;,"]+)', value)]
 
 
 def named_secrets(value: Any, *, is_secret: bool = False) -> Iterator[str]:
@@ -70,8 +112,8 @@ def named_secrets(value: Any, *, is_secret: bool = False) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from named_secrets(item, is_secret=is_secret)
-    elif is_secret and isinstance(value, str):
-        yield value
+    elif is_secret and isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield str(value)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tailrace.fs.local import make_folders, sync_file, sync_folder
 from tailrace.harvest.claims import ClaimReader, source_name
 from tailrace.processes.tree import remove_tree
 from tailrace.records.settings import ReadSettings
+from tailrace.store.health import NO_HEALTH, PartHealth
 from tailrace.store.journal import Journal
 from tailrace.store.names import PRIVATE
 
@@ -34,6 +35,8 @@ class DropFolder:
     ) -> None:
         self.bucket_folder: AnyPath = journal.store.folder.parent
         """Where scripts find `managed_bucket/import/`."""
+        self.health: PartHealth = NO_HEALTH
+        """Where an outage of `import_root` is raised. The running bucket sets it."""
         self._journal = journal
         self._claim_reader = ClaimReader(journal, settings, names, report_failure)
         self._report_failure = report_failure

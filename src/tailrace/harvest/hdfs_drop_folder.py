@@ -105,6 +105,7 @@ class _HdfsDropFolder(DropFolder):
         if self._is_down:
             self._is_down = False
             self._journal.log("INFO", SUBSYSTEM, "import_root works again.")
+        self.health.clear()
         return has_taken
 
     async def _wait(self) -> None:
@@ -116,12 +117,11 @@ class _HdfsDropFolder(DropFolder):
         await self._reporting_outage(self._executor.call(work))
 
     async def _reporting_outage(self, work: Awaitable[T]) -> T | None:
-        """Await work on HDFS, and return `None` if it fails. An outage is reported only once."""
+        """Await work on HDFS, and return `None` if it fails."""
         try:
             return await work
         except (TailraceError, OSError) as error:
-            if not self._is_down:
-                self._report_failure(f"Files dropped under import_root must wait: {error}")
+            self.health.fail(f"Files dropped under import_root must wait: {error}")
             self._is_down = True
             return None
 

@@ -41,6 +41,8 @@ from tailrace.stream.engine.pool import WorkerPool
 
 SUBSYSTEM = "Bucket"
 POSTED_SOURCE = "http"
+HAD_SCRIPT_KEY = "had_script"
+"""In the metadata of a store whose raw input may hold what a stream script removed."""
 _SHUTDOWN_GRACE_S = 10
 """How long a shutdown waits for the script to process its backlog. The rest is safe in the raw log."""
 _EVENT_KINDS = {"script": "run", **dict.fromkeys(["input", "stream", "output", "archive"], "connector")}
@@ -72,6 +74,8 @@ class BucketRun:
             redactor=redactor,
         )
         self.stopping = journal.stopping
+        if settings.stream:
+            journal.put({HAD_SCRIPT_KEY: b"1"})
         self.output_stream: Stream = "results" if program and program.has_map else "records"
         ticks = not options.once or options.trial is not None
         self.processor = Processor(bucket, program, journal, pool, ticks=ticks) if program else None
@@ -111,6 +115,7 @@ class BucketRun:
             partial(self._fail, "drop"),
             is_trial=options.trial is not None,
         )
+        self.drop_folder.health = health.of("drop") if bucket.node.import_root else NO_HEALTH
         variables = bucket_variables(bucket.name, self.drop_folder.bucket_folder, bucket.as_json, options.trial)
         self.scripts = [
             ScriptSupervisor(

@@ -11,7 +11,7 @@ from urllib3.exceptions import HTTPError, InvalidHeader, NameResolutionError, Ne
 
 from tailrace.config.values import format_duration
 from tailrace.connectors.retries import ConnectorUnavailable
-from tailrace.connectors.secrets import Expanded, hide
+from tailrace.connectors.secrets import Expanded, header_parts, hide
 from tailrace.connectors.sending import REFUSING_STATUSES, DeliveryBatch, RecordsRefused, Sender
 
 _ADVICE = {
@@ -78,9 +78,12 @@ class WebhookSender(Sender):
         return f"the request failed: {(system.strerror or system) if system else 'the answer is not HTTP'}"
 
     def _redact(self, text: str) -> str:
-        text = hide(text, self._secrets)
-        login = self._headers.get("Authorization")  # `hide` would miss the URL's login in its Base64 form
-        return text.replace(login, "(the login)") if login else text
+        _, *headers = self._secrets
+        return hide(
+            text,
+            self._secrets,
+            also=(part for header in headers if not header.secrets for part in header_parts(header.value)),
+        )
 
 
 def _request_headers(url: Expanded, custom: dict[str, Expanded], body: str) -> urllib3.HTTPHeaderDict:

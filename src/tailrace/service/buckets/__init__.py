@@ -3,6 +3,7 @@
 admission    validates a document, and returns a version that is ready to run
 vetting      finds which grants an editor's document needs, before anything on the host is looked at
 masking      hides the secrets in a document or a log
+visibility   what a caller may read of a bucket's messages, raw input and rejects
 manager      holds all the buckets, and applies the changes that callers, files and other nodes make
 served       one bucket: starts it, stops it, replaces its version and takes its posted records
 lifecycle    the state machine that says which state a bucket is in, and why

@@ -139,11 +139,15 @@ class Admission:
         bucket = load_bucket(
             document, node, default_name=name, find_library=partial(self._find_library, author, grants)
         )
-        require(settings_requirements(bucket.settings, author.prefix), expanded)
+        require(settings_requirements(bucket.settings, author.prefix, self._is_editors), expanded)
         if bucket.scripts and (problem := sandbox_problem()):
             raise Forbidden(f"an editor's script runs only in the sandbox, and {problem}.")
         sandbox = self._sandbox(grants)
         return replace(bucket, scripts=tuple(replace(script, sandbox=sandbox) for script in bucket.scripts))
+
+    def _is_editors(self, name: str) -> bool:
+        added = self.registry.buckets.get(name)
+        return added is not None and not added.author.is_admin
 
     def _find_library(self, author: Caller, grants: frozenset[Grant], written: str, folder: Path) -> Path:
         name = parse_bucket_name(written if written.startswith("/") else f"{author.prefix.removesuffix('/')}/{written}")

@@ -1,18 +1,17 @@
 """Masking the secrets in a bucket's document and in its log."""
 
-import json
 import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from tailrace.bucket.aleph2 import keys as aleph2
 from tailrace.bucket.load import Bucket
 from tailrace.config.home import tailrace_home
-from tailrace.connectors.secrets import named_secrets
+from tailrace.connectors.secrets import MASK, header_parts, named_secrets, spellings, url_parts
 from tailrace.connectors.table import SECTIONS, ConnectorGroup
 from tailrace.service.access import Caller
-
-MASK = "********"
 
 _VISIBLE_KEYS = aleph2.VISIBLE_KEYS | {
     *("full_name", "description", "name", "enabled", "suspended", "poll_frequency", "timezone", "time_field"),
@@ -21,11 +20,14 @@ _VISIBLE_KEYS = aleph2.VISIBLE_KEYS | {
     *("library_ids_or_names", "local_script_url", "required_assets", "working_dir", "script_file", "window", "size"),
     *("slide", "lateness", "cooldown", "resolve", "silence", "tick", "workers", "max_keys", "ttl", "cpu_limit"),
     "memory_limit",
+    "field",
 }
 """The keys outside connectors whose values a viewer may see. Each connector declares its own."""
-_VISIBLE_SECTIONS = aleph2.VISIBLE_SECTIONS | {"harvest", "dedupe", "stream", "multiline", "window", "alerts"}
+_VISIBLE_SECTIONS = aleph2.VISIBLE_SECTIONS | {"harvest", "dedupe", "stream", "multiline", "window", "alerts", "redact"}
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}:)[^\s/@]{1,500}(?=@)")
-_MIN_SECRET_LENGTH = 4
+_PLAIN_WORD = re.compile(r"/?[a-z]{0,9}|[\d.:]{0,5}|(?:localhost|[\d.]+):\d+")
+_SCHEME_AND_CREDENTIAL = re.compile(r"\w+ \S+")
+_MAX_SCRIPT_BYTES = 256 << 10
 _BUCKET_HINT = re.compile(r' Did you mean "(/\S*)"\??')
 
 
@@ -64,11 +66,17 @@ def _mask_setting(value: Any, key: str, *, in_visible_section: bool = True) -> A
 
 
 def without_foreign_details(text: str, caller: Caller) -> str:
-    """For a caller who is no admin, hide the service's folder, and any suggested bucket outside their prefix."""
+    """For a caller who is no admin, hide the service's folders, and any suggested bucket outside their prefix."""
     if caller.is_admin:
         return text
-    text = text.replace(str(tailrace_home()), "$TAILRACE_HOME")
+    text = without_folder(text.replace(str(tailrace_home()), "$TAILRACE_HOME"), Path(sys.prefix))
     return _BUCKET_HINT.sub(lambda hint: hint[0] if caller.sees(hint[1]) else "", text)
+
+
+def without_folder(text: str, folder: Path) -> str:
+    """Shorten the paths under a folder of the host to `…/NAME`."""
+    name = str(folder)
+    return re.sub(rf"(?<![\w/]){re.escape(name)}(?![\w-]|\.\w)", "…", text) if name in text and folder.name else text
 
 
 class Secrets:
@@ -76,22 +84,50 @@ class Secrets:
 
     def __init__(self, bucket: Bucket) -> None:
         settings = bucket.settings
-        values = {bucket.as_json, *named_secrets(settings.stream.params if settings.stream else {})}
+        user_values: list[Any] = [settings.stream.params if settings.stream else {}]
+        user_values += (script.settings.args for script in bucket.scripts)
+        certain = {bucket.as_json, *named_secrets(user_values)}
         for script in bucket.scripts:
-            values.update(
-                named_secrets(script.settings.args), script.sandbox.variables.values() if script.sandbox else ()
-            )
+            certain.update(script.sandbox.variables.values() if script.sandbox else ())
         for connector in (*settings.inputs, *settings.outputs, *settings.on_failure):
-            values.update(connector.secrets())
-        spellings = {
-            spelling
-            for value in values
-            for spelling in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
-            if len(value) >= _MIN_SECRET_LENGTH
-        }
-        self._values = sorted(spellings, key=len, reverse=True)
+            certain.update(connector.secrets())
+        self._certain = _longest_first(certain)
+        self._possible = _longest_first({*named_secrets(user_values, is_secret=True), *_script_lines(bucket)})
 
     def hide(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, MASK)
-        return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+        """Mask what is known to be secret. This applies to the log as it is written, so to every reader."""
+        return _URL_PASSWORD.sub(rf"\1{MASK}", _without(self._certain, text))
+
+    def hide_document(self, text: str) -> str:
+        """Also mask the other values that a masked document does not show: `args`, `params` and the scripts' lines."""
+        return _without(self._possible, self.hide(text))
+
+
+def _longest_first(values: set[str]) -> list[str]:
+    """Each value and its parts, in every spelling. A part that is a short, plain word would mask ordinary text."""
+    parts = {part for value in values for part in (*url_parts(value), *_credential(value))}
+    texts = values | {part for part in parts if not _PLAIN_WORD.fullmatch(part)}
+    return sorted({spelling for text in texts for spelling in spellings(text)}, key=len, reverse=True)
+
+
+def _credential(value: str) -> list[str]:
+    return header_parts(value) if _SCHEME_AND_CREDENTIAL.fullmatch(value) else []
+
+
+def _script_lines(bucket: Bucket) -> Iterator[str]:
+    for script in bucket.scripts:
+        source = script.source
+        if isinstance(source, Path):
+            try:
+                with source.open("rb") as file:
+                    source = file.read(_MAX_SCRIPT_BYTES)
+            except OSError:
+                continue  # the run will say so
+        lines = map(str.strip, source.decode(errors="replace").splitlines() if b"\0" not in source else ())
+        yield from (line for line in lines if not _PLAIN_WORD.fullmatch(line))
+
+
+def _without(values: list[str], text: str) -> str:
+    for value in values:
+        text = text.replace(value, MASK)
+    return text

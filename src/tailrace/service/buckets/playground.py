@@ -11,7 +11,10 @@ from tailrace.errors import InvalidInput
 from tailrace.records.batch import Batch
 from tailrace.service.access import Caller
 from tailrace.service.buckets.admission import BucketVersion
-from tailrace.service.buckets.stored import is_stored
+from tailrace.service.buckets.stored import has_had_script, is_stored
+from tailrace.service.buckets.visibility import Visibility
+from tailrace.store.extents import batch_of, read_intact
+from tailrace.store.names import Address
 from tailrace.store.reading import open_view
 from tailrace.stream.engine.driver import DayPartitioning, prepare, run_driver
 from tailrace.stream.engine.events import Checkpoint, EndOfInput, Event, OutputBatch, RecordsArrived
@@ -38,11 +41,11 @@ class PlaygroundResult:
 
 
 async def run_playground(version: BucketVersion, script: str, count: int, caller: Caller) -> PlaygroundResult:
-    """Use the bucket's windows and alerts. Its params and tables are used only if the caller may see them."""
+    """Use the bucket's windows, alerts, params and tables. The caller must be one who may read its raw input."""
+    name = version.bucket.name
+    Visibility(caller, version, await asyncio.to_thread(has_had_script, name)).check(Address(name, "raw"))
     settings = replace(version.bucket.settings.stream or StreamSettings(), script=script, script_file=None)
-    if not version.is_open_to(caller):
-        settings = replace(settings, params={}, tables={})
-    arrivals = await asyncio.to_thread(_recent_input, version.bucket.name, count)
+    arrivals = await asyncio.to_thread(_recent_input, name, count)
     try:
         # A pool of its own, or an endless loop would take a worker from the running buckets.
         async with WorkerPool(1) as pool, asyncio.timeout(TIME_LIMIT_S):
@@ -62,10 +65,10 @@ def _recent_input(name: str, count: int) -> list[tuple[Batch, int]]:
         extents = view.after("raw", position, count)
     return [
         (
-            Batch(each.source, each.read(position), each.as_batch().lines[max(position - each.first, 0) :]),
+            Batch(each.source, data, batch_of([each], lambda _: None).lines[max(position - each.first, 0) :]),
             each.arrival_ms,
         )
-        for each in extents
+        for each, data in read_intact(extents, lambda _: None, position)
     ]
 
 

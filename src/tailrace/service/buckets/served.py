@@ -21,8 +21,8 @@ from tailrace.service.buckets.admission import BucketVersion
 from tailrace.service.buckets.alerts import OpenAlertCounter
 from tailrace.service.buckets.drain import BacklogDrainer
 from tailrace.service.buckets.lifecycle import BucketState, Lifecycle
-from tailrace.service.buckets.masking import without_foreign_details
 from tailrace.service.buckets.summary import StoreSummary
+from tailrace.service.buckets.visibility import Visibility
 from tailrace.service.placement import Ownership, Placement, ServiceJob
 from tailrace.service.registry import AddedBucket
 from tailrace.service.status import BucketStatus, Counts, History, LastError
@@ -147,8 +147,7 @@ class ServedBucket:
         )
 
     def hide_from(self, caller: Caller, text: str) -> str:
-        text = without_foreign_details(text, caller)
-        return self._version.secrets.hide(text) if self._version and not self._version.is_open_to(caller) else text
+        return Visibility(caller, self._version).message(text)
 
     async def recount_alerts(self) -> None:
         stream = self._version and self._version.bucket.settings.stream

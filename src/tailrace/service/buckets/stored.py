@@ -7,21 +7,18 @@ from datetime import date
 
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
+from tailrace.pipeline.bucket import HAD_SCRIPT_KEY
 from tailrace.pipeline.supervisor import drop_state
 from tailrace.service.status import LastError
-from tailrace.store import reading
 from tailrace.store.extents import read_intact
 from tailrace.store.log import decode_entries
 from tailrace.store.names import Address
 from tailrace.store.reading import Extent, coalesce, open_view
+from tailrace.store.reading import is_stored as is_stored
 from tailrace.store.writer import Store
 
 _EXTENTS_PER_READ = 256
 _LOG_ENTRIES_SCANNED = 200
-
-
-def is_stored(name: str) -> bool:
-    return reading.is_stored(name)
 
 
 def counters_of(name: str) -> Counter[str]:
@@ -47,6 +44,13 @@ def last_error(name: str) -> LastError | None:
     except (TailraceError, OSError):
         return None  # starting the bucket will say what is wrong
     return next((LastError(entry.time, entry.message) for entry in reversed(entries) if entry.level == "ERROR"), None)
+
+
+def has_had_script(name: str) -> bool:
+    if not is_stored(name):
+        return False
+    with open_view(name) as view:
+        return view.metadata_value(HAD_SCRIPT_KEY) is not None
 
 
 def runs_of(name: str) -> list[PastRun]:

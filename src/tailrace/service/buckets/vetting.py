@@ -7,7 +7,7 @@ validated. What a connector needs comes from its declaration.
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import fields
 from itertools import product
 from pathlib import Path
@@ -89,13 +89,21 @@ def document_requirements(data: Any) -> Iterator[Requirement]:
                     yield Requirement(text_location, f"${{ENV.{name}}}", Grant("env", name))
 
 
-def settings_requirements(settings: BucketSettings, prefix: str) -> Iterator[Requirement]:
-    """Yield what a validated bucket needs, for an editor whose token has this prefix."""
+def settings_requirements(
+    settings: BucketSettings, prefix: str, is_editors: Callable[[str], bool]
+) -> Iterator[Requirement]:
+    """Yield what a validated bucket needs, for an editor whose token has this prefix.
+
+    `is_editors` tells whether an editor wrote the bucket with some name.
+    """
     for index, entry in enumerate(settings.inputs):
         if entry.upstream and not covers(prefix, entry.upstream.bucket):
             yield Requirement(("inputs", index), f"reading {entry.upstream}", Grant("prefix", entry.upstream.bucket))
-        elif entry.upstream and entry.upstream.stream == "log":
+        if entry.upstream and entry.upstream.stream == "log":
             yield Requirement(("inputs", index), "reading a log, with its secrets unmasked,", None)
+        elif entry.upstream and entry.upstream.stream in ("raw", "rejects") and not is_editors(entry.upstream.bucket):
+            what = f"reading {entry.upstream}, which may hold what an admin's script removes,"
+            yield Requirement(("inputs", index), what, None, " If that bucket is to be an editor's, add it first.")
     stream, defaults = settings.stream or StreamSettings(), StreamSettings()
     for key in ("cpu_limit", "memory_limit", "max_keys"):
         if getattr(stream, key) > getattr(defaults, key):

@@ -8,7 +8,6 @@ from email.message import Message
 from functools import lru_cache
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -16,12 +15,13 @@ from tailrace.config.values import as_days, parse_encoding
 from tailrace.errors import InvalidInput
 from tailrace.records.batch import Batch, Format
 from tailrace.records.reader import ReadOptions
-from tailrace.service.access import NotFound, Role, WrongNode
+from tailrace.service.access import Role, WrongNode
 from tailrace.service.buckets.ingest import MAX_BODY_BYTES, Receipt
-from tailrace.service.buckets.stored import counters_of, extents_after, is_stored
+from tailrace.service.buckets.stored import counters_of, extents_after, has_had_script, is_stored
+from tailrace.service.buckets.visibility import Visibility
 from tailrace.service.http.auth import EditorOfName, Name, RequestContext, authenticate, authorize
 from tailrace.service.http.bodies import as_json, received_body, request_body_schema
-from tailrace.store.log import decode_entries
+from tailrace.store.extents import read_or_notice
 from tailrace.store.names import Address, parse_address
 
 router = APIRouter(prefix="/api", tags=["records"])
@@ -139,9 +139,8 @@ async def _stream_lines(request: Request, address: Address, selection: _Selectio
     other_nodes = ", ".join(context.node.placement.nodes_storing(context.name))
     if other_nodes and not is_stored(context.name):
         raise WrongNode(f"this node has nothing of {context.name}. Its records are on {other_nodes}.")
-    bucket = context.node.buckets.get(context.name)
-    if address.stream == "log" and not context.caller.is_admin and not (bucket and bucket.version):
-        raise NotFound(f"{context.name} has no document to say what its secrets are, so only admins can read its log.")
+    was_scripted = address.stream in ("raw", "rejects") and await asyncio.to_thread(has_had_script, context.name)
+    _visibility(context, was_scripted).check(address)
     end = await _end_position(context, address)
     start = selection.after if selection.last is None else max(selection.after, end - selection.last)
 
@@ -149,7 +148,7 @@ async def _stream_lines(request: Request, address: Address, selection: _Selectio
         position, stop = start, end
         while True:
             async for block in _read_range(address, position, stop, selection.days):
-                yield _without_secrets(block, context) if address.stream == "log" else block
+                yield _visibility(context, was_scripted).block(address.stream, block)
             position = max(position, stop)
             if not selection.follow:
                 return
@@ -174,15 +173,10 @@ async def _end_position(context: RequestContext, address: Address) -> int:
 async def _read_range(address: Address, position: int, stop: int, days: list[date] | None) -> AsyncIterator[bytes]:
     while position < stop and (extents := await asyncio.to_thread(extents_after, address, position, days, stop)):
         for extent in extents:
-            yield await asyncio.to_thread(extent.read, position)
+            yield await asyncio.to_thread(read_or_notice, extent, position)
         position = extents[-1].end
 
 
-def _without_secrets(block: bytes, context: RequestContext) -> bytes:
+def _visibility(context: RequestContext, had_script: bool) -> Visibility:
     bucket = context.node.buckets.get(context.name)
-    if not bucket or context.caller.is_admin:
-        return block
-    return msgspec.json.Encoder().encode_lines(
-        msgspec.structs.replace(entry, message=bucket.hide_from(context.caller, entry.message))
-        for entry in decode_entries(block)
-    )
+    return Visibility(context.caller, bucket.version if bucket else None, had_script)
