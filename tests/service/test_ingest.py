@@ -43,7 +43,8 @@ def test_a_compressed_body_is_recognised_without_a_header(admin, module):
 def test_a_body_in_a_compression_that_cannot_be_read_is_refused(admin):
     admin.put("/a", description="x")
     lines = b"".join(b'{"n": %d}\n' % n for n in range(1000))
-    for body in [zlib.compress(lines), zlib.compress(b"{}"), gzip.compress(gzip.compress(lines))]:
+    empty_members = gzip.compress(b"") * 250_000
+    for body in [zlib.compress(lines), zlib.compress(b"{}"), gzip.compress(gzip.compress(lines)), empty_members]:
         assert "compressed" in admin("POST", "/api/records/a", body, status=400)["error"]
     assert admin.records("/a") == []
 

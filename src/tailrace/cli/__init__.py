@@ -87,5 +87,8 @@ def main() -> None:
     except OSError as error:
         print(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error, file=sys.stderr)
         sys.exit(1)
+    except UnicodeEncodeError as error:
+        text = error.object[max(error.start - 40, 0) : error.end + 40]
+        sys.exit(f"{text!r} does not fit the locale's encoding. If names and arguments are UTF-8, set PYTHONUTF8=1.")
     finally:
         gc.freeze()  # or Python would go through every object once more as it exits

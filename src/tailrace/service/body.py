@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.fs.local import DamagedFile
@@ -19,6 +19,7 @@ T = TypeVar("T")
 # The YAML parser would take seconds over such a start, and the record reader would take it for a line of text.
 _OVER_NESTED = re.compile(rb"(?:\s*+\[){%d}" % (MAX_RECORD_DEPTH + 2))
 _SIGNATURE_BYTES = 16
+_MAX_INPUT_PER_BLOCK = 8 * BATCH_BYTES
 _body_thread = ThreadPoolExecutor(1, "body")
 
 
@@ -29,6 +30,24 @@ class BodyTooLarge(TailraceError):
 async def in_turn(work: Callable[[], T]) -> T:
     """Do one block's work in the thread that all bodies share. Requests take turns, and commits never wait for it."""
     return await asyncio.get_running_loop().run_in_executor(_body_thread, work)
+
+
+class _MeteredInput(io.BytesIO):
+    """Millions of empty gzip members give no content, and would keep the shared thread for seconds."""
+
+    block_start = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._check()
+        return super().read(size)
+
+    def readinto(self, buffer: Any, /) -> int:
+        self._check()
+        return super().readinto(buffer)
+
+    def _check(self) -> None:
+        if self.tell() - self.block_start > _MAX_INPUT_PER_BLOCK:
+            raise InvalidInput("the body's compressed data is mostly empty. Compress it in one piece.")
 
 
 class Body:
@@ -81,9 +100,10 @@ class Body:
 
 
 def _decompressed_blocks(compressed: io.BytesIO, compression: str) -> Iterator[bytes]:
-    compressed.seek(0)
     try:
-        with decompressing(compressed, compression, "the body") as file:
-            yield from iter(partial(file.read, BATCH_BYTES), b"")
+        with _MeteredInput(compressed.getvalue()) as metered, decompressing(metered, compression, "the body") as file:
+            while block := file.read(BATCH_BYTES):
+                metered.block_start = metered.tell()
+                yield block
     except DamagedFile as error:
         raise InvalidInput(f"the body is damaged or cut short, as .{compression}: {error.__cause__}.") from None
