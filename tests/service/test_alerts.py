@@ -93,6 +93,15 @@ def test_without_resolve_an_episode_ends_after_the_cooldown_and_sends_nothing(ad
     assert (open_alerts(admin), sent(admin.records("/b:results"))) == ([], [("firing", None)] * 2)
 
 
+def test_open_alerts_are_counted_again_after_a_purge(admin):
+    admin.put("/b", stream=rule())
+    admin.post("/b", load("a"), load("b"), load("b", 1))
+    eventually(lambda: admin.status("/b")["open_alerts"] == 1)
+    admin("DELETE", "/api/records/b")
+    admin.post("/b", load("a"), load("b"), load("c"))
+    eventually(lambda: admin.status("/b")["open_alerts"] == 3)
+
+
 def test_a_key_that_is_firing_and_silent_shows_once(admin):
     admin.put("/b", stream=rule(silence="500ms"))
     admin.post("/b", load("a"))

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 
 from tailrace.harvest.environment import TrialLimits
 from tailrace.harvest.supervisor import StartLimiter
+from tailrace.pipeline.alerts import CHANGES_COUNTER
 from tailrace.store.log import LogEntry
+
+_UNREPORTED = ("log", CHANGES_COUNTER)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class RunReport:
 
     def __str__(self) -> str:
         shown = dict.fromkeys(["raw", "records", "results", "rejects", *sorted(self.counts)])
-        text = ", ".join(f"{self.counts[name]:,} {name}" for name in shown if name != "log") + "."
+        text = ", ".join(f"{self.counts[name]:,} {name}" for name in shown if name not in _UNREPORTED) + "."
         if self.open_windows:
             windows = "1 window is" if self.open_windows == 1 else f"{self.open_windows:,} windows are"
             text += f" {windows} open and saved; run with --final to close them."

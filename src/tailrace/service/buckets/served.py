@@ -175,7 +175,7 @@ class ServedBucket:
     async def restore(self, *, is_suspended: bool) -> None:
         """Read the counts and the last error from the store, before the first start and after a purge."""
         self._is_suspended, self._incompatible = is_suspended, None
-        self._stored = StoreSummary()
+        self._stored, self._alerts = StoreSummary(), OpenAlertCounter(self.name)
         await self.reread_store()
         self._lifecycle.last_error = await asyncio.to_thread(stored.last_error, self.name)
         self.history.start_from(self._stored.counters)
