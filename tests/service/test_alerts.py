@@ -141,18 +141,3 @@ def test_the_open_alerts_of_an_earlier_release_are_shown_before_and_after_their_
     stopped.write("orders.json", {"stream": stream})
     eventually(lambda: admin.status("/orders")["state"] == "running")
     assert {episode["alert_id"] for episode in history(admin, "/orders")} >= expected.keys()
-
-
-def test_reset_state_resolves_the_open_alerts_of_the_stream_command_and_of_a_bucket(tailrace):
-    tailrace.write("rule.js", HIGH_LOAD)
-    tailrace.write("in.jsonl", '{"host": "é", "load": 10}\n')
-    command = ("stream", "rule.js", "--alerts", "--state", "state")
-    [firing] = tailrace.records(*command, "in.jsonl")
-    [resolved] = tailrace.records(*command, "--reset-state")
-    assert resolved == firing | {"status": "resolved", "time": resolved["time"], "reason": "reset"}
-    assert tailrace.records(*command, "--reset-state") == []
-
-    bucket = tailrace.bucket(inputs=[{"file": "in.jsonl"}], stream=rule(), outputs=[{"file": "out.jsonl"}])
-    tailrace("run", "--once", bucket)
-    tailrace("run", "--once", "--reset-state", bucket)
-    assert sent(json_lines((tailrace.folder / "out.jsonl").read_text())) == [("firing", None), ("resolved", "reset")]

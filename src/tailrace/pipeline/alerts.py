@@ -11,13 +11,20 @@ from datetime import datetime
 import msgspec
 
 from tailrace.clock import now_ms
-from tailrace.records.episodes import EpisodeChange
 from tailrace.store.change import Change, make_frame
 from tailrace.store.episodes import Episode
 from tailrace.store.extents import read_intact
 from tailrace.store.reading import StoreView
 from tailrace.store.writer import Store
-from tailrace.stream.episodes import RESET, RULE_CHANGED, SavedEpisode, open_episodes, resolved_alerts, without_episodes
+from tailrace.stream.episodes import (
+    RESET,
+    RULE_CHANGED,
+    SavedEpisode,
+    alert_line,
+    open_episodes,
+    resolved_alerts,
+    without_episodes,
+)
 from tailrace.stream.settings import Alerts
 
 IS_LISTED_KEY = "alerts/is_listed"
@@ -68,24 +75,22 @@ def _change(
     view: StoreView, saved: list[SavedEpisode], to_end: Collection[SavedEpisode], reason: str, *, resolves: bool
 ) -> Change:
     """List the saved episodes. End `to_end`, and the listed episodes that are not saved."""
-    now, listed = now_ms(), {episode.alert_id: episode for episode in view.episodes.open()}
+    now = now_ms()
+    listed = {each.alert_id: SavedEpisode(*each[1:7], resolves) for each in view.episodes.open()}
     missing = _completed(view, [episode for episode in saved if episode.alert_id not in listed])
-    completed = {episode.alert_id: episode for episode in missing}
+    known = listed | {episode.alert_id: episode for episode in missing}
     saved_ids = {episode.alert_id for episode in saved}
-    ending = [completed.get(episode.alert_id, episode) for episode in to_end]
-    ending += (SavedEpisode(*each[1:7], resolves) for each in listed.values() if each.alert_id not in saved_ids)
-    changes = [*_openings(missing), *(episode.ending(now, reason) for episode in ending)]
+    ending = [known[episode.alert_id]._replace(resolves=episode.resolves) for episode in to_end]
+    ending += (episode for episode in listed.values() if episode.alert_id not in saved_ids)
+    changes = [each.opening(time_ms) for each in missing for time_ms in (each.started_ms, each.sent_ms)]
+    changes += (episode.ending(now, reason) for episode in ending)
     lines = resolved_alerts(ending, now, reason)
+    if view.metadata_value(IS_LISTED_KEY) and not to_end:  # a replay found these, and may have sent nothing
+        lines += (alert_line(episode.opening(episode.sent_ms)) for episode in missing)
     change = Change([make_frame("results", b"".join(lines), len(lines), now)] if lines else [], episodes=changes)
     if changes:
         change.counts[CHANGES_COUNTER] = len(changes)
     return change
-
-
-def _openings(episodes: list[SavedEpisode]) -> Iterator[EpisodeChange]:
-    for each in episodes:
-        for time_ms in dict.fromkeys((each.started_ms, each.sent_ms)):
-            yield EpisodeChange(each.alert_id, each.status, each.key_json, time_ms or 0, each.details_json)
 
 
 def _completed(view: StoreView, episodes: list[SavedEpisode]) -> list[SavedEpisode]:

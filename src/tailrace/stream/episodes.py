@@ -28,6 +28,9 @@ class SavedEpisode(NamedTuple):
     details_json: str = "{}"
     resolves: bool = True
 
+    def opening(self, time_ms: int | None) -> EpisodeChange:
+        return EpisodeChange(self.alert_id, self.status, self.key_json, time_ms or 0, self.details_json)
+
     def ending(self, time_ms: int, reason: str) -> EpisodeChange:
         return EpisodeChange(self.alert_id, RESOLVED, self.key_json, time_ms, self.details_json, reason)
 
@@ -53,13 +56,15 @@ def without_episodes(latest_checkpoint: bytes) -> bytes:
 
 def resolved_alerts(episodes: Iterable[SavedEpisode], time_ms: int, reason: str) -> list[bytes]:
     """A line of JSON for each episode whose rule sends `resolved`."""
-    time = iso_time(time_ms)
-    return [
-        f'{{"alert_id":"{episode.alert_id}","status":"{RESOLVED}","key":{episode.key_json},"time":"{time}",'
-        f'"reason":"{reason}","details":{episode.details_json}}}\n'.encode()
-        for episode in episodes
-        if episode.resolves
-    ]
+    return [alert_line(episode.ending(time_ms, reason)) for episode in episodes if episode.resolves]
+
+
+def alert_line(change: EpisodeChange) -> bytes:
+    reason = f'"reason":"{change.reason}",' if change.reason else ""
+    return (
+        f'{{"alert_id":"{change.alert_id}","status":"{change.status}","key":{change.key_json},'
+        f'"time":"{iso_time(change.time_ms)}",{reason}"details":{change.details_json}}}\n'
+    ).encode()
 
 
 def alerts_for_reset(checkpoints: Sequence[bytes]) -> list[bytes]:

@@ -214,7 +214,7 @@ def test_each_host_that_falls_silent_gets_its_alert_even_if_all_input_has_stoppe
     settings = {"alerts": {"silence": "10m"}}
     store = rig(NEVER, [arrived(at(0, "a"), at(0, "b"), at(4 * MINUTE, "b")), quiet(10 * MINUTE)], **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results] == [("silent", "a")]
-    rig(NEVER, [quiet(HOUR), arrived(at(HOUR + 5 * MINUTE, "a"), arrival=NOW + HOUR)], store, **settings)
+    rig(NEVER, [quiet(HOUR), arrived(at(HOUR + 5 * MINUTE, "a"), arrival=NOW + HOUR), END], store, **settings)
     assert [(alert["status"], alert["key"]) for alert in store.results[1:]] == [("silent", "b"), ("resolved", "a")]
     assert store.results[1]["details"] == {"last_seen": "2022-01-08T00:04:00.000Z"}
     assert ids(store)[0] == ids(store)[2] != ids(store)[1]
@@ -226,6 +226,14 @@ def test_a_gap_is_noticed_however_long_it_is_and_whatever_holds_the_watermark_ba
     events = [*held_by, *whole_file(at(0), at(MINUTE), *(at(gap + n * MINUTE) for n in range(3)))]
     assert statuses(rig(NEVER, events, alerts={"silence": "10m"})) == ["silent", "resolved"]
     assert [result["value"] for result in rig(BY_KEY, events, ttl="10m").results] == [2, 3]
+
+
+def test_a_silence_ends_at_the_keys_earliest_record_however_the_watermark_lags(rig):
+    others = [at(minute * MINUTE, "b") for minute in range(40)]
+    returns = [at(31 * MINUTE), at(30 * MINUTE), at(32 * MINUTE)]
+    for split in (5, 31):
+        store = rig(NEVER, whole_file(at(0), *others[:split], *returns, *others[split:]), alerts={"silence": "10m"})
+        assert sent(store) == ["silent 00:10", "resolved 00:30"]
 
 
 def test_a_later_file_may_fill_a_gap(rig):

@@ -210,7 +210,6 @@ class ServedBucket:
         if reset_state:
             await self.stop()
             await asyncio.to_thread(stored.drop_script_state, self.name)
-            self._stored_counters = await asyncio.to_thread(stored.counters_of, self.name)
         elif self._incompatible and self._incompatible[0].runs_like(version):
             raise IncompatibleState(self._incompatible[1])  # another try would restart the old version for nothing
         previous, self._version, self._incompatible = self._version, version, None

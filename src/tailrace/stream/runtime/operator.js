@@ -245,6 +245,8 @@ export class StatefulOperator {
       this.windows?.closeUntil(Math.max(last?.end ?? -Infinity, minEnd), this.#close);
     }
     this.#checkAll();
+    resultOrder.moveTo(STAGES.tick, 0, 2);
+    this.alerts?.silent?.endInput(this.watermark.estimate);
   }
 
   /** The number of open windows, and the earliest wall time at which a tick could produce output. */

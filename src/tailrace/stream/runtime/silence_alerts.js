@@ -22,8 +22,17 @@ export class SilenceAlerts {
     return this.timers.next;
   }
 
+  /** The watermark ends a silence, not the record, because an earlier record of the key may still be on its way. */
   recordSeen(key, time) {
-    if (this.timers.touch(key, time)) this.#end(key, time);
+    if (this.timers.touch(key, time) && this.episodes.get(key)) this.timers.wakeAt(time, key);
+  }
+
+  /** The input stops at an event time that the watermark may not reach until the next run. */
+  endInput(time) {
+    for (const { key } of this.episodes.pane.sortedCells()) {
+      const from = this.timers.activeFrom(key);
+      if (from <= time) this.#end(key, from);
+    }
   }
 
   fireTimers(now) {
@@ -37,8 +46,7 @@ export class SilenceAlerts {
 
   #start = (key, last) => {
     const { episodes, timers } = this;
-    // Records that come out of order can reveal a second gap in a key that is silent already.
-    if (!episodes.get(key)) episodes.fire(key, episodes.add(key), last, last + timers.timeout, lastSeen(last));
+    episodes.fire(key, episodes.add(key), last, last + timers.timeout, lastSeen(last));
   };
 
   #end = (key, time) => {

@@ -68,7 +68,17 @@ export class IdleTimers {
     return this.sessions.get(key)?.at(-1) + this.timeout;
   }
 
-  /** Records activity, and returns whether it is in the key's first session. Queued timers are moved only when due. */
+  /** The start of a key's first session, or undefined. */
+  activeFrom(key) {
+    return this.sessions.get(key)?.[0];
+  }
+
+  /** Makes `expire` look at an active key when the watermark reaches a time. */
+  wakeAt(time, key) {
+    this.#queue.add(time, this.sessions.cell(key).key);
+  }
+
+  /** Records activity, and returns whether it starts the key's first session. Queued timers are moved only when due. */
   touch(key, time) {
     const bounds = this.sessions.get(key);
     if (!bounds) return this.#startFirstSession(key, time);
@@ -82,7 +92,7 @@ export class IdleTimers {
     else bounds.splice(i, 0, time, time);
     this.sessions.set(key, bounds);
     if (i === 0 && !joinsLater) this.#queue.add(time + this.timeout, this.sessions.cell(key).key);
-    return time <= bounds[1];
+    return time === bounds[0];
   }
 
   /** An array literal has no spare capacity, which would be a third of the memory that a key's timer takes. */
