@@ -92,12 +92,12 @@ def test_a_record_without_a_readable_time_is_filed_under_its_arrival_and_counted
 
 def test_once_saves_open_windows_and_final_closes_them(tailrace):
     path = tailrace.bucket(harvest="cat in", stream=COUNT_BY_MINUTE)
-    tailrace.write("in", events(0, 1, 60))
+    tailrace.write("in", events(0, 1, *[60] * 16))
     assert "1 window is open" in tailrace("run", "--once", path).stderr
     assert counts() == [2]
     tailrace.write("in", events(61, 62))
     tailrace("run", "--once", "--final", path)
-    assert counts() == [2, 3]
+    assert counts() == [2, 18]
     assert len(tailrace.records("cat", "/b:results", "--date", "2023-11-14")) == 2
 
 

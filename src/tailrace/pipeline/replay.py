@@ -127,7 +127,9 @@ class _ReplaySource:
             extents = list(_parts(group))
             last_of = {extent.source: extent for extent in extents}
             saved = metadata.get(DAY_END_PREFIX + day)
-            end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else DayEnd(extents[-1].arrival_ms, [*last_of])
+            last_ms = extents[-1].arrival_ms
+            assumed = DayEnd(last_ms, [*last_of], {name: last.original_arrival_ms for name, last in last_of.items()})
+            end = msgspec.msgpack.decode(saved, type=DayEnd) if saved else assumed
             yield from (SourceOpened(source, extents[0].arrival_ms) for source in sorted(last_of))
             yield from map(SourceEnded, sorted(open_sources - last_of.keys() - set(end.open_sources)))
             for batch in raw_batches(extents, self._granularity_ms):

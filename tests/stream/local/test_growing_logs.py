@@ -59,17 +59,32 @@ def test_a_log_read_as_it_grows_gives_the_windows_of_the_whole_log(tailrace):
     runs = []
     for count in (2, 13, 30):
         tailrace.write("log", lines(records[:count]))
-        runs.append(tailrace(*command, "--state", "s", "--once"))
-    assert [len(json_lines(run.stdout)) for run in runs] == [0, 3, 4]
+        runs.append(tailrace(*command, "--state", "s"))
+    assert [len(json_lines(run.stdout)) for run in runs] == [0, 0, 7]
     assert "2 windows are still open" in runs[-1].stderr
     runs += [tailrace(*command, "--state", "s", "--final") for _ in range(2)]
     assert "".join(run.stdout for run in runs) == tailrace(*command).stdout
 
 
-def test_without_once_a_state_changes_nothing_in_the_output(tailrace):
+def test_a_log_with_a_fast_clock_makes_no_other_log_late_in_the_next_run(tailrace):
+    tailrace.write("count.js", BY_KEY)
+
+    def run(seconds, *names):
+        tailrace.write("good.log", lines(at(n * 1000) for n in range(seconds)))
+        tailrace.write("fast.log", lines(at(50 * MINUTE + n * 1000, "fast") for n in range(seconds)))
+        results = tailrace.records("stream", "count.js", *names, "--window", "1m", "--state", "s")
+        return [result["value"] for result in results if result["key"] == "a"]
+
+    assert run(100, "good.log", "fast.log") == []
+    assert run(200, "good.log", "fast.log") == [60, 60]
+    assert run(210, "fast.log") == [60, 20], "a log that is no longer named holds nothing back"
+
+
+def test_without_once_a_last_line_needs_no_newline(tailrace):
     tailrace.write("count.js", "const map = (json) => ({mapKey: 'k', time: Number(JSON.parse(json).message)})")
     command = "stream", "count.js", tailrace.write("log", "1700000000\n1700000001"), "--window", "1m"
-    assert [result["value"] for result in tailrace.records(*command, "--state", "s")] == [2]
+    assert "may be unfinished" not in tailrace(*command, "--state", "s").stderr
+    assert [result["value"] for result in tailrace.records(*command, "--state", "s", "--final")] == [2]
     assert "--once needs --state" in tailrace(*command, "--once", status=2).stderr
 
 

@@ -118,7 +118,7 @@ def test_windows_and_alerts_are_those_of_the_local_engine_and_executors_write_th
 
     result = on_spark(script, inputs, output="out/", workers=3, **options)
 
-    assert "late" in {bad.cause for bad in local.rejects}
+    assert "late" in {bad.cause[:4] for bad in local.rejects}
     assert (parts_in(tmp_path / "out"), result.rejects) == (local.records, local.rejects)
     others = {path.name for path in (tmp_path / "out").iterdir() if not path.name.startswith("part-")}
     assert others == {"_SUCCESS", "notes.txt"}
@@ -292,16 +292,16 @@ def test_each_partition_of_a_topic_has_its_own_time(on_spark, spark_session, tmp
 
     window = {"size": "10m", "lateness": "0s"}
     follow = partial(on_spark, BY_KEY, "kafka://127.0.0.1:9/hits", state="state", once=True, window=window)
-    produce(0, 0, at(0, "a"), None, at(25, "b"), at(35, "b"))
-    produce(1, 40, at(1, "a"), b'{"k": "cut', at(2, "b"), at(12, "b"))
+    produce(0, 0, at(0, "a"), None, at(25, "b"), *[at(35, "b")] * 16)
+    produce(1, 40, at(1, "a"), b'{"k": "cut', at(2, "b"), *[at(12, "b")] * 16)
     first = follow()
-    produce(1, 44, at(3, "a"), at(13, "a"))
+    produce(1, 59, at(3, "a"), at(13, "a"))
     second = follow(final=True)
 
     def counts(result):
         return [((row["start"] - START) // MINUTE, row["key"], row["value"]) for row in result.records]
 
     assert counts(first) == [(0, "a", 2), (0, "b", 1)]
-    assert counts(second) == [(10, "a", 1), (10, "b", 1), (20, "b", 1), (30, "b", 1)]
+    assert counts(second) == [(10, "a", 1), (10, "b", 16), (20, "b", 1), (30, "b", 16)]
     assert [(bad.source, bad.line) for bad in first.rejects] == [("kafka:hits/1", 41)]
-    assert [(bad.cause, bad.line, bad.text) for bad in second.rejects] == [("late", 44, at(3, "a").decode())]
+    assert [(bad.cause[:7], bad.line, bad.text) for bad in second.rejects] == [("late by", 59, at(3, "a").decode())]
