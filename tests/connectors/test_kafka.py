@@ -44,6 +44,13 @@ def cluster():
     return Cluster()
 
 
+def test_messages_are_redacted(make_bucket, cluster):
+    cluster.produce([{"card": 4111}])
+    bucket = make_bucket(inputs=[cluster.topic()], redact={"field": "card"})
+    bucket.run_once()
+    assert bucket.stored("raw") == [{"card": "***"}]
+
+
 def test_every_partition_is_read_once_and_the_next_run_goes_on_from_the_store(make_bucket, cluster):
     cluster.produce(numbered(3))
     cluster.produce(numbered(2, 3), partition=2)

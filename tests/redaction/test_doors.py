@@ -3,11 +3,12 @@
 import gzip
 import json
 import sys
+from contextlib import suppress
 
 import pytest
 
 from tailrace.records.formats import zstd
-from tests.support import messages, stored
+from tests.support import eventually, messages, stored
 
 SECRET = "hunter2"
 RULES = [{"pattern": r"password=\S+", "with": "password=***"}, {"field": "user.card"}]
@@ -18,7 +19,9 @@ RECORDS = [{"message": "login password=*** ok"}, {"user": {"card": "***"}}]
 def files_with_secret(folder):
     def content(path):
         data = path.read_bytes()
-        return zstd.decompress(data) if data and path.suffix == ".zst" else data
+        with suppress(zstd.ZstdError):  # most files are not segments
+            return zstd.decompress(data)
+        return data
 
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert files
@@ -66,6 +69,50 @@ sys.exit(1)"""
     assert SECRET not in tailrace("run", path, "--once", status=1).stderr
     assert "x" * 20_000 + " password=***" in messages("/b:log")
     assert "password=***" in (home / "told.jsonl").read_text()
+    assert files_with_secret(home) == []
+
+
+@pytest.mark.slow
+def test_unfinished_input_is_in_no_cursor_and_is_redacted_after_a_restart(tailrace, home):
+    log = tailrace.write("a.log", f"START one\nSTART two\n password={SECRET}\n more password={SECRET}")
+    tailrace.write("b.csv", f"name,password={SECRET}\nann,1\n")
+    multiline = {"start": "^START", "timeout": "1h"}
+    path = tailrace.bucket(redact=RULES, inputs=[{"file": "a.log", "multiline": multiline}, {"file": "b.csv"}])
+    run = tailrace.start("run", path)
+    eventually(lambda: len(stored("/b")) == 2)
+    run.kill()
+    run.wait()
+    assert files_with_secret(home) == []
+    with log.open("a") as file:
+        file.write("-and-on\n")
+    tailrace("run", path, "--once")
+    assert stored("/b")[2:] == [{"message": "START two\n password=***\n more password=***"}]
+    assert files_with_secret(home) == []
+
+
+@pytest.mark.slow
+def test_a_followed_file_leaves_no_text_behind_once_retention_has_removed_its_records(tailrace, home):
+    tailrace.write("a.csv", f"name,{SECRET}\nann,{SECRET}\n")
+    tailrace.write("a.log", f"{SECRET}\n")
+    inputs = [{"file": "a.csv"}, {"file": "a.log"}]
+    tailrace("run", tailrace.bucket(inputs=inputs), "--once")
+    assert files_with_secret(home)
+    path = tailrace.bucket(inputs=inputs, retention="1s")
+    eventually(lambda: tailrace("run", path, "--once") and not stored("/b"))
+    assert files_with_secret(home) == []
+
+
+@pytest.mark.slow
+def test_a_dropped_table_that_a_kill_interrupts_is_in_no_progress_and_counts_once(tailrace, home):
+    count = 150_000
+    drop(home, "a.csv", "".join(["n,user.card\n", *(f"{n},{SECRET * 20}\n" for n in range(count))]).encode())
+    run = tailrace.start("run", tailrace.bucket(redact=RULES))
+    eventually(lambda: list(home.glob("**/raw/**/*.zst")))
+    run.kill()
+    run.wait()
+    assert {path.name for path in files_with_secret(home)} <= {"a.csv"}
+    tailrace("run", "b.json", "--once")
+    assert stored("/b") == [{"n": str(n), "user.card": "***"} for n in range(count)]
     assert files_with_secret(home) == []
 
 

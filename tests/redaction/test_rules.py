@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.records.batch import Batch, Reject
+from tailrace.records.batch import MAX_REJECT_TEXT, Batch, Reject
 from tailrace.records.redaction.redactor import Redactor, RedactSettings
 
 PASSWORD = {"pattern": r"password=\S+", "with_": "password=***"}
@@ -102,6 +102,11 @@ def test_a_reject_keeps_no_value_that_a_rule_may_mean(text, expected):
     batch = Batch("s", b"", [], [Reject("password=x", "s", 1, text)])
     [reject] = redactor(PASSWORD, {"field": "user.card"}).batch(batch).rejects
     assert (reject.cause, reject.text) == ("password=***", expected)
+
+
+def test_a_reject_that_was_cut_inside_a_secret_keeps_no_part_of_it():
+    batch = Batch("s", b"", [], [Reject("too large", "s", 1, "411111111111".rjust(MAX_REJECT_TEXT))])
+    assert redactor({"pattern": r"\d{16}"}).batch(batch).rejects[0].text.isspace()
 
 
 @pytest.mark.parametrize("pattern", ["(a+)+b", "(a|aa)*c$", pytest.param("a.*b|a", marks=pytest.mark.slow)])

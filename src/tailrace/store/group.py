@@ -1,7 +1,6 @@
 """Group commit: the batches that sources have added since the last commit, and the change that stores them."""
 
 import asyncio
-from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ import msgspec
 
 from tailrace.clock import day_of, now_ms
 from tailrace.records.batch import BATCH_BYTES, Batch, concatenated
+from tailrace.records.redaction.redactor import Redactor
 from tailrace.store.change import STREAM_POSITION, Change, Frame, compress, make_frame, rejects_frame
 from tailrace.store.dedupe import Dedupe, without_duplicates
 from tailrace.store.extents import encode_line_numbers
@@ -37,7 +37,8 @@ class _PendingFrame:
 @dataclass
 class CommitGroup:
     dedupe: Dedupe | None = None
-    redaction_traces: Collection[bytes] = ()
+    redactor: Redactor | None = None
+    """It runs in the commit's thread, so a costly rule slows no other bucket."""
     metadata: dict[str, bytes | None] = field(default_factory=dict)
     size: int = 0
     is_durable: asyncio.Event = field(default_factory=asyncio.Event)
@@ -59,9 +60,10 @@ class CommitGroup:
         size, last = len(batch.data), self._pending[-1] if self._pending else None
         self.size += size + sum(len(reject.text) + _ENTRY_OVERHEAD for reject in batch.rejects)
         if size >= _OWN_FRAME_BYTES:
-            # Compress while the previous commit is still running, unless dedupe may yet drop records.
+            # Compress while the previous commit is still running, unless the records may yet change.
+            may_change = self.dedupe or self.redactor
             self._pending.append(
-                _PendingFrame([batch], size, None if self.dedupe else _compressors.submit(compress, batch.data))
+                _PendingFrame([batch], size, None if may_change else _compressors.submit(compress, batch.data))
             )
         elif last and last.has_room_for(batch):
             last.batches.append(batch)
@@ -80,9 +82,12 @@ class CommitGroup:
         change = Change(frames, dict(self.metadata), seen_at_ms=arrival_ms)
         for pending in self._pending:
             batch = concatenated(pending.batches)
+            if self.redactor:
+                batch = self.redactor.batch(batch)
             if self.dedupe:
+                traces = self.redactor.traces if self.redactor else ()
                 with store.view() as view:
-                    batch = without_duplicates(batch, self.dedupe, view, change, self.redaction_traces)
+                    batch = without_duplicates(batch, self.dedupe, view, change, traces)
             change.counts["repaired"] += batch.repaired
             if batch.rejects:
                 frames.append(rejects_frame(batch.rejects, arrival_ms))

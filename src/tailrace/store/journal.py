@@ -71,9 +71,9 @@ class Journal:
         """Called with the number of records, and the rejects, of each batch that is added."""
         self._echo = echo
         self.redactor = redactor
-        """The bucket's `redact` rules. `add` applies them to every batch."""
+        """The bucket's `redact` rules. They are applied to every batch that is added, before it is written."""
         self._redact = redact
-        self._new_group = partial(CommitGroup, dedupe, redactor.traces if redactor else ())
+        self._new_group = partial(CommitGroup, dedupe, redactor)
         self._pending = self._new_group()
         self._committing = CommitGroup()
         self._has_work = asyncio.Event()
@@ -95,7 +95,7 @@ class Journal:
         The records are queued before the first `await`, so cancelling the call loses nothing.
         """
         group, count = self._pending, 0
-        for batch in map(self._prepared, batches):
+        for batch in map(decode, batches):
             group.add(with_field(batch, source_field, batch.source) if source_field else batch)
             count += batch.count
             if is_input:  # an output's refusals are rejects too, but say nothing about the input
@@ -105,9 +105,6 @@ class Journal:
         if group.size > _MAX_PENDING_BYTES:
             await self._until_durable(self._committing or group)
         return count
-
-    def _prepared(self, chunk: Batch | Chunk) -> Batch:
-        return self.redactor.batch(decode(chunk)) if self.redactor else decode(chunk)
 
     def put(self, metadata: Mapping[str, bytes | None]) -> None:
         """Queue metadata, without ever waiting."""

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, Settings
-from tailrace.records.batch import Batch, Reject
+from tailrace.records.batch import MAX_REJECT_TEXT, Batch, Reject
 from tailrace.records.redaction.fields import FieldRule
 from tailrace.records.redaction.patterns import PatternRule, compile_pattern, parse_replacement
 from tailrace.records.redaction.unescaped import escape
 
 MASK = "***"
 
+_CUT_MARGIN = 8 << 10
+"""A long reject was cut. Its end may be the start of a secret that no pattern matches any more, so that goes too."""
 _STARTS_WITH_KEY = re.compile(r'[\s[]*+\{\s*+"')
 
 
@@ -81,4 +83,7 @@ class Redactor:
     def _reject(self, reject: Reject) -> Reject:
         """Only JSON names its fields. In other text, such as a broken row of a table, any part may be the field."""
         is_opaque = self.fields and reject.text and not _STARTS_WITH_KEY.match(reject.text)
-        return replace(reject, cause=self.text(reject.cause), text=MASK if is_opaque else self.text(reject.text))
+        text = MASK if is_opaque else self.text(reject.text)
+        if len(reject.text.encode(errors="replace")) >= MAX_REJECT_TEXT:
+            text = text[:-_CUT_MARGIN] or MASK
+        return replace(reject, cause=self.text(reject.cause), text=text)

@@ -26,7 +26,7 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_rejects = msgspec.json.Decoder(Reject).decode_lines
 
 # In each of these patterns, the first group stays and the rest of the match is masked.
-_AFTER_LOCATION = r"(?::\d+)?: (?!the script was stopped|the stream cannot go on)(?:\w{0,30}Error: )?).+"
+_AFTER_LOCATION = r"(?::[^\s:]+)?: (?!the script was stopped|the stream cannot go on)(?:\w{0,30}Error: )?).+"
 _ANY_SCRIPTS_ERROR = r"((?:^|(?<=cause: ))(?:/[^:\n]{0,999}|[^\s:]{1,255}\.js)" + _AFTER_LOCATION
 _THROWN_IN_CAUSE = re.compile(_ANY_SCRIPTS_ERROR, re.DOTALL)
 _THROWN_IN_MESSAGE = re.compile(_ANY_SCRIPTS_ERROR.replace("^|", "", 1) + r"|(:\d+: \w{0,30}Error: ).+", re.DOTALL)
