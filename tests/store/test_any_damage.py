@@ -106,7 +106,7 @@ def test_damage_to_one_file_costs_at_most_its_records(originals, home, seed, mon
 
     for stream in STREAMS:
         (numbers, error), expected = read(stream), [number for name, number in places if name == stream]
-        assert {key for key in safe if key[0] == stream} <= {(stream, number) for number in numbers}
+        assert {key for key in safe if key[0] == stream} <= {(stream, number) for number in numbers}, (damaged, error)
         assert sorted(numbers) == [number for number in expected if number in numbers]
         if len(numbers) < len(expected):
             assert any(str(path) in error for path in damaged) and REMEDY in error

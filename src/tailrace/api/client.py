@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
+from io import BufferedIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -16,6 +17,7 @@ from tailrace.config.document import missing_file, parse_document, read_text
 from tailrace.errors import InvalidInput, Problem, TailraceError
 from tailrace.records.batch import Reject
 from tailrace.service.access import checked_name, parse_prefix
+from tailrace.store.damage import raising_notices
 from tailrace.store.names import parse_address
 
 if TYPE_CHECKING:
@@ -57,10 +59,7 @@ class Client:
         with self._request("GET", "records", name, None, {"date": day_range, "follow": follow}) as response:
             if others := response.headers.get("Tailrace-Also-On"):
                 self._warn(f"This is one node's part of {name}. The rest is on {others}.")
-            unfinished = b""
-            while data := response.read1(1 << 20):
-                whole, newline, unfinished = (unfinished + data).rpartition(b"\n")
-                yield whole + newline
+            yield from raising_notices(_whole_lines(response), self._warn if follow else None)
         if follow:
             raise TailraceError(f"{self._url} has stopped, or the token was revoked.")
 
@@ -142,3 +141,10 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _whole_lines(response: BufferedIOBase) -> Iterator[bytes]:
+    unfinished = b""
+    while data := response.read1(1 << 20):
+        whole, newline, unfinished = (unfinished + data).rpartition(b"\n")
+        yield whole + newline

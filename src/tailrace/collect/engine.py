@@ -15,6 +15,7 @@ from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
 from tailrace.fs.find import File
 from tailrace.records.batch import Reject
+from tailrace.store.damage import Damage
 from tailrace.store.reading import Extent
 
 MAX_SAMPLE_KEYS = 20
@@ -37,11 +38,14 @@ class ScanCounts:
     filtered: int = 0
     non_null: dict[str, int] = field(default_factory=dict)
     """The number of non-null values in each column."""
+    damage: list[Damage] = field(default_factory=list)
+    """The parts of a bucket that could not be read. Their records are in none of the counts."""
 
     def add(self, other: Self) -> None:
         self.read += other.read
         self.rejected += other.rejected
         self.filtered += other.filtered
+        self.damage += other.damage
         for name, count in other.non_null.items():
             self.non_null[name] = self.non_null.get(name, 0) + count
 

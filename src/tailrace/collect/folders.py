@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, RemotePath, writing
+from tailrace.fs.local import sync_file
 
 KEEP_MARKER = "_KEEP"
 """A remote work folder that holds this file is not removed, because a later run must finish its commit."""
@@ -49,7 +50,7 @@ def new_file(path: AnyPath) -> Iterator[BinaryIO]:
         with path.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
 
 
 @contextmanager

@@ -131,7 +131,7 @@ def run_collection(
             for result in run_days(options, dict.fromkeys(days), engine):
                 results.append(result)
                 on_result(result)
-    if any(result.status == "failed" for result in results):
+    if any(result.error for result in results):
         raise CollectionFailed(results)
     return results
 

@@ -26,6 +26,7 @@ class CollectedStream:
     manifest: Manifest | None = None
     """The day's counts and files. `None` if the stream failed."""
     error: str | None = None
+    """Why the stream failed, or the damage in its bucket that it was published in spite of."""
     warnings: tuple[str, ...] = ()
 
 
@@ -48,5 +49,8 @@ class CollectionFailed(TailraceError):
         self.results = results
 
     def __str__(self) -> str:
-        failed = (result for result in self.results if result.status == "failed")
-        return "\n".join(f"{result.stream} {result.day} failed: {result.error}" for result in failed)
+        return "\n".join(
+            f"{result.stream} {result.day} {'failed' if result.status == 'failed' else 'met damage'}: {result.error}"
+            for result in self.results
+            if result.error
+        )

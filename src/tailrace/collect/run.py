@@ -4,7 +4,7 @@ Small days run in batches, which share one pass over each catalogue and overlap 
 """
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -28,6 +28,7 @@ from tailrace.fs import AnyPath, parse_path, real_path
 from tailrace.fs.find import File, MissingInput, find_files
 from tailrace.fs.glob import may_overlap
 from tailrace.records.batch import Reject
+from tailrace.store.damage import Damage, DamageReport
 from tailrace.store.names import parse_address
 from tailrace.store.reading import snapshot
 
@@ -48,6 +49,7 @@ class DayRun:
         self._streams = [replace(stream) for stream in options.streams]  # an engine may hold several days of each
         self._folders = {stream: DayFolder(options.fout, stream.name, day) for stream in self._streams}
         self._inputs: dict[TablePlan, Inputs] = {}
+        self._index_damage: dict[TablePlan, list[Damage]] = defaultdict(list)
         self._scans: dict[TablePlan, ScannedTable] = {}
         self._destinations: dict[TablePlan, Destination] = {}
         self._results: dict[TablePlan, CollectedStream] = {}
@@ -138,7 +140,9 @@ class DayRun:
         if table in self._folders:
             self._folders[table].recover()
         if isinstance(settings, Stream) and settings.bucket:
-            self._inputs[table] = tuple(snapshot(parse_address(settings.bucket), [self._day]))
+            self._inputs[table] = tuple(
+                snapshot(parse_address(settings.bucket), [self._day], self._index_damage[table].append)
+            )
             return
         try:
             self._inputs[table] = find_files(self._paths(table), self._options.root)
@@ -184,15 +188,17 @@ class DayRun:
         if isinstance(result, TailraceError):
             raise result
         folder, staging, options = self._folders[stream], self._destinations[stream].folder, self._options
-        manifest = build_manifest(
-            stream, self._day, options.format, self._fingerprint(stream), self._inputs, self._scans, result
-        )
+        damage = DamageReport([*self._index_damage[stream], *self._scans[stream].counts.damage])
+        fingerprint = "" if damage else self._fingerprint(stream)  # so that --changed tries the day again
+        manifest = build_manifest(stream, self._day, options.format, fingerprint, self._inputs, self._scans, result)
+        if damage and (not manifest.read or ((old := folder.manifest()) and old.read > manifest.read)):
+            raise TailraceError(f"{damage} The day was left as it was.")
         if not manifest.is_balanced:
             raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
         rejects = self._rejects(stream, staging, engine)
         folder.publish(staging, manifest, result.parts, rejects, allow_empty=options.allow_empty)
         warnings = tuple(warnings_of(stream, self._scans, manifest))
-        self._finish(stream, "published", manifest=manifest, warnings=warnings)
+        self._finish(stream, "published", manifest=manifest, warnings=warnings, error=str(damage) or None)
 
     def _rejects(self, stream: TablePlan, staging: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
         files = {}

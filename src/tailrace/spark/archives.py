@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 import tailrace
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput
-from tailrace.fs.local import make_folders
+from tailrace.fs.local import make_folders, sync_file
 
 _MAX_UNUSED_SECONDS = 7 * 86_400
 _EXCLUDED_FOLDERS = {"..", "__pycache__", "tests", "include"}
@@ -94,7 +94,7 @@ def _write_zip(files: Mapping[PurePath, Path], archive: Path) -> None:
                 for name, code in _bytecode(files):
                     zip_file.writestr(str(name), code)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         temporary.replace(archive)
     finally:
         temporary.unlink(missing_ok=True)

@@ -54,7 +54,10 @@ class DamageReport(list[Damage]):
 
     def raise_any(self) -> None:
         if self:
-            raise DamagedFile("\n".join(map(str, self.by_file())))
+            raise DamagedFile(str(self))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.by_file()))
 
 
 def remedy(folder: Path) -> str:
@@ -74,11 +77,12 @@ def split_notices(block: bytes) -> tuple[bytes, bytes]:
     return _NOTICE.sub(b"", block), b"".join(_NOTICE.findall(block))
 
 
-def raising_notices(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the records of an HTTP response. Then raise `DamagedFile` if the response had any notices."""
-    notices = b""
+def raising_notices(blocks: Iterable[bytes], warn: Callable[[str], object] | None = None) -> Iterator[bytes]:
+    """Yield the records of an HTTP response. Its notices go to `warn`, or else raise `DamagedFile` at the end."""
+    notices: list[str] = []
     for lines, found in map(split_notices, blocks):
-        notices += found
         yield lines
+        for notice in msgspec.json.Decoder(str).decode_lines(found):
+            (warn or notices.append)(notice)
     if notices:
-        raise DamagedFile("\n".join(msgspec.json.Decoder(str).decode_lines(notices)))
+        raise DamagedFile("\n".join(notices))

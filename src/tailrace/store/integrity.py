@@ -1,24 +1,38 @@
 """Finding out whether an index can be trusted, and reading from the commit log when it cannot."""
 
+import os
 import sqlite3
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
 from tailrace.store import commit_log
 from tailrace.store.damage import OnDamage
-from tailrace.store.index import Index, IndexDamaged, checksum, commit_number, connect, format_version, store_errors
+from tailrace.store.index import (
+    Index,
+    IndexDamaged,
+    checksum,
+    commit_number,
+    connect,
+    format_version,
+    segment_path,
+    store_errors,
+)
 
 _COMMIT_WAIT_S = 1.0
 _SMALL_TABLES = ("segments", "counters", "marks")
+# For frames that follow each other, the sum of `end * end - start * start` is the square of the segment's size.
 _UNEVEN_SEGMENTS = """
     WITH sums AS (
-        SELECT segment, stream, sum(size) AS size, max(start + size) AS reach, min(size) AS least
+        SELECT segment, stream, sum(size) AS size,
+            sum(size * (2 * start + size)) AS square, min(size) AS least
         FROM extents NOT INDEXED WHERE :stream IS NULL OR stream = :stream GROUP BY segment, stream
     )
     SELECT segment FROM sums LEFT JOIN segments s ON s.id = segment
-    WHERE s.stream IS NOT sums.stream OR least > 0 AND (s.size != sums.size OR s.size != reach)
+    WHERE s.stream IS NOT sums.stream OR typeof(s.day) != 'text'
+    OR least > 0 AND (s.size != sums.size OR s.size * s.size != square)
     UNION ALL SELECT id FROM segments
     WHERE (:stream IS NULL OR stream = :stream) AND id NOT IN (SELECT segment FROM sums)
 """
@@ -68,6 +82,20 @@ def check_against_log(folder: Path, index: sqlite3.Connection) -> None:
                 raise IndexDamaged(folder, f"the index is damaged (its {name} table differs from the commit log)")
 
 
+@contextmanager
+def in_one_snapshot(index: sqlite3.Connection) -> Iterator[None]:
+    index.execute("BEGIN")
+    try:
+        yield
+    finally:
+        index.rollback()
+
+
+def _lacks_a_file(folder: Path, index: sqlite3.Connection, stream: str | None) -> bool:
+    rows = index.execute("SELECT stream, day, id FROM segments WHERE ?1 IS NULL OR stream = ?1", [stream])
+    return not all(os.path.exists(segment_path(folder, *row)) for row in rows)  # noqa: PTH110 (it takes any name)
+
+
 def missed_commits(folder: Path, index: sqlite3.Connection) -> int:
     """How many logged commits the index lacks. A commit that another process is making now gets time to finish."""
     deadline, logged = time.monotonic() + _COMMIT_WAIT_S, commit_log.last_number(folder)
@@ -86,6 +114,9 @@ def connect_checked(folder: Path, on_damage: OnDamage, stream: str | None = None
                 if missed_commits(folder, index) and (copy := commit_log.replay(folder)):
                     return copy
                 check_extents(folder, index, stream)
+                if _lacks_a_file(folder, index, stream):  # or else the index has the wrong name for it
+                    with in_one_snapshot(index):
+                        check_against_log(folder, index)
         except IndexDamaged as error:
             if not (copy := commit_log.replay(folder)):
                 raise

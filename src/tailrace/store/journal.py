@@ -176,6 +176,9 @@ class Journal:
             self._committing.is_durable.set()
             self._pending.is_durable.set()
             raise
+        finally:
+            if self._idle_timer:
+                self._idle_timer.cancel()  # the loop may be shutting down by then
 
     async def _commit_groups(self) -> None:
         clock, last_start = self._loop.time, 0.0

@@ -180,9 +180,9 @@ def stored_buckets(home: Path | None = None) -> list[str]:
     return sorted(names)
 
 
-def snapshot(address: Address, days: Collection[date] | None = None) -> list[Extent]:
+def snapshot(address: Address, days: Collection[date] | None = None, on_damage: OnDamage | None = None) -> list[Extent]:
     """The extents of a stream that are committed now, or only those that are filed under `days`."""
     damage = DamageReport()
-    with open_checked_view(address, damage.append) as view:
+    with open_checked_view(address, on_damage or damage.append) as view:
         damage.raise_any()
         return coalesce(view.after(address.stream, 0, limit=-1, days=days))

@@ -20,7 +20,7 @@ from tailrace.store.index import (
     connect,
     store_errors,
 )
-from tailrace.store.integrity import check_against_log, check_index, missed_commits
+from tailrace.store.integrity import check_against_log, check_index, in_one_snapshot, missed_commits
 from tailrace.store.reading import LostRecords, Segment, StoreView
 
 _APPEND_WAIT_S = 0.2
@@ -87,10 +87,9 @@ def _sound_index(folder: Path, damage: DamageReport) -> Index | None:
             if missed := missed_commits(folder, index):
                 cause = f"the index lacks {missed:,} of the commits, after a crash or damage to {INDEX_FILE}-wal"
                 raise IndexDamaged(folder, cause)
-            index.execute("BEGIN")
-            check_index(folder, index, thoroughly=True)
-            check_against_log(folder, index)
-            index.rollback()
+            with in_one_snapshot(index):
+                check_index(folder, index, thoroughly=True)
+                check_against_log(folder, index)
             if commit_number(index) > commit_log.last_number(folder) and not damage:
                 cause = commit_log.read_state(folder).fault or "the commit log lacks the last commits"
                 damage.append(Damage(folder, folder / COMMIT_LOG_FILE, cause))

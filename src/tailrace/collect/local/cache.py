@@ -21,6 +21,7 @@ from tailrace.collect.operators.relational import hash_version
 from tailrace.collect.operators.scan import InputGroup, ScanResult
 from tailrace.collect.plan import digest
 from tailrace.fs.find import File
+from tailrace.fs.local import sync_file
 
 _FORMAT = 3
 _INDEX = "index.json"
@@ -66,7 +67,7 @@ class CatalogueCache:
                 )
                 for path in staging.iterdir():
                     with path.open("rb") as file:
-                        os.fsync(file.fileno())
+                        sync_file(file.fileno())
                 for superseded in self._folder.glob(f"{entry.stem}.*"):
                     shutil.rmtree(superseded)
                 staging.rename(entry)

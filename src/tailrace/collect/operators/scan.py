@@ -126,7 +126,7 @@ def scan_splits(splits: list[InputPart], table: TablePlan, folder: Path) -> Scan
 
     def frames() -> Iterator[pl.DataFrame]:
         yield with_hashes(schema_of(table.columns).to_frame())
-        for item in read_parts(splits, table):
+        for item in read_parts(splits, table, counts.damage.append):
             if isinstance(item, Reject):
                 write_rejects([item])
                 continue

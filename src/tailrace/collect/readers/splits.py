@@ -19,7 +19,8 @@ from tailrace.records.formats import FileFormat
 from tailrace.records.reader import ReadOptions
 from tailrace.records.splits import InputSplit, read_split, split_file
 from tailrace.records.table import Layout
-from tailrace.store.reading import Extent
+from tailrace.store.damage import OnDamage
+from tailrace.store.extents import Extent, read_intact
 
 SPLIT_BYTES = 16 << 20
 _BATCH_RECORDS = 8192
@@ -97,7 +98,7 @@ def line_origin(part: InputPart) -> int:
     return part.split.start if isinstance(part, _SplitToParse) else 0
 
 
-def read_parts(parts: Iterable[InputPart], table: TablePlan) -> Iterator[Records | Reject]:
+def read_parts(parts: Iterable[InputPart], table: TablePlan, on_damage: OnDamage) -> Iterator[Records | Reject]:
     """Read parts into large batches, since the column rules cost the same for one record as for hundreds."""
     decoder = TypedDecoder(table.fields)
     lists: list[RecordList] = []
@@ -110,7 +111,7 @@ def read_parts(parts: Iterable[InputPart], table: TablePlan) -> Iterator[Records
             yield RowRecords(lists, decoder) if lists else ColumnRecords(frames)
         lists, frames, records, size = [], [], 0, 0
 
-    for item in (item for part in fetching_ahead(parts) for item in _read(part, table, decoder)):
+    for item in (item for part in _intact(fetching_ahead(parts), on_damage) for item in _read(part, table, decoder)):
         if isinstance(item, Reject):
             yield item
             continue
@@ -129,6 +130,16 @@ def read_parts(parts: Iterable[InputPart], table: TablePlan) -> Iterator[Records
     yield from flush()
 
 
+def _intact(parts: Iterable[InputPart], on_damage: OnDamage) -> Iterator[InputPart]:
+    """Replace each stored extent by the chunks of it that can be read."""
+    for part in parts:
+        if isinstance(part, StoredExtent):
+            for piece, data in read_intact([part.extent], on_damage):
+                yield Chunk(part.bucket, data, piece.first + 1, "json")
+        else:
+            yield part
+
+
 def _read(part: InputPart, table: TablePlan, decoder: TypedDecoder) -> Iterator[RecordFrame | RecordList | Reject]:
     match part:
         case Path() | RemotePath():
@@ -145,8 +156,6 @@ def _read(part: InputPart, table: TablePlan, decoder: TypedDecoder) -> Iterator[
         case _SplitToParse(split, path, format):
             file = io.BytesIO(read_split(split, path))
             yield from json_lines.read_lines(file, split.path, format, decoder, is_mid_file=split.start > 0)
-        case StoredExtent(bucket, extent):
-            yield from json_lines.read_chunk(Chunk(bucket, extent.read(), extent.first + 1, "json"), decoder)
         case Batch() | Chunk():
             yield from json_lines.read_chunk(part, decoder)
         case tables.CsvBlock():

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.fs.local import sync_file
 from tailrace.records.formats import zstd
 
 KEY_VARIABLE = "TAILRACE_CLUSTER_KEY"
@@ -58,7 +59,7 @@ def make_key() -> ClusterKey:
     secret = secrets.token_urlsafe(_MIN_LENGTH).encode()
     with open(key_file(), "xb", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         file.write(secret + b"\n")
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     return ClusterKey(secret, str(key_file()))
 
 

@@ -12,6 +12,7 @@ from typing import Self
 import msgspec
 
 from tailrace.clock import iso_time, now_ms
+from tailrace.fs.local import sync_file
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ChangeLog:
         with self.path.open("a+b", buffering=0) as file:
             is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"  # a power cut may cut a line
             file.write(b"\n" + line if is_torn else line)
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
 
     def latest(self, count: int, is_wanted: Callable[[LoggedChange], bool]) -> list[LoggedChange]:
         changes: deque[LoggedChange] = deque(maxlen=count)

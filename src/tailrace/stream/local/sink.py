@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tailrace.errors import InvalidInput, Problem
+from tailrace.fs.local import sync_file
 from tailrace.records.batch import encode_rejects
 from tailrace.stream.engine.events import Checkpoint, OutputBatch
 from tailrace.stream.local.progress import ProgressTracker
@@ -51,7 +52,7 @@ class OutputFiles:
 
     def sync(self) -> None:
         for file in self._regular.values():
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
 
     def _open(self, target: OutputFile, stack: ExitStack) -> BinaryIO:
         if not isinstance(target, Path):

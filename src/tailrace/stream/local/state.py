@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from tailrace.errors import InvalidInput, TailraceError
-from tailrace.fs.local import make_folders
+from tailrace.fs.local import make_folders, sync_file
 from tailrace.fs.state_file import StateFormat
 from tailrace.stream.engine.events import Checkpoint
 from tailrace.stream.episodes import alerts_for_reset
@@ -88,7 +88,7 @@ class StateFolder:
             file.truncate(sum(self.manifest.checkpoint_sizes))
             file.write(checkpoint.data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         self.manifest.checkpoint_sizes.append(len(checkpoint.data))
 
     def _checkpoint_path(self) -> Path:
