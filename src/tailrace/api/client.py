@@ -4,7 +4,6 @@ import ipaddress
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
-from io import BufferedIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -143,7 +142,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _whole_lines(response: BufferedIOBase) -> Iterator[bytes]:
+def _whole_lines(response: "urllib3.BaseHTTPResponse") -> Iterator[bytes]:
     unfinished = b""
     while data := response.read1(1 << 20):
         whole, newline, unfinished = (unfinished + data).rpartition(b"\n")
