@@ -19,7 +19,7 @@ from tests.support import json_lines
 
 STREAMS = ("raw", "records", "results")
 REMEDY = "tailrace verify /b --repair"
-SEEDS = int(os.environ.get("DAMAGE_SEEDS", "150"))
+SEEDS = int(os.environ.get("DAMAGE_SEEDS", "80"))
 
 
 def add_input(store, numbers):

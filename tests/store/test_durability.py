@@ -53,6 +53,7 @@ def assert_each_counted_once():
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_kill_9_at_random_moments_loses_and_repeats_nothing(tailrace, seed):
     script = """
         for ((page = ${TAILRACE_CURSOR:-0}; page < 100; page++)); do
@@ -67,6 +68,7 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(tailrace, seed):
     assert assert_each_counted_once() == list(range(30_000))
 
 
+@pytest.mark.slow
 def test_a_dropped_file_counts_once_across_kills(tailrace, home):
     ready = home / "data/b/managed_bucket/import/ready"
     ready.mkdir(parents=True)
@@ -93,6 +95,7 @@ def run_until_the_disk_is_full_and_make_room(tailrace, first=""):
 
 
 @needs_program("bwrap")
+@pytest.mark.slow
 def test_a_full_disk_pauses_input_and_loses_nothing(tailrace):
     tailrace.bucket(harvest=f"{FILL_DISK}; seq 300000", stream={"script": "function enrich(r) {}"})
     assert run_until_the_disk_is_full_and_make_room(tailrace) == list(range(1, 300_001))
@@ -100,12 +103,14 @@ def test_a_full_disk_pauses_input_and_loses_nothing(tailrace):
 
 @needs_program("bwrap")
 @pytest.mark.parametrize("earlier_runs", [0, 1])
+@pytest.mark.slow
 def test_a_bucket_that_starts_on_a_full_disk_waits_for_room(tailrace, earlier_runs):
     tailrace.bucket(harvest="seq 2", stream={"script": "function enrich(r) {}"})
     first = f"{COMMAND} run b.json; " * earlier_runs + FILL_DISK
     assert run_until_the_disk_is_full_and_make_room(tailrace, first) == [1, 2] * (earlier_runs + 1)
 
 
+@pytest.mark.slow
 def test_a_stream_whose_workers_keep_dying_goes_on_when_they_no_longer_do(tailrace):
     def kill_workers():
         with suppress(psutil.NoSuchProcess):
@@ -128,7 +133,8 @@ def test_a_stream_whose_workers_keep_dying_goes_on_when_they_no_longer_do(tailra
     assert assert_each_counted_once() == list(range(given))
 
 
-def test_what_was_never_committed_is_invisible_and_is_cut_off(tailrace, home):
+@pytest.mark.slow
+def test_what_was_never_committed_is_invisible_and_is_set_aside(tailrace, home):
     path = tailrace.bucket(harvest="echo a")
     tailrace("run", path)
     [segment] = home.glob("data/b/managed_bucket/records/*/*/*/*.zst")
@@ -139,9 +145,12 @@ def test_what_was_never_committed_is_invisible_and_is_cut_off(tailrace, home):
     assert tailrace.records("query", 'FROM "/b"') == [{"message": "a"}]
     tailrace("run", path)
     assert (messages("/b"), stray.exists()) == (["a", "a"], False)
+    aside = {file.read_bytes() for file in home.glob("data/b/managed_bucket/set-aside/**/*.zst")}
+    assert aside == {committed, committed + committed[:9]}
 
 
 @needs_program("zstdcat")
+@pytest.mark.slow
 def test_other_tools_read_the_segments_with_no_help(tailrace, home):
     for _ in range(2):
         tailrace("run", tailrace.bucket(harvest="seq 3"))
@@ -157,6 +166,7 @@ def test_a_store_is_private_to_its_owner(tailrace, home):
     }
 
 
+@pytest.mark.slow
 def test_damage_is_reported_by_name_and_never_repaired_by_deleting(tailrace, home):
     path, folder = tailrace.bucket(harvest="seq 1000"), home / "data/b/managed_bucket"
     tailrace("run", path)

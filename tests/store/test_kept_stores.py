@@ -5,7 +5,10 @@ import tarfile
 
 import pytest
 
+from tailrace import verify_bucket
 from tailrace.store.index import FORMAT_VERSION
+from tailrace.store.reading import open_view
+from tailrace.store.writer import Store
 from tests.connectors.support import append
 from tests.store.keep_store import KEPT, in_place, order, run_buckets, run_filter
 from tests.support import json_lines, needs_program, stored
@@ -31,6 +34,7 @@ def test_every_stream_reads_as_it_did(folder, tailrace):
     assert rows == sorted(before["/orders:records"] * 2, key=lambda order: order["id"])
 
 
+@pytest.mark.slow
 @needs_program("bwrap")
 def test_a_bucket_goes_on_from_its_cursor_keys_files_alerts_and_output(folder):
     before = printed_then(folder)
@@ -49,6 +53,7 @@ def test_a_bucket_goes_on_from_its_cursor_keys_files_alerts_and_output(folder):
     assert json_lines((folder / "alerts.jsonl").read_text()) == stored("/orders:results")
 
 
+@pytest.mark.slow
 @needs_program("bwrap")
 def test_its_open_windows_close_with_the_orders_that_they_had(folder):
     settings = folder / "orders.yaml"
@@ -57,6 +62,7 @@ def test_its_open_windows_close_with_the_orders_that_they_had(folder):
     assert stored("/orders:results")[-2:] == [{"orders": 3}, {"orders": 10}]
 
 
+@pytest.mark.slow
 @needs_program("bwrap")
 def test_its_raw_input_can_be_replayed(folder):
     before = printed_then(folder)
@@ -65,9 +71,22 @@ def test_its_raw_input_can_be_replayed(folder):
         assert stored(f"/{bucket}") == before[f"/{bucket}:records"]
 
 
+@pytest.mark.slow
 @needs_program("bwrap")
 def test_a_filter_goes_on_from_its_state_folder(folder):
     append(folder / "events.jsonl", order(4, "03T09:03"))
     run_filter(folder)
     counts = [(result["key"], result["value"]) for result in json_lines((folder / "counts.jsonl").read_text())]
     assert counts == [("Lyon", 2), ("Oslo", 1), ("Lyon", 3)]
+
+
+def test_it_has_no_damage_and_once_it_has_run_its_index_can_be_rebuilt(folder):
+    before, index = printed_then(folder)["/orders:records"], folder / "home/data/orders/managed_bucket/index.sqlite"
+    assert verify_bucket("/orders").damage == []
+    Store("/orders").close()
+    with open_view("/orders") as view:
+        state = view.metadata(), view.checkpoints()
+    index.unlink()
+    verify_bucket("/orders", repair=True)
+    with open_view("/orders") as view:
+        assert (stored("/orders"), view.metadata(), view.checkpoints()) == (before, *state)

@@ -142,7 +142,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _whole_lines(response: "urllib3.BaseHTTPResponse") -> Iterator[bytes]:
+def _whole_lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     unfinished = b""
     while data := response.read1(1 << 20):
         whole, newline, unfinished = (unfinished + data).rpartition(b"\n")

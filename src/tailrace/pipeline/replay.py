@@ -67,6 +67,8 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
             change.metadata[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
             change.metadata[OPEN_WINDOWS_KEY] = b"%d" % summary.open_windows
         store.commit(change)
+        for notice in store.notices:
+            log(str(notice))
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         failures = [*map(str, source.damage.by_file())]
         return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, failures)

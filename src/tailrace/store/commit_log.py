@@ -79,6 +79,13 @@ def last_number(folder: Path) -> int:
 
 def replay(folder: Path, up_to: int | None = None) -> Index | None:
     """Build the index in memory, as of the log's last intact commit. `None` if the log has no whole snapshot."""
+    try:
+        return _replay(folder, up_to)
+    except sqlite3.Error:  # the commits ran on an index that someone had edited, and do not fit the snapshot
+        return None
+
+
+def _replay(folder: Path, up_to: int | None) -> Index | None:
     image, index = bytearray(), None
     for entry in _entries(folder):
         if entry.kind == _SNAPSHOT_PART:
@@ -87,6 +94,7 @@ def replay(folder: Path, up_to: int | None = None) -> Index | None:
             image[18:20] = b"\1\1"  # SQLite cannot open an image whose header says that it has a write-ahead log
             index = Index(":memory:")
             index.deserialize(image)
+            index.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # so the SQL of a backup can reach no file
             image.clear()
         elif index and (up_to is None or entry.number <= up_to):
             for sql, parameters in msgspec.msgpack.decode(entry.payload)[1]:

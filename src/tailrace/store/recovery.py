@@ -80,8 +80,8 @@ def recover(folder: Path, index: Index, notices: list[str | Damage]) -> None:
 
 def _restore_commits(folder: Path, index: Index) -> None:
     """Replace all of the index, because SQLite may have kept some pages of the commits that it dropped."""
-    copy = commit_log.replay(folder)
-    assert copy
+    if not (copy := commit_log.replay(folder)):
+        raise IndexDamaged(folder, "the index lacks commits, and the commit log cannot restore them")
     with closing(copy):
         copy.backup(index)
 

@@ -8,15 +8,12 @@ import struct
 from contextlib import closing, suppress
 from pathlib import Path
 
-from tailrace.clock import iso_time, now_ms
 from tailrace.fs.local import make_folders, write_atomically
 from tailrace.store import commit_log
 from tailrace.store.change import Change
 from tailrace.store.damage import count_of
 from tailrace.store.extents import Extent, read_frames
-from tailrace.store.group import CommitGroup
 from tailrace.store.index import COMMIT_LOG_FILE, INDEX_FILE, Index, IndexDamaged, store_errors
-from tailrace.store.log import LogEntry
 from tailrace.store.names import PRIVATE
 from tailrace.store.reading import Segment, StoreView, segment_files
 from tailrace.store.rebuilding import index_from_segments
@@ -48,15 +45,8 @@ def repair(name: str, folder: Path) -> Verification:
                 if segment.path in damaged:
                     found.repairs += _repair_segment(store, view, segment, aside)
             found.lost = view.lost_records()
-            _log(store, [*(damage.describe() for damage in found.damage), *found.repairs])
+            store.notices[:] = [*(damage.describe() for damage in found.damage), *found.repairs]
     return found
-
-
-def _log(store: Store, messages: list[str]) -> None:
-    group = CommitGroup()
-    for message in messages:
-        group.log(LogEntry(iso_time(now_ms()), "WARN", "Repair", message.encode(errors="replace").decode()))
-    store.commit(group.as_change(store, is_passthrough=False))
 
 
 def _open_to_write(name: str) -> Store:

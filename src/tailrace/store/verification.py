@@ -90,8 +90,9 @@ def _sound_index(folder: Path, damage: DamageReport) -> Index | None:
             with in_one_snapshot(index):
                 check_index(folder, index, thoroughly=True)
                 check_against_log(folder, index)
-            if commit_number(index) > commit_log.last_number(folder) and not damage:
-                cause = commit_log.read_state(folder).fault or "the commit log lacks the last commits"
+            number, log = commit_number(index), commit_log.read_state(folder)
+            if number > (log.number or 0) and not damage:
+                cause = log.fault or "the commit log lacks the last commits"
                 damage.append(Damage(folder, folder / COMMIT_LOG_FILE, cause))
             unless_sound.pop_all()
             return index

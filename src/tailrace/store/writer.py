@@ -14,11 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
+from tailrace.clock import iso_time, now_ms
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile, make_folders, take_lock
 from tailrace.processes.tree import remove_tree
 from tailrace.store import commit_log
-from tailrace.store.change import Change
+from tailrace.store.change import Change, Frame, make_frame
 from tailrace.store.damage import Damage, DamageReport
 from tailrace.store.episodes import record_episodes
 from tailrace.store.epochs import epoch_entries, new_epoch_name
@@ -40,6 +43,7 @@ from tailrace.store.index import (
     store_errors,
 )
 from tailrace.store.integrity import check_index, connect_checked
+from tailrace.store.log import LogEntry
 from tailrace.store.names import MANAGED, PRIVATE, bucket_folder
 from tailrace.store.reading import Segment, StoreView, is_stored
 from tailrace.store.recovery import SetAside, recover, remove_segment
@@ -148,6 +152,11 @@ class Store:
             _open_indexes.pop(self, None)
 
     def close(self) -> None:
+        """Notices that no journal has taken, as in a replay or a repair, go into the log now."""
+        if notices := [notice for notice in self.notices if isinstance(notice, str)]:
+            self.notices.clear()
+            with suppress(TailraceError, OSError):
+                self.commit(Change([_log_frame(notices)]))
         self.close_index()
         self._lock_file.close()
 
@@ -237,6 +246,12 @@ class Store:
             self.notices.append(error.damage)
         except (TailraceError, OSError):
             pass  # as on a full disk; the old log is still whole
+
+
+def _log_frame(messages: list[str]) -> Frame:
+    now = now_ms()
+    entries = [LogEntry(iso_time(now), "WARN", "Store", text.encode(errors="replace").decode()) for text in messages]
+    return make_frame("log", msgspec.json.Encoder().encode_lines(entries), len(entries), now)
 
 
 def _take_back(appends: Appends) -> None:
