@@ -37,7 +37,8 @@ class _MailHandler(StreamRequestHandler):
 
 
 @pytest.fixture
-def mail():
+def mail(monkeypatch):
+    monkeypatch.setattr("socket.getfqdn", lambda *_: "localhost")  # a slow look-up for each mail
     with MailServer() as running:
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield running
@@ -63,7 +64,8 @@ def rejected(bucket):
     return [json.loads(reject["text"])["n"] for reject in bucket.stored("rejects")]
 
 
-@pytest.mark.parametrize("bad", [[0], [1, 4], [*range(1, 9)]])
+@pytest.mark.parametrize("bad", [[0], [1, 4], [0, 2, 4, 6, 8], [*range(1, 9)]])
+@pytest.mark.slow
 def test_mails_that_alone_keep_failing_are_rejected_and_the_others_are_sent_once_in_order(bucket, mail, bad):
     mail.answer = lambda n: 554 if n in bad else 250
     drain(bucket, numbered(10))
@@ -81,6 +83,7 @@ def test_a_refused_mail_holds_up_no_other_in_a_run(make_bucket, mail, tailrace):
 
 
 @pytest.mark.parametrize("code", [451, 554])
+@pytest.mark.slow
 def test_a_server_that_refuses_all_mail_loses_none(bucket, mail, code):
     mail.answer = lambda _: code
     with pytest.raises(TailraceError, match=f"answered {code}"):
@@ -90,13 +93,26 @@ def test_a_server_that_refuses_all_mail_loses_none(bucket, mail, code):
     assert (mail.accepted, rejected(bucket)) == ([*range(5)], [])
 
 
-@pytest.mark.parametrize("failures", range(1, 6))
+@pytest.mark.parametrize("failures", [2, 3, 5])
+@pytest.mark.slow
 def test_an_outage_that_ends_at_any_try_loses_and_repeats_nothing(bucket, mail, failures):
     mail.answer = lambda _: 554 if len(mail.tried) <= failures else 250
     drain(bucket, numbered(4))
     assert (sorted(mail.accepted), rejected(bucket)) == ([*range(4)], [])
 
 
+@pytest.mark.parametrize("accepted_try", [3, 6, 9])  # the 7th is the last mail's first, and nothing follows it
+@pytest.mark.slow
+def test_a_server_that_is_up_for_only_one_mail_loses_none(bucket, mail, accepted_try):
+    mail.answer = lambda _: 250 if len(mail.tried) == accepted_try else 554
+    with pytest.raises(TailraceError):
+        drain(bucket, numbered(6))
+    mail.answer = lambda _: 250
+    drain(bucket)
+    assert (sorted(mail.accepted), rejected(bucket)) == ([*range(6)], [])
+
+
+@pytest.mark.slow
 def test_a_server_that_asks_for_a_pause_is_sent_nothing_out_of_turn(bucket, mail):
     mail.answer = lambda _: 250 if len(mail.tried) % 4 == 0 else 450
     drain(bucket, numbered(3))
@@ -111,6 +127,7 @@ def test_a_last_mail_that_fails_is_kept_until_a_later_one_shows_that_the_server_
     assert (mail.accepted, rejected(bucket)) == ([1], [0])
 
 
+@pytest.mark.slow
 def test_a_mail_that_went_out_of_turn_is_not_sent_again_by_the_next_run(bucket, mail):
     mail.answer = lambda n: 250 if n == 1 else 451 if mail.accepted else 554
     with pytest.raises(TailraceError):

@@ -139,7 +139,7 @@ class OutputDelivery:
         """Send a batch. If the target refuses it, bisect it to find the bad records, and store those as rejects."""
         if batch.id in self._in_flight.sent_ahead:
             self._in_flight.sent_ahead.remove(batch.id)
-            self._note_accepted()
+            self._end_refusals()
             await self._advance(batch.end)
             await self._save_in_flight()
             return
@@ -149,7 +149,8 @@ class OutputDelivery:
                 continue
             try:
                 await self._send(batch)
-                self._note_accepted()
+                self._blame.clear()
+                self._end_refusals()
             except RecordsRefused as refusal:
                 if refusal.index is None and (half := len(batch.records) // 2):
                     pending += [batch.slice(half), batch.slice(0, half)]
@@ -164,8 +165,7 @@ class OutputDelivery:
                 await self._reject(batch, f"it kept failing while a later one was accepted: {error}")
             self._retries.record_success()
 
-    def _note_accepted(self) -> None:
-        self._blame.clear()
+    def _end_refusals(self) -> None:
         self._refused_in_a_row = 0
         self._health.clear("refused")
 
@@ -188,6 +188,11 @@ class OutputDelivery:
             self._blame.clear()
         elif self._blame.needs_probe(record.first):
             await self._probe_after(record.first)
+        elif self._blame.needs_second_probe(record.first):
+            if probe := await self._first_unsent(self._blame.first_untried):
+                await self._probe_fails(probe)
+            else:
+                self._blame.confirm()
         return self._blame.is_at_fault(record.first)
 
     async def _probe_after(self, offset: int) -> None:
@@ -217,10 +222,11 @@ class OutputDelivery:
         except TargetBusy:
             self._blame.clear()
         except (ConnectorUnavailable, RecordsRefused):
-            self._blame.record_failure(probe.first)
+            self._blame.record_failed_probe(probe.first)
             return True
         else:
             self._blame.record_accepted_probe(probe.first)
+            self._retries.record_success()
             self._in_flight.sent_ahead.append(probe.id)
             await self._save_in_flight()
         return False
@@ -241,6 +247,7 @@ class OutputDelivery:
         text = record.records[0][:MAX_REJECT_TEXT].decode(errors="replace")
         reject = Reject(f"{record.id} was refused: {cause}", self._sender.label, None, text)
         await self._advance(record.end, Batch(self._sender.label, b"", [], [reject]))
+        self._blame.forget(record.first)
         self._refused_in_a_row += 1
         if self._refused_in_a_row == _FAILING_AFTER_REFUSALS:
             message = f"{self._sender.label} has refused {_FAILING_AFTER_REFUSALS} records in a row: {cause}."
