@@ -4,9 +4,11 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, needs_program
 
-pytestmark = needs_program("bwrap")
+pytestmark = [needs_program("bwrap"), pytest.mark.slow]
 
 
 def soak(*flags, status):
@@ -20,9 +22,11 @@ def faults_by_count(printed):
     return {name: (lost != "0", extra != "0") for name, lost, extra in rows}
 
 
-def test_nothing_is_lost_or_doubled_through_kills_a_full_disk_and_an_outage():
+def test_every_record_is_accounted_for_through_kills_damage_a_full_disk_clock_steps_and_an_outage():
     printed = soak("--seed=1", "--kills=14", status=0)
-    assert "2 collect kills, 1 full disks, 1 outages, 4 script kills, 4 supervisor kills, 4 worker kills" in printed
+    assert "2 clock steps, 2 collect kills, 2 damaged files" in printed
+    assert re.search(r"(?m)^records .* [1-9][\d,]*$", printed)  # the damage cost some records, and they were reported
+    assert "1 full disks, 1 outages, 4 script kills, 4 supervisor kills, 4 worker kills" in printed
     assert list(faults_by_count(printed).values()) == [(False, False)] * 10
 
 

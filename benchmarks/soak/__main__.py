@@ -1,6 +1,7 @@
-"""Run harvest, stream, an output and collect through kills, a full disk and outages, and count what is left.
+"""Run harvest, stream, an output and collect through kills, damage, a full disk, clock steps and outages.
 
-The seed fixes the records and the plan of faults. Where in its work a process is hit depends on the machine.
+Then account for every record as stored, rejected or reported lost. The seed fixes the records and the plan of faults.
+Where in its work a process is hit depends on the machine.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """Starting Tailrace's processes, and finding one to kill."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -9,10 +10,15 @@ import psutil
 from benchmarks.harness import TAILRACE
 
 
+class Broken(Exception):
+    """Tailrace has gone wrong in a way that leaves nothing to count."""
+
+
 class Command:
     """A command that is run again and again, with all its messages in one file."""
 
-    def __init__(self, name: str, *args: str) -> None:
+    def __init__(self, name: str, *args: str, **variables: str) -> None:
+        self._variables = variables
         self._args = [TAILRACE, name, *args]
         self._messages = Path(f"{name}.messages")
         self._messages.touch()
@@ -35,10 +41,19 @@ class Command:
     def start(self, *more: str) -> None:
         self._start_of_run = self._messages.stat().st_size
         with self._messages.open("a") as file:
-            self._process = subprocess.Popen([*self._args, *more], stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+            self._process = subprocess.Popen(
+                [*self._args, *more],
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                env=os.environ | self._variables,
+            )
 
     def wait(self) -> int:
-        return self._process.wait(300)
+        try:
+            return self._process.wait(300)
+        except subprocess.TimeoutExpired:
+            raise Broken(f"{self._args[1]} did not end:\n{self.last_messages[-5000:]}") from None
 
     def stop(self) -> int:
         self._process.terminate()

@@ -12,8 +12,8 @@ OUTAGES: list[Mood] = ["gone", "refuses", "hangs up"]
 class Receiver:
     def __init__(self) -> None:
         self.mood: Mood = "up"
-        self.taken: list[tuple[int, dict]] = []
-        """Each record with the position in its id, repeats too."""
+        self.taken: list[tuple[str, int, dict]] = []
+        """Each record after the two parts of its id, repeats too."""
         self._server = self._listen(0)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -46,8 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < size:
             return
         if mood != "refuses":
-            first = int(self.headers["Tailrace-Id"].rpartition("@")[2])
-            receiver.taken += list(enumerate(map(json.loads, body.splitlines()), first))
+            prefix, _, first = self.headers["Tailrace-Id"].rpartition("@")
+            receiver.taken += [(prefix, at, json.loads(line)) for at, line in enumerate(body.splitlines(), int(first))]
         if mood != "hangs up":
             self.send_response(503 if mood == "refuses" else 200)
             self.end_headers()

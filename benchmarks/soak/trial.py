@@ -1,6 +1,7 @@
 """The soak itself. It runs in a copy of `pipeline/`, in which the folder `DISK` is a small file system."""
 
 import os
+import struct
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.soak import audit
-from benchmarks.soak.processes import Command, kill
+from benchmarks.soak.damage import OTHER_FILES, STREAMS, Damager
+from benchmarks.soak.processes import Broken, Command, kill
 from benchmarks.soak.receiver import OUTAGES, Receiver
 from benchmarks.soak.sources import DAYS, Sources
 from tailrace.store.change import Change
@@ -24,12 +26,10 @@ _TABLES = Path(DISK, "tables")
 _FILLER = Path(DISK, "filler")
 _VICTIMS = ["supervisor", "worker", "script", "supervisor", "worker", "collect", "script"]
 _KILLS_A_ROUND = 20
-"""Each round has one spell with the disk full, and one with the output down."""
+"""Each round has two damaged files, and one spell each with the disk full, the output down and the clock wrong."""
+_CLOCK_FILE = Path("clock-step")
+_CLOCK_STEPS_S = [sign * hours * 3600 for hours in (1, 48, 400 * 24) for sign in (1, -1)]
 _PATIENCE_S = 120
-
-
-class Broken(Exception):
-    """Tailrace has gone wrong in a way that leaves nothing to count."""
 
 
 def soak(seed: int, kills: int, *, sabotage: bool) -> int:
@@ -40,10 +40,10 @@ def soak(seed: int, kills: int, *, sabotage: bool) -> int:
             trial.round(min(kills - done, _KILLS_A_ROUND))
             print(", ".join(f"{count} {fault}" for fault, count in sorted(trial.faults.items())), flush=True)
         trial.finish(sabotage=sabotage)
+        return audit.report(trial.sources, trial.receiver.taken, _TABLES, trial.damager)
     except Broken as error:
-        print(f"FAILED {error}")
+        print(f"FAILED {error}\nThe last damage: {trial.damager.last or 'none'}.")
         return 1
-    return audit.report(trial.sources, trial.receiver.taken, _TABLES)
 
 
 class Trial:
@@ -55,8 +55,14 @@ class Trial:
         self.sources = Sources(Random(rng.random()), home / "data/orders/managed_bucket/import")
         self._rng = rng
         self._outages = cycle(rng.sample(OUTAGES, len(OUTAGES)))
-        self._run = Command("run", "orders.yaml", "copy.yaml")
+        self.damager = Damager(Random(rng.random()))
+        self._streams, self._other_files = cycle(STREAMS), cycle(OTHER_FILES)
+        self._clock_steps = cycle(rng.sample(_CLOCK_STEPS_S, len(_CLOCK_STEPS_S)))
+        _CLOCK_FILE.write_bytes(bytes(8))
+        stepped = {"PYTHONPATH": str(Path(__file__).with_name("clock")), "SOAK_CLOCK_FILE": str(_CLOCK_FILE.resolve())}
+        self._run = Command("run", "orders.yaml", "copy.yaml", **stepped)
         self._collect = Command("collect", "tables.yaml", "--date", "..".join(DAYS), "--fout", str(_TABLES))
+        self._cat = Command("cat", "/orders")
         self._is_meant_to_run = self._has_lost_a_worker = False
         self.sources.give_more()
         self._until(lambda: self.receiver.taken, "the first result")
@@ -65,11 +71,18 @@ class Trial:
     def round(self, kills: int) -> None:
         victims = self._rng.sample((_VICTIMS * kills)[:kills], kills)
         fills_at, (falls_at, rises_at) = self._rng.randrange(kills), sorted(self._rng.choices(range(kills), k=2))
+        steps_at, steps_back_at = sorted(self._rng.choices(range(kills), k=2))
+        damages_at = self._rng.randrange(kills)
         for number, victim in enumerate(victims):
+            if number == steps_at:
+                self._step_clock(next(self._clock_steps))
+            if number == damages_at:
+                self._damage(next(self._streams))
+                self._damage(next(self._other_files))
             if number == falls_at:
                 self._begin_outage()
             if number == fills_at:
-                self._fill_disk()
+                self._run_out_of_room()
             elif number >= fills_at + 3:
                 _FILLER.unlink(missing_ok=True)
             if self._rng.random() < 0.15:
@@ -77,6 +90,8 @@ class Trial:
             self._kill(victim)
             if number == rises_at:
                 self.receiver.become("up")
+            if number == steps_back_at:
+                self._step_clock(0)
         _FILLER.unlink(missing_ok=True)
 
     def finish(self, *, sabotage: bool) -> None:
@@ -160,16 +175,43 @@ class Trial:
         self._until_told("Trying again in")
         self.faults["outages"] += 1
 
-    def _fill_disk(self) -> None:
-        """A little room is left, so that the disk runs out in the middle of some write."""
+    def _run_out_of_room(self) -> None:
+        """At first a little room is left, so that the disk runs out in the middle of some write. Then there is none."""
         self._until_the_stream_moves()  # or it might still be waiting out the last spell, and not speak of this one
-        with _FILLER.open("wb", buffering=0) as filler:
-            with suppress(OSError):
-                while True:
-                    filler.write(bytes(1 << 20))
-            filler.truncate(filler.tell() - self._rng.randrange(64 << 10))
+        _fill_disk(leaves=self._rng.randrange(64 << 10))
         self._until_told("the disk is full")
+        _fill_disk(leaves=0)
+        self._cat.start()
+        if self._cat.wait() or "api_id" not in self._cat.last_messages:
+            raise Broken(f"cat failed on a full disk:\n{self._cat.last_messages[-5000:]}")
+        self._stop()
+        _fill_disk(leaves=0)
         self.faults["full disks"] += 1
+
+    def _damage(self, target: str) -> None:
+        """A bucket must go on past a damaged segment, so it runs for a while before that repair."""
+        self._until_the_stream_moves()
+        self._until(lambda: self._hit(self._run.itself), "the supervisor")
+        self._stop()
+        self.damager.damage(target)
+        if target in STREAMS:
+            self._until_the_stream_moves()
+            self._stop()
+        self.damager.repair()
+        if target == "records":
+            self._collect_to_end()  # or the tables would have records that the bucket no longer has
+        self.faults["damaged files"] += 1
+
+    def _step_clock(self, seconds: int) -> None:
+        self._until_the_stream_moves()
+        with _CLOCK_FILE.open("r+b") as file:
+            file.write(struct.pack("q", seconds))
+        self._until_the_stream_moves()
+        self.faults["clock steps"] += 1
+
+    def _stop(self) -> None:
+        self._run.stop()
+        self._is_meant_to_run = self._has_lost_a_worker = False
 
     def _until_told(self, words: str) -> None:
         """Give input until Tailrace has met a fault, which it shows by speaking of it."""
@@ -194,6 +236,14 @@ class Trial:
             raise Broken(f"The supervisor ended by itself:\n{said[-5000:]}")
         self._run.start()
         self._is_meant_to_run = True
+
+
+def _fill_disk(*, leaves: int) -> None:
+    with _FILLER.open("ab", buffering=0) as filler:
+        with suppress(OSError):
+            while True:
+                filler.write(bytes(1 << 20))
+        filler.truncate(filler.tell() - leaves)
 
 
 def _stream_position() -> int:

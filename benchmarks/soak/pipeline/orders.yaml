@@ -4,7 +4,8 @@ inputs:
   - file: logs/orders.log
 time_field: ts
 archive: archive          # which seals, and so merges, the open segments at each start
-dedupe: {key: api_id}     # only the script's records have one, so nothing hides a repeat from the other sources
+# Only the script's records have the key, so nothing hides a repeat from the other sources. It outlasts any clock step.
+dedupe: {key: api_id, for: 36500d}
 stream:
   script_file: count.js
   window: {size: 6h, lateness: 30d}
