@@ -22,7 +22,8 @@ from tests.support import json_lines, stored
 
 pytestmark = pytest.mark.slow
 
-SEEDS = [0, 1, 2]
+SEEDS = [22, 19, 4]
+"""Each has several sources and a wrong clock: early alerts, silence without a window, and plain alerts."""
 
 
 def instalments(scenario, count):

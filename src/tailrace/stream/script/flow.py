@@ -1,7 +1,7 @@
 """Where a script's values go, and which of its code runs. Each answer errs towards "unknown"."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tree_sitter import Node
 
@@ -76,18 +76,31 @@ def _is_definition(name: Node) -> bool:
 def _live_children(node: Node, syntax: Syntax, entry_points: set[str]) -> list[Node]:
     field = node.child_by_field_name
     match node.type:
-        case "if_statement" | "ternary_expression" | "switch_statement" | "binary_expression":
-            is_branch = node.type != "binary_expression" or operator(node) in LOGICAL
-            condition = field("condition") or field("value") or field("left")
-            if is_branch and condition and _is_switch(condition, syntax):
+        case "if_statement" | "ternary_expression" | "switch_statement":
+            if (condition := field("condition") or field("value")) and _is_switch(condition, syntax):
                 return [condition]
+        case "binary_expression" if operator(node) in LOGICAL:
+            return _up_to_first(list(_terms(node)), lambda term: _is_switch(term, syntax))
         case "try_statement" if _has_fallback(node, entry_points):
             return []
         case "statement_block":
-            statements = parts(node)
-            exits = (index for index, each in enumerate(statements) if _may_always_leave(each, syntax))
-            return statements[: next(exits, len(statements)) + 1]
+            return _up_to_first(parts(node), lambda statement: _may_always_leave(statement, syntax))
     return node.named_children
+
+
+def _up_to_first(nodes: list[Node], is_last: Callable[[Node], bool]) -> list[Node]:
+    return nodes[: next((index + 1 for index, node in enumerate(nodes) if is_last(node)), None)]
+
+
+def _terms(condition: Node) -> Iterator[Node]:
+    """Yield what `&&`, `||`, `??` and `!` join, from left to right."""
+    pending = [condition]
+    while pending:
+        term = pending.pop()
+        if term.type == "parenthesized_expression" or operator(term) in (*LOGICAL, "!"):
+            pending += reversed(parts(term))
+        else:
+            yield term
 
 
 def _may_always_leave(statement: Node, syntax: Syntax) -> bool:
@@ -99,10 +112,10 @@ def _may_always_leave(statement: Node, syntax: Syntax) -> bool:
 
 def _is_switch(condition: Node, syntax: Syntax) -> bool:
     """Whether the condition, or one of the terms that it joins, may be the same for every record."""
-    if condition.type == "parenthesized_expression" or operator(condition) in (*LOGICAL, "!"):
-        return any(_is_switch(term, syntax) for term in parts(condition))
-    names = (node for node in descendants(condition) if node.type == "identifier")
-    return all(_is_fixed(name, syntax) for name in names)
+    return any(
+        all(_is_fixed(node, syntax) for node in descendants(term) if node.type == "identifier")
+        for term in _terms(condition)
+    )
 
 
 def _is_fixed(name: Node, syntax: Syntax) -> bool:
@@ -178,6 +191,8 @@ def members(reference: Node, syntax: Syntax) -> Iterator[tuple[str, Node, list[N
 def is_tested(reference: Node) -> bool:
     """Whether the script allows for this value to be `undefined` here."""
     container = parent(reference)
+    if operator(container) in ORDER:  # as in `params.limit > 0 && …`
+        return any(side.type == "number" for side in parts(container))
     if operator(container) in EQUALITY:
         return any(side.type in ("null", "undefined") or operator(side) == "void" for side in parts(container))
     whole = container if container.type == "parenthesized_expression" else reference
@@ -189,13 +204,17 @@ def is_tested(reference: Node) -> bool:
 
 def needs_value(reference: Node) -> bool:
     """Whether `undefined` here throws, or turns a calculation or a comparison into nonsense."""
-    container = parent(reference)
+    container = calculation = parent(reference)
+    while operator(parent(calculation)) in _ARITHMETIC or parent(calculation).type == "parenthesized_expression":
+        calculation = parent(calculation)
+    has_default = operator(parent(calculation)) == "||"  # as in `params.minutes * 60 || 300`
     return bool(
         reference.type in ("object_pattern", "array_pattern")
         or access_of(reference)
         or is_called(reference)
         or is_field(reference, "constructor")
-        or operator(container) in ORDER | _ARITHMETIC
+        or operator(container) in ORDER
+        or (operator(container) in _ARITHMETIC and not has_default)
         or (operator(container) == "of" and is_field(reference, "right"))
         or container.type == "template_substitution"
     )

@@ -36,10 +36,9 @@ class ArgumentCheck:
         return [path for path, _ in (*self._members(self._text, _TEXT), *self._members(self._record, _RECORD))]
 
     def mistakes(self, missing: MissingNames) -> Iterator[Mistake]:
-        live = self._subject.live
         for found in (self._text_as_record(missing), self._record_as_text(missing), self._absent_window()):
             # One example of each is enough, as one change corrects them all.
-            yield from [mistake for mistake in found if mistake.place in live][:1]
+            yield from [mistake for mistake in found if mistake.place in self._subject.live][:1]
 
     def _argument_of(self, name: str) -> list[Node]:
         """The references to an entry point's first argument. None are given if the script allows for other types."""
@@ -97,9 +96,9 @@ class ArgumentCheck:
             elif callee in _TEXT_PARSERS:
                 yield Mistake(reference, f"{problem}, and {callee} needs text. Write {callee}({name}.message).")
         methods = [(path, place) for path, place in self._members(self._record, _RECORD) if path in missing]
-        optional = {path[-1] for path, place in methods if is_tested(place)} | self._subject.assigned_members
+        optional = {path[-1] for path, place in methods if is_tested(place)}
         for (*_, method), place in methods:
-            if is_called(place) and method not in optional:
+            if is_called(place) and method not in optional and method not in self._subject.assigned_members:
                 advice = f"A line of text is in {text(place.children[0])}.message."
                 yield Mistake(place, f'{problem}, and a record has no method "{method}". {advice}')
 

@@ -29,7 +29,7 @@ class NameCheck:
         self._subject = subject
         self._reads = defaultdict[NamePath, list[_Read]](list)
         syntax = subject.syntax
-        own = {*syntax.globals, *map(text, filter(is_assigned, syntax.global_uses)), "arguments", "globalThis"}
+        own = {*syntax.globals, *map(text, filter(_creates_global, syntax.global_uses)), "arguments", "globalThis"}
         # Outside strict mode, a function that is declared in a block is also visible after the block.
         own |= {function_name(node) or "" for node in syntax.nodes if node.type == "function_declaration"}
         own |= aleph2.late_globals(subject.settings)
@@ -117,6 +117,11 @@ class NameCheck:
         for access in filter(None, (access_of(reference) for read in reads for reference in read.references)):
             if accessed_name(access) is None and not is_called(access) and access in self._subject.live:
                 yield Mistake(access, f"a table cannot be indexed with [ ]. Write tables.{name}.get(key).")
+
+
+def _creates_global(use: Node) -> bool:
+    """`count = 0` creates a global that was not declared, but `count++` and `count += 1` fail."""
+    return is_assigned(use) and parent(use).type not in ("update_expression", "augmented_assignment_expression")
 
 
 def _is_named_access(node: Node) -> bool:

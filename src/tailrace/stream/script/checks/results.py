@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from tailrace.stream.script import aleph2
-from tailrace.stream.script.checks.subject import Mistake, Subject, misspelled
+from tailrace.stream.script.checks.subject import Mistake, Subject, misspelled, parameter
 from tailrace.stream.script.flow import EQUALITY, LOGICAL, LOOPS, ORDER, operator, returned_values
 from tailrace.stream.script.syntax import (
     FUNCTION_TYPES,
@@ -55,17 +55,21 @@ def _map(subject: Subject, function: Node) -> Iterator[Mistake]:
 
 
 def _misspelled_fields(subject: Subject, entry: Node) -> Iterator[Mistake]:
-    fields, settings = _fields(entry) or {}, subject.settings
+    fields, settings, update = _fields(entry) or {}, subject.settings, subject.entry_point("update")
     given = {aleph2.ENTRY_FIELDS.get(name, name) for name in fields}
     has_effect = {
         "mapKey": True,
-        "mapValue": subject.entry_point("update") is not None,
+        "mapValue": bool(update and parameter(update, 2)),
         "time": bool(settings.window or settings.alerts or settings.ttl or not subject.has_all_settings),
     }
     for name in sorted(given - _SYNONYMS.keys()):
-        absent = _SYNONYMS.keys() - given
-        synonyms = (field for field in absent if has_effect[field] and name.lower() in _SYNONYMS[field])
-        if meant := next(synonyms, None) or misspelled(name, absent):
+        # A field that would have no effect is missed only if it has just the letters of `name`.
+        missed = [
+            field
+            for field in sorted(_SYNONYMS.keys() - given)
+            if has_effect[field] or sorted(field.lower()) == sorted(name.lower())
+        ]
+        if meant := next((field for field in missed if name.lower() in _SYNONYMS[field]), misspelled(name, missed)):
             yield Mistake(fields[name], f'map returns "{name}", which Tailrace does not read. Write {meant} instead.')
 
 
@@ -131,15 +135,16 @@ def _results(function: Node, syntax: Syntax) -> list[Node]:
     return sorted(values, key=lambda value: value.start_byte)
 
 
-def _alternatives(value: Node, syntax: Syntax) -> Iterator[Node]:
-    if value.type in ("ternary_expression", "parenthesized_expression") or operator(value) in LOGICAL:
-        # The left side of `&&` is returned only if it is falsy, and then it is no record and no entry.
-        for part in parts(value)[-1 if operator(value) == "&&" else -2 :]:
-            yield from _alternatives(part, syntax)
-    elif (initial := _only_value(value, syntax)) is not None:
-        yield from _alternatives(initial, syntax)
-    elif value.type not in _NOTHING:
-        yield value
+def _alternatives(expression: Node, syntax: Syntax) -> Iterator[Node]:
+    pending = [expression]
+    for value in pending:
+        if value.type in ("ternary_expression", "parenthesized_expression") or operator(value) in LOGICAL:
+            # The left side of `&&` is returned only if it is falsy, and then it is no record and no entry.
+            pending += parts(value)[-1 if operator(value) == "&&" else -2 :]
+        elif (initial := _only_value(value, syntax)) is not None:
+            pending.append(initial)
+        elif value.type not in _NOTHING:
+            yield value
 
 
 def _only_value(name: Node, syntax: Syntax) -> Node | None:
