@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace import InvalidInput, check
+from tests.service.server import Service
 from tests.stream.rig import BY_KEY, whole_file
 
 
@@ -219,3 +220,11 @@ def test_no_command_starts_a_dead_rule(tailrace, command):
     done = tailrace(*command.split(), "b.yaml", status=2)
     assert 'b.yaml:6: map gets each record as JSON text, and text has no "status"' in done.stderr
     assert not (tailrace.folder / "ran").exists()
+
+
+@pytest.mark.slow
+def test_the_service_refuses_a_dead_rule(tailrace):
+    admin = Service(tailrace).start().admin
+    refusal = admin.refusal("/b", status=400, stream={"script": in_enrich("return parse.sylog(r.message)")})
+    assert 'Did you mean "syslog"?' in refusal
+    assert admin.status("/b") is None
