@@ -26,7 +26,7 @@ def under_todays_rules(kept):
             ]
         case "wrong first time":
             causes = ["late: its window closed at 01:02:00, and has been reported."]
-        case "several sources" | "silence":  # one more record no longer moves the watermark
+        case "several sources":  # one more record no longer moves the watermark
             results = results[:1]
         case "unconfirmed jump":  # nor do three, so the last record counts
             results = [

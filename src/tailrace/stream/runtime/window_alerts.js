@@ -72,18 +72,20 @@ export class WindowAlerts {
       this.#fire(key, episode, this.#firstAlertOf(key, end) ?? { end, time: end, details });
     }
     episodes.pane.set(key, episode);
-    this.#scheduleEnd(key, episode);
+    if (episode !== last) this.#scheduleEnd(key, episode); // an older episode's timer is moved when it is due
   }
 
   /** Follows the checks of a closing window. Without `mayEnd`, the lack of an emission proves nothing. */
   closeWindow(window, mayEnd) {
     const { end } = window;
     const hitKeys = new Set(this.#hitsByEnd.takeKeys(end));
-    const keys = new Set([...hitKeys, ...(mayEnd ? this.#endTimers.takeKeys(end) : []), ...this.#pending(end)]);
+    const dueKeys = new Set(mayEnd ? this.#endTimers.takeKeys(end) : []);
+    const keys = new Set([...hitKeys, ...dueKeys, ...this.#pending(end)]);
     for (const key of [...keys].sort(compareKeys)) {
       if (hitKeys.has(key)) this.#closeHits(key, window);
       const episode = this.episodes.get(key);
       if (mayEnd && episode && this.#endOf(episode) <= end) this.#end(key, episode);
+      else if (episode && dueKeys.has(key)) this.#scheduleEnd(key, episode);
       this.#fireEarly(key);
     }
     if (this.#endTimers.next <= end) this.windows.schedule(end + this.windows.slide);
