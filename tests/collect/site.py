@@ -53,7 +53,7 @@ class Site:
         rows = []
         for part in self.parts(stream, day):
             text = part.read_bytes().decode()
-            rows += json_lines(text) if part.suffix == ".json" else csv.DictReader(io.StringIO(text, newline=""))
+            rows += json_lines(text) if part.suffix == ".jsonl" else csv.DictReader(io.StringIO(text, newline=""))
         return rows
 
     def values(self, stream, column):

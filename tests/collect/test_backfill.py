@@ -25,7 +25,7 @@ def test_each_day_of_a_backfill_has_its_own_rows_rejects_and_status(site):
         assert site.rows("S", day) == [{"k": day, "v": str(DAYS.index(day))}] * 2
         assert site.rows("Once", day) == [{"k": day}]
         assert (site.day("S", day) / "_rejects.ndjson").exists() == (day == flawed)
-    assert not list((site.folder / "out").rglob(".*"))
+    assert not list((site.folder / "out").glob(".work/*/*"))
 
 
 def test_each_day_of_a_backfill_is_joined_to_its_own_catalogue(site):

@@ -126,7 +126,8 @@ def test_ctrl_c_ends_the_run_and_its_workers_and_leaves_nothing(site, home):
 
 
 def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
-    site.write("in.json", lines({"k": "a"}))
+    for day in (11, 12, 13):
+        site.write(f"in/2017-04-{day}.json", lines({"k": "a"}))
     results, others = [], set(psutil.Process().children())
 
     def kill_worker_once(result):
@@ -135,7 +136,7 @@ def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
             (worker,) = set(psutil.Process().children()) - others
             worker.kill()
 
-    site.run({"S": DAILY | {"path": "in.json"}}, date="2017-04-11..2017-04-13", on_result=kill_worker_once)
+    site.run({"S": DAILY}, date="2017-04-11..2017-04-13", on_result=kill_worker_once)
     (failed,) = (result for result in results if result.status != "published")
     assert (len(results), "a worker died" in failed.error) == (3, True)
 

@@ -58,9 +58,12 @@ def read(site):
     def read(name, data):
         rows, rejects = [], []
         for item in read_parts([site.write(name, data)], table):
-            frame, more = (None, [item]) if isinstance(item, Reject) else apply_columns(item, table)
-            rows += [] if frame is None else frame.rows()
-            rejects += more
+            if isinstance(item, Reject):
+                rejects.append(item)
+                continue
+            frame, causes, _ = apply_columns(item, table)
+            rows += [row for index, row in enumerate(frame.rows()) if index not in causes]
+            rejects += [item.reject(index, cause) for index, cause in causes.items()]
         return rows, sorted(reject.line for reject in rejects)
 
     return read

@@ -32,7 +32,7 @@ def start(site, *flags):
 
 
 def hidden(site):
-    return list(site.day("S").parent.glob(".*"))
+    return [*(site.folder / "out/S").rglob(".*"), *(site.folder / "out/.work/S").glob("*")]
 
 
 def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
@@ -41,9 +41,10 @@ def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
         "damaged": (gzip.compress(numbers(50).encode())[:-10], "damaged"),
         "emptied": ("", "--allow-empty"),
         "all-bad": (numbers(0, 2), "all 2 records were rejected"),
+        "most-bad": (numbers(1, 3), "3 of 4 records were rejected"),
         "many-bad": (numbers(1000, 11), "11 of 1,011 records were rejected"),
     }
-    fine = {"ten-bad": numbers(5, 10), "one-percent": numbers(1980, 20)}
+    fine = {"ten-bad": numbers(10, 10), "one-percent": numbers(1980, 20)}
     streams = {name: stream(name) for name in [*faults, *fine]}
     streams["no-catalogue"] = stream("ten-bad", join={"catalogue": "c", "key": "n"})
     for name in [*streams, "c"]:
@@ -56,12 +57,12 @@ def test_a_failed_stream_keeps_its_old_day_and_the_others_are_published(site):
     for name, (_, cause) in (faults | {"no-catalogue": ("", "the catalogue c: it is empty")}).items():
         assert site.snapshot(name) == old[name]
         assert any(line.startswith(f"{name} {DAY} failed") and cause in line for line in errors)
-    assert [len(site.rows(name)) for name in fine] == [5, 1980]
+    assert [len(site.rows(name)) for name in fine] == [10, 1980]
 
 
 def test_a_task_that_writes_again_while_the_day_is_swapped_in_doubles_no_row(site, monkeypatch):
     def write_late(staging):
-        if staging.name.startswith("."):
+        if ".new-" in staging.name:
             write_part(pl.DataFrame({"n": [0]}), Destination(staging, "csv", Output()), 0)
 
     monkeypatch.setattr(committers, "sync_folder", write_late)
@@ -139,13 +140,15 @@ def test_two_runs_of_one_day_do_not_mix(site):
     assert hidden(site) == []
 
 
-def test_without_an_atomic_swap_a_day_that_a_crash_left_as_a_backup_is_restored(site, monkeypatch):
+@pytest.mark.parametrize("left", [f".work/S/{DAY}", "S/2017/04/.12"], ids=["today", "an earlier release"])
+def test_without_an_atomic_swap_a_day_that_a_crash_left_as_a_backup_is_restored(site, monkeypatch, left):
     monkeypatch.setattr(committers, "_exchange", lambda *folders: False)
     for count in (1, 2):
         site.write("in.json", numbers(count))
         site.run({"S": stream()})
     assert (site.values("S", "n"), hidden(site)) == (["0", "1"], [])
-    site.day("S").rename(site.day("S").with_name(".12.old"))
+    site.day("S").rename(site.folder / f"out/{left}.old")
+    site.write(f"out/{left}.new-0123/part-00000.csv", "n\n7\n")
     (site.folder / "in.json").unlink()
     assert site.run()["S"].status == "failed"
     assert (site.values("S", "n"), hidden(site)) == (["0", "1"], [])
@@ -175,7 +178,7 @@ def test_a_swap_that_fails_halfway_puts_the_old_day_back(site, monkeypatch):
 def test_an_empty_day_does_not_replace_a_day_that_another_runs_crash_left_as_a_backup(site):
     def crash_another_run(progress):
         if progress.stage == "write" and progress.summary:
-            site.day("S").rename(site.day("S").with_name(".12.old"))
+            site.day("S").rename(site.folder / f"out/.work/S/{DAY}.old")
 
     site.write("in.json", numbers(1))
     site.run({"S": stream()})

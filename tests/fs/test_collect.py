@@ -38,7 +38,7 @@ def day_in(remote):
 
 
 def leftovers(remote):
-    return [entry.path.name for entry in (remote / "out/S/.work").entries()]
+    return [entry.path.name for entry in (remote / "out/.work/S").entries()]
 
 
 def upload(folder, remote):
@@ -208,8 +208,8 @@ def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next
             return None
 
         def is_whole(files, old=old):
-            return files == old or (files.keys() ^ old.keys(), files.get("part-00000.json")) == (
-                {"part-00000.json", "part-00000.csv"},
+            return files == old or (files.keys() ^ old.keys(), files.get("part-00000.jsonl")) == (
+                {"part-00000.jsonl", "part-00000.csv"},
                 b'{"n":5}\n',
             )
 
@@ -220,7 +220,7 @@ def test_after_a_kill_in_the_swap_the_day_is_whole_or_not_marked_so_and_the_next
         was_unmarked.append("_SUCCESS" not in (files := files_of(day_in(remote))))
         assert was_unmarked[-1] or is_whole(files)
         [claim] = [name for name in leftovers(remote) if ".turn-" in name]
-        (remote / "out/S/.work" / claim).remove()  # in place of waiting for it to run out
+        (remote / "out/.work/S" / claim).remove()  # in place of waiting for it to run out
         (site.folder / "in").unlink()
         assert site.run(fout=fout)["S"].status == "failed"
         assert is_whole(files_of(day_in(remote)))
@@ -258,7 +258,7 @@ def test_a_run_that_loses_its_lease_does_not_finish_the_swap_later(site, remote,
 def test_a_work_folder_that_a_run_left_days_ago_is_removed(site, remote):
     recent = f"2017-04-12.new-{time.time():.0f}-{'0' * 12}"
     for name in (f"2017-01-01.new-1500000000-{'0' * 12}", recent):
-        (remote / f"out/S/.work/{name}/part").write_bytes(b"x")
+        (remote / f"out/.work/S/{name}/part").write_bytes(b"x")
     site.write("in", numbers(0, 1))
     site.run({"S": NUMBERS}, fout=str(remote / "out"))
     assert leftovers(remote) == [recent]
@@ -267,12 +267,12 @@ def test_a_work_folder_that_a_run_left_days_ago_is_removed(site, remote):
 def test_two_runs_of_one_day_swap_one_after_the_other(site, remote):
     site.declare({"S": NUMBERS})
     runs = []
-    with lease.StorageLease(remote / f"out/S/.work/{DAY}.turn").held():
+    with lease.StorageLease(remote / f"out/.work/S/{DAY}.turn").held():
         for size, format in enumerate(["csv", "json"], 1):
             site.write(f"{format}/in", numbers(0, size))
             flags = ("--root", format, "--format", format, "--fout", remote / "out", "--workers", 1)
             runs.append(site.tailrace.start("collect", site.spec, "--date", DAY, *flags))
-        eventually(lambda: sum((remote / f"out/S/.work/{name}/_SUCCESS").exists() for name in leftovers(remote)) == 2)
+        eventually(lambda: sum((remote / f"out/.work/S/{name}/_SUCCESS").exists() for name in leftovers(remote)) == 2)
         assert not day_in(remote).exists()
     assert [run.wait() for run in runs] == [0, 0]
     files = files_of(day_in(remote))

@@ -8,12 +8,12 @@ from typing import Annotated
 
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
-from tailrace.config.values import parse_positive_duration
+from tailrace.config.values import parse_positive_duration, parse_timezone
 from tailrace.connectors.kafka_settings import KafkaSettings
 from tailrace.connectors.table import InputEntry, OutputEntry
 from tailrace.fs.settings import AnyPathSetting, HdfsPath
 from tailrace.harvest.placement import NodeRule, parse_rule
-from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
+from tailrace.harvest.schedule import Schedule, parse_schedule
 from tailrace.harvest.settings import HarvestSettings, WorkingDir
 from tailrace.records.redaction.redactor import RedactSettings
 from tailrace.store.dedupe import Dedupe

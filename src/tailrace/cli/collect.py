@@ -26,8 +26,12 @@ if TYPE_CHECKING:
 @click.option("--streams", metavar="A,B", multiple=True, help="Collect only these streams.")
 @click.option("--format", type=choice("csv", "json", "parquet"), help="[default: csv]")
 @click.option("--changed", is_flag=True, help="Skip days whose inputs, catalogues and definition are unchanged.")
+@click.option("--dry-run", is_flag=True, help="Read, check and count each day, but publish nothing.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print a JSON line for each stream and day, in place of the table."
+)
 @click.option("--allow-empty", is_flag=True, help="Let a day without rows replace one that has some.")
-@click.option("--max-rejects", metavar="N|N%", help="Fail a stream over this.  [default: over both 1% and 10]")
+@click.option("--max-rejects", metavar="N|N%", help="Fail a stream over this.  [default: over both 1% and 10, or half]")
 @click.option("--inst", metavar="NAME", help="The catalogue's instance: for CMS, global or phys01 to phys03.")
 @click.option("--uniform", is_flag=True, help="Give every stream the same columns.")
 @click.option("--memory", metavar="SIZE", default="1GB", show_default=True, help="In all; on Spark, for each task.")
@@ -36,7 +40,7 @@ if TYPE_CHECKING:
 @spark_flags
 @click.option("--print", "only_print", is_flag=True, help="Print the CMS collection file, to read or change.")
 @click.option("--verbose", "-v", is_flag=True, help="Show each stage's time and counts, and Spark's log.")
-def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) -> None:
+def command(spec: Path | None, only_print: bool, as_json: bool, verbose: bool, **options: Any) -> None:
     """Write a day of logs as typed, joined tables.
 
     SPEC is a collection file. Without it, the built-in CMS collection is run. A stream that fails keeps its old day,
@@ -54,7 +58,7 @@ def command(spec: Path | None, only_print: bool, verbose: bool, **options: Any) 
             run_collection(spec, on_progress=on_progress, on_result=results.append, verbose=verbose, **options)
     finally:
         if results:
-            print(account_table(results), flush=True)
+            print("\n".join(result.as_json() for result in results) if as_json else account_table(results), flush=True)
         for result in results:
             for warning in result.warnings:
                 print(f"{result.stream} {result.day}: {warning}", file=sys.stderr)

@@ -1,29 +1,38 @@
 """The collection file: every setting, declared once.
 
-The `repr` of these classes is hashed into each manifest's fingerprint. Renaming a class or a field therefore makes
+The `repr` of these classes is hashed into each manifest's fingerprint. Adding or renaming a field therefore makes
 `--changed` collect every published day again.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import polars as pl
 
 from tailrace.collect.locations import check_template
 from tailrace.config.document import Location
+from tailrace.config.environment import with_variables
 from tailrace.config.settings import FromText, OneOrMany, Settings
-from tailrace.config.values import Count, Encoding
+from tailrace.config.values import Count, Encoding, parse_timezone
 from tailrace.errors import InvalidInput
 from tailrace.store.names import parse_address
 
 MAX_FIELD_DOTS = 9
 _READ_BY_THE_SERVICE = ("schedule", "timezone", "since", "recheck", "on_failure")
 
-ColumnType = Literal["text", "int", "float", "bool", "time"]
+ColumnType = Literal["text", "int", "float", "decimal", "bool", "time", "date"]
 TableFormat = Literal["csv", "json", "parquet"]
 Conflicts = Iterator[tuple[Location, str]]
+NUMBER_TYPES = ("int", "float", "decimal")
+TIME_TYPES = ("time", "date")
+
+
+class UndeclaredType(str):
+    """The type of a column that declares none. Such a column is text, but it may really hold numbers."""
+
+    __slots__ = ()
 
 
 def _pattern(text: str) -> str:
@@ -36,8 +45,8 @@ def _pattern(text: str) -> str:
 
 
 def _field_name(text: str) -> str:
-    if text.count(".") > MAX_FIELD_DOTS:
-        raise ValueError(f'"{text}" has more than {MAX_FIELD_DOTS} dots.')
+    if text.count(".") + text.count("[") > MAX_FIELD_DOTS:
+        raise ValueError(f'"{text}" has more than {MAX_FIELD_DOTS} dots and indexes.')
     return text
 
 
@@ -49,6 +58,9 @@ def _address(text: str) -> str:
 
 
 Pattern = Annotated[str, FromText(_pattern)]
+FieldName = Annotated[str, FromText(_field_name)]
+TimeZone = Annotated[str, FromText(lambda text: str(parse_timezone(text)))]
+DecimalMark = Literal[".", ","]
 Names = Annotated[tuple[str, ...], OneOrMany]
 
 
@@ -56,8 +68,8 @@ Names = Annotated[tuple[str, ...], OneOrMany]
 class Field(Settings):
     """A field that a column's value may come from. A bare name is short for `{from: name}`."""
 
-    from_: Annotated[str, FromText(_field_name)]
-    """The field. `a.b` is `b` inside `a`, or a key with a dot in it."""
+    from_: FieldName
+    """The field. `a.b` is `b` inside `a`, or a key with a dot. `a[0]` is the first member of an array."""
     param: str | None = None
     """Take this parameter from the field's `k=v&k=v` text."""
 
@@ -89,7 +101,7 @@ class Column(Settings):
     from_: Annotated[tuple[Field, ...], OneOrMany] | None = None
     """The field, or a list of fields to try in order. The default is the column's name; `[]` is always null."""
     value: str | None = None
-    """A fixed value, in place of `from`."""
+    """A fixed value, in place of `from`. In a stream, {yyyy}, {mm} and {dd} stand for the day."""
     param: str | None = None
     """Take this parameter from `k=v&k=v` text."""
     extract: Pattern | None = None
@@ -100,10 +112,14 @@ class Column(Settings):
     """Split the text and keep one part."""
     null_values: Names = ()
     """Texts that mean null, such as `-`."""
-    type: ColumnType = "text"
+    type: ColumnType = cast(ColumnType, UndeclaredType("text"))  # noqa: RUF009
     """A value that does not fit the type makes its record a reject."""
     format: str | None = None
-    """How a `time` is spelled, such as `%d/%m/%Y %H:%M`. ISO 8601, Apache's form and epoch numbers need none."""
+    """How a `time` or a `date` is spelled, such as `%d/%m/%Y %H:%M`. The usual time formats need none."""
+    timezone: TimeZone | None = None
+    """The zone of a `time` that names none, and the zone in which a `date` is taken. The default is UTC."""
+    decimal_mark: DecimalMark | None = None
+    """The decimal mark of a number that is written as text. Setting it also allows thousands separators."""
     scale: Count = 1
     """Multiply a number by this: 1000 turns seconds into milliseconds."""
     unit: str | None = None
@@ -116,13 +132,16 @@ class Column(Settings):
     def conflicts(self) -> Conflicts:
         if self.value is not None and self.from_:
             yield ("value",), 'a column has "from" or "value", not both.'
-        if self.format and self.type != "time":
-            yield ("format",), '"format" is for a column with "type: time".'
+        for key in ("format", "timezone"):
+            if getattr(self, key) and self.type not in TIME_TYPES:
+                yield (key,), f'"{key}" is for a column with "type: time" or "type: date".'
+        if self.decimal_mark and self.type not in NUMBER_TYPES:
+            yield ("decimal_mark",), '"decimal_mark" is for a column of type int, float or decimal.'
         if self.scale != 1 and self.type not in ("int", "float"):
             yield ("scale",), '"scale" is for a column of type int or float.'
         if self.scale >= 1 << 63:
             yield ("scale",), '"scale" does not fit in 64 bits.'
-        if self.type == "time" and self.unit not in (None, "s", "ms", "us", "ns"):
+        if self.type in TIME_TYPES and self.unit not in (None, "s", "ms", "us", "ns"):
             yield ("unit",), f'the unit of a time is s, ms, us or ns, not "{self.unit}".'
         if self.split and not self.split.at:
             yield ("split",), "the separator is empty."
@@ -162,6 +181,8 @@ class Total(Settings):
 
     sum: str | None = None
     """The column to add up."""
+    avg: str | None = None
+    """The column whose mean is taken, as a float. Nulls are left out."""
     min: str | None = None
     """The column whose minimum is kept."""
     max: str | None = None
@@ -177,7 +198,7 @@ class Total(Settings):
 
     def conflicts(self) -> Conflicts:
         if sum(column is not None for column in vars(self).values()) > 1:
-            yield (), "a total has only one of sum, min, max and count_distinct."
+            yield (), "a total has only one of sum, avg, min, max and count_distinct."
 
     @property
     def operation(self) -> tuple[str, str | None]:
@@ -200,12 +221,38 @@ class Join(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Latest(Settings):
+    key: Names = ()
+    """The columns that identify a thing. In a catalogue, the default is its key."""
+    by: str
+    """The column whose greatest value marks the latest row. Of equal rows, the last that was read counts."""
+
+
+def _percentage(text: str) -> float:
+    if not re.fullmatch(r"(\d{1,3}(\.\d+)? ?%|0)", text.strip()) or float(text.strip(" %")) > 100:
+        raise ValueError(f'"{text}" is not a percentage. Write it like 5%.')
+    return float(text.strip(" %"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requirements(Settings):
+    not_null: Names = ()
+    """The columns that must have a value in every row."""
+    unique: Annotated[tuple[Names, ...], OneOrMany] = ()
+    """The columns in which no value may repeat. An inner list names columns that are unique together."""
+    max_unmatched: Annotated[float, FromText(_percentage)] | None = None
+    """The share of rows that a join may fail to find, such as 5%."""
+    min_rows: Count | None = None
+    """The fewest rows that a day may have."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableSettings(Settings):
     """The settings that streams and catalogues have in common."""
 
     path: Annotated[tuple[Annotated[str, FromText(check_template)], ...], OneOrMany] = ()
     """A file, a folder or a glob, in which {yyyy}, {mm}, {dd}, {m} and {d} stand for the day, and {inst} or {INST}
-    for `--inst`. Of a list, the first that exists is read."""
+    for `--inst`. ${ENV.NAME} is an environment variable. Of a list, the first that exists is read."""
     format: Literal["auto", "json", "csv", "text", "avro", "parquet"] = "auto"
     """`auto` knows Avro and Parquet by their content and CSV by its suffix, and reads other files as JSON lines.
     `text` makes each line a record with the one field `message`."""
@@ -217,8 +264,16 @@ class TableSettings(Settings):
     """The separator of CSV without a header. With a header it is found."""
     null_values: Names = ()
     """Texts that mean null in every field."""
+    timezone: TimeZone | None = None
+    """The default for the `timezone` of the columns."""
+    decimal_mark: DecimalMark | None = None
+    """The default for the `decimal_mark` of the columns."""
+    unnest: FieldName | None = None
+    """Make a record of each member of this array. The field then stands for the member."""
     columns: dict[str, Column] = field(default_factory=dict)
     """The columns, in order."""
+    latest: Latest | None = None
+    """Keep only the latest row for each key."""
     join: Annotated[tuple[Join, ...], OneOrMany] = ()
     """The catalogues whose columns are appended."""
     where: dict[str, Condition] = field(default_factory=dict)
@@ -260,9 +315,13 @@ class Stream(TableSettings):
     """The columns whose values make a group."""
     select: Names | None = None
     """The columns to write, in this order. The default is all of them."""
+    require: Requirements = Requirements()
+    """What a day must satisfy to be published."""
 
     def conflicts(self) -> Conflicts:
         yield from super().conflicts()
+        if self.latest and not self.latest.key:
+            yield ("latest",), '"latest" needs a "key".'
         if bool(self.path) == bool(self.bucket):
             yield (), 'a stream needs either "path" or "bucket".'
         if not self.columns:
@@ -273,6 +332,8 @@ class Stream(TableSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class Output(Settings):
+    layout: Literal["days", "hive"] = "days"
+    """A day's folder is `<Stream>/2026/03/14` or, with `hive`, `<Stream>/date=2026-03-14`."""
     null_text: str = ""
     """How CSV spells null."""
     escape_formulas: bool = True
@@ -294,10 +355,10 @@ class Collection(Settings):
     instances: Names = ()
     """What `--inst` may be. The first is the default."""
     output: Output = Output()
-    """How values are written."""
-    fout: str | None = None
+    """How days and values are written."""
+    fout: Annotated[str, FromText(with_variables)] | None = None
     """The default for `--fout`, from this file's folder."""
-    root: str | None = None
+    root: Annotated[str, FromText(with_variables)] | None = None
     """The default for `--root`, from this file's folder."""
     format: TableFormat = "csv"
     """The default for `--format`."""

@@ -14,7 +14,14 @@ from typing import Protocol
 
 import msgspec
 
-from tailrace.collect.folders import KEEP_MARKER, local_work_folder, locked, remote_work_folder, sizes_in
+from tailrace.collect.folders import (
+    KEEP_MARKER,
+    local_work_folder,
+    locked,
+    remote_work_folder,
+    remove_abandoned,
+    sizes_in,
+)
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, RemotePath, remove
 from tailrace.fs.lease import StorageLease
@@ -23,6 +30,7 @@ from tailrace.fs.state_file import StateFormat
 
 SUCCESS = "_SUCCESS"
 
+_WORK = ".work"
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 _AT_FDCWD = -100
 _COPY_THREADS = 16
@@ -45,31 +53,52 @@ class DayCommitter(Protocol):
 
 
 def committer_for(folder: AnyPath, stream_folder: AnyPath, day: date) -> DayCommitter:
-    if isinstance(folder, RemotePath) and isinstance(stream_folder, RemotePath):
-        return (_S3Committer if folder.scheme == "s3" else _HdfsCommitter)(folder, stream_folder / ".work", day)
-    return _LocalCommitter(Path(str(folder)))
+    """The work folder is beside the stream's folder, where no reader of the table looks."""
+    if isinstance(stream_folder, Path):
+        stream_folder = stream_folder.resolve()  # a link may lead to another file system, which a rename cannot cross
+    return _committer(folder, stream_folder.parent / _WORK / stream_folder.name, str(day))
+
+
+def recover_inside_table(folder: AnyPath, stream_folder: AnyPath, day: date) -> None:
+    """Recover from a crash of the release that kept its work folders inside the table's folder."""
+    is_local = isinstance(folder, Path)
+    committer = _committer(
+        folder, *((folder.parent, f".{folder.name}") if is_local else (stream_folder / _WORK, str(day)))
+    )
+    if committer.needs_recovery():
+        with committer.lock():
+            pass
+
+
+def _committer(folder: AnyPath, work: AnyPath, name: str) -> DayCommitter:
+    if isinstance(folder, RemotePath) and isinstance(work, RemotePath):
+        return (_S3Committer if folder.scheme == "s3" else _HdfsCommitter)(folder, work, name)
+    return _LocalCommitter(Path(str(folder)), Path(str(work)), name)
 
 
 class _LocalCommitter:
     """Exchanges the two folders atomically, or uses two renames where the file system cannot."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, work: Path, name: str) -> None:
         self._folder = folder
-        self._backup = folder.with_name(f".{folder.name}.old")
+        self._work = work
+        self._prefix = f"{name}.new-"
+        self._backup = work / f"{name}.old"
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        make_folders(self._folder.parent)
-        with local_work_folder(self._folder.parent, f".{self._folder.name}.new-") as self._staging:
+        make_folders(self._work)
+        with local_work_folder(self._work, self._prefix) as self._staging:
             yield self._staging
 
     def needs_recovery(self) -> bool:
-        return self._backup.exists()
+        return self._backup.exists() or any(self._work.glob(f"{self._prefix}*"))
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        with locked(self._folder.parent):
+        with locked(self._work):
             self._recover()
+            remove_abandoned(self._work, self._prefix)
             yield
 
     def _recover(self) -> None:
@@ -83,6 +112,7 @@ class _LocalCommitter:
         for name, staged_name in names.items():
             (staging / staged_name).rename(staging / name)
         sync_folder(staging)
+        make_folders(folder.parent)
         if not os.path.lexists(folder):
             staging.rename(folder)
         elif folder.is_symlink() or not folder.is_dir():
@@ -99,9 +129,9 @@ class _LocalCommitter:
 
 
 class _RemoteCommitter:
-    """`work` holds staging folders and leases. It is outside the year folders, so no glob for days matches it."""
+    """`work` holds staging folders and leases."""
 
-    def __init__(self, folder: RemotePath, work: RemotePath, day: date) -> None:
+    def __init__(self, folder: RemotePath, work: RemotePath, day: str) -> None:
         self._folder = folder
         self._work = work
         self._day = day

@@ -20,6 +20,8 @@ from tailrace.store.reading import Extent
 
 MAX_SAMPLE_KEYS = 20
 """How many unmatched keys a manifest shows for a join."""
+MAX_JOIN_REJECTS = 100_000
+"""Rejects that a join makes are held in memory. A day with more fails, whatever `--max-rejects` allows."""
 
 T = TypeVar("T")
 Inputs = Sequence[File | Extent]
@@ -40,8 +42,17 @@ class ScanCounts:
     """The number of non-null values in each column."""
     damage: list[Damage] = field(default_factory=list)
     """The parts of a bucket that could not be read. Their records are in none of the counts."""
+    repaired: int = 0
+    absent_columns: dict[str, set[str]] = field(default_factory=dict)
+    """For each input: the columns that its header lacks or, if it is not CSV, that none of its records has."""
+    header: tuple[str, list[str]] | None = None
+    """The first CSV input's header: its file and line, and its names."""
 
     def add(self, other: Self) -> None:
+        self.repaired += other.repaired
+        self.header = self.header or other.header
+        for source, columns in other.absent_columns.items():
+            self.absent_columns[source] = self.absent_columns.get(source, columns) & columns
         self.read += other.read
         self.rejected += other.rejected
         self.filtered += other.filtered
@@ -88,6 +99,10 @@ class StepResult:
     repeat_misses: int = 0
     """How often a join missed a row that an earlier join had missed. Counted only if no join drops rows."""
     parts: list[Part] = field(default_factory=list)
+    rejected: int = 0
+    """Rows whose entry in a catalogue was rejected."""
+    rejects: list[Reject] = field(default_factory=list)
+    """Those rows, up to `MAX_JOIN_REJECTS`."""
 
     @classmethod
     def merge(cls, results: Sequence[Self]) -> Self:
@@ -99,6 +114,8 @@ class StepResult:
             unmatched=list(map(Unmatched.merge, zip(*(result.unmatched for result in results), strict=True))),
             repeat_misses=sum(result.repeat_misses for result in results),
             parts=[part for result in results for part in result.parts],
+            rejected=sum(result.rejected for result in results),
+            rejects=[reject for result in results for reject in result.rejects][:MAX_JOIN_REJECTS],
         )
 
     def then(self, later: Self) -> Self:
@@ -108,6 +125,9 @@ class StepResult:
             duplicates=self.duplicates + later.duplicates,
             filtered=self.filtered + later.filtered,
             unmatched=self.unmatched + later.unmatched,
+            repeat_misses=self.repeat_misses + later.repeat_misses,
+            rejected=self.rejected + later.rejected,
+            rejects=self.rejects + later.rejects,
         )
 
 

@@ -59,13 +59,18 @@ def local_work_folder(parent: Path, prefix: str) -> Iterator[Path]:
     folder = parent / f"{prefix}{secrets.token_hex(6)}"
     with ExitStack() as stack:
         with locked(parent):
-            for abandoned in parent.glob(f"{prefix}*"):
-                with suppress(OSError), locked(abandoned, wait=False):
-                    shutil.rmtree(abandoned)
+            remove_abandoned(parent, prefix)
             folder.mkdir()
             stack.enter_context(locked(folder))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
+
+
+def remove_abandoned(parent: Path, prefix: str) -> None:
+    """Call this while `parent` is locked, or a folder that was just created could be removed."""
+    for folder in parent.glob(f"{prefix}*"):
+        with suppress(OSError), locked(folder, wait=False):
+            shutil.rmtree(folder)
 
 
 @contextmanager

@@ -44,6 +44,7 @@ def run_collection(
     streams: str | Sequence[str] = (),
     format: Literal["csv", "json", "parquet"] | None = None,
     changed: bool = False,
+    dry_run: bool = False,
     allow_empty: bool = False,
     max_rejects: int | str | None = None,
     inst: str | None = None,
@@ -123,8 +124,10 @@ def run_collection(
             reject_limit=reject_limit,
             allow_empty=allow_empty,
             only_changed=changed,
+            is_dry_run=dry_run,
             on_progress=on_progress,
         )
+        checked(lambda: request.check_days(options.streams, len(set(days))), None)
         problems.raise_any()
         results = []
         with _engine(runs_on, options, memory_bytes, cache_bytes) as engine:

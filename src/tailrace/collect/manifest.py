@@ -14,6 +14,8 @@ class ColumnInfo(msgspec.Struct, frozen=True):
     name: str
     type: str
     unit: str | None
+    nulls: int | None = None
+    """The rows in which the column is null. Older manifests lack this."""
 
 
 class InputInfo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,6 +66,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rows: int
     """The rows in the parts."""
     escaped_formulas: int
+    repaired: int = 0
+    """The records that had bytes which were not text, and have U+FFFD there."""
     columns: list[ColumnInfo]
     parts: list[PartInfo]
     joins: list[JoinInfo]

@@ -5,13 +5,27 @@ import re
 from collections.abc import Collection as Container
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 
 import polars as pl
 
-from tailrace.collect.casts import DTYPES, EXPECTED, literal
-from tailrace.collect.collection import Catalogue, Collection, Column, ColumnType, Condition, Field, Join
+from tailrace.collect.casts import DTYPES, EXPECTED, cast, literal
+from tailrace.collect.collection import (
+    NUMBER_TYPES,
+    TIME_TYPES,
+    Catalogue,
+    Collection,
+    Column,
+    ColumnType,
+    Condition,
+    Field,
+    Join,
+    TableSettings,
+    UndeclaredType,
+)
 from tailrace.collect.collection import Stream as StreamSettings
+from tailrace.collect.locations import fill_placeholders, has_placeholder
 from tailrace.collect.times import is_time_format
 from tailrace.config.document import Document, Location
 from tailrace.config.settings import validate
@@ -19,6 +33,8 @@ from tailrace.errors import Problems, did_you_mean
 
 KEY = "\x1f"
 """The column that holds a catalogue's key while it is read. No user's column can have this name."""
+REJECTED = f"{KEY}rejected"
+"""A hidden column that marks a catalogue's rejected entries, and the rows that were joined to them."""
 
 _FOLDER_NAME = re.compile(r"\w[\w .-]{0,100}")
 _BAD_NAME = re.compile(r"|\*|\^.*\$|.*[\x00-\x1f].*", re.DOTALL)  # Polars would read the middle two as patterns
@@ -72,12 +88,32 @@ class TablePlan:
         return self.settings.group_by if isinstance(self.settings, StreamSettings) else ()
 
     @property
+    def latest_key(self) -> tuple[str, ...] | None:
+        """The columns that are the key of `latest`, or `None` for the catalogue's own key."""
+        key = self.settings.latest.key if self.settings.latest else ()
+        return None if _is_catalogue_key(key, self.settings) else key
+
+    @property
+    def unique_keys(self) -> tuple[tuple[str, ...], ...]:
+        """The sets of columns to check for repeats. Groups are unique already."""
+        return self.settings.require.unique if isinstance(self.settings, StreamSettings) and not self.is_grouped else ()
+
+    @property
     def is_grouped(self) -> bool:
         return bool(self.group_by or self.settings.totals)
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        return tuple(dict.fromkeys(field for column in self.columns.values() for field in column.from_ or ()))
+        fields = [field for column in self.columns.values() for field in column.from_ or ()]
+        return tuple(dict.fromkeys([*fields, Field(from_=self.settings.unnest)] if self.settings.unnest else fields))
+
+    def on_day(self, day: date, instance: str) -> "TablePlan":
+        """A copy of a stream's plan, with the day filled into its fixed values."""
+        columns = {
+            name: replace(column, value=fill_placeholders(column.value, day, instance)) if column.value else column
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
 
     @cached_property
     def digest(self) -> str:
@@ -85,7 +121,12 @@ class TablePlan:
         return digest(self.settings, self.columns, [join.catalogue.digest for join in self.joins])
 
     def where(self, *, joined: bool) -> dict[str, Condition]:
-        """The conditions that need a joined column or, if not `joined`, those that apply during the scan."""
+        """The conditions that need a joined column or, if not `joined`, those that apply during the scan.
+
+        With `latest`, none applies during the scan. Otherwise an old row could take the place of a filtered one.
+        """
+        if self.settings.latest:
+            return self.settings.where if joined else {}
         return {
             name: condition
             for name, condition in self.settings.where.items()
@@ -124,6 +165,8 @@ def plan_collection(document: Document) -> CollectionPlan:
     )
     for name in collection.catalogues.keys() - {name for name, _ in planner.catalogues}:
         planner.plan_catalogue(name, "text")
+    if "timezone" in document.data and "schedule" not in document.data:
+        planner.refuse(("timezone",), 'here "timezone" is for "schedule". For times in the data, set it in a stream.')
     planner.problems.sort(key=lambda problem: problem.line or 0)
     planner.problems.raise_any()
     return CollectionPlan(collection, streams, uniform)
@@ -159,6 +202,7 @@ class _Planner:
                 if settings.key == Column(from_=(Field(from_=column_name),)):
                     key = column
             key = replace(key, from_=key.from_ or settings.key.from_, type=key_type if key.type == "text" else key.type)
+            key = _with_defaults(key, settings)
             self.chain.append(name)
             self.catalogues[name, key_type] = self.plan_table(("catalogues", name), settings, key)
             self.chain.pop()
@@ -167,7 +211,11 @@ class _Planner:
     def plan_table(self, at: Location, settings: StreamSettings | Catalogue, key: Column | None = None) -> TablePlan:
         if not (key or _FOLDER_NAME.fullmatch(str(at[-1]))):
             self.refuse(at, f'"{at[-1]}" cannot name a folder. Use letters, digits, "_", "-" and ".".')
-        columns = {name: self.plan_column((*at, "columns", name), column) for name, column in settings.columns.items()}
+        columns = {
+            name: self.plan_column((*at, "columns", name), _with_defaults(column, settings))
+            for name, column in settings.columns.items()
+        }
+        self.check_latest((*at, "latest"), settings, columns)
         joined, joins = dict(columns), []
         for index, declared in enumerate(settings.join):
             if join := self.plan_join((*at, "join", index), declared, columns, joined):
@@ -176,6 +224,8 @@ class _Planner:
         # After a broken join, its columns would only be reported again as unknown.
         result = self.result_columns(at, settings, joined) if len(joins) == len(settings.join) else joined
         table = TablePlan(str(at[-1]), settings, columns | {KEY: key} if key else columns, tuple(joins), result)
+        if isinstance(settings, StreamSettings) and len(joins) == len(settings.join):
+            self.check_output(at, settings, table)
         for field in () if settings.header else table.fields:
             if not re.fullmatch(r"0|[1-9][0-9]{0,3}", field.from_):
                 self.refuse((*at, "header"), f'without a header, a field is a number from 0, not "{field.from_}".')
@@ -183,14 +233,44 @@ class _Planner:
 
     def plan_column(self, at: Location, column: Column) -> Column:
         self.check_name(at)
-        if column.format and "%Z" in column.format.replace("%%", ""):
-            self.refuse((*at, "format"), "%Z is ambiguous: CST is three zones. Use %z for +0100, or write UTC itself.")
+        if column.format and "%Z" in column.format.replace("%%", "") and not column.timezone:
+            self.refuse((*at, "format"), '%Z is ambiguous: CST is three zones. Set "timezone", or use %z for +0100.')
         elif column.format and not is_time_format(column.format):
             self.refuse((*at, "format"), f'"{column.format}" is not a time format with a whole day, such as %d/%m/%Y.')
-        if column.value is not None:
-            self.check_value((*at, "value"), column.value, column)
+        if column.value and at[0] == "catalogues" and has_placeholder(column.value):
+            self.refuse((*at, "value"), "only a stream's value may name the day, since days share their catalogues.")
+        elif column.value is not None:
+            value = fill_placeholders(column.value, date(2001, 2, 3), "")
+            if cast(pl.Series([value]), column).has_nulls():
+                self.refuse((*at, "value"), f'"{column.value}" is not {EXPECTED[column.type]}, as the column is.')
         is_named_only = column.value is None and column.from_ is None
         return replace(column, from_=(Field(from_=str(at[-1])),)) if is_named_only else column
+
+    def check_latest(self, at: Location, settings: TableSettings, columns: dict[str, Column]) -> None:
+        if latest := settings.latest:
+            for name in () if _is_catalogue_key(latest.key, settings) else latest.key:
+                self.check_known((*at, "key"), name, columns)
+            if self.check_known((*at, "by"), latest.by, columns):
+                self.check_ordered((*at, "by"), latest.by, columns[latest.by])
+
+    def check_ordered(self, at: Location, name: str, column: Column) -> None:
+        if isinstance(column.type, UndeclaredType):
+            advice = 'Give it a "type", such as int or time. To compare it as text, write "type: text".'
+            self.refuse(at, f'"{name}" is text, in which "1000" comes before "99". {advice}')
+
+    def check_output(self, at: Location, settings: StreamSettings, table: TablePlan) -> None:
+        require = settings.require
+        for key, names in [("not_null", require.not_null), *(("unique", names) for names in require.unique)]:
+            for name in names:
+                self.check_known((*at, "require", key), name, table.result)
+        if table.is_grouped and not all(set(table.group_by) <= set(names) for names in require.unique):
+            self.refuse(
+                (*at, "require", "unique"), 'with groups, "unique" takes all the columns of "group_by" together.'
+            )
+        if require.max_unmatched is not None and not table.joins:
+            self.refuse((*at, "require", "max_unmatched"), 'the stream has no "join".')
+        if self.collection.output.layout == "hive" and "date" in map(str.lower, table.result):
+            self.refuse((*at, "columns"), 'the hive layout adds the column "date". Give yours another name.')
 
     def check_name(self, at: Location) -> None:
         if _BAD_NAME.fullmatch(str(at[-1])):
@@ -265,6 +345,26 @@ class _Planner:
         self.check_name(at)
         if name is None or not self.check_known(at, name, rows) or function == "count_distinct":
             return Column(type="int")
-        if function == "sum" and rows[name].type not in ("int", "float"):
-            self.refuse(at, f'"{name}" is {rows[name].type}, which has no sum. Give it "type: int" or "type: float".')
-        return Column(type=rows[name].type, unit=rows[name].unit)
+        if function in ("min", "max"):
+            self.check_ordered(at, name, rows[name])
+        elif rows[name].type not in NUMBER_TYPES:
+            advice = 'Give it "type: int", "type: float" or "type: decimal".'
+            self.refuse(at, f'"{name}" is {rows[name].type}, which has no {function}. {advice}')
+        return Column(type="float" if function == "avg" else rows[name].type, unit=rows[name].unit)
+
+
+def _with_defaults(column: Column, table: TableSettings) -> Column:
+    if column.type in TIME_TYPES:
+        return replace(column, timezone=column.timezone or table.timezone)
+    return (
+        replace(column, decimal_mark=column.decimal_mark or table.decimal_mark)
+        if column.type in NUMBER_TYPES
+        else column
+    )
+
+
+def _is_catalogue_key(names: tuple[str, ...], settings: TableSettings) -> bool:
+    """Whether the key of `latest` is left out, or names the catalogue's key."""
+    return isinstance(settings, Catalogue) and (
+        not names or names == tuple(field.from_ for field in settings.key.from_ or ())
+    )

@@ -11,6 +11,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
+from tailrace.collect.locations import depends_on_the_day
 from tailrace.collect.results import CollectProgress
 from tailrace.errors import InvalidInput, Problem, Problems, did_you_mean
 from tailrace.fs import AnyPath, RemotePath, parse_path
@@ -25,21 +26,23 @@ class RejectLimit(NamedTuple):
 
     records: int = 10
     fraction: Fraction = Fraction(1, 100)
-    text: str = "1% and 10 records"
+    text: str = "1% and 10 records, or over half"
+    allows_majority: bool = False
 
     def is_exceeded(self, rejected: int, read: int) -> bool:
-        return rejected > self.records and rejected > self.fraction * read
+        is_majority = 2 * rejected > read and not self.allows_majority
+        return is_majority or (rejected > self.records and rejected > self.fraction * read)
 
 
 def parse_reject_limit(text: str) -> RejectLimit:
     """Parse a count such as `100`, or a fraction such as `0.5%` or `0.005`."""
     compact = text.replace(" ", "")
     if re.fullmatch(r"[0-9]{1,18}", compact):
-        return RejectLimit(int(compact), Fraction(0), compact)
+        return RejectLimit(int(compact), Fraction(0), compact, allows_majority=True)
     if number := re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,18})(%?)", compact):
         fraction = Fraction(number[1]) / (100 if number[2] else 1)
         if fraction < 1 or (fraction == 1 and number[2]):
-            return RejectLimit(0, fraction, f"{float(fraction * 100):g}%")
+            return RejectLimit(0, fraction, f"{float(fraction * 100):g}%", allows_majority=True)
     raise ValueError(f'"{text}" is not a count or a percentage. Write it like 100 or 0.5%.')
 
 
@@ -56,6 +59,7 @@ class CollectOptions:
     reject_limit: RejectLimit
     allow_empty: bool
     only_changed: bool
+    is_dry_run: bool
     on_progress: Callable[[CollectProgress], None]
 
 
@@ -106,6 +110,19 @@ def choose_streams(plan: "CollectionPlan", wanted: str | Sequence[str], *, unifo
             problems.append(Problem(f'--streams: there is no stream "{name}".{hint}'))
     problems.raise_any()
     return [table for name, table in declared.items() if name in names or not names]
+
+
+def check_days(streams: "list[TablePlan]", days: int) -> None:
+    """Refuse to publish the same rows as several days."""
+    from tailrace.collect.plan import catalogues_of
+
+    problems = Problems()
+    for stream in streams if days > 1 else ():
+        paths = [path for table in (stream, *catalogues_of([stream])) for path in table.settings.path]
+        if stream.settings.path and not any(map(depends_on_the_day, paths)):
+            advice = "so every day would get the same rows. Put {yyyy}, {mm} and {dd} into it, or collect one day."
+            problems.append(Problem(f'--date: the path "{paths[0]}" of {stream.name} names no day, {advice}'))
+    problems.raise_any()
 
 
 def choose_instance(instances: Sequence[str], wanted: str | None) -> str:

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+import msgspec
+
 from tailrace.collect.manifest import Manifest
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath
 
-Status = Literal["published", "unchanged", "failed"]
+Status = Literal["published", "unchanged", "checked", "failed"]
+"""A day is `checked` if a dry run would have published it."""
 Stage = Literal["read", "look up", "write", "publish"]
 
 COUNTS = ("read", "written", "duplicates", "unmatched", "filtered", "rejected")
@@ -28,6 +31,9 @@ class CollectedStream:
     error: str | None = None
     """Why the stream failed, or the damage in its bucket that it was published in spite of."""
     warnings: tuple[str, ...] = ()
+
+    def as_json(self) -> str:
+        return msgspec.json.encode(vars(self) | {"folder": str(self.folder)}).decode()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any
@@ -16,10 +15,10 @@ from typing import Any
 from tailrace import __version__
 from tailrace.collect.collection import Catalogue, Stream
 from tailrace.collect.engine import Engine, Inputs, PerTable, ScannedTable, StepResult, attempt
-from tailrace.collect.locations import fill_placeholders
+from tailrace.collect.locations import depends_on_the_day, fill_placeholders
 from tailrace.collect.plan import TablePlan, catalogues_of, digest
-from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder
-from tailrace.collect.reporting import build_manifest, check_scan, warnings_of
+from tailrace.collect.publishing import CATALOGUE_REJECTS, REJECTS, DayFolder, RejectFiles
+from tailrace.collect.reporting import build_manifest, check_day, check_scan, warnings_of
 from tailrace.collect.request import CollectOptions
 from tailrace.collect.results import CollectedStream, CollectProgress, Stage, Status
 from tailrace.collect.writer import Destination
@@ -43,11 +42,15 @@ class DayRun:
     The constructor locates the inputs. `run_days` then calls `check_scans`, `create_staging` and `publish`.
     """
 
-    def __init__(self, options: CollectOptions, day: date) -> None:
+    def __init__(self, options: CollectOptions, day: date, earlier_days: dict[tuple[str, str], date]) -> None:
+        """`earlier_days` has the first day of this run for each stream and set of inputs. This day adds its own."""
+        self._earlier_days = earlier_days
         self._options = options
         self._day = day
-        self._streams = [replace(stream) for stream in options.streams]  # an engine may hold several days of each
-        self._folders = {stream: DayFolder(options.fout, stream.name, day) for stream in self._streams}
+        self._streams = [stream.on_day(day, options.instance) for stream in options.streams]
+        self._folders = {
+            stream: DayFolder(options.fout, stream.name, day, options.output.layout) for stream in self._streams
+        }
         self._inputs: dict[TablePlan, Inputs] = {}
         self._index_damage: dict[TablePlan, list[Damage]] = defaultdict(list)
         self._scans: dict[TablePlan, ScannedTable] = {}
@@ -56,6 +59,7 @@ class DayRun:
         self._stage_start = time.monotonic()
         self._for_each([*catalogues_of(self.pending), *self.pending], self._locate)
         self._for_each(self.pending, self._check_no_overlap)
+        self._for_each(self.pending, self._check_own_inputs)
         self._for_each(self.pending, self._skip_if_unchanged)
 
     @property
@@ -98,7 +102,7 @@ class DayRun:
         """Create a staging folder for each pending stream. The folders are removed when `stack` closes."""
 
         def make_folder(stream: TablePlan) -> None:
-            folder = stack.enter_context(self._folders[stream].staging())
+            folder = None if self._options.is_dry_run else stack.enter_context(self._folders[stream].staging())
             self._destinations[stream] = Destination(folder, self._options.format, self._options.output)
 
         self.report("look up", 1, f"{len(catalogues_of(self.pending))} catalogues")
@@ -137,7 +141,7 @@ class DayRun:
 
     def _locate(self, table: TablePlan) -> None:
         settings = table.settings
-        if table in self._folders:
+        if table in self._folders and not self._options.is_dry_run:
             self._folders[table].recover()
         if isinstance(settings, Stream) and settings.bucket:
             self._inputs[table] = tuple(
@@ -162,6 +166,12 @@ class DayRun:
                         f"{file.path} is an input of {table.name}, but lies in {folder.stream_path}, "
                         "where this stream's days are replaced. Choose another --fout, or a narrower path."
                     )
+
+    def _check_own_inputs(self, stream: TablePlan) -> None:
+        first = self._earlier_days.setdefault((stream.name, digest(self._inputs[stream])), self._day)
+        catalogue_paths = (path for table in catalogues_of([stream]) for path in table.settings.path)
+        if first != self._day and self._inputs[stream] and not any(map(depends_on_the_day, catalogue_paths)):
+            raise TailraceError(f"its path leads to the same files as on {first}, so it would get that day's rows.")
 
     def _may_read_output(self, tables: list[TablePlan]) -> bool:
         """Whether an input lies in the run's output, or a glob could match a day that is not yet published."""
@@ -193,29 +203,35 @@ class DayRun:
         manifest = build_manifest(stream, self._day, options.format, fingerprint, self._inputs, self._scans, result)
         if damage and (not manifest.read or ((old := folder.manifest()) and old.read > manifest.read)):
             raise TailraceError(f"{damage} The day was left as it was.")
-        if not manifest.is_balanced:
-            raise TailraceError(f"the rows do not add up to the {manifest.read:,} records that were read.")
-        rejects = self._rejects(stream, staging, engine)
-        folder.publish(staging, manifest, result.parts, rejects, allow_empty=options.allow_empty)
+        check_day(stream, manifest, result, options)
+        if staging:
+            rejects = self._rejects(stream, result, staging, engine)
+            folder.publish(staging, manifest, result.parts, rejects, allow_empty=options.allow_empty)
+        else:
+            folder.check_replaceable(manifest, allow_empty=options.allow_empty)
         warnings = tuple(warnings_of(stream, self._scans, manifest))
-        self._finish(stream, "published", manifest=manifest, warnings=warnings, error=str(damage) or None)
+        status: Status = "published" if staging else "checked"
+        self._finish(stream, status, manifest=manifest, warnings=warnings, error=str(damage) or None)
 
-    def _rejects(self, stream: TablePlan, staging: AnyPath, engine: Engine) -> dict[str, Iterable[Reject] | str]:
-        files = {}
+    def _rejects(self, stream: TablePlan, result: StepResult, staging: AnyPath, engine: Engine) -> RejectFiles:
+        files: dict[str, list[Iterable[Reject] | str]] = {}
         for name, tables in ((REJECTS, [stream]), (CATALOGUE_REJECTS, catalogues_of([stream]))):
             scanned = (table for table in tables if table in self._scans)
             if with_rejects := [table for table in scanned if self._scans[table].counts.rejected]:
-                files[name] = engine.rejects(with_rejects, staging)
+                files[name] = [engine.rejects(with_rejects, staging)]
+        if result.rejects:
+            files.setdefault(REJECTS, []).append(result.rejects)
         return files
 
 
 def run_days(options: CollectOptions, days: Iterable[date], engine: Engine) -> Iterator[CollectedStream]:
     """Yield the results in day order. The first day runs alone, so that a mistake shows at once."""
     waiting, max_days = deque(days), 1
+    earlier_days: dict[tuple[str, str], date] = {}
     while waiting:
-        runs = [DayRun(options, waiting.popleft())]
+        runs = [DayRun(options, waiting.popleft(), earlier_days)]
         while waiting and len(runs) < max_days and sum(run.input_bytes for run in runs) < _MAX_BATCH_BYTES:
-            if not (following := DayRun(options, waiting[0])).can_batch_with(runs[0]):
+            if not (following := DayRun(options, waiting[0], earlier_days)).can_batch_with(runs[0]):
                 break  # this day starts the next batch, which locates its inputs again
             runs.append(following)
             waiting.popleft()

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from functools import cache, partial
 from importlib.resources import files
 
@@ -18,19 +19,27 @@ _MONTH_NUMBERS = {text: f"{number}" for number, name in enumerate(_KNOWN["months
 _FAST_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f", "%d/%b/%Y:%H:%M:%S %z")
 _FAST_DIRECTIVES = re.compile(r"(?:%[YmdHMSbzFT]|%\.f|[^%])*")
 """Polars reads these directives as the shared list does, or gives null."""
+_DAY = timedelta(days=1)
+_ZONE_MEANINGS = [
+    f"{name} {hours * 60:.0f}" for name, offsets in _KNOWN["zoneAbbreviations"].items() for hours in offsets
+]
 _GROUP = re.compile(r"\(\?<(\w+)>")
 _ALL_GROUPS = set(_GROUP.findall("".join(_KNOWN["directives"].values())))
 _WEEK_FORMATS = {"week": "%G-%V-%w", "sundayWeek": "%Y-%U-%w", "mondayWeek": "%Y-%W-%w"}
 _WEEKDAY_NUMBERS = {name: f"{number}" for number, name in enumerate(("sun", "mon", "tue", "wed", "thu", "fri", "sat"))}
 
 
-def time_parsers(format: str | None, unit: str | None) -> list[Parser]:
-    """The parsers to try in turn for a column, the fastest first."""
+def time_parsers(format: str | None, unit: str | None, zone: str | None) -> list[Parser]:
+    """The parsers to try in turn for a column, the fastest first. `zone` applies to times that name none."""
     if not format:
-        return [partial(_epoch, unit=unit), *map(_fast_time_in, _FAST_FORMATS), *_known_time_parsers()]
-    general = _time_matching(_pattern_of(format))
+        return [
+            partial(_epoch, unit=unit),
+            *(_fast_time_in(each, zone) for each in _FAST_FORMATS),
+            *_known_time_parsers(zone),
+        ]
+    general = _time_matching(_pattern_of(format), zone)
     has_whole_clock = ("%H" in format) == ("%M" in format)  # Polars refuses an hour without its minute
-    return [_fast_time_in(format) if has_whole_clock and _FAST_DIRECTIVES.fullmatch(format) else general, general]
+    return [_fast_time_in(format, zone) if has_whole_clock and _FAST_DIRECTIVES.fullmatch(format) else general, general]
 
 
 def is_time_format(format: str) -> bool:
@@ -51,7 +60,7 @@ def _time_in(format: str) -> Parser:
     return parser
 
 
-def _fast_time_in(format: str) -> Parser:
+def _fast_time_in(format: str, zone: str | None) -> Parser:
     """Polars would move a leap second into the next minute, so those are left to the slower parsers."""
     parse = _time_in(format)
 
@@ -59,18 +68,21 @@ def _fast_time_in(format: str) -> Parser:
         times = parse(text)
         suspects = (times.to_physical() % 60_000_000 < 1_000_000).arg_true()
         leaps = suspects.filter(text.gather(suspects).str.contains(":60", literal=True)) if len(suspects) else suspects
-        return times.scatter(leaps, None) if len(leaps) else times
+        times = times.scatter(leaps, None) if len(leaps) else times
+        return (
+            pl.select(_from_zone(pl.lit(times), zone)).to_series() if zone and not re.search("%#?z", format) else times
+        )
 
     return parser
 
 
 @cache
-def _known_time_parsers() -> list[Parser]:
+def _known_time_parsers(zone: str | None) -> list[Parser]:
     """A table's records have no time of arrival that could supply a year, so formats without one are left out."""
     patterns = (
         re.sub(r"\{([a-zA-Z]+)\}", lambda part: _KNOWN["parts"][part[1]], each) for each in _KNOWN["formats"].values()
     )
-    return [_time_matching(pattern.replace(" ", r"(?:\s+)")) for pattern in patterns if "<year>" in pattern]
+    return [_time_matching(pattern.replace(" ", r"(?:\s+)"), zone) for pattern in patterns if "<year>" in pattern]
 
 
 def _pattern_of(format: str) -> str:
@@ -86,10 +98,10 @@ def _pattern_of(format: str) -> str:
     return _GROUP.sub(lambda group: "(?:" if pattern.index(group[0]) < group.start() else group[0], pattern)
 
 
-def _time_matching(pattern: str) -> Parser:
+def _time_matching(pattern: str, zone: str | None) -> Parser:
     names = set(_GROUP.findall(pattern))
     absent = [pl.lit(None, pl.String).alias(name) for name in _ALL_GROUPS - names]
-    time = _epoch_of_groups() if "epoch" in names else _time_of_groups(names)
+    time = _epoch_of_groups() if "epoch" in names else _time_of_groups(names, zone)
 
     def parser(text: pl.Series) -> pl.Series:
         groups = text.str.extract_groups(f"(?i-u)^(?<whole>{pattern})$").struct.unnest()
@@ -122,7 +134,7 @@ def _day_of_groups(names: set[str]) -> pl.Expr:
     return pl.format("{}-{}-{}", year, week, weekday).str.to_date(_WEEK_FORMATS[week], strict=False)
 
 
-def _time_of_groups(names: set[str]) -> pl.Expr:
+def _time_of_groups(names: set[str], zone: str | None) -> pl.Expr:
     """The time that a pattern's named groups spell. This mirrors `timeOf` in parse_time.js."""
     day = _day_of_groups(names)
     hour, minute, second = (_number(pl.col(name)) for name in ("hour", "minute", "second"))
@@ -130,7 +142,6 @@ def _time_of_groups(names: set[str]) -> pl.Expr:
     zone_hours, zone_minutes = _number(offset.str.slice(1, 2)), _number(offset.str.slice(3))
     is_valid = (hour < 24) & (minute < 60) & (second <= 60) & (zone_hours < 24) & (zone_minutes < 60)
     is_valid &= offset.is_null() | pl.col("hour").is_not_null()  # in 2017-04-12-05:00 it may be the time of day
-    is_valid &= pl.col("zone").str.to_uppercase().is_in(["Z", "UT", "UTC", "GMT"]).fill_null(True)
     if "half" in names:
         half = pl.col("half").str.to_lowercase()
         is_valid &= half.is_null() | hour.is_between(1, 12)
@@ -138,7 +149,28 @@ def _time_of_groups(names: set[str]) -> pl.Expr:
     minutes = hour * 60 + minute - _number(offset).sign() * (zone_hours * 60 + zone_minutes)
     fraction = _number(pl.coalesce("fraction", "decimals").str.slice(0, 6).str.pad_end(6, "0"))
     time = day.cast(TIME) + pl.duration(minutes=minutes, seconds=second.clip(0, 59), microseconds=fraction)
+    time = pl.when(offset.is_not_null()).then(time).otherwise(_from_zone_name(time, pl.col("zone"), zone))
     return pl.when(is_valid & time.dt.year().is_between(1, 9999)).then(time)
+
+
+def _from_zone(wall: pl.Expr, zone: str | None) -> pl.Expr:
+    """An hour that a change of clocks repeats or skips is read with the offset from before the change."""
+
+    def in_utc(local: pl.Expr) -> pl.Expr:
+        zoned = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        return zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+
+    return pl.coalesce(in_utc(wall), in_utc(wall - _DAY) + _DAY) if zone else wall
+
+
+def _from_zone_name(wall: pl.Expr, name: pl.Expr, zone: str | None) -> pl.Expr:
+    """An abbreviation such as CST has several meanings. `zone` settles it, if that zone has one of them that year."""
+    name = name.str.to_uppercase()
+    time = pl.when(name.is_null()).then(_from_zone(wall, zone)).when(name.is_in(["Z", "UT", "UTC", "GMT"])).then(wall)
+    for moment in (wall, wall + _DAY, wall + 182 * _DAY) if zone else ():
+        offset = moment - _from_zone(moment, zone)
+        time = time.when(pl.format("{} {}", name, offset.dt.total_minutes()).is_in(_ZONE_MEANINGS)).then(wall - offset)
+    return time
 
 
 def _number(digits: pl.Expr) -> pl.Expr:

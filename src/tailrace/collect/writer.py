@@ -1,9 +1,11 @@
 """Writing rows as one part file of a day, in CSV, JSON lines or Parquet."""
 
 import io
+import json
 import os
 from functools import lru_cache
 from secrets import token_hex
+from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
@@ -16,10 +18,12 @@ from tailrace.fs import AnyPath
 _SLICE_ROWS = 131_072
 _FORMULA_START = r"^[=+\-@\t\r]"
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+_HARMLESS = rf"{_NUMBER}|^[+-][0-9 ]*$"  # a lone sign and a telephone number cannot call a function either
 
 
 class Destination(NamedTuple):
-    folder: AnyPath
+    folder: AnyPath | None
+    """`None` for a dry run, which only counts."""
     format: TableFormat
     output: Output
 
@@ -30,6 +34,7 @@ class Part(NamedTuple):
     bytes: int
     escaped: int
     """How many cells got a leading ' so that a spreadsheet does not run them as formulas."""
+    nulls: dict[str, int]
     staged_name: str
     """The file's name until the commit. It is unique to the task attempt, so two attempts cannot collide.
 
@@ -38,30 +43,50 @@ class Part(NamedTuple):
 
 
 def part_name(index: int, format: TableFormat) -> str:
-    return f"part-{index:05}.{format}"
+    return f"part-{index:05}.{'jsonl' if format == 'json' else format}"
 
 
 def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part:
     """Write the part under its staged name. The file is durable when this returns."""
     name = part_name(index, destination.format)
     staged_name, escaped = f".{name}.{token_hex(4)}", 0
-    with new_file(destination.folder / staged_name) as file:
+    with new_file(destination.folder / staged_name) if destination.folder else TemporaryFile() as file:
         if destination.format == "parquet":
             rows.with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC")).write_parquet(file)
         elif destination.format == "json":
             for batch in rows.iter_slices(_SLICE_ROWS):
-                _with_times_as_text(batch).write_ndjson(file)
+                _write_json(batch, file)
         else:
             header, escaped = _header(tuple(rows.columns), destination.output)
             file.write(header)
             file.flush()  # Polars writes to the descriptor
             escaped += sum(_write_csv(batch, file, destination.output) for batch in rows.iter_slices(_SLICE_ROWS))
         size = file.seek(0, os.SEEK_END)
-    return Part(name, rows.height, size, escaped, staged_name)
+    return Part(name, rows.height, size, escaped, {column.name: column.null_count() for column in rows}, staged_name)
 
 
-def _with_times_as_text(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(pl.col(pl.Datetime).dt.to_string(TIME_TEXT))
+def _as_written(rows: pl.DataFrame) -> pl.DataFrame:
+    """Turn times and decimals into text. A decimal loses the zeros that pad it to 18 places."""
+    decimals = pl.col(pl.Decimal).cast(pl.String).str.strip_chars_end("0").str.strip_suffix(".")
+    return rows.with_columns(pl.col(pl.Datetime).dt.to_string(TIME_TEXT), decimals)
+
+
+def _write_json(rows: pl.DataFrame, file: BinaryIO) -> None:
+    if any(kind.is_decimal() for kind in rows.dtypes):
+        as_json_lines(rows).to_frame().write_csv(file, include_header=False, quote_style="never")
+    else:
+        _as_written(rows).write_ndjson(file)
+
+
+def as_json_lines(rows: pl.DataFrame) -> pl.Series:
+    """Each row as a JSON object. Polars would write a decimal as a string, so the members are joined here."""
+    members = [
+        pl.lit(f"{json.dumps(name, ensure_ascii=False)}:") + pl.col(name).fill_null("null")
+        if kind.is_decimal()
+        else pl.struct(name).struct.json_encode().str.slice(1).str.strip_suffix("}")
+        for name, kind in rows.schema.items()
+    ]
+    return _as_written(rows).select("{" + pl.concat_str(members, separator=",") + "}").to_series()
 
 
 @lru_cache(maxsize=64)
@@ -84,7 +109,7 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
     if is_quoted_here:
         texts = list(map(_quoted, texts, null_like))
     null = output.null_text or ('""' if rows.width == 1 else "")  # readers skip a blank line
-    _with_times_as_text(rows.with_columns(texts)).write_csv(
+    _as_written(rows.with_columns(texts)).write_csv(
         file, include_header=False, quote_style="never" if is_quoted_here else "necessary", null_value=null
     )
     return escaped
@@ -96,7 +121,7 @@ def _formula_indexes(text: pl.Series) -> pl.Series:
     if candidates.is_empty():
         return candidates
     cells = text.gather(candidates)
-    return candidates.filter(cells.str.contains(_FORMULA_START) & ~cells.str.contains(_NUMBER))
+    return candidates.filter(cells.str.contains(_FORMULA_START) & ~cells.str.contains(_HARMLESS))
 
 
 def _quoted(text: pl.Series, looks_null: pl.Series) -> pl.Series:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 
 from tailrace.config.document import missing_file, typed
 from tailrace.config.patterns import parse_regex as parse_regex
 from tailrace.config.settings import BesideFile, FromText, Parsed
-from tailrace.errors import InvalidInput
+from tailrace.errors import InvalidInput, did_you_mean
 
 MAX_DAYS = 36_600
 _MAX_DIGITS = 18  # fits 64 bits
@@ -122,6 +122,15 @@ def parse_encoding(text: str) -> str:
     except (LookupError, ValueError):
         raise ValueError(f'"{text}" is not an encoding. Common ones are utf-8, cp1252 and utf-16.') from None
     return codecs.lookup(text).name
+
+
+def parse_timezone(text: str) -> tzinfo:
+    from zoneinfo import ZoneInfo, available_timezones
+
+    names = {name.lower(): name for name in available_timezones()}
+    if text.lower() not in names:
+        raise ValueError(f'"{text}" is not a time zone.{did_you_mean(text, names.values()) or " One is Europe/Paris."}')
+    return ZoneInfo(names[text.lower()])
 
 
 def existing_file(path: Path) -> Path:

@@ -3,10 +3,8 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from zoneinfo import ZoneInfo, available_timezones
 
 from tailrace.config.values import parse_duration
-from tailrace.errors import did_you_mean
 
 _DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _DAY_WORDS = {word: {number} for number, day in enumerate(_DAYS) for word in (day, f"{day}s", day[:3])} | {
@@ -71,13 +69,6 @@ def parse_schedule(text: str) -> Schedule:
     if length < timedelta(milliseconds=100):
         raise ValueError(f'"{text}" is too often; the minimum is 100ms.')
     return Interval(length)
-
-
-def parse_timezone(text: str) -> tzinfo:
-    names = {name.lower(): name for name in available_timezones()}
-    if text.lower() not in names:
-        raise ValueError(f'"{text}" is not a time zone.{did_you_mean(text, names.values()) or " One is Europe/Paris."}')
-    return ZoneInfo(names[text.lower()])
 
 
 def _parse_calendar(spelled: str, text: str) -> Schedule:

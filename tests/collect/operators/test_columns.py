@@ -15,7 +15,7 @@ def outcomes(site, cases):
     """Each case is a column's rules and the JSON text of its field. Gives each value, or REJECT."""
     streams = {}
     for number, (rules, given) in enumerate(cases):
-        site.write(f"{number}.json", lines("{}", f'{{"v": {given}}}'))
+        site.write(f"{number}.json", lines({"v": None}, f'{{"v": {given}}}'))
         streams[f"S{number}"] = {"path": f"{number}.json", "columns": {"v": rules}}
     site.run(streams, format="json")
     return [[*site.values(name, "v"), REJECT][1] for name in streams]
@@ -103,7 +103,13 @@ def test_each_rule_gives_what_it_says(site):
 
 
 def test_a_field_is_found_nested_or_dotted_and_the_first_present_wins(site):
-    records = [{"a": {"b": {"c": 1}}}, {"a": {"b.c": 2}}, {"a.b.c": "3"}, {"a": "text", "z": 4}, {"a": {"b": None}}]
+    records = [
+        {"a": {"b": {"c": 1}}},
+        {"a": {"b.c": 2}},
+        {"a.b.c": "3"},
+        {"a": "text", "z": 4},
+        {"a": {"b": {"c": None}}},
+    ]
     site.write("in.json", lines(*records, {"a": [1], "z": None}, {"a": {"b": {"c": 0}}, "z": 9}))
     columns = {"n": {"from": ["a.b.c", "z"], "type": "int"}}
     streams = {
@@ -139,5 +145,5 @@ def test_a_value_means_the_same_whatever_its_neighbours_are(site):
 
 def test_a_column_that_no_record_has_gets_a_warning(site):
     site.write("in.json", lines({"status": 200}))
-    result = site.run({"S": {"path": "in.json", "columns": {"status": "staus"}}})["S"]
+    result = site.run({"S": {"path": "in.json", "columns": {"status": "staus", "s": "status"}}})["S"]
     assert result.warnings == ('the column "status" is null in every row: no record has a value for it in "staus".',)

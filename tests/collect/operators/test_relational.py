@@ -89,7 +89,8 @@ def test_each_condition_keeps_the_rows_that_it_says(site):
 
 def test_groups_have_their_totals(site):
     site.write(
-        "in.json", lines(*({"net": net, "n": n} for net, n in [("b", 2**53), ("b", 1), ("b", 1), ("a", None)]), {})
+        "in.json",
+        lines(*({"net": net, "n": n} for net, n in [("b", 2**53), ("b", 1), ("b", 1), ("a", None), (None, None)])),
     )
     site.write("huge.json", lines({"n": 2**62}, {"n": 2**62}))
     site.write("none.json", "")
@@ -165,7 +166,7 @@ def test_a_row_that_several_joins_miss_is_unmatched_once(site):
 
 def test_a_catalogues_rejects_are_kept_with_the_day(site):
     site.write("in.json", lines({"net": "a"}))
-    site.write("owners.csv", "net,owner\na,Ann\nb\nc,Cy,Di\n")
+    site.write("owners.csv", "net,owner\na,Ann\nb\nc,Cy,Di\nd,Dan\n")
     site.run({"S": joined()}, OWNERS)
     rejects = json_lines((site.day("S") / "_catalogue_rejects.ndjson").read_text())
     assert [(reject["line"], reject["text"]) for reject in rejects] == [(3, "b"), (4, "c,Cy,Di")]

@@ -54,11 +54,12 @@ def test_null_is_unquoted_and_text_that_looks_like_it_is_quoted(site):
 
 def test_a_formula_stays_text_unless_that_is_turned_off(site):
     formulas, harmless = (
-        ["=1+1", "+cmd", "-", "@SUM(A1,B1)", "\tx", "\rx", "-1+1"],
-        ["-12", "+1.5e3", "a=b", "", " x", "?", ">"],
+        ["=1+1", "+cmd", "@SUM(A1,B1)", "\tx", "\rx", "-1+1"],
+        ["-12", "-", "+41 22 767 0000", "+1.5e3", "a=b", "", " x", "?", ">"],
     )
     write_texts(site, formulas + harmless)
-    site.run(TEXT)
+    [warning] = site.run(TEXT)["S"].warnings
+    assert warning.startswith("6 cells gained a '") and "escape_formulas: false" in warning
     assert site.values("S", "s") == ["'" + text for text in formulas] + harmless
     assert site.manifest("S")["escaped_formulas"] == len(formulas)
     site.declare(TEXT, output={"escape_formulas": False})

@@ -14,6 +14,7 @@ import pytest
 
 from tailrace.api.collect import CMS_COLLECTION
 from tailrace.records.formats import zstd
+from tests.collect import test_shaping, test_wrong_days
 from tests.collect.operators import test_relational
 from tests.collect.operators.test_relational import OWNERS, joined, web
 from tests.collect.site import DAY, Site, lines
@@ -30,6 +31,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_worker")]
         test_relational.test_equal_entries_count_once_and_conflicting_ones_name_their_key,
         test_relational.test_groups_have_their_totals,
         test_relational.test_a_missing_optional_catalogue_is_named,
+        test_wrong_days.test_a_row_whose_catalogue_entry_was_rejected_is_a_reject,
+        test_shaping.test_latest_keeps_one_row_for_each_key_and_filters_after_that,
+        test_shaping.test_decimals_add_up_exactly_and_keep_their_digits,
     ],
 )
 def test_a_small_day_is_the_local_engines_byte_for_byte(both, promise):
@@ -47,6 +51,11 @@ def test_executors_have_the_libraries_for_every_kind_of_input(both):
     assert both.text("S") == "at,net,n\n2017-04-12T10:00:00Z,é,4\n"
 
 
+def test_spark_reads_a_hive_table_as_it_is(tailrace, spark_cluster, spark_session):
+    folder, rows = test_shaping.write_hive_table(Site(tailrace))
+    assert sorted(map(tuple, spark_session.read.parquet(str(folder)).collect())) == rows
+
+
 def write_random_day(site, files=4, records=1500):
     rng = random.Random(8)
 
@@ -62,7 +71,12 @@ def write_random_day(site, files=4, records=1500):
     return {
         "owners": OWNERS["owners"] | {"join": {"catalogue": "towns", "key": "owner", "fill": {"town": "none"}}},
         "towns": {"path": "towns.csv", "key": "owner", "columns": {"town": "town"}},
-        "names": {"path": "names.csv", "key": "n", "columns": {"name": "name"}, "totals": {"last": {"max": "name"}}},
+        "names": {
+            "path": "names.csv",
+            "key": "n",
+            "columns": {"name": {"type": "text"}},
+            "totals": {"last": {"max": "name"}},
+        },
     }
 
 
@@ -72,6 +86,7 @@ def test_rows_that_are_spread_over_tasks_give_the_same_tables(both):
     by_net, by_n = {"catalogue": "owners", "key": "net"}, {"catalogue": "names", "key": "n"}
     totals = {"rows": "count", "x": {"sum": "x"}, "nets": {"count_distinct": "net"}}
     streams = {
+        "Latest": base | {"latest": {"key": "net", "by": "n"}, "join": by_net, "require": {"unique": "net"}},
         "Plain": base | {"where": {"n": {"min": 5}}},
         "Distinct": base | {"distinct": True},
         "Kept": base | {"distinct": True, "join": [by_n, by_net]},

@@ -23,7 +23,7 @@ from tailrace.collect.plan import digest
 from tailrace.fs.find import File
 from tailrace.fs.local import sync_file
 
-_FORMAT = 3
+_FORMAT = 4
 _INDEX = "index.json"
 _MAX_UNUSED_SECONDS = 30 * 86_400
 _MIN_FILE_AGE_NS = 2 * 10**9

@@ -9,7 +9,7 @@ import polars as pl
 
 from tailrace.collect.operators.relational import key_hash_columns
 from tailrace.collect.operators.spill import SpillFiles, read_spill, write_spill
-from tailrace.collect.plan import KEY, TablePlan
+from tailrace.collect.plan import KEY, REJECTED, TablePlan
 from tailrace.errors import TailraceError
 
 _MIN_MEMORY = 200 << 20
@@ -19,8 +19,11 @@ _FUNCTIONS = {
     "count_distinct": "count(DISTINCT {})",
     "min": "min({})",
     "max": "max({})",
-    "sum of int": "sum({})::BIGINT",
-    "sum of float": "fsum({})",
+    "avg": "avg({})",
+    "sum": "sum({})",
+    "sum of Int64": "sum({})::BIGINT",
+    "sum of Float64": "fsum({})",
+    "avg of Float64": "favg({})",
 }
 
 
@@ -28,9 +31,15 @@ def grouping_keys(table: TablePlan) -> list[str]:
     return key_hash_columns(KEY) if table.is_catalogue else list(dict.fromkeys(table.group_by))
 
 
+def _operations(table: TablePlan) -> dict[str, tuple[str, str | None]]:
+    """Each total's function and column. A catalogue's group is rejected if any of its entries was."""
+    totals = {name: total.operation for name, total in table.settings.totals.items()}
+    return totals | {REJECTED: ("max", REJECTED)} if table.is_catalogue else totals
+
+
 def columns_used(table: TablePlan) -> list[str]:
     """The columns that the aggregate reads. There is always one, so that a plain count has rows to count."""
-    aggregated = (total.operation[1] for total in table.settings.totals.values())
+    aggregated = (column for _, column in _operations(table).values())
     return list(dict.fromkeys([*grouping_keys(table), *filter(None, aggregated)])) or list(table.columns)[:1]
 
 
@@ -40,14 +49,14 @@ def aggregate(table: TablePlan, files: SpillFiles, memory: int, folder: Path) ->
     import pyarrow as pa
 
     keys = grouping_keys(table)
-    operations = {name: total.operation for name, total in table.settings.totals.items()}
+    operations = _operations(table)
     empty = read_spill(files[:1]).clear()
     # Columns get aliases, because SQL cannot tell apart names that differ only in letter case.
     aliases = {name: f"c{index}" for index, name in enumerate(columns_used(table))}
     terms = [aliases[key] for key in keys]
     for function, column in operations.values():
-        of_type = f" of {'int' if empty[str(column)].dtype == pl.Int64 else 'float'}" if function == "sum" else ""
-        terms.append(_FUNCTIONS[function + of_type].format(aliases.get(column or "")))
+        template = _FUNCTIONS.get(f"{function} of {column and empty[column].dtype}", _FUNCTIONS[function])
+        terms.append(template.format(aliases.get(column or "")))
     selected = ", ".join(f"{term} AS r{index}" for index, term in enumerate(terms))
 
     def as_arrow(rows: pl.DataFrame) -> "pa.Table":
@@ -69,7 +78,7 @@ def aggregate(table: TablePlan, files: SpillFiles, memory: int, folder: Path) ->
             frames = (pl.DataFrame(batch) for batch in chain([reader.schema.empty_table()], reader))
             names = dict(zip(reader.schema.names, [*keys, *operations], strict=True))
             return write_spill((frame.rename(names) for frame in frames), folder)
-    except duckdb.ConversionException:
-        raise TailraceError('a sum does not fit in 64 bits. Give its column "type: float".') from None
+    except (duckdb.ConversionException, duckdb.OutOfRangeException):
+        raise TailraceError('a sum does not fit in 64 bits, or in a decimal. Give its column "type: float".') from None
     except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
         raise TailraceError(f"the groups do not fit: {str(error).splitlines()[0]}. Raise --memory.") from None

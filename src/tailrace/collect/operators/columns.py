@@ -1,48 +1,63 @@
-"""The column rules, which turn a batch of records into typed rows and rejects."""
+"""The column rules, which turn a batch of records into typed rows."""
 
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import polars as pl
 
-from tailrace.collect.casts import EXPECTED, cast, scaled
-from tailrace.collect.collection import Column, Field
+from tailrace.collect.casts import EXPECTED, cast, scaled, with_decimal_point
+from tailrace.collect.collection import TIME_TYPES, Column, Field
 from tailrace.collect.plan import KEY, TablePlan
 from tailrace.collect.readers.records import Records
-from tailrace.records.batch import Reject
 
 _SHOWN_LENGTH = 60
 _URL_START = r'^(?:[^=?]*|"?(?:\w+://|/)[^?]*)\?'
 
 
-def apply_columns(records: Records, table: TablePlan) -> tuple[pl.DataFrame, list[Reject]]:
+class TypedRows(NamedTuple):
+    rows: pl.DataFrame
+    """One row for each record. A value that does not fit its column is null."""
+    causes: dict[int, str]
+    """Why each row with such a value is a reject, by the row's index."""
+    has_value: dict[str, pl.Series]
+    """For each column that is read from a field: which records have a value in that field."""
+
+
+def apply_columns(records: Records, table: TablePlan) -> TypedRows:
     columns: dict[str, pl.Series] = {}
     causes: dict[int, str] = {}
+    has_value = {}
     for name, column in table.columns.items():
         # An empty key counts as null: such a catalogue row is usually a note or a total.
         null_values = (*table.settings.null_values, "") if name == KEY else table.settings.null_values
-        raw, values = _read_column(records, column, null_values, skips_blanks=records.is_csv)
+        found, raw, values = _read_column(records, column, null_values, skips_blanks=records.is_csv)
         if values.null_count() > raw.null_count() and len(column.from_ or ()) > 1:
-            raw, values = _read_column(records, column, null_values, skips_blanks=True)
+            found, raw, values = _read_column(records, column, null_values, skips_blanks=True)
         is_trimmed = name == KEY and table.trims_keys
         columns[name] = _nullify(values.str.strip_chars(), ("",)) if is_trimmed else values
         if values.null_count() > raw.null_count():
             causes = _reject_causes("the key" if name == KEY else name, column, raw, values) | causes
-    rows = pl.DataFrame(columns)
-    if causes:
-        rows = rows.filter(pl.repeat(True, rows.height, eager=True).scatter(sorted(causes), False))
-    return rows, [records.reject(index, causes[index]) for index in sorted(causes)]
+        if column.from_:
+            has_value[name] = found.is_not_null()
+    return TypedRows(pl.DataFrame(columns), causes, has_value)
 
 
 def _read_column(
     records: Records, column: Column, null_values: tuple[str, ...], *, skips_blanks: bool
-) -> tuple[pl.Series, pl.Series]:
-    """Return the column's values before and after the cast. A value that fails the cast becomes null."""
-    raw = _first_present(records, column, null_values, skips_blanks=skips_blanks)
-    if raw.dtype == pl.Int64 and column == _plain_int(column):
-        return raw, scaled(raw, column)
-    raw = _apply_text_rules(raw.cast(pl.String), column)
-    return raw, cast(raw, column)
+) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """Return the values as found, after the text rules, and after the cast. A value that fails the cast is null."""
+    found = _first_present(records, column, null_values, skips_blanks=skips_blanks)
+    if found.dtype == pl.Int64 and column == _plain_int(column):
+        return found, found, scaled(found, column)
+    raw = text = _apply_text_rules(found.cast(pl.String), column)
+    if column.decimal_mark:
+        # A number in JSON or Parquet has no locale: 1.234 is never a thousand.
+        is_text = _first_present(records, column, null_values, skips_blanks=skips_blanks, only_text=True) == found.cast(
+            pl.String
+        )
+        text = with_decimal_point(raw, column.decimal_mark).zip_with(is_text.fill_null(False), raw)
+    return found, raw, cast(text, column)
 
 
 def _plain_int(column: Column) -> Column:
@@ -50,7 +65,9 @@ def _plain_int(column: Column) -> Column:
     return Column(from_=column.from_, type="int", scale=column.scale, unit=column.unit)
 
 
-def _first_present(records: Records, column: Column, null_values: tuple[str, ...], *, skips_blanks: bool) -> pl.Series:
+def _first_present(
+    records: Records, column: Column, null_values: tuple[str, ...], *, skips_blanks: bool, only_text: bool = False
+) -> pl.Series:
     """For each record, the first non-null value among the column's fields.
 
     `skips_blanks` is for where a blank can only mean null: in CSV, and in a column that is not text.
@@ -58,7 +75,9 @@ def _first_present(records: Records, column: Column, null_values: tuple[str, ...
     if column.value is not None:
         return pl.Series([column.value]).new_from_index(0, records.count)
     found: pl.Series | None = None
-    candidates = ((field, each) for field in column.from_ or () for each in _field_values(records, field, null_values))
+    candidates = (
+        (field, each) for field in column.from_ or () for each in _field_values(records, field, null_values, only_text)
+    )
     for field, values in candidates:
         is_skippable = skips_blanks and column.from_ and field != column.from_[-1]
         present = _nullify_blanks(values) if is_skippable else values
@@ -68,8 +87,8 @@ def _first_present(records: Records, column: Column, null_values: tuple[str, ...
     return pl.repeat(None, records.count, dtype=pl.String, eager=True) if found is None else found
 
 
-def _field_values(records: Records, field: Field, null_values: tuple[str, ...]) -> Iterator[pl.Series]:
-    for values in records.field(field.from_, only_text=field.param is not None):
+def _field_values(records: Records, field: Field, null_values: tuple[str, ...], only_text: bool) -> Iterator[pl.Series]:
+    for values in records.field(field.from_, only_text=only_text or field.param is not None):
         present = _nullify(values, null_values)
         yield present if field.param is None else _parameter(present.cast(pl.String), field.param)
 
@@ -117,7 +136,9 @@ def _reject_causes(name: str, column: Column, raw: pl.Series, values: pl.Series)
     text = raw.cast(pl.String)
     failed = (values.is_null() & (text.str.strip_chars() != "")).arg_true()
     expected = EXPECTED[column.type]
-    if column.type == "time":
+    if column.decimal_mark:
+        expected += f' with the decimal mark "{column.decimal_mark}"'
+    if column.type in TIME_TYPES:
         expected += f' in the format "{column.format}"' if column.format else '. Set the column\'s "format" or "unit"'
     shown = text.gather(failed).str.slice(0, _SHOWN_LENGTH)
     return {index: f'{name}: "{value}" is not {expected}' for index, value in zip(failed, shown, strict=True)}

@@ -6,8 +6,9 @@ from typing import Generic, Protocol, TypeVar
 
 from tailrace.collect.engine import StepResult, attempt
 from tailrace.collect.operators.bloom import ProbeSides
-from tailrace.collect.operators.passes import Pass, passes_of
-from tailrace.collect.plan import TablePlan, catalogues_of
+from tailrace.collect.operators.passes import KeyedStep, Pass, passes_of
+from tailrace.collect.operators.relational import keep_latest, key_hash_columns, require_unique
+from tailrace.collect.plan import KEY, TablePlan, catalogues_of
 from tailrace.collect.writer import Destination, Part
 from tailrace.errors import TailraceError
 
@@ -23,6 +24,9 @@ class Operators(Protocol[R]):
     def run_pass(
         self, step: Pass, rows: R, entries: R | None, destination: Destination | None
     ) -> tuple[StepResult, R]: ...
+
+    def run_keyed(self, step: KeyedStep, rows: R) -> tuple[int, R]:
+        """Return (number of rows dropped, rows kept)."""
 
     def run_aggregate(self, table: TablePlan, rows: R, destination: Destination | None) -> tuple[list[Part], R]: ...
 
@@ -43,12 +47,13 @@ class PlanExecutor(Generic[R]):
         def prune(catalogue: TablePlan) -> None:
             joins = [(rows[table], join) for table in rows for join in table.joins]
             probe_sides = [(probe_rows, join.key_name) for probe_rows, join in joins if join.catalogue is catalogue]
-            rows[catalogue] = self._operators.prune(catalogue, self._scanned[catalogue], probe_sides)
+            _, entries = self._keep_latest(catalogue, self._scanned[catalogue])
+            rows[catalogue] = self._operators.prune(catalogue, entries, probe_sides)
 
         def build(catalogue: TablePlan) -> None:
             self._raise_failure_of(catalogue)
             entries = rows[catalogue]
-            if catalogue.joins or catalogue.is_grouped:
+            if catalogue.joins or catalogue.is_grouped or catalogue.where(joined=True):
                 _, entries = self._run(catalogue, entries, None)
             self._entries[catalogue] = entries
 
@@ -60,7 +65,20 @@ class PlanExecutor(Generic[R]):
 
     def write(self, stream: TablePlan, destination: Destination) -> StepResult:
         self._raise_failure_of(stream)
-        return self._run(stream, self._scanned[stream], destination)[0]
+        superseded, rows = self._keep_latest(stream, self._scanned[stream])
+        result, rows = self._run(stream, rows, None if stream.unique_keys else destination)
+        if stream.unique_keys:
+            for key in stream.unique_keys:
+                self._operators.run_keyed(KeyedStep(list(dict.fromkeys(key)), require_unique), rows)
+            only_write = Pass(stream, distinct=False, join=None, is_last=False)
+            result = result.then(self._operators.run_pass(only_write, rows, None, destination)[0])
+        return StepResult(duplicates=superseded).then(result)
+
+    def _keep_latest(self, table: TablePlan, rows: R) -> tuple[int, R]:
+        if not (latest := table.settings.latest):
+            return 0, rows
+        key = list(dict.fromkeys(table.latest_key or key_hash_columns(KEY)))
+        return self._operators.run_keyed(KeyedStep(key, partial(keep_latest, by=latest.by)), rows)
 
     def _run(self, table: TablePlan, rows: R, destination: Destination | None) -> tuple[StepResult, R]:
         total = StepResult()

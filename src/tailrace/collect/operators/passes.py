@@ -1,7 +1,7 @@
 """Distinct, join and where over spill files, in partitions that each fit in a worker's memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tailrace.collect.engine import MAX_SAMPLE_KEYS, StepResult, Unmatched
+from tailrace.collect.engine import MAX_JOIN_REJECTS, MAX_SAMPLE_KEYS, StepResult, Unmatched
 from tailrace.collect.operators import relational, spill
 from tailrace.collect.operators.aggregate import aggregate
 from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
 from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of, size_of
 from tailrace.collect.operators.workers import TaskRunner
-from tailrace.collect.plan import KEY, JoinPlan, TablePlan
-from tailrace.collect.writer import Destination, Part, write_part
+from tailrace.collect.plan import KEY, REJECTED, JoinPlan, TablePlan
+from tailrace.collect.writer import Destination, Part, as_json_lines, write_part
+from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 
 _SAMPLE_LENGTH = 500
 
@@ -28,6 +29,13 @@ class Pass(NamedTuple):
     distinct: bool
     join: JoinPlan | None
     is_last: bool
+
+
+class KeyedStep(NamedTuple):
+    """A function that must see all the rows of a key at once, in their order."""
+
+    key: list[str]
+    apply: Callable[[pl.DataFrame, list[str]], pl.DataFrame]
 
 
 def passes_of(table: TablePlan) -> list[Pass]:
@@ -66,6 +74,13 @@ class SpillOperators:
         done = list(self.workers.run_all(calls))
         result = partitioning.then(StepResult.merge([result for result, _ in done]))
         return result, [file for _, files in done for file in files]
+
+    def run_keyed(self, step: KeyedStep, rows: SpillFiles) -> tuple[int, SpillFiles]:
+        is_large = size_of(rows) > self._max_partition_bytes
+        partitions = self._repartition(rows, step.key, self._partitions_for(size_of(rows))) if is_large else [rows]
+        done = self.workers.run_all(partial(_run_keyed, step, partition, self.folder) for partition in partitions)
+        kept = [file for files in done for file in files]
+        return spill.row_count(rows) - spill.row_count(kept), kept
 
     def run_aggregate(
         self, table: TablePlan, rows: SpillFiles, destination: Destination | None
@@ -121,10 +136,16 @@ def _run_partition(
     if table.counts_repeat_misses and relational.MISSES not in rows.columns:
         rows = rows.with_columns(pl.lit(0).alias(relational.MISSES))
     if step.join:
-        wanted = [*relational.key_hash_columns(KEY), *step.join.columns]
+        wanted = [*relational.key_hash_columns(KEY), *step.join.columns, REJECTED]
         rows, keys = relational.hash_join(rows, spill.map_spill(entries, wanted) if entries else None, step.join)
         samples = keys.drop_nulls().unique(maintain_order=True).head(MAX_SAMPLE_KEYS).cast(pl.String)
         result.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
+        if not table.is_catalogue and rows[REJECTED].any():
+            rejected, rows = rows.filter(REJECTED), rows.filter(~pl.col(REJECTED))
+            result.rejected, result.rejects = (
+                rejected.height,
+                _rejects(rejected.head(MAX_JOIN_REJECTS), table, step.join),
+            )
     joined = rows.height
     if step.is_last:
         if table.counts_repeat_misses:
@@ -136,6 +157,20 @@ def _run_partition(
         return result, spill.write_spill([rows], target)
     result.parts.append(write_part(rows.select(*table.result), target, index))
     return result, []
+
+
+def _rejects(rows: pl.DataFrame, table: TablePlan, join: JoinPlan) -> list[Reject]:
+    """A row no longer knows its line. So the reject has the row's own columns, and names the key."""
+    cause = f"in the catalogue {join.catalogue.name} was rejected"
+    texts = as_json_lines(rows.select(*table.columns)).str.slice(0, MAX_REJECT_TEXT)
+    return [
+        Reject(f'the entry for "{key}" {cause}', table.name, None, text)
+        for key, text in zip(rows[join.settings.key], texts, strict=True)
+    ]
+
+
+def _run_keyed(step: KeyedStep, files: SpillFiles, folder: Path) -> SpillFiles:
+    return spill.write_spill([step.apply(spill.read_spill(files), step.key)], folder)
 
 
 def _write_groups(table: TablePlan, files: SpillFiles, destination: Destination, index: int) -> Part:

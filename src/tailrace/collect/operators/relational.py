@@ -6,7 +6,7 @@ import polars as pl
 
 from tailrace.collect.casts import DTYPES, literal
 from tailrace.collect.collection import Column, Condition
-from tailrace.collect.plan import KEY, JoinPlan, TablePlan
+from tailrace.collect.plan import KEY, REJECTED, JoinPlan, TablePlan
 from tailrace.errors import TailraceError
 
 _SEEDS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F)
@@ -55,6 +55,22 @@ def drop_duplicates(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.repeat(True, rows.height, eager=True).scatter(candidates, is_first))
 
 
+def keep_latest(rows: pl.DataFrame, key: list[str], by: str) -> pl.DataFrame:
+    """Keep each key's last row in the order of `by`. A rejected entry wins, since it may have been the latest."""
+    ordered = rows.select(*{*key, by, REJECTED}).with_row_index(KEY).sort(REJECTED, by, maintain_order=True)
+    has_no_key = pl.any_horizontal(pl.col(key).is_null())
+    return rows[ordered.filter(pl.struct(key).is_last_distinct() | has_no_key)[KEY].sort()]
+
+
+def require_unique(rows: pl.DataFrame, key: list[str]) -> pl.DataFrame:
+    """As in SQL, a null repeats nothing."""
+    keys = rows.select(key).drop_nulls()
+    if not (repeats := keys.filter(keys.is_duplicated())).is_empty():
+        values = ", ".join(f'{name} "{value}"' for name, value in repeats.row(0, named=True).items())
+        raise TailraceError(f"more than one row has {values} (see require.unique).")
+    return rows.clear()
+
+
 def hash_join(rows: pl.DataFrame, entries: pl.DataFrame | None, join: JoinPlan) -> tuple[pl.DataFrame, pl.Series]:
     """Return (joined rows, keys of the unmatched rows). `entries` is the build side, or `None` if it is missing."""
     key, columns = join.settings.key, join.catalogue.result
@@ -63,16 +79,19 @@ def hash_join(rows: pl.DataFrame, entries: pl.DataFrame | None, join: JoinPlan) 
         return rows.with_columns(nulls), rows[key].clear()
     on = key_hash_columns(join.key_name)
     probe_names = dict(zip(key_hash_columns(KEY), on, strict=True))
-    entries = entries.select(*probe_names, *join.columns).rename(probe_names)
+    entries = entries.select(*probe_names, *join.columns, REJECTED).rename(probe_names)
     if entries[on[0]].n_unique() < entries.height:
         entries = _unique_entries(entries, rows, join)
     matches = _matching_entries(rows.select(on), entries.select(on))
     is_found = matches.is_not_null()
+    if entries[REJECTED].any():
+        rows = rows.with_columns(rows[REJECTED] | entries[REJECTED].gather(matches).fill_null(False))
+    is_found |= rows[REJECTED]  # a rejected row is neither unmatched nor dropped
     unmatched = rows[key].filter(~is_found)
     if MISSES in rows.columns:
         rows = rows.with_columns(rows[MISSES] + ~is_found)
     if join.settings.unmatched == "drop":
-        rows, matches, is_found = rows.filter(is_found), matches.drop_nulls(), is_found.filter(is_found)
+        rows, matches, is_found = rows.filter(is_found), matches.filter(is_found), is_found.filter(is_found)
     joined = rows.with_columns(entries[name].rechunk().gather(matches) for name in join.columns)
     return joined.with_columns(
         pl.when(is_found).then(name).otherwise(pl.lit(literal(text, columns[name].type))).alias(name)
@@ -92,6 +111,9 @@ def _unique_entries(entries: pl.DataFrame, rows: pl.DataFrame, join: JoinPlan) -
     """Keep one entry for each key that the rows use. Raise `TailraceError` if two entries for such a key differ."""
     on = key_hash_columns(join.key_name)
     entries = drop_duplicates(entries.join(rows.select(on), on=on, how="semi", maintain_order="left"))
+    if entries[REJECTED].any():  # a rejected entry might have conflicted with the others of its key
+        rejected = entries.filter(REJECTED).unique(on)
+        entries = pl.concat([entries.join(rejected, on=on, how="anti", maintain_order="left"), rejected])
     conflicts = entries.filter(entries.select(on).is_duplicated())
     if conflicts.is_empty():
         return entries
@@ -114,7 +136,8 @@ def where(rows: pl.DataFrame, table: TablePlan, *, joined: bool) -> pl.DataFrame
         for name, condition in table.where(joined=joined).items()
         for predicate in _predicates(name, condition, columns)
     ]
-    return rows.filter(predicates) if predicates else rows
+    # A rejected row has nulls in place of its bad values, so no condition can judge it.
+    return rows.filter(pl.all_horizontal(predicates) | pl.col(REJECTED)) if predicates else rows
 
 
 def _predicates(name: str, condition: Condition, columns: Mapping[str, Column]) -> Iterator[pl.Expr]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from secrets import token_hex
 from typing import NamedTuple
@@ -12,10 +14,11 @@ import polars as pl
 from tailrace.collect.collection import Stream
 from tailrace.collect.engine import Inputs, ScanCounts
 from tailrace.collect.operators import relational
-from tailrace.collect.operators.columns import apply_columns
+from tailrace.collect.operators.columns import TypedRows, apply_columns
 from tailrace.collect.operators.spill import SpillFiles, batch_by_weight, write_spill
-from tailrace.collect.plan import TablePlan, schema_of
+from tailrace.collect.plan import KEY, REJECTED, TablePlan, schema_of
 from tailrace.collect.readers.json_lines import moved_down
+from tailrace.collect.readers.records import Records
 from tailrace.collect.readers.splits import SPLIT_BYTES, InputPart, StoredExtent, line_origin, read_parts
 from tailrace.collect.readers.tables import count_lines
 from tailrace.fs import parse_path
@@ -125,17 +128,22 @@ def scan_splits(splits: list[InputPart], table: TablePlan, folder: Path) -> Scan
         rejects_file.write(encode_rejects(rejects))
 
     def frames() -> Iterator[pl.DataFrame]:
-        yield with_hashes(schema_of(table.columns).to_frame())
+        yield with_hashes(schema_of(table.columns).to_frame().with_columns(pl.lit(False).alias(REJECTED)))
         for item in read_parts(splits, table, counts.damage.append):
             if isinstance(item, Reject):
                 write_rejects([item])
                 continue
-            rows, rejects = apply_columns(item, table)
-            write_rejects(rejects)
+            if table.settings.unnest:
+                item.unnest(table.settings.unnest)
+            typed = apply_columns(item, table)
+            causes = typed.causes | _without_any_field(item, typed, table)
+            write_rejects([item.reject(index, causes[index]) for index in sorted(causes)])
+            is_rejected = pl.repeat(False, item.count, eager=True).scatter(sorted(causes), True).alias(REJECTED)
+            rows = typed.rows.hstack([is_rejected])
             kept = relational.where(rows, table, joined=False)
-            non_null = {column.name: len(column) - column.null_count() for column in rows}
-            counts.add(ScanCounts(read=rows.height, filtered=rows.height - kept.height, non_null=non_null))
-            yield with_hashes(kept)
+            counts.add(_count(item, typed, table, read=rows.height - len(causes), filtered=rows.height - kept.height))
+            # A catalogue keeps its rejected entries, so that the rows which need one can be rejected too.
+            yield with_hashes(kept.filter(~kept[REJECTED]) if causes and not table.is_catalogue else kept)
 
     def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
         return relational.as_catalogue_entries(rows) if table.is_catalogue else relational.with_key_hashes(rows, table)
@@ -144,3 +152,34 @@ def scan_splits(splits: list[InputPart], table: TablePlan, folder: Path) -> Scan
         files = write_spill(frames(), folder)
     start = line_origin(splits[0]) if splits else 0
     return ScanResult(files, counts, [RejectFile(rejects_path, start)] if counts.rejected else [])
+
+
+def _without_any_field(records: Records, typed: TypedRows, table: TablePlan) -> dict[int, str]:
+    """Causes for the records of another shape, which would be written as empty rows unless `where` drops them."""
+    if table.is_catalogue or not typed.has_value or any(has_value.all() for has_value in typed.has_value.values()):
+        return {}
+    is_empty = ~reduce(or_, typed.has_value.values())
+    suspects = relational.where(
+        typed.rows.with_row_index(KEY).filter(is_empty).with_columns(pl.lit(False).alias(REJECTED)), table, joined=False
+    )[KEY]
+    names = list(dict.fromkeys(field.from_ for field in table.fields))
+    cause = f"the record has none of the fields {', '.join(names)[:200]}"
+    return {index: cause for index in suspects if not records.has_any(index, names)}
+
+
+def _count(records: Records, typed: TypedRows, table: TablePlan, *, read: int, filtered: int) -> ScanCounts:
+    non_null = {column.name: len(column) - column.null_count() for column in typed.rows}
+    counts = ScanCounts(read=read, filtered=filtered, non_null=non_null)
+    gappy = {name: has_value for name, has_value in typed.has_value.items() if not has_value.all()}
+    for member, start, length in records.members():
+        if member.layout is None:
+            absent = {name for name, has_value in gappy.items() if not has_value.slice(start, length).any()}
+        else:
+            counts.header = counts.header or (f"{member.source}:{member.layout.skip_lines}", member.layout.header)
+            wanted = ((name, table.columns[name].from_ or ()) for name in gappy)
+            absent = {
+                name for name, fields in wanted if all(field.from_ not in member.layout.header for field in fields)
+            }
+        if length:
+            counts.add(ScanCounts(repaired=member.repaired, absent_columns={member.source: absent}))
+    return counts

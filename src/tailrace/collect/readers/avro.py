@@ -137,7 +137,9 @@ def _read_decompressed(blocks: Blocks, decompressed: list[bytes], table: TablePl
         frame = _read_with_polars(blocks, decompressed, table) if len(blocks.numbers) >= _MIN_NATIVE_RECORDS else None
     if frame is None:
         return _read_with_fastavro(blocks, decompressed)
-    return RecordFrame(frame, lambda: _read_with_fastavro(blocks, decompressed), size=sum(map(len, decompressed)))
+    return RecordFrame(
+        blocks.source, frame, lambda: _read_with_fastavro(blocks, decompressed), size=sum(map(len, decompressed))
+    )
 
 
 def _read_with_polars(blocks: Blocks, decompressed: list[bytes], table: TablePlan) -> pl.DataFrame | None:

@@ -50,7 +50,7 @@ def read_chunk(chunk: Batch | Chunk, decoder: TypedDecoder) -> Iterator[RecordLi
     batch = decode(chunk)
     yield from batch.rejects
     try:
-        yield RecordList(batch.source, batch.lines, decoder.decode(batch.data), batch.data)
+        yield RecordList(batch.source, batch.lines, decoder.decode(batch.data), batch.data, repaired=batch.repaired)
     except _DECODE_ERRORS:
         for line, text in zip(batch.lines, io.BytesIO(batch.data), strict=True):
             try:

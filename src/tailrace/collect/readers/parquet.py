@@ -109,7 +109,7 @@ def _records(batch: Any, names: set[str], source: str, first: int, size: int) ->
     if not is_plain or len(set(flat.column_names)) < flat.num_columns:
         return as_list()
     batch.validate(full=True)
-    return RecordFrame(pl.DataFrame(flat), as_list, size=size)
+    return RecordFrame(source, pl.DataFrame(flat), as_list, size=size)
 
 
 @contextmanager

@@ -1,17 +1,18 @@
 """Batches of records as the column rules see them: fields by name, and each record's origin for rejects."""
 
 import io
+import json
 import re
 from abc import ABC, abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, time
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate, chain
+from functools import cache, cached_property, lru_cache, reduce
+from itertools import accumulate, chain, pairwise, takewhile
 from operator import attrgetter
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import polars as pl
@@ -19,8 +20,11 @@ import polars as pl
 from tailrace.collect.casts import TIME_TEXT
 from tailrace.collect.collection import Field
 from tailrace.records.batch import MAX_REJECT_TEXT, Reject
+from tailrace.records.table import Layout
 
-_FieldPath = tuple[str, ...]
+_FieldPath = tuple[str | int, ...]
+_INDEXED = re.compile(r"(.+)\[(-?[0-9]{1,9})\]", re.DOTALL)
+_ABSENT = object()
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 
 
@@ -34,13 +38,24 @@ class RecordList:
     records: Sequence[Any]
     data: bytes = b""
     """The records' JSON lines, if they came as such."""
-    is_csv: bool = False
+    layout: Layout | None = None
+    """The file's header and separator, if the file is CSV."""
     size: int = 0
     """Roughly how many bytes it keeps in memory beside `data`."""
+    repaired: int = 0
+    """How many of the records had bytes that were not text."""
+
+    @property
+    def is_csv(self) -> bool:
+        return self.layout is not None
 
     @property
     def height(self) -> int:
         return len(self.records)
+
+    def whole_record(self, index: int) -> Any:
+        """The record with all of its fields. `records` may hold only those that the table reads."""
+        return json.loads(_lines_of(self.data)[index], parse_int=str) if self.data else self.records[index]
 
     def reject(self, index: int, cause: str) -> Reject:
         if self.data:
@@ -54,12 +69,18 @@ class RecordList:
 class RecordFrame:
     """Consecutive records of one source, which a native parser has read into columns."""
 
+    source: str
     columns: pl.DataFrame
     as_list: Callable[[], RecordList]
     """Reads the same records again, to find a reject's line and text."""
-    is_csv: bool = False
+    layout: Layout | None = None
     size: int = 0
     """Roughly how many bytes it keeps in memory."""
+    repaired: int = 0
+
+    @property
+    def is_csv(self) -> bool:
+        return self.layout is not None
 
     @property
     def height(self) -> int:
@@ -93,9 +114,23 @@ def spellings(name: str) -> list[_FieldPath]:
     """List the paths that a dotted name may mean: `a.b` is `b` inside `a`, or a single key."""
     head, dot, rest = name.partition(".")
     if not dot:
-        return [(name,)]
+        return _indexings(name)
     tails = spellings(rest)
-    return [(head, *tail) for tail in tails] + [(f"{head}.{tail[0]}", *tail[1:]) for tail in tails]
+    nested = [(*start, *tail) for start in _indexings(head) for tail in tails]
+    return nested + [(f"{head}.{tail[0]}", *tail[1:]) for tail in tails]
+
+
+def _indexings(name: str) -> list[_FieldPath]:
+    """`a[0]` is the first member of `a`, or a single key."""
+    indexed = _INDEXED.fullmatch(name)
+    return [*((*start, int(indexed[2])) for start in _indexings(indexed[1])), (name,)] if indexed else [(name,)]
+
+
+def _member(value: Any, key: str | int) -> Any:
+    """A member of an array or an object, or `_ABSENT`."""
+    if isinstance(key, int):
+        return value[key] if type(value) is list and -len(value) <= key < len(value) else _ABSENT
+    return value.get(key, _ABSENT) if type(value) is dict else _ABSENT
 
 
 class TypedDecoder:
@@ -103,9 +138,11 @@ class TypedDecoder:
 
     def __init__(self, fields: Iterable[Field]) -> None:
         wanted = [(path, field.param is None) for field in fields for path in spellings(field.from_)]
-        self.attributes = {key: f"_{key.encode().hex()}" for path, _ in wanted for key in path}
-        self._whole = {path for path, is_whole in wanted if is_whole}
-        record = self._struct((), [path for path, _ in wanted])
+        self.attributes = {key: f"_{str(key).encode().hex()}" for path, _ in wanted for key in path}
+        # An array is decoded whole, so a path ends before its first index.
+        keys = {path: tuple(takewhile(lambda key: isinstance(key, str), path)) for path, _ in wanted}
+        self._whole = {keys[path] for path, is_whole in wanted if is_whole or keys[path] != path}
+        record = self._struct((), list(keys.values()))
         self._decode = msgspec.json.Decoder(record, float_hook=_Number).decode
 
     def decode(self, data: bytes) -> list[Any]:
@@ -113,7 +150,7 @@ class TypedDecoder:
         return list(map(self._decode, io.BytesIO(data)))
 
     def _struct(self, at: _FieldPath, paths: list[_FieldPath]) -> Any:
-        keys, fields = dict.fromkeys(path[len(at)] for path in paths), []
+        keys, fields = dict.fromkeys(str(path[len(at)]) for path in paths), []
         if any(map(_NEEDS_ESCAPE.search, keys)):
             return dict[str, Any]  # msgspec cannot name a struct's field so
         for key in keys:
@@ -138,9 +175,25 @@ class Records(ABC):
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
         """Yield a field's values as Int64 or text: one series for each of its `spellings` that this batch has."""
 
+    @abstractmethod
+    def has_any(self, index: int, names: Iterable[str]) -> bool:
+        """Whether a record has one of these fields, even with null for its value."""
+
+    def unnest(self, name: str) -> None:  # noqa: B027
+        """Replace each record by one for each member of an array. Columns hold no arrays."""
+
+    def members(self) -> Iterator[tuple[RecordList | RecordFrame, int, int]]:
+        """Yield (member, index of its first record, number of its records) for each source's share of the batch."""
+        for member, (start, stop) in zip(self._members, pairwise(self._starts), strict=True):
+            yield member, start, stop - start
+
     def reject(self, index: int, cause: str) -> Reject:
+        member, place = self._locate(index)
+        return member.reject(place, cause)
+
+    def _locate(self, index: int) -> tuple[RecordList | RecordFrame, int]:
         member = bisect_right(self._starts, index) - 1
-        return self._members[member].reject(index - self._starts[member], cause)
+        return self._members[member], index - self._starts[member]
 
 
 class RowRecords(Records):
@@ -149,6 +202,8 @@ class RowRecords(Records):
     def __init__(self, lists: Sequence[RecordList], decoder: TypedDecoder) -> None:
         super().__init__(lists)
         self._decoder = decoder
+        self._origins: list[tuple[RecordList | RecordFrame, int]] = []
+        """After `unnest`: the member and the index of the record that each row came from."""
         self._values: dict[_FieldPath, list[Any] | None] = {
             (): list(chain.from_iterable(each.records for each in lists))
         }
@@ -158,6 +213,28 @@ class RowRecords(Records):
             if values := self._at(path):
                 yield _as_series([value if type(value) is str else None for value in values] if only_text else values)
 
+    def has_any(self, index: int, names: Iterable[str]) -> bool:
+        member, place = self._locate(index)
+        record = cast(RecordList, member).whole_record(place)
+        return any(reduce(_member, path, record) is not _ABSENT for name in names for path in spellings(name))
+
+    def unnest(self, name: str) -> None:
+        """A record whose array is empty or missing stays as one record, so that none is lost."""
+        for path in spellings(name):
+            if not (values := self._at(path)):
+                continue
+            arrays = [(value or [None]) if type(value) is list else [value] for value in values]
+            parents = [index for index, array in enumerate(arrays) for _ in array]
+            origins = self._origins or [Records._locate(self, index) for index in range(self.count)]
+            self._origins = [origins[index] for index in parents]
+            self._values = {at: old and [old[index] for index in parents] for at, old in self._values.items()}
+            self._values[path] = list(chain.from_iterable(arrays))
+            self._starts = [bisect_left(parents, start) for start in self._starts]
+            self.count = len(parents)
+
+    def _locate(self, index: int) -> tuple[RecordList | RecordFrame, int]:
+        return self._origins[index] if self._origins else super()._locate(index)
+
     def _at(self, path: _FieldPath) -> list[Any] | None:
         """Each record's value at a path, or `None` if no record has one."""
         if path not in self._values:
@@ -166,7 +243,9 @@ class RowRecords(Records):
             self._values[path] = None if is_absent else values
         return self._values[path]
 
-    def _children(self, parents: list[Any], key: str) -> list[Any]:
+    def _children(self, parents: list[Any], key: str | int) -> list[Any]:
+        if isinstance(key, int):
+            return [None if (value := _member(parent, key)) is _ABSENT else value for parent in parents]
         attribute = self._decoder.attributes[key]
         try:
             return list(map(attrgetter(attribute), parents))
@@ -181,8 +260,11 @@ class ColumnRecords(Records):
         super().__init__(frames)
         self._frame = pl.concat([frame.columns for frame in frames], rechunk=True)
 
+    def has_any(self, index: int, names: Iterable[str]) -> bool:
+        return not set(names).isdisjoint(self._frame.columns)
+
     def field(self, name: str, *, only_text: bool) -> Iterator[pl.Series]:
-        if (values := self._frame.get_column(name, default=None)) is None:
+        if (values := self._frame.get_column(name, default=None)) is None or (only_text and values.dtype.is_numeric()):
             return
         if isinstance(values.dtype, pl.Datetime):
             yield values.dt.convert_time_zone("UTC").dt.to_string(TIME_TEXT)

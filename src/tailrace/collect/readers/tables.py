@@ -3,7 +3,7 @@
 import io
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -76,12 +76,19 @@ def _plain_header(line: bytes, names: tuple[str, ...]) -> Layout | None:
 
 
 def _check_header(layout: Layout, source: str, table: TablePlan) -> None:
-    for name, column in table.columns.items():
-        wanted = [field.from_ for field in column.from_ or ()]
-        if layout.header and wanted and not set(wanted) & set(layout.header):
-            hint = did_you_mean(wanted[0], layout.header) or f" It has {', '.join(layout.header)[:200]}."
-            purpose = "the key" if name == KEY else f'the column "{name}"'
-            raise TailraceError(f'{source}:{layout.skip_lines}: the header has no "{wanted[0]}" for {purpose}.{hint}')
+    """A file may lack some columns, since others may have them. It must have a catalogue's key, or any column."""
+    needed = (table.columns[KEY].from_ or ()) if table.is_catalogue else table.fields
+    wanted = [field.from_ for field in needed]
+    if layout.header and wanted and set(wanted).isdisjoint(layout.header):
+        name = next(name for name, column in table.columns.items() if needed[0] in (column.from_ or ()))
+        problem = missing_from_header(KEY if table.is_catalogue else name, wanted[0], layout.header)
+        raise TailraceError(f"{source}:{layout.skip_lines}: {problem}")
+
+
+def missing_from_header(column: str, field: str, header: Sequence[str]) -> str:
+    hint = did_you_mean(field, header) or f" It has {', '.join(header)[:200]}."
+    purpose = "the key" if column == KEY else f'the column "{column}"'
+    return f'the header has no "{field}" for {purpose}.{hint}'
 
 
 def cut_blocks(file: BinaryIO, pending: CsvBlock, size: int = BLOCK_BYTES) -> Iterator[CsvBlock]:
@@ -166,14 +173,14 @@ def read_block(
     suits_polars = len(block.data) >= _MIN_NATIVE_BYTES and not _has_long_line(block.data)
     frame = _read_with_polars(block, table) if suits_polars else None
     if frame is not None:
-        yield RecordFrame(frame, as_list, is_csv=True, size=len(block.data))
+        yield RecordFrame(block.source, frame, as_list, block.layout, size=len(block.data))
     elif may_cut and len(block.data) > 4 * _RETRY_BYTES and count_lines(block.data) > 1:
         # One broken row should slow down only its neighbours.
         for part in cut_blocks(io.BytesIO(block.data), block._replace(data=b""), _RETRY_BYTES):
             yield from read_block(part, table, decoder, may_cut=False)
     else:
         for item in read_chunk(_read_with_row_parser(block, table), decoder):
-            yield replace(item, is_csv=True) if isinstance(item, RecordList) else item
+            yield replace(item, layout=block.layout) if isinstance(item, RecordList) else item
 
 
 def _has_long_line(data: bytes) -> bool:

@@ -121,6 +121,8 @@ class SparkEngine:
             probe_sides = [other for other in groups if other.joins and other.joins[0].catalogue is catalogue]
             return self._operators.partitions_for(max(map(size_of, [catalogue, *probe_sides])))
 
+        if table.settings.latest and table.latest_key:  # one shuffle from the input's order keeps equal rows in order
+            return HashByRow(self._operators.partitions_for(size_of(table)), tuple(dict.fromkeys(table.latest_key)))
         if table.is_catalogue:
             return HashByKey(partitions_of(table), KEY)
         count = self._operators.partitions_for(size_of(table))

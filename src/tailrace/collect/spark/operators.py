@@ -11,12 +11,12 @@ from tailrace.collect.engine import StepResult
 from tailrace.collect.operators import spill
 from tailrace.collect.operators.aggregate import columns_used, grouping_keys
 from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, prune_entries
-from tailrace.collect.operators.passes import Pass, SpillOperators
+from tailrace.collect.operators.passes import KeyedStep, Pass, SpillOperators
 from tailrace.collect.operators.relational import key_hash_columns
 from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of
 from tailrace.collect.operators.workers import InlineRunner
-from tailrace.collect.plan import KEY, JoinPlan, TablePlan
-from tailrace.collect.spark.partitioners import Broadcast, HashByKey, Partitioner, even_ranges
+from tailrace.collect.plan import KEY, REJECTED, JoinPlan, TablePlan
+from tailrace.collect.spark.partitioners import Broadcast, HashByKey, HashByRow, Partitioner, even_ranges
 from tailrace.collect.spark.stages import ShuffledRows, TaskOutput, consume, transform
 from tailrace.collect.writer import Destination, Part, part_name
 from tailrace.errors import TailraceError
@@ -43,6 +43,7 @@ class SparkOperators:
             return entries  # the join will bring them to the right partitions
         probe_sides = probe_sides if is_worth_filtering(entries.size) else []
         keys, count = [key for _, key in probe_sides], entries.partitioner.count
+        entries = _ensure_partitioned(entries, HashByKey(count, KEY))
         probes = [_repartition(rows, HashByKey(count, key), key_hash_columns(key)) for rows, key in probe_sides]
         return transform([entries, *probes], partial(self._prune_task, catalogue, keys))[0]
 
@@ -55,6 +56,12 @@ class SparkOperators:
             return replace(result, parts=_renumber(result.parts, destination)), rows
         output, results = transform(inputs, partial(self._pass_task, step, None))
         return StepResult.merge(results), output
+
+    def run_keyed(self, step: KeyedStep, rows: ShuffledRows) -> tuple[int, ShuffledRows]:
+        if (count := rows.partitioner.count) > 1:
+            rows = _ensure_partitioned(rows, HashByRow(count, tuple(step.key)))
+        kept, dropped = transform([rows], partial(self._keyed_task, step))
+        return sum(dropped), kept
 
     def run_aggregate(
         self, table: TablePlan, rows: ShuffledRows, destination: Destination | None
@@ -72,7 +79,7 @@ class SparkOperators:
 
     def _co_partition(self, rows: ShuffledRows, entries: ShuffledRows, join: JoinPlan) -> list[ShuffledRows]:
         """Return [probe side, build side] with matching partitions. Shuffle or broadcast only if needed."""
-        count, wanted = rows.partitioner.count, [*key_hash_columns(KEY), *join.columns]
+        count, wanted = rows.partitioner.count, [*key_hash_columns(KEY), *join.columns, REJECTED]
         if count == entries.partitioner.count and (count == 1 or _are_co_partitioned(rows, entries, join)):
             return [rows, entries]
         if self.is_small(entries.size):
@@ -99,6 +106,10 @@ class SparkOperators:
         result, rows = self._local_operators(folder, destination).run_pass(step, inputs[0], entries, destination)
         return TaskOutput(rows, result)
 
+    def _keyed_task(self, step: KeyedStep, inputs: list[SpillFiles], folder: Path) -> TaskOutput[int]:
+        dropped, rows = self._local_operators(folder, None).run_keyed(step, inputs[0])
+        return TaskOutput(rows, dropped)
+
     def _aggregate_task(
         self, table: TablePlan, destination: Destination | None, inputs: list[SpillFiles], folder: Path
     ) -> TaskOutput[list[Part]]:
@@ -108,7 +119,7 @@ class SparkOperators:
     def _local_operators(self, folder: Path, destination: Destination | None) -> SpillOperators:
         if destination and isinstance(destination.folder, Path) and not destination.folder.is_dir():
             raise TailraceError(
-                f"the executors cannot see {destination.folder.parent}. "
+                f"the executors cannot see {destination.folder.parents[2]}. "
                 "--fout must be on hdfs://, on s3:// or mounted on every machine."
             )
         return SpillOperators(InlineRunner(self.memory), folder)

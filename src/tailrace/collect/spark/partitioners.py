@@ -31,6 +31,8 @@ class HashByKey:
 @dataclass(frozen=True)
 class HashByRow:
     count: int
+    columns: tuple[str, ...] = ()
+    """The columns to hash. The default is all of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +55,8 @@ def partition_rows(
     match partitioner:
         case HashByKey(count, key):
             numbers = rows[key_hash_columns(key)[0]].fill_null(0) % count
-        case HashByRow(count):
-            numbers = rows.hash_rows(_ROW_SEED) % count
+        case HashByRow(count, columns):
+            numbers = (rows.select(columns) if columns else rows).hash_rows(_ROW_SEED) % count
         case ByRange(starts):
             numbers = _range_numbers(rows.select(starts.columns), starts)
     groups = numbers.to_frame("partition").with_row_index("row").partition_by("partition")

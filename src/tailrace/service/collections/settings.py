@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from tailrace.config.document import Location
 from tailrace.config.settings import FromText, OneOrMany, Settings
-from tailrace.config.values import MAX_DAYS, Duration, parse_day
+from tailrace.config.values import MAX_DAYS, Duration, parse_day, parse_timezone
 from tailrace.connectors.table import OutputEntry
 from tailrace.fs.settings import AnyPathSetting
-from tailrace.harvest.schedule import Schedule, parse_schedule, parse_timezone
+from tailrace.harvest.schedule import Schedule, parse_schedule
 
 
 @dataclass(frozen=True, kw_only=True)
