@@ -19,9 +19,10 @@ export class History {
   #arrivals = new Float64Array(LENGTH);
   #next = 0;
   length = 0;
-  /** How many of the times are after `reached`. */
+  /** How many of the times are after `reached`. It is not kept up while all of them are in order. */
   #ahead = 0;
-  #last = Infinity;
+  /** How many of the last times are in order. */
+  #inOrder = 0;
   /** How many records in a row have each been at least `MIN_SLOW_STEP` after the one before. */
   #slowSteps = 0;
 
@@ -51,24 +52,34 @@ export class History {
   }
 
   add(time, arrival) {
+    const times = this.#times;
     const index = this.#next;
-    if (this.#times[index] > this.reached) this.#ahead--;
-    if (time > this.reached) this.#ahead++;
-    this.#times[index] = time;
+    const forgotten = times[index];
+    const step = time - times[index === 0 ? LENGTH - 1 : index - 1];
+    times[index] = time;
     this.#arrivals[index] = arrival;
     this.#next = index === LENGTH - 1 ? 0 : index + 1;
     if (this.length < LENGTH) this.length++;
-    this.#slowSteps = time - this.#last >= MIN_SLOW_STEP ? this.#slowSteps + 1 : 0;
-    this.#last = time;
-    if (this.#slowSteps >= QUORUM - 1) this.#reach(this.#timeAtSlowestPace());
-    if (this.#ahead >= QUORUM) this.#reach(this.#leastAhead());
+    this.#slowSteps = step >= MIN_SLOW_STEP && this.length > 1 ? Math.min(this.#slowSteps + 1, LENGTH) : 0;
+    if (this.#slowSteps >= QUORUM - 1) this.reached = Math.max(this.reached, this.#timeAtSlowestPace());
+
+    const wasSorted = this.#inOrder === LENGTH;
+    this.#inOrder = step >= 0 ? Math.min(this.#inOrder + 1, LENGTH) : 1;
+    if (this.#inOrder === LENGTH) {
+      // The usual case needs no search.
+      this.reached = Math.max(this.reached, times[(this.#next + LENGTH - QUORUM) % LENGTH]);
+      return;
+    }
+    if (wasSorted || this.#slowSteps >= QUORUM - 1) this.#countAhead();
+    else this.#ahead += Number(time > this.reached) - Number(forgotten > this.reached);
+    if (this.#ahead < QUORUM) return;
+    this.reached = this.#leastAhead();
+    this.#countAhead();
   }
 
-  #reach(time) {
-    if (time <= this.reached) return;
+  #countAhead() {
     let ahead = 0;
-    for (let i = 0; i < LENGTH; i++) if (this.#times[i] > time) ahead++;
-    this.reached = time;
+    for (let i = 0; i < LENGTH; i++) if (this.#times[i] > this.reached) ahead++;
     this.#ahead = ahead;
   }
 
@@ -84,7 +95,7 @@ export class History {
    * smallest step has passed between any two. One step is left out, because it may be the jump to a fast clock.
    */
   #timeAtSlowestPace() {
-    let first = this.#last;
+    let first = this.#times[(this.#next + LENGTH - 1) % LENGTH];
     let smallest = Infinity;
     for (let back = 2; back <= QUORUM; back++) {
       const earlier = this.#times[(this.#next - back + LENGTH) % LENGTH];

@@ -95,7 +95,7 @@ export class StatefulOperator {
     } else if (!windows) {
       aggregator.add(this.states, undefined, key, value);
     } else {
-      windows.forEachPane(time, (pane, start) => aggregator.add(pane, windows.windowStarting(start), key, copy(value)));
+      windows.forEachPane(time, (pane) => aggregator.add(pane, pane.window, key, copy(value)));
       aggregator.pane = null;
     }
   }

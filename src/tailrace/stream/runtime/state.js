@@ -29,6 +29,8 @@ export class Pane {
   cells = new Map();
   /** The cells that have changed since the last checkpoint. */
   dirty = [];
+  /** The frozen `{start, end}` that a script sees. Freezing one for each record would be slow. */
+  window = undefined;
   #ordered = null;
 
   cell(key) {

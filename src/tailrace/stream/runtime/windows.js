@@ -62,15 +62,16 @@ export class Windows {
     return rejection(`late by ${durationText(Math.max(by, 1000))}: ${closed}. ${advice}`);
   }
 
-  /** Calls `visit(pane, start)` for each open pane that contains a time. */
+  /** Calls `visit(pane)` for each open pane that contains a time. */
   forEachPane(time, visit) {
     const last = floorTo(time, this.slide);
     const first = this.isSliced ? last : this.endAfter(time) - this.size;
     for (let start = first; start <= last; start += this.slide) {
       if (start + this.size <= this.closedUntil) continue;
       if (this.reported.size > 0 && !this.isSliced && this.reported.has(start + this.size)) continue;
-      if (!panes.has(start)) this.#scheduleWindowsOf(start);
-      visit(getPane(start), start);
+      const pane = panes.get(start) ?? this.#openPane(start);
+      pane.window ??= this.windowStarting(start);
+      visit(pane);
     }
   }
 
@@ -79,6 +80,11 @@ export class Windows {
     const first = this.endAfter(time) - this.size;
     const last = floorTo(time, this.slide);
     if (!panes.has(last) || !(this.isSliced || panes.has(first))) this.forEachPane(time, () => {});
+  }
+
+  #openPane(start) {
+    this.#scheduleWindowsOf(start);
+    return getPane(start);
   }
 
   #scheduleWindowsOf(start) {

@@ -3,6 +3,8 @@
 State must leave room to be saved, restored and reported. Otherwise a stream could commit what it cannot load again.
 """
 
+import resource
+import sys
 import time
 from collections.abc import Callable
 from enum import IntEnum
@@ -28,6 +30,10 @@ class MemoryPressure(IntEnum):
     NONE = 0
     NO_NEW_KEYS = 1
     NO_GROWTH = 2
+
+
+def peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def pressure_of(base_bytes: int, state_bytes: int, copied_bytes: int, limit: int) -> MemoryPressure:
@@ -56,6 +62,8 @@ class MemoryGuard:
         """Cheap while memory is ample. An exact answer takes a full garbage collection, so it is a last resort."""
         if (started := time.monotonic()) < self._next_check:
             return self._pressure
+        if peak_resident_bytes() < self._limit / 5:
+            return MemoryPressure.NONE  # even asking V8 for the size of its heap costs half a millisecond
         self._next_check = started + _CHECK_INTERVAL_S
         state_bytes = self._state_bytes()
         if not self._pressure and state_bytes < self._measured_bytes + self._limit / 32:
