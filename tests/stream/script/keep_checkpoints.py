@@ -104,7 +104,7 @@ CASES = {
         BY_KEY + "const checkEmit = () => null;",
         {"alerts": {"silence": "5m"}},
         [[arrived(at(0, "a"), at(1, "a"), at(3 * MINUTE, "b"))], [arrived(*confirmed(6 * MINUTE, "c"))]],
-        [arrived(at(7 * MINUTE, "a"), at(9 * MINUTE, "c")), END],
+        [arrived(at(7 * MINUTE, "a"), *confirmed(9 * MINUTE, "c")), END],
     ),
     "ttl": Case(
         BY_KEY,
