@@ -63,7 +63,7 @@ def test_a_row_over_the_limit_is_one_reject(tailrace):
 
 
 def test_quotes_that_never_close_cost_one_reading_each(tailrace):
-    harvest(tailrace, b"a,b\n1,2\n" + b'x","\n' * 100_000, format="csv")
+    harvest(tailrace, b"a,b\n1,2\n" + b'x","\n' * 100_000, status=1, format="csv")
     assert (len(stored("/b")), causes()) == (1, ["a quote is never closed"] * 100_000)
 
 
