@@ -75,6 +75,8 @@ class ScriptSupervisor:
     remembers_end: bool = False
     """A script that has ended for good runs again only if it is changed or asked to, also after a restart."""
     clock: Clock = SYSTEM_CLOCK
+    redact: Callable[[str], str] = str
+    """Takes secrets out of a run's ending before it is stored."""
 
     def __post_init__(self) -> None:
         self.name = self.runner.script.name
@@ -185,8 +187,8 @@ class ScriptSupervisor:
         if self.remembers_end:
             ended = self.runner.script.fingerprint() if self._ends_for_good(outcome) else None
             self.journal.put({self._ended_key: ended})
-        seconds = outcome.duration.total_seconds()
-        past = PastRun(self.name, iso_time(started_ms), seconds, outcome.records, outcome.ending, outcome.has_failed)
+        seconds, ending = outcome.duration.total_seconds(), self.redact(outcome.ending)
+        past = PastRun(self.name, iso_time(started_ms), seconds, outcome.records, ending, outcome.has_failed)
         self.journal.put(await self.journal.read(partial(history_with, past)))
         await self.journal.sync()  # the next run must get this one's cursor
         return outcome

@@ -128,6 +128,7 @@ class BucketRun:
                 health.of("script", script.name),
                 self.drop_folder.wake,
                 remembers_end=options.is_served and not options.once,
+                redact=options.redact,
             )
             for script in bucket.scripts
         ]
