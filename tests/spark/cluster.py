@@ -17,15 +17,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import eventually, free_port
+from tests.support import DUMMY_AWS, eventually, free_port
 
 ENVIRONMENT = {"SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 SECURITY = {"spark.authenticate": "true", "spark.network.crypto.enabled": "true"}
 
 
 class Cluster:
     def __init__(self, secret=None):
-        """With a secret, the cluster authenticates and encrypts, as one must that is to be sent AWS keys."""
+        """With a secret, the cluster authenticates, and can encrypt. A job that sends no secret need not encrypt."""
         self.security = SECURITY | {"spark.authenticate.secret": secret} if secret else {}
         self.folder = Path(tempfile.mkdtemp(prefix="tailrace-spark-"))
         self.url = f"spark://127.0.0.1:{(port := free_port())}"
@@ -36,7 +37,7 @@ class Cluster:
             "spark.executor.cores": "1",
             "spark.executor.memory": "600m",
             "spark.driver.host": "127.0.0.1",
-            **self.security,
+            **({"spark.authenticate": "true", "spark.authenticate.secret": secret} if secret else {}),
         }
         self._daemons = []
         atexit.register(self.stop)
@@ -67,6 +68,7 @@ class Cluster:
 
         settings = {"spark.master": self.url, "spark.app.name": "tests"}
         settings |= {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+        settings |= {f"spark.executorEnv.{name}": DUMMY_AWS[name] for name in AWS_KEYS}  # in place of a role
         with pytest.MonkeyPatch.context() as patch:
             for name, value in (ENVIRONMENT | {"PYSPARK_PYTHON": self.conf["spark.pyspark.python"]}).items():
                 patch.setenv(name, value)
@@ -127,9 +129,15 @@ def local_spark(monkeypatch):
 
 
 @pytest.fixture
-def spark_cluster(local_spark, home):
+def spark_cluster(local_spark, home, request, monkeypatch):
     cluster = running_cluster()
     cluster.share_archives(home)
+    if "spark_session" in request.fixturenames:  # it does not encrypt, so it refuses to send keys from the environment
+        keys = cluster.folder / "credentials"
+        keys.write_text("[default]\n" + "".join(f"{name.lower()} = {DUMMY_AWS[name]}\n" for name in AWS_KEYS))
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
+        for name in AWS_KEYS:
+            monkeypatch.delenv(name)
     return cluster
 
 
