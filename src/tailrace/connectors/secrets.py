@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, unquote, unquote_plus
 
+from tailrace.config.environment import REFERENCE, referenced_values
 from tailrace.config.settings import FromText
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ MASK = "********"
 MIN_SECRET_LENGTH = 4
 
 _URL = re.compile(r"([\w+.-]+)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)[?#]?(.*)", re.DOTALL)
-_REFERENCE = re.compile(r"\$\{ENV\.([A-Za-z_]\w*)\}")
-_MISSPELT_REFERENCE = re.compile(r"\$\{(?!ENV\.[A-Za-z_]\w*\})(?i:env[.:])?(\w*)")
 _SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
 _WORD = re.compile(r"[\w.%+~-]{4,}")
 
@@ -40,19 +39,11 @@ class Expanded:
     @property
     def value(self) -> str:
         values = dict(self.secrets)
-        return _REFERENCE.sub(lambda reference: values[reference[0]], self.written)
+        return REFERENCE.sub(lambda reference: values[reference[0]], self.written)
 
 
 def expand(text: str) -> Expanded:
-    if misspelt := _MISSPELT_REFERENCE.search(text):
-        raise ValueError(f"write an environment variable as ${{ENV.{misspelt[1] or 'NAME'}}}.")
-    secrets = []
-    for reference in _REFERENCE.finditer(text):
-        # A secret that came from a file often has that file's last newline.
-        if not (value := os.environ.get(reference[1], "").rstrip("\r\n")):
-            raise ValueError(f"the environment variable {reference[1]} is not set, or is empty.")
-        secrets.append((reference[0], value))
-    return Expanded(text, tuple(secrets))
+    return Expanded(text, tuple(referenced_values(text).items()))
 
 
 def hide(message: str, settings: Sequence[Expanded], also: Iterable[str] = ()) -> str:

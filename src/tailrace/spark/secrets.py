@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
+from tailrace.config.environment import REFERENCE
 from tailrace.errors import InvalidInput
 
 AUTH_SECRET = "spark.authenticate.secret"
-VARIABLE = re.compile(r"\$\{ENV\.([A-Za-z_]\w*)\}")
 
 _SECRET_WORD = r"secret|passw(?:or)?d|token|(?:access|account|api|private)[._-]?key|credential|jaas\.config|\.key\.pem"
 _SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
@@ -40,7 +40,7 @@ def is_safe_on_command_line(key: str, value: str) -> bool:
 
 
 def secret_problem(key: str, value: str) -> str | None:
-    if unset := [name for name in VARIABLE.findall(value) if not os.environ.get(name)]:
+    if unset := [name for name in REFERENCE.findall(value) if not os.environ.get(name)]:
         return f"{key}: the environment variable {unset[0]} is not set, or is empty."
     if _ALWAYS_ON_A_COMMAND_LINE.fullmatch(key) and _SECRET_IN_VALUE.search(with_variables(value)):
         remedy = "a file named by spark.jars.ivySettings" if "jars" in key else "a file, and give @FILE as the option"
@@ -49,7 +49,8 @@ def secret_problem(key: str, value: str) -> str | None:
 
 
 def with_variables(value: str) -> str:
-    return VARIABLE.sub(lambda reference: os.environ.get(reference[1], ""), value)
+    """Any other `${...}` stays, since Spark has references of its own."""
+    return REFERENCE.sub(lambda reference: os.environ.get(reference[1], ""), value)
 
 
 def secrets_in(values: Mapping[str, str]) -> list[str]:
