@@ -345,7 +345,7 @@ def test_a_deleted_file_is_closed_once_it_is_quiet(make_bucket, log, monkeypatch
             log.unlink()
             assert is_held()
             running = asyncio.create_task(followed.run(once=False))
-            await soon(lambda: not is_held())
+            await soon(lambda: not is_held() and "last" in bucket.messages())
             running.cancel()
 
     monkeypatch.setattr(follower, "DELETED_WAIT_S", 0.1)
