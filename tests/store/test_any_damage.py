@@ -80,7 +80,7 @@ def damage_one_file(home, rng):
     files = sorted(path for path in home.rglob("*") if path.is_file() and path.stat().st_size)
     path = rng.choice(rng.choice([files, [file for file in files if file.suffix != ".zst"]]))
     data, names = bytearray(path.read_bytes()), [file for file in files if file.samefile(path)]
-    at = rng.choice([offset for offset, byte in enumerate(data) if byte])  # most of a SQLite page is unused
+    at = next(at for at in rng.choices(range(len(data)), k=10_000) if data[at])  # most of a SQLite page is unused
     match rng.choice(["flip", "flip", "flip", "cut", "delete"]):
         case "flip":
             data[at] ^= 1 << rng.randrange(8)

@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
+from operator import le
 from pathlib import Path
 
 from tailrace.store import commit_log
 from tailrace.store.damage import OnDamage
+from tailrace.store.extents import extents_after
 from tailrace.store.index import (
     Index,
     IndexDamaged,
@@ -20,6 +22,7 @@ from tailrace.store.index import (
     segment_path,
     store_errors,
 )
+from tailrace.store.names import Stream
 
 _COMMIT_WAIT_S = 1.0
 _SMALL_TABLES = ("segments", "counters", "marks")
@@ -91,6 +94,22 @@ def in_one_snapshot(index: sqlite3.Connection) -> Iterator[None]:
         index.rollback()
 
 
+def _check_readable(folder: Path, index: sqlite3.Connection, stream: Stream | None) -> None:
+    """Run a reader's own queries, so that they neither fail nor miss a frame once it has begun."""
+    counters = dict(index.execute("SELECT name, value FROM counters"))
+    if stream:
+        extents = extents_after(folder, index, stream, 0, -1)
+        [(listed,)] = index.execute("SELECT count(*) FROM extents NOT INDEXED WHERE +stream = ?", [stream])
+        try:
+            ends = [extent.end for extent in extents]
+            starts = [*(extent.first for extent in extents), counters.get(stream, 0)][1:]
+            is_sound = len(extents) == listed and all(map(le, ends, starts))
+        except TypeError:
+            is_sound = False
+        if not is_sound:
+            raise IndexDamaged(folder, f"the index is damaged (the positions of {stream} are out of order)")
+
+
 def _lacks_a_file(folder: Path, index: sqlite3.Connection, stream: str | None) -> bool:
     rows = index.execute("SELECT stream, day, id FROM segments WHERE ?1 IS NULL OR stream = ?1", [stream])
     return not all(os.path.exists(segment_path(folder, *row)) for row in rows)  # noqa: PTH110 (it takes any name)
@@ -105,7 +124,7 @@ def missed_commits(folder: Path, index: sqlite3.Connection) -> int:
     return max(missed, 0)
 
 
-def connect_checked(folder: Path, on_damage: OnDamage, stream: str | None = None) -> Index:
+def connect_checked(folder: Path, on_damage: OnDamage, stream: Stream | None = None) -> Index:
     """Open the index to read all of a stream. If the index is behind or damaged, give the commit log's copy."""
     with ExitStack() as stack:
         try:
@@ -113,9 +132,10 @@ def connect_checked(folder: Path, on_damage: OnDamage, stream: str | None = None
                 stack.callback((index := connect(folder)).close)
                 if missed_commits(folder, index) and (copy := commit_log.replay(folder)):
                     return copy
-                check_extents(folder, index, stream)
-                if _lacks_a_file(folder, index, stream):  # or else the index has the wrong name for it
-                    with in_one_snapshot(index):
+                with in_one_snapshot(index):
+                    check_extents(folder, index, stream)
+                    _check_readable(folder, index, stream)
+                    if _lacks_a_file(folder, index, stream):  # or else the index has the wrong name for it
                         check_against_log(folder, index)
         except IndexDamaged as error:
             if not (copy := commit_log.replay(folder)):

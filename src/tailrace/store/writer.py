@@ -85,6 +85,7 @@ class Store:
         self._lock_file = lock_store(name, self.folder)
         self._lock = threading.RLock()
         self.epoch = new_epoch_name()
+        self._streams_in_epoch: set[str] = set()
         self._open: tuple[Index, commit_log.CommitLog] | None = None
         self._left_at: tuple[int, int] | None = None
         """The commit number and the commit log's size when the index was closed. Other values call for recovery."""
@@ -121,8 +122,10 @@ class Store:
                     self._seal(index, segment)
             with self._transaction(drops=change.drops_segments, keeps_dropped=change.keeps_dropped) as appends:
                 added = append_frames(self.folder, index, change, appends)
-                epochs = epoch_entries(self.epoch, view, added)
-                record(index, replace(change, metadata=change.metadata | epochs), added)
+                if added.keys() - self._streams_in_epoch:
+                    change = replace(change, metadata=change.metadata | epoch_entries(self.epoch, view, added))
+                record(index, change, added)
+            self._streams_in_epoch.update(+added)
             counters = view.counters()
             if change.drops_segments or log.is_long:
                 self._forget_history(counters)
