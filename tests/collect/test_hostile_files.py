@@ -57,7 +57,7 @@ def read(site):
 
     def read(name, data):
         rows, rejects = [], []
-        for item in read_parts([site.write(name, data)], table):
+        for item in read_parts([site.write(name, data)], table, pytest.fail):
             if isinstance(item, Reject):
                 rejects.append(item)
                 continue
@@ -144,7 +144,7 @@ def test_a_long_value_that_parquet_stores_once_is_decoded_for_a_few_rows_at_a_ti
     pq.write_table(rows, site.folder / "a.parquet", store_schema=keeps_types, dictionary_pagesize_limit=2 << 20)
     site.declare({"S": {"path": "a.parquet", "columns": {"s": "s"}}})
     table = plan_collection(load_document(site.spec)).streams["S"]
-    counts = [records.count for records in read_parts([site.folder / "a.parquet"], table)]
+    counts = [records.count for records in read_parts([site.folder / "a.parquet"], table, pytest.fail)]
     assert sum(counts) == rows.num_rows
     assert max(counts) < 256
 

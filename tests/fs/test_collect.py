@@ -102,10 +102,10 @@ def test_a_file_that_is_replaced_after_it_was_split_is_an_error_and_not_a_mix(si
     table = table_of(site)
     write(1000)
     first, second, *_ = pickle.loads(pickle.dumps(list(splits.cut_in_place(remote / name, 0, table))))
-    assert list(splits.read_parts([first], table))
+    assert list(splits.read_parts([first], table, pytest.fail))
     write(5000)
     with pytest.raises(TailraceError, match="changed while"):
-        list(splits.read_parts([second], table))
+        list(splits.read_parts([second], table, pytest.fail))
 
 
 def test_each_object_counts_once_whatever_its_key(site, s3):

@@ -34,9 +34,10 @@ def pzstd(data):
     return struct.pack("<3I", 0x184D2A50, 4, len(frame)) + frame
 
 
-def as_zip(data):
+def as_zip(data, others=()):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("a.json", data)
+        for name, content in {"a.json": data, **dict(others)}.items():
+            archive.writestr(name, content)
     return file.getvalue()
 
 
@@ -67,7 +68,7 @@ ONLY_FOR_COLLECT = {
 }
 UNREADABLE = {
     "zip": (as_zip(TEXT), "zip archive"),
-    "spreadsheet.csv": (as_zip(TEXT), "spreadsheet"),
+    "spreadsheet.csv": (as_zip(TEXT, {"[Content_Types].xml": ""}), "spreadsheet"),
     "tar.gz": (gzip.compress(as_tar(TEXT)), "tar archive"),
     "twice.gz": (gzip.compress(gzip.compress(TEXT)), "compressed"),
     "random": (random.Random(0).randbytes(5000), "binary data"),
@@ -81,7 +82,9 @@ REFUSED = ONLY_FOR_COLLECT | UNREADABLE
 def collect(tailrace):
     spec = tailrace.write("c.yaml", "streams: {S: {path: unused, columns: {n: {type: int}, s: s}}}")
     table = plan_collection(load_document(spec)).streams["S"]
-    return lambda path: [row for each in read_parts([path], table) for row in apply_columns(each, table)[0].to_dicts()]
+    return lambda path: [
+        row for each in read_parts([path], table, pytest.fail) for row in apply_columns(each, table)[0].to_dicts()
+    ]
 
 
 def records_in(chunks):
@@ -154,14 +157,27 @@ def test_followed_files_are_read_or_refused(tailrace):
     assert (stored("/b"), "b: the input is Parquet" in done.stderr) == (RECORDS, True)
 
 
-def test_the_drop_folder_keeps_each_file_that_it_could_not_read_whole(tailrace, home):
-    kept = {name: data for name, (data, _) in REFUSED.items()} | {"long": b'{"a":"' + b"x" * (2 << 20)}
-    for name, data in (READABLE | kept).items():
+@pytest.mark.slow
+def test_the_drop_folder_reads_containers_and_keeps_each_file_that_it_could_not_read_whole(tailrace, home):
+    kept = {name: data for name, (data, _) in UNREADABLE.items()} | {"long": b'{"a":"' + b"x" * (2 << 20)}
+    containers = {name: data for name, (data, _) in ONLY_FOR_COLLECT.items()}
+    containers |= {name: kept.pop(name) for name in ("zip", "tar.gz")}
+    kept |= {f"cut-{name}": containers[name][:-30] for name in ("zip", "tar.gz", "parquet", "avro")}
+    kept |= {"cut.tar": as_tar(TEXT)[:1024], "half.zip": as_zip(TEXT, {"b.bin": UNREADABLE["random"][0]})}
+    for name, data in (READABLE | containers | kept).items():
         tailrace.write(f"new/{name}", data)
     move = 'mv new/* "$A2_BUCKET_HDFS_PATH/managed_bucket/import/ready"'
     tailrace("run", "--once", tailrace.bucket(harvest=move), status=1)
-    assert stored("/b") == RECORDS * len(READABLE)
+    assert stored("/b") == RECORDS * len(READABLE | containers)
     assert {path.name: path.read_bytes() for path in home.glob("data/b/managed_bucket/dropped/failed/*/*")} == kept
+
+
+def test_each_member_of_a_dropped_archive_has_its_own_format_and_lines(tailrace):
+    members = {"t/a.csv": "n;s\n3;c", "t/b.csv": "s,n\nd,4\nshort\n", "__MACOSX/t/._a.csv": b"\0\5\x16\7"}
+    tailrace.write("new/a.zip", as_zip(TEXT, members))
+    tailrace("run", "--once", tailrace.bucket(harvest='mv new/* "$A2_BUCKET_HDFS_PATH/managed_bucket/import/ready"'))
+    assert stored("/b") == [*RECORDS, {"n": "3", "s": "c"}, {"s": "d", "n": "4"}]
+    assert [(bad["source"], bad["line"]) for bad in stored("/b:rejects")] == [("ready/a.zip/t/b.csv", 3)]
 
 
 def test_splits_that_an_earlier_release_listed_are_read(tailrace, monkeypatch):

@@ -7,5 +7,6 @@ run, environment, sandbox      one run of a script, its variables, and its isola
 quota                          the limit on the disk space that sandboxed scripts hold
 pipe, output                   reading stdout and stderr, and committing records with the script's cursor
 drop_folder, hdfs_drop_folder  files that scripts move into `import/ready/`
+containers                     dropped archives, Parquet and Avro, as text
 claims                         reading those files, and setting aside the unreadable ones
 """

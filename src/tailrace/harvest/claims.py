@@ -3,8 +3,10 @@
 import asyncio
 import os
 import stat
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from operator import methodcaller
 from pathlib import Path
 from urllib.parse import quote
@@ -15,9 +17,10 @@ from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, remove
 from tailrace.fs.filesystem import StorageUnavailable
 from tailrace.fs.local import make_folders
+from tailrace.harvest.containers import detect_container, member_blocks
 from tailrace.records.batch import BATCH_BYTES, MAX_REJECT_TEXT, Batch, Reject
-from tailrace.records.formats import is_compressed, open_input
-from tailrace.records.reader import Reader, decode
+from tailrace.records.formats import is_compressed, open_input, peek
+from tailrace.records.reader import Reader, ReadOptions, decode
 from tailrace.records.redaction.files import write_redacted
 from tailrace.records.settings import ReadSettings
 from tailrace.store.journal import Journal
@@ -70,7 +73,9 @@ class ClaimReader:
         source = source_name(path.name)
         reader = Reader(source, self._options)
         try:
-            if content is None:
+            if content is None and await asyncio.to_thread(_is_container, path):
+                await self._read_container(path, key, progress, failed)
+            elif content is None:
                 await self._read_in_steps(path, key, progress, reader, failed)
             last = [*(reader.read(content) if content else ()), *map(decode, reader.finish())]
         except StorageUnavailable:
@@ -97,6 +102,25 @@ class ClaimReader:
                 batches = reader.read(data[committed:])
                 progress.offset = offset
                 await self._store(batches, key, progress, failed)
+
+    async def _read_container(self, path: AnyPath, key: str, progress: _Progress, failed: AnyPath) -> None:
+        """The offset counts blocks. The file is read through once first, so that a bad member leaves nothing stored."""
+        if not progress.offset:
+            await asyncio.to_thread(deque, self._container_batches(path), 0)
+        steps = islice(self._container_batches(path), progress.offset, None)
+        while (batches := await asyncio.to_thread(next, steps, None)) is not None:
+            progress.offset += 1
+            await self._store(batches, key, progress, failed)
+
+    def _container_batches(self, path: AnyPath) -> Iterator[list[Batch]]:
+        source, reader = source_name(path.name), None
+        for member, block in member_blocks(path):
+            if not reader:
+                reader = Reader(f"{source}/{member}", self._options) if member else Reader(source, ReadOptions("json"))
+            batches = reader.read(block) if block else map(decode, reader.finish())
+            # Only rejects name the member. The file is the one source that the watermark waits for.
+            yield [msgspec.structs.replace(batch, source=source) for batch in batches]
+            reader = reader if block else None
 
     async def _store(self, batches: list[Batch], key: str, progress: _Progress, failed: AnyPath) -> None:
         """Commit records with the file's progress. A file is kept if a reject could not hold all of its text."""
@@ -131,6 +155,13 @@ def _is_plain_file(path: AnyPath) -> bool:
     return not isinstance(path, Path) or stat.S_ISREG(path.lstat().st_mode)
 
 
+def _is_container(path: AnyPath) -> bool:
+    if not _is_plain_file(path):
+        return False
+    with open_input(path) as file:
+        return detect_container(peek(file)) is not None
+
+
 def _blocks(path: AnyPath, *, verifies: bool) -> Iterator[bytes]:
     if not _is_plain_file(path):
         raise TailraceError(f"{path} is not a plain file, but a link, a pipe or the like.")
@@ -148,7 +179,8 @@ def _small_files(paths: list[Path]) -> dict[AnyPath, bytes]:
         with suppress(TailraceError, OSError):
             if stat.S_ISREG((status := path.lstat()).st_mode) and status.st_size < _SMALL_BYTES:
                 with open_input(path) as file:
-                    if len(content := file.read(_SMALL_BYTES)) < _SMALL_BYTES and not file.read(1):
+                    content = file.read(_SMALL_BYTES)
+                    if len(content) < _SMALL_BYTES and not file.read(1) and not detect_container(content):
                         contents[path] = content
     return contents
 

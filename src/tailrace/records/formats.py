@@ -41,8 +41,9 @@ _COMPRESSIONS = {
     "xz": (b"\xfd7zXZ",),
 }
 _BINARY_FORMATS: dict[FileFormat, bytes] = {"avro": AVRO_MAGIC, "parquet": b"PAR1\x15"}
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 _UNSUPPORTED = {
-    "a zip archive or a spreadsheet": (b"PK\x03\x04", b"PK\x05\x06"),
+    "a zip archive or a spreadsheet": _ZIP_STARTS,
     "a 7z archive": (b"7z\xbc\xaf\x27\x1c",),
     "compressed with lz4": (b"\x04\x22\x4d\x18",),
     "compressed with Unix compress": (b"\x1f\x9d",),
@@ -90,6 +91,12 @@ def detect_format(name: str, start: bytes = b"") -> FileFormat | None:
     """Tell a file's format from its name and its first decompressed bytes. `None` means lines of JSON or text."""
     by_content = (format for format, signature in _BINARY_FORMATS.items() if start.startswith(signature))
     return next(by_content, None) or _FORMAT_OF_SUFFIX.get(plain_suffix(name))
+
+
+def detect_archive(start: bytes) -> Literal["zip", "tar"] | None:
+    if start.startswith(_ZIP_STARTS):
+        return "zip"
+    return "tar" if start.startswith((b"ustar\x00", b"ustar  \x00"), 257) else None
 
 
 def detect_compression(name: str, start: bytes) -> str | None:
@@ -143,12 +150,14 @@ def why_not_text(start: bytes, encoding: str = "utf-8") -> str | None:
     if start.startswith(_COMPRESSED_STARTS):
         return "the input is compressed. Decompress it first, or give it as a file that is compressed only once."
     if format := detect_format("", start):
-        return f"the input is {format.title()}, which only tailrace collect reads, with the format auto or {format}."
+        return (
+            f"the input is {format.title()}, which only a drop folder and tailrace collect read, with the format auto."
+        )
     for description, signatures in _UNSUPPORTED.items():
         if start.startswith(signatures):
-            return f"the input is {description}, which Tailrace cannot read. Extract the records first."
-    if start.startswith((b"ustar\x00", b"ustar  \x00"), 257):
-        return "the input is a tar archive, which Tailrace cannot read. Extract its files first."
+            return f"the input is {description}, which cannot be read here. Extract the records first."
+    if detect_archive(start) == "tar":
+        return "the input is a tar archive, which only a drop folder reads. Extract its files first."
     if encoding == "utf-8" and _is_zlib(start):
         return "the input is compressed with zlib, which Tailrace cannot read. Use gzip or zstd."
     if encoding == "utf-8" and not byte_order_mark(start) and _is_binary(start[:_SAMPLE_BYTES]):
