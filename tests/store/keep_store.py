@@ -90,9 +90,15 @@ def fill(folder):
     (folder / "logs").mkdir()
     rotated = "".join(order(100 + n, f"02T23:0{n}") for n in range(3)) + '{"broken\n' + order(103, "02T23:30", None)
     (folder / "logs/shop.log.1.gz").write_bytes(gzip.compress(rotated.encode()))
-    closed_by_the_next = [order(104 + n, f"03T08:0{n}") for n in range(4)]
+    # So few records close no window by themselves. A final run without the harvest closes two, and opens the alerts.
+    closed = [order(104 + n, f"03T08:0{n}") for n in range(4)]
+    closed += [order(120 + n, f"03T08:1{n}", "Zürich") for n in range(3)]
+    (folder / "logs/shop.log").write_text("".join(closed))
+    (folder / "fetch.sh").write_text("")
+    run_buckets(folder, "--final")
+    (folder / "fetch.sh").write_text(FILES["fetch.sh"].lstrip())
     still_open = [order(108 + n, f"03T09:0{n}") for n in range(3)]
-    (folder / "logs/shop.log").write_text("".join(closed_by_the_next + still_open) + order(111, "03T09:10")[:20])
+    (folder / "logs/shop.log").write_text("".join(closed + still_open) + order(111, "03T09:10")[:20])
     run_buckets(folder)
     run_buckets(folder)
     _keep_a_slow_sources_sealed_day(folder / "home")

@@ -49,7 +49,10 @@ def test_a_bucket_goes_on_from_its_cursor_keys_files_alerts_and_output(folder):
     assert new["/orders:rejects"] == []
     episodes = {alert["key"]: alert["alert_id"] for alert in before["/orders:results"]}
     alerts = [(alert["alert_id"], alert["status"]) for alert in new["/orders:results"]]
-    assert alerts == [(episodes["Lyon"], "firing"), (episodes["Zürich"], "resolved")]
+    # Before format 3, the end of a run also judged the window of 09:00, which was still open.
+    was_judged = before["/orders:results"][-1]["time"] > "2025-03-03T09:01"
+    of_the_open_window = [] if was_judged else [(episodes["Lyon"], "firing"), (episodes["Zürich"], "firing")]
+    assert alerts == [*of_the_open_window, (episodes["Lyon"], "firing"), (episodes["Zürich"], "resolved")]
     assert json_lines((folder / "alerts.jsonl").read_text()) == stored("/orders:results")
 
 
