@@ -78,6 +78,21 @@ def test_run_once_and_test_exit_1_when_the_script_rejects_most_records(tailrace)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("remedy", ["const checkEmit = () => null", ""])
+def test_a_check_that_always_fails_is_a_failure_however_many_records_are_accepted(tailrace, remedy):
+    def run(check, minute, status):
+        tailrace.write("in.log", "".join(f'{{"t": {1_700_000_000 + 60 * minute + i}}}\n' for i in range(300)))
+        script = "const map = (json) => ({mapKey: 1, time: JSON.parse(json).t});" + check
+        path = tailrace.bucket(harvest="cat in.log", stream={"script": script, "window": "1m", "alerts": {}})
+        return tailrace("run", "--once", path, status=status).stderr.splitlines()[-1]
+
+    message = run("function checkEmit() { throw new Error('no limit') }", 0, status=1)
+    assert "Most calls of checkEmit failed" in message
+    assert "no limit" in message
+    run(remedy, 5, status=0)
+
+
+@pytest.mark.slow
 def test_records_that_a_script_filters_out_are_not_rejects(tailrace):
     script = "function enrich(r) { if (r.message == 1) throw 'odd'; return null }"
     tailrace("run", "--once", tailrace.bucket(harvest="seq 10", stream={"script": script}))
@@ -99,7 +114,9 @@ def test_records_that_only_the_reader_has_accepted_do_not_clear_the_scripts_fail
     async def failures_after_each_stage(store):
         health = Health(Journal(store, echo=lambda entry: None), str, lambda *_: None, lambda *_: None)
         (part := health.of("rejects")).fail("from before a restart")
-        monitor = RejectMonitor(part, "/b", has_script=True, judges_whole_run=False, has_history=True)
+        monitor = RejectMonitor(
+            part, "/b", has_script=True, has_check_emit=False, judges_whole_run=False, has_history=True
+        )
         for stage in (monitor.on_read, monitor.on_processed):
             stage(20, [])
             monitor.judge()

@@ -88,6 +88,7 @@ class BucketRun:
             rejects_health,
             None if options.trial else bucket.name,
             has_script=program is not None,
+            has_check_emit=program is not None and program.script.traits.has_check_emit,
             judges_whole_run=options.once,
             has_history=journal.counters["records"] > 0,
         )
@@ -309,8 +310,8 @@ class BucketRun:
             task.result()
         return not task.cancelled()
 
-    def _on_processed(self, records: int, rejects: Sequence[Reject]) -> None:
-        self._rejects.on_processed(records, rejects)
+    def _on_processed(self, records: int, rejects: Sequence[Reject], passed_checks: int) -> None:
+        self._rejects.on_processed(records, rejects, passed_checks)
         if records:
             self.stream_health.clear()
 

@@ -27,6 +27,8 @@ from tailrace.stream.settings import StreamSettings
 SUBSYSTEM = "Stream"
 OPEN_WINDOWS_KEY = "stream/open_windows"
 
+_OnProcessed = Callable[[int, Sequence[Reject], int], None]
+
 
 def needs_workers(bucket: Bucket) -> bool:
     return bool(bucket.settings.stream or bucket.settings.time_field)
@@ -42,8 +44,8 @@ class Processor:
     """Turns one bucket's raw input into records and results. The running bucket owns it."""
 
     def __init__(self, bucket: Bucket, program: Program, journal: Journal, pool: WorkerPool, *, ticks: bool) -> None:
-        self.on_processed: Callable[[int, Sequence[Reject]], None] = lambda records, rejects: None
-        """Called after each commit with the number of raw records that it covers, and their rejects."""
+        self.on_processed: _OnProcessed = lambda records, rejects, passed_checks: None
+        """Called after each commit with the number of raw records that it covers, its rejects and its passed checks."""
         self._program = program
         self._journal = journal
         self._partitioning = DayPartitioning(bucket.settings.time_field)
@@ -161,11 +163,10 @@ def frames_of(output: OutputBatch, arrival_ms: int) -> list[Frame]:
 class StoreSink:
     """The driver loop's sink. It commits the output, the raw offset and the checkpoint in one transaction."""
 
-    def __init__(
-        self, journal: Journal, source: RawLogSource, on_commit: Callable[[int, Sequence[Reject]], None]
-    ) -> None:
+    def __init__(self, journal: Journal, source: RawLogSource, on_commit: _OnProcessed) -> None:
         self._on_commit = on_commit
         self._rejects: list[Reject] = []
+        self._passed_checks = 0
         self._journal = journal
         self._source = source
         self._frames: list[Frame] = []
@@ -181,7 +182,8 @@ class StoreSink:
                 frames_of, output, self._source.days.input_arrival_ms(output.arrival_ms)
             )
         self._counts.update(output.counts)
-        self._rejects += (Reject(each.cause, "", None, "") for each in output.rejects)  # texts may be large
+        self._rejects += (Reject(each.cause, "", each.line, "") for each in output.rejects)  # texts may be large
+        self._passed_checks += output.passed_checks
         if output.episodes:
             self._episodes += output.episodes
             self._counts[CHANGES_COUNTER] += len(output.episodes)
@@ -199,5 +201,6 @@ class StoreSink:
         if change.frames or change.metadata or change.counts:
             change.metadata |= self._source.days.take_metadata()
             before, rejects, self._rejects = self._journal.positions[STREAM_POSITION], self._rejects, []
+            passed_checks, self._passed_checks = self._passed_checks, 0
             await self._journal.commit(change)
-            self._on_commit(self._journal.positions[STREAM_POSITION] - before, rejects)
+            self._on_commit(self._journal.positions[STREAM_POSITION] - before, rejects, passed_checks)

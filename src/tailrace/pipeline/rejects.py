@@ -1,4 +1,4 @@
-"""Decides whether most of a bucket's recent records were rejected, and finds the commonest cause."""
+"""Decides whether most of a bucket's recent records or checks were rejected, and finds the commonest cause."""
 
 import asyncio
 import re
@@ -18,6 +18,7 @@ _JUDGE_AFTER_S = 1.0
 _CAUSES_SAMPLED = 100
 _MAX_CAUSES = 100
 _MAX_CAUSE_LENGTH = 500
+_RECORDS, _CHECKS = "", "checks"  # the stored names of the two failures
 _VALUE = re.compile(r'(?:\d\w* ?)+|"[^"]*"')  # a number, a duration such as 4m 10s, or a quotation
 
 
@@ -88,7 +89,8 @@ def commonest_cause(read: Tally, processed: Tally) -> str | None:
 class RejectMonitor:
     """Keeps a bucket `failing` while most of its recent records are rejected. The running bucket owns it.
 
-    The stages are tallied apart, because the script may be far behind the reader.
+    The stages are tallied apart, because the script may be far behind the reader. The calls of `checkEmit` have a
+    failure of their own, because one of them may stand for thousands of records.
     """
 
     def __init__(
@@ -97,19 +99,24 @@ class RejectMonitor:
         bucket: str | None,
         *,
         has_script: bool,
+        has_check_emit: bool,
         judges_whole_run: bool,
         has_history: bool,
     ) -> None:
         """`bucket` is `None` for a trial, whose rejects are not stored."""
         self._health = health
         self._has_script = has_script
+        self._has_check_emit = has_check_emit
         self._advice = f" See them with: tailrace cat {bucket}:rejects" if bucket else ""
         self._judges_whole_run = judges_whole_run
         self._read, self._processed = Tally(), Tally()
         self._recent = RecentRecords(), RecentRecords()
+        self._checks, self._recent_checks = Tally(), RecentRecords()
         self._timer: asyncio.TimerHandle | None = None
-        self._reported = ""
-        if has_history and not (judges_whole_run or health.failures):
+        self._reported: dict[str, str] = {}
+        if not has_check_emit:
+            health.clear(_CHECKS)
+        if has_history and not (judges_whole_run or _RECORDS in health.failures):
             for recent in self._recent:  # or the first bad line after a restart would be most of the records
                 recent.add(Tally(MIN_RECENT_RECORDS), time.monotonic())
 
@@ -117,29 +124,50 @@ class RejectMonitor:
         self._read.add(accepted + len(rejects), rejects)
         self._judge_soon()
 
-    def on_processed(self, records: int, rejects: Sequence[Reject]) -> None:
+    def on_processed(self, records: int, rejects: Sequence[Reject], passed_checks: int = 0) -> None:
+        if self._has_check_emit:
+            failed_checks = [each for each in rejects if each.line is None]
+            self._checks.add(passed_checks + len(failed_checks), failed_checks)
+            rejects = [each for each in rejects if each.line is not None]
         self._processed.add(records, rejects)
         self._judge_soon()
 
     def judge(self) -> None:
         """Without new records, the last verdict stands."""
         self.cancel()
-        if not (self._read.records or self._processed.records):
-            return
-        now = time.monotonic()
+        if self._read.records or self._processed.records:
+            self._judge_records(time.monotonic())
+        if self._checks.records:
+            self._judge_checks(time.monotonic())
+
+    def _judge_records(self, now: float) -> None:
         for recent, tally in zip(self._recent, (self._read, self._processed), strict=True):
             recent.add(tally, now)
         self._read, self._processed = Tally(), Tally()
         read, processed = (recent.total(now) for recent in self._recent)
         if cause := commonest_cause(read, processed):
-            if _VALUE.sub("", cause) != _VALUE.sub("", self._reported):
-                self._reported = cause  # one example for as long as the cause lasts, or each would be logged
-            which = "records" if self._judges_whole_run else "of the recent records"
-            commonest = self._reported.rstrip(".")
-            self._health.fail(f"Most {which} were rejected. The commonest cause: {commonest}.{self._advice}")
+            self._fail(_RECORDS, "records were rejected", cause)
         elif processed.records or not self._has_script:  # else the script has yet to show that it works
-            self._reported = ""
-            self._health.clear()
+            self._clear(_RECORDS)
+
+    def _judge_checks(self, now: float) -> None:
+        self._recent_checks.add(self._checks, now)
+        self._checks = Tally()
+        if cause := commonest_cause(Tally(), self._recent_checks.total(now)):
+            self._fail(_CHECKS, "calls of checkEmit failed", cause)
+        else:
+            self._clear(_CHECKS)
+
+    def _fail(self, name: str, what_happened: str, cause: str) -> None:
+        if name not in self._reported or _VALUE.sub("", cause) != _VALUE.sub("", self._reported[name]):
+            self._reported[name] = cause  # one example for as long as the cause lasts, or each would be logged
+        most = "Most" if self._judges_whole_run else "Most of the recent"
+        commonest = self._reported[name].rstrip(".")
+        self._health.fail(f"{most} {what_happened}. The commonest cause: {commonest}.{self._advice}", name)
+
+    def _clear(self, name: str) -> None:
+        self._reported.pop(name, None)
+        self._health.clear(name)
 
     def cancel(self) -> None:
         if self._timer:

@@ -42,6 +42,16 @@ def test_an_episode_fires_once_and_resolves_under_the_same_id(rig):
     assert store.counts["suppressed"] == 1
 
 
+@pytest.mark.parametrize(
+    ("alerts", "expected"),
+    [({}, ["firing 00:01", "resolved 00:05"]), ({"for": "2m"}, ["firing 00:04", "resolved 00:05"])],
+)
+def test_a_check_that_fails_ends_no_episode(rig, alerts, expected):
+    script = BY_KEY + "function checkEmit(key, n) { if (n === 9) throw 'odd'; return n >= 5 ? {n} : null }"
+    store = rig(script, whole_file(*minutes_counting(5, 9, 9, 5, 1, 9, 1)), window="1m", alerts=alerts)
+    assert (sent(store), len(store.causes)) == (expected, 3)
+
+
 def test_a_ratio_is_not_judged_on_a_window_that_has_just_begun(rig):
     script = (
         BY_KEY

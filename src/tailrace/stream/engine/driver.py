@@ -173,10 +173,10 @@ class _Driver:
         rejects = self._rejects(reply, event) if isinstance(event, RecordsArrived) else reply.rejects
         log = self._program.notes + reply.log
         self._program.notes.clear()
-        if reply.records or reply.results or rejects or log or reply.counts or reply.episodes:
+        if reply.records or reply.results or rejects or log or reply.counts or reply.episodes or reply.passed_checks:
             arrival_ms = self._latest_ms or now_ms()
             output = OutputBatch(reply.records, reply.results, rejects, log, reply.counts, arrival_ms)
-            output.episodes = reply.episodes
+            output.episodes, output.passed_checks = reply.episodes, reply.passed_checks
             if isinstance(event, RecordsArrived):
                 output.source, output.first_arrival_ms = event.records.source, event.arrival_ms
             await self._sink.write(output)

@@ -98,6 +98,7 @@ class OutputBatch:
     first_arrival_ms: int | None = None
     """With `source`: where the input came from, and when it reached the first bucket of a chain."""
     episodes: list[EpisodeChange] = field(default_factory=list)
+    passed_checks: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,6 +125,7 @@ export class Alerts {
     if (skipsCheck(key)) return;
     try {
       const emitted = aggregator.tryCheck(cell);
+      output.passedChecks++;
       skipByStateSize(cell);
       if (!aggregator.checkEmit) cell.isChanged = false;
       if (!aggregator.hasOpenedState) this.#judge(key, emitted, time);

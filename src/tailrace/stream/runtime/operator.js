@@ -154,7 +154,10 @@ export class StatefulOperator {
     marker.leave(); // the time to sort the keys must not count against a record
     const found = windows.panesOf(window);
     if (found.length === 0 || !aggregator.hasChecks) return;
-    const onError = (key, error) => output.rejectKey(key, window, error);
+    const onError = (key, error) => {
+      output.rejectKey(key, window, error);
+      this.alerts?.firing.skipVerdict(key, window);
+    };
     const pane = windows.isSliced ? aggregator.merged(found, onError) : found[0];
     for (const cell of pane.sortedCells()) this.#check(cell, window, window.end, onError);
     aggregator.pane = null;
@@ -166,6 +169,7 @@ export class StatefulOperator {
     try {
       aggregator.check(cell, window);
       const emitted = aggregator.commit();
+      output.passedChecks++;
       if (this.alerts) this.alerts.onCheck(cell.key, emitted, window, time);
       else if (emitted) this.#publish(emitted, time);
       if (emitted && !window && aggregator.checkEmit) this.isTickDue = true;

@@ -52,6 +52,7 @@ class Output {
     this.results = new Lines();
     this.faults = [];
     this.keyFaults = [];
+    this.passedChecks = 0;
     this.episodes = [];
     this.log = [];
     this.counts = {};
@@ -111,10 +112,10 @@ class Output {
    * so output that may be as large as the state is fetched through `nextPage`.
    */
   reply(outcome) {
-    const { faults, keyFaults, episodes, log, counts, records, results, mapped } = this;
+    const { faults, keyFaults, passedChecks, episodes, log, counts, records, results, mapped } = this;
     const isPaged = results.texts.length > LINES_PER_PAGE;
     const days = { recordDays: records.days, resultDays: results.days };
-    const header = { ...outcome, ...days, faults, keyFaults, episodes, log, counts, isPaged };
+    const header = { ...outcome, ...days, faults, keyFaults, passedChecks, episodes, log, counts, isPaged };
     if (isPaged) this.pages = pagesOf(results.texts);
     this.clear();
     const lines = [nativeStringify(header)].concat(isPaged ? [] : results.texts, "\0", records.texts);

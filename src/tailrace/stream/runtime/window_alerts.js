@@ -75,6 +75,14 @@ export class WindowAlerts {
     if (episode !== last) this.#scheduleEnd(key, episode); // an older episode's timer is moved when it is due
   }
 
+  /** The check for a closing window has failed. That is no sign of recovery, so the key's episode goes on. */
+  skipVerdict(key, { end }) {
+    const episode = this.episodes.get(key);
+    if (!episode || end <= episode.round || this.#endOf(episode) < end || this.hitIn(key, end)) return;
+    episode.round = end;
+    this.episodes.pane.set(key, episode);
+  }
+
   /** Follows the checks of a closing window. Without `mayEnd`, the lack of an emission proves nothing. */
   closeWindow(window, mayEnd) {
     const { end } = window;

@@ -66,6 +66,7 @@ class Analysis:
         return Traits(
             has_enrich=has_enrich,
             has_map=has_map,
+            has_check_emit=has_map and "checkEmit" in defined,
             single_worker_reason=reason,
             changes_globals=changes is not None,
             reads_clock=reads_clock(self.syntax),

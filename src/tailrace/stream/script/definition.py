@@ -30,6 +30,7 @@ class Traits(msgspec.Struct, frozen=True):
 
     has_enrich: bool = False
     has_map: bool = False
+    has_check_emit: bool = False
     single_worker_reason: str | None = "it has not been analysed"
     """Why records must pass through the script one by one in one process, or `None` if it can run in parallel."""
     changes_globals: bool = True

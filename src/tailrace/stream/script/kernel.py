@@ -36,6 +36,7 @@ _DayRuns = list[tuple[int, int]]
 class _Header(msgspec.Struct, rename="camel"):
     faults: list[tuple[int, str]]
     key_faults: list[tuple[str, str]]
+    passed_checks: int
     episodes: list[EpisodeChange]
     log: list[str]
     counts: dict[str, int]
@@ -188,6 +189,7 @@ class Kernel:
             counts=header.counts,
             mapped=reply.mapped,
             episodes=header.episodes,
+            passed_checks=header.passed_checks,
         )
 
     def _read_pages(self) -> bytes:

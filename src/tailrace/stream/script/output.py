@@ -30,6 +30,8 @@ class KernelOutput(msgspec.Struct):
     """The serialised entries that `Kernel.map` produces and `Kernel.fold` consumes."""
     episodes: list[EpisodeChange] = []
     """Reported only if the output is partitioned by day."""
+    passed_checks: int = 0
+    """How many checks of a key ran without an error. Each of the others is a reject with no line."""
 
     def followed_by(self, later: "KernelOutput") -> "KernelOutput":
         return KernelOutput(
@@ -40,6 +42,7 @@ class KernelOutput(msgspec.Struct):
             self.log + later.log,
             {name: self.counts.get(name, 0) + later.counts.get(name, 0) for name in self.counts | later.counts},
             episodes=self.episodes + later.episodes,
+            passed_checks=self.passed_checks + later.passed_checks,
         )
 
 
