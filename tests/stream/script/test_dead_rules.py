@@ -51,6 +51,11 @@ RECORD_AS_TEXT = quick_first(
     (in_enrich("return parse.accessLog(r)"), "Write parse.accessLog(r.message)"),
     (in_enrich("return {words: r.split(' ')}"), 'no method "split". A line of text is in r.message'),
 )
+COUNT_AS_OBJECT = quick_first(
+    (in_check("return n.count >= 5 ? {key} : null"), 'a number has no "count". Use the number itself'),
+    (in_check("return n.length > 5 ? {key} : null"), 'a number has no "length"'),
+    (BY_KEY + "const checkEmit = (key, {errors}) => errors > 1 ? {key} : null", 'a number has no "errors"'),
+)
 UNKNOWN_NAMES = quick_first(
     (in_enrich("return parse.sylog(r.message)"), 'there is no parse.sylog. Did you mean "syslog"?'),
     (in_enrich("return parse.xml(r.message)"), "parse has syslog, accessLog, "),
@@ -118,7 +123,7 @@ RESULTS = quick_first(
 
 
 @pytest.mark.parametrize(
-    ("script", "message"), TEXT_AS_RECORD + RECORD_AS_TEXT + UNKNOWN_NAMES + ENTRY_POINTS + RESULTS
+    ("script", "message"), TEXT_AS_RECORD + RECORD_AS_TEXT + COUNT_AS_OBJECT + UNKNOWN_NAMES + ENTRY_POINTS + RESULTS
 )
 def test_a_dead_rule_is_refused_with_what_to_write(rig, settings, script, message):
     with pytest.raises(InvalidInput) as refusal:
@@ -158,6 +163,10 @@ def test_another_word_for_time_is_refused_only_where_time_matters(rig):
         in_map("emit(r)"),
         "const out = {send: (r) => emit(r)};" + in_map("out.send(r)"),
         BY_KEY + "function update(key) { emit({key}) } function checkEmit() {}",
+        in_check("return {n: n.toFixed(1), count: n.count ?? n}"),
+        in_check("return {n: n.count}") + "const update = () => ({count: 1})",
+        in_check("return {n: n.count}") + "globalThis.update = () => ({count: 1})",
+        in_check("return {n: n.count}") + "const fold = (key) => store(key, {count: 1})",
         in_check("return window ? {start: window.start} : {n}"),
         in_check("return {start: window?.start, window}"),
         in_check('return `{"n": ${n}}`'),

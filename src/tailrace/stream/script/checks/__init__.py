@@ -3,6 +3,6 @@
 subject        the script under check, as the other modules see it
 entry_points   functions that Tailrace would never call, or cannot call
 names          globals, helpers, tables and params that do not exist
-arguments      `map`'s text used as a record, `enrich`'s record used as text, and a window that there is not
+arguments      `map`'s text used as a record, `enrich`'s record as text, a count as an object, and an absent window
 results        functions that never return what Tailrace needs
 """

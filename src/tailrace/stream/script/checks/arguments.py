@@ -1,11 +1,12 @@
-"""Entry points that mistake their argument: `map` gets text, `enrich` gets a record, and a window needs a setting."""
+"""Entry points that mistake an argument: `map`'s text, `enrich`'s record, or `checkEmit`'s count or window."""
 
 from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from tailrace.stream.script import aleph2
 from tailrace.stream.script.checks.subject import MissingNames, Mistake, NamePath, Subject, parameter
-from tailrace.stream.script.flow import bound_references, is_tested, members, needs_value, operator
+from tailrace.stream.script.flow import ORDER, bound_references, is_tested, members, needs_value, operator
 from tailrace.stream.script.syntax import (
     access_of,
     accessed_name,
@@ -18,7 +19,8 @@ from tailrace.stream.script.syntax import (
     text,
 )
 
-_TEXT, _RECORD = ("String", "prototype"), ("Object", "prototype")
+_TEXT, _RECORD, _COUNT = ("String", "prototype"), ("Object", "prototype"), ("Number", "prototype")
+_STATE_MAKERS = {"update", "fold", "merge", "store", aleph2.STATE_MAP}
 _LINE_PARSERS = ("parse.syslog", "parse.accessLog")
 _TEXT_PARSERS = ("JSON.parse", "parse.keyValues", *_LINE_PARSERS)
 
@@ -30,29 +32,34 @@ class ArgumentCheck:
         self._subject = subject
         self._text = self._argument_of("map")
         self._record = self._argument_of("enrich")
+        is_counted = subject.entry_point("map") and not any(text(node) in _STATE_MAKERS for node in self._names())
+        self._count = self._argument_of("checkEmit", 1) if is_counted else []
 
     @property
     def paths(self) -> list[NamePath]:
-        return [path for path, _ in (*self._members(self._text, _TEXT), *self._members(self._record, _RECORD))]
+        arguments = ((self._text, _TEXT), (self._record, _RECORD), (self._count, _COUNT))
+        return [path for references, prototype in arguments for path, _ in self._members(references, prototype)]
 
     def mistakes(self, missing: MissingNames) -> Iterator[Mistake]:
-        for found in (self._text_as_record(missing), self._record_as_text(missing), self._absent_window()):
+        wrong_types = (self._text_as_record(missing), self._record_as_text(missing), self._count_as_object(missing))
+        for found in (*wrong_types, self._absent_window()):
             # One example of each is enough, as one change corrects them all.
             yield from [mistake for mistake in found if mistake.place in self._subject.live][:1]
 
-    def _argument_of(self, name: str) -> list[Node]:
-        """The references to an entry point's first argument. None are given if the script allows for other types."""
+    def _names(self) -> Iterator[Node]:
+        return (node for node in self._subject.syntax.nodes if node.type.endswith("identifier"))
+
+    def _argument_of(self, name: str, index: int = 0) -> list[Node]:
+        """The references to an entry point's argument. None are given if the script allows for other types."""
         syntax, function = self._subject.syntax, self._subject.entry_point(name)
         if function is None or any(text(use) == name and enclosing_function(use) for use in syntax.global_uses):
             return []
-        found, functions = [], [function]
-        for function in functions:
-            if (first := parameter(function, 0)) is None:
-                continue
-            own = list(bound_references(first.child_by_field_name("left") or first, syntax))
+        found, parameters = [], [parameter(function, index)]
+        for each in filter(None, parameters):
+            own = list(bound_references(each.child_by_field_name("left") or each, syntax))
             if not any(map(_is_type_test, own)):
                 found += own
-                functions += filter(None, map(self._helper_only_for, own))
+                parameters += [parameter(helper, 0) for helper in map(self._helper_only_for, own) if helper]
         return found
 
     def _helper_only_for(self, argument: Node) -> Node | None:
@@ -101,6 +108,16 @@ class ArgumentCheck:
             if is_called(place) and method not in optional and method not in self._subject.assigned_members:
                 advice = f"A line of text is in {text(place.children[0])}.message."
                 yield Mistake(place, f'{problem}, and a record has no method "{method}". {advice}')
+
+    def _count_as_object(self, missing: MissingNames) -> Iterator[Mistake]:
+        reads = [(path[-1], place) for path, place in self._members(self._count, _COUNT) if path in missing]
+        optional = {name for name, place in reads if is_tested(place) and operator(parent(place)) not in ORDER}
+        for name, place in reads:
+            if name not in optional and name not in self._subject.assigned_members:
+                problem = (
+                    f'Without update, the state is the number of the key\'s records, and a number has no "{name}".'
+                )
+                yield Mistake(place, f"{problem} Use the number itself, or define update to build another state.")
 
     def _provided_callee(self, argument: Node) -> str | None:
         """The name of the function that takes this argument first, unless the script has its own of that name."""
