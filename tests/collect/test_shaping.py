@@ -126,3 +126,31 @@ def test_polars_and_duckdb_read_a_hive_table_as_it_is(site):
     assert sorted(duckdb.sql(f"FROM '{folder}/*/*.parquet'").fetchall()) == rows
     assert (site.folder / f"out/_manifests/S/date={DAY}/_rejects.ndjson").exists()
     assert site.run(changed=True)["S"].status == "unchanged"
+
+
+def test_a_time_in_where_or_fill_is_in_the_zone_of_its_column(site):
+    site.write("in.csv", lines("k,t", "a,2026-03-14 08:30", "b,2026-03-14 09:30", "c,2026-03-14 10:30"))
+    site.write("seen.csv", lines("k,at", "b,2026-01-01 12:00"))
+    seen = {"path": "seen.csv", "key": "k", "timezone": "Asia/Tokyo", "columns": {"at": {"type": "time"}}}
+    stream = {"path": "in.csv", "timezone": "Europe/Zurich", "columns": {"k": "k", "t": {"type": "time"}}}
+    conditions = {
+        "From": {"min": "2026-03-14 09:00"},
+        "Until": {"max": "2026-03-14 09:00"},
+        "At": "2026-03-14 09:30",
+        "Utc": {"min": "2026-03-14 09:00Z"},
+    }
+    streams = {name: stream | {"where": {"t": condition}} for name, condition in conditions.items()}
+    streams["Fill"] = stream | {"join": {"catalogue": "seen", "key": "k", "fill": {"at": "2026-01-01 12:00"}}}
+    site.declare(streams, catalogues={"seen": seen})
+    site.run()
+    assert ["".join(row["k"] for row in site.rows(name)) for name in conditions] == ["bc", "a", "b", "c"]
+    assert {row["at"] for row in site.rows("Fill")} == {"2026-01-01T03:00:00Z"}
+
+
+def test_a_reject_spells_a_decimal_key_as_the_table_does(site):
+    site.write("in.csv", lines("k", "1", "1", "20.50"))
+    site.write("sizes.csv", lines("k,n", "1,1", "2,2", "20.5,many"))
+    stream = {"path": "in.csv", "columns": {"k": {"type": "decimal"}}, "join": {"catalogue": "sizes", "key": "k"}}
+    site.declare({"S": stream}, catalogues={"sizes": {"path": "sizes.csv", "key": "k", "columns": {"n": INT}}})
+    site.run()
+    assert [bad["cause"] for bad in site.rejects("S")] == ['the entry for "20.5" in the catalogue sizes was rejected']

@@ -69,9 +69,9 @@ def scaled(values: pl.Series, column: Column) -> pl.Series:
     return (values.cast(pl.Int128) * pl.Series([column.scale], dtype=pl.Int128)).cast(pl.Int64, strict=False)
 
 
-def literal(text: str, type: ColumnType) -> object:
-    """Parse a value from a collection file. Return `None` if the text does not fit the type."""
-    return cast(pl.Series([text], dtype=pl.String), Column(type=type)).item()
+def literal(text: str, column: Column) -> object:
+    """Parse a value from a collection file, in the column's type and time zone. Return `None` if it does not fit."""
+    return cast(pl.Series([text], dtype=pl.String), Column(type=column.type, timezone=column.timezone)).item()
 
 
 def _parsers(column: Column) -> list[Parser]:

@@ -190,7 +190,7 @@ class _Planner:
         return name in known
 
     def check_value(self, at: Location, text: str, column: Column) -> None:
-        if literal(text, column.type) is None:
+        if literal(text, column) is None:
             self.refuse(at, f'"{text}" is not {EXPECTED[column.type]}, as the column is.')
 
     def plan_catalogue(self, name: str, key_type: ColumnType) -> TablePlan:
@@ -334,7 +334,8 @@ class _Planner:
         for text in (*(condition.one_of or ()), *(condition.none_of or ()), condition.min, condition.max):
             if text is not None:
                 self.check_value(at, text, column)
-        if column.type == "text" and any(literal(bound or "", "float") for bound in (condition.min, condition.max)):
+        bounds = (condition.min, condition.max)
+        if column.type == "text" and any(literal(bound or "", Column(type="float")) for bound in bounds):
             self.refuse(at, f'"{at[-1]}" is text, in which "1000" comes before "400". Give it "type: int".')
         if condition.matches is not None and column.type != "text":
             self.refuse(at, f'"matches" is for text, and "{at[-1]}" is {column.type}.')
@@ -350,7 +351,8 @@ class _Planner:
         elif rows[name].type not in NUMBER_TYPES:
             advice = 'Give it "type: int", "type: float" or "type: decimal".'
             self.refuse(at, f'"{name}" is {rows[name].type}, which has no {function}. {advice}')
-        return Column(type="float" if function == "avg" else rows[name].type, unit=rows[name].unit)
+        source = rows[name]
+        return Column(type="float" if function == "avg" else source.type, unit=source.unit, timezone=source.timezone)
 
 
 def _with_defaults(column: Column, table: TableSettings) -> Column:

@@ -65,7 +65,7 @@ def write_part(rows: pl.DataFrame, destination: Destination, index: int) -> Part
     return Part(name, rows.height, size, escaped, {column.name: column.null_count() for column in rows}, staged_name)
 
 
-def _as_written(rows: pl.DataFrame) -> pl.DataFrame:
+def as_written(rows: pl.DataFrame) -> pl.DataFrame:
     """Turn times and decimals into text. A decimal loses the zeros that pad it to 18 places."""
     decimals = pl.col(pl.Decimal).cast(pl.String).str.strip_chars_end("0").str.strip_suffix(".")
     return rows.with_columns(pl.col(pl.Datetime).dt.to_string(TIME_TEXT), decimals)
@@ -75,7 +75,7 @@ def _write_json(rows: pl.DataFrame, file: BinaryIO) -> None:
     if any(kind.is_decimal() for kind in rows.dtypes):
         as_json_lines(rows).to_frame().write_csv(file, include_header=False, quote_style="never")
     else:
-        _as_written(rows).write_ndjson(file)
+        as_written(rows).write_ndjson(file)
 
 
 def as_json_lines(rows: pl.DataFrame) -> pl.Series:
@@ -86,7 +86,7 @@ def as_json_lines(rows: pl.DataFrame) -> pl.Series:
         else pl.struct(name).struct.json_encode().str.slice(1).str.strip_suffix("}")
         for name, kind in rows.schema.items()
     ]
-    return _as_written(rows).select("{" + pl.concat_str(members, separator=",") + "}").to_series()
+    return as_written(rows).select("{" + pl.concat_str(members, separator=",") + "}").to_series()
 
 
 @lru_cache(maxsize=64)
@@ -109,7 +109,7 @@ def _write_csv(rows: pl.DataFrame, file: BinaryIO, output: Output) -> int:
     if is_quoted_here:
         texts = list(map(_quoted, texts, null_like))
     null = output.null_text or ('""' if rows.width == 1 else "")  # readers skip a blank line
-    _as_written(rows.with_columns(texts)).write_csv(
+    as_written(rows.with_columns(texts)).write_csv(
         file, include_header=False, quote_style="never" if is_quoted_here else "necessary", null_value=null
     )
     return escaped

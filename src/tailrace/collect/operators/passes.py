@@ -16,7 +16,7 @@ from tailrace.collect.operators.bloom import ProbeSides, is_worth_filtering, pru
 from tailrace.collect.operators.spill import SPILL_FILE_BYTES, SpillFiles, batches_of, size_of
 from tailrace.collect.operators.workers import TaskRunner
 from tailrace.collect.plan import KEY, REJECTED, JoinPlan, TablePlan
-from tailrace.collect.writer import Destination, Part, as_json_lines, write_part
+from tailrace.collect.writer import Destination, Part, as_json_lines, as_written, write_part
 from tailrace.records.batch import MAX_REJECT_TEXT, Reject
 
 _SAMPLE_LENGTH = 500
@@ -138,7 +138,7 @@ def _run_partition(
     if step.join:
         wanted = [*relational.key_hash_columns(KEY), *step.join.columns, REJECTED]
         rows, keys = relational.hash_join(rows, spill.map_spill(entries, wanted) if entries else None, step.join)
-        samples = keys.drop_nulls().unique(maintain_order=True).head(MAX_SAMPLE_KEYS).cast(pl.String)
+        samples = _key_texts(keys.drop_nulls().unique(maintain_order=True).head(MAX_SAMPLE_KEYS))
         result.unmatched.append(Unmatched(len(keys), samples.str.slice(0, _SAMPLE_LENGTH).to_list()))
         if not table.is_catalogue and rows[REJECTED].any():
             rejected, rows = rows.filter(REJECTED), rows.filter(~pl.col(REJECTED))
@@ -165,8 +165,13 @@ def _rejects(rows: pl.DataFrame, table: TablePlan, join: JoinPlan) -> list[Rejec
     texts = as_json_lines(rows.select(*table.columns)).str.slice(0, MAX_REJECT_TEXT)
     return [
         Reject(f'the entry for "{key}" {cause}', table.name, None, text)
-        for key, text in zip(rows[join.settings.key], texts, strict=True)
+        for key, text in zip(_key_texts(rows[join.settings.key]), texts, strict=True)
     ]
+
+
+def _key_texts(keys: pl.Series) -> pl.Series:
+    """Spell keys as the table does, so that a user can search for them."""
+    return as_written(keys.to_frame()).to_series().cast(pl.String)
 
 
 def _run_keyed(step: KeyedStep, files: SpillFiles, folder: Path) -> SpillFiles:

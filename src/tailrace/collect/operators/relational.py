@@ -94,7 +94,7 @@ def hash_join(rows: pl.DataFrame, entries: pl.DataFrame | None, join: JoinPlan) 
         rows, matches, is_found = rows.filter(is_found), matches.filter(is_found), is_found.filter(is_found)
     joined = rows.with_columns(entries[name].rechunk().gather(matches) for name in join.columns)
     return joined.with_columns(
-        pl.when(is_found).then(name).otherwise(pl.lit(literal(text, columns[name].type))).alias(name)
+        pl.when(is_found).then(name).otherwise(pl.lit(literal(text, columns[name]))).alias(name)
         for name, text in join.settings.fill.items()
     ), unmatched
 
@@ -141,11 +141,11 @@ def where(rows: pl.DataFrame, table: TablePlan, *, joined: bool) -> pl.DataFrame
 
 
 def _predicates(name: str, condition: Condition, columns: Mapping[str, Column]) -> Iterator[pl.Expr]:
-    column, column_type = pl.col(name), columns[name].type
+    column, declared = pl.col(name), columns[name]
 
     def is_one_of(texts: tuple[str, ...]) -> pl.Expr:
         return column.is_in(
-            pl.Series([literal(text, column_type) for text in texts], dtype=DTYPES[column_type]).implode()
+            pl.Series([literal(text, declared) for text in texts], dtype=DTYPES[declared.type]).implode()
         )
 
     if condition.one_of is not None:
@@ -153,9 +153,9 @@ def _predicates(name: str, condition: Condition, columns: Mapping[str, Column]) 
     if condition.none_of is not None:
         yield ~is_one_of(condition.none_of).fill_null(False)
     if condition.min is not None:
-        yield column >= pl.lit(literal(condition.min, column_type))
+        yield column >= pl.lit(literal(condition.min, declared))
     if condition.max is not None:
-        yield column <= pl.lit(literal(condition.max, column_type))
+        yield column <= pl.lit(literal(condition.max, declared))
     if condition.matches is not None:
         yield column.str.contains(condition.matches)
     if condition.same_as is not None:
