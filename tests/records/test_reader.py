@@ -308,3 +308,21 @@ def test_any_table_that_csv_writes_is_read_back(rows):
     table = io.StringIO()
     csv.writer(table).writerows([("id", "note"), *rows])
     assert records_of(table.getvalue().encode(), format="csv") == [{"id": id, "note": note} for id, note in rows]
+
+
+@pytest.mark.parametrize("name", ["d.csv.1", "logs-1/d.CSV.12.gz", "d.tsv-20260131", "d.csv_2026-01-31T10:00.zst"])
+def test_a_rotated_table_is_still_a_table(name):
+    reader = Reader(name, ReadOptions())
+    assert gather(reader.feed(b"a,b\n1,2\n") + reader.finish()) == ([(2, {"a": "1", "b": "2"})], [])
+
+
+@pytest.mark.parametrize("name", ["d.csv.log", "d.csv.1.log", "d.csv/1", "d.csv.1/log.2"])
+def test_csv_elsewhere_in_a_path_makes_no_table(name):
+    assert ReadOptions().format_of(name) == "auto"
+
+
+def test_a_rotated_table_that_was_begun_as_lines_loses_no_line_to_a_header():
+    earlier = Reader("d", ReadOptions())
+    earlier.feed(b"a,b\n1,2\n")
+    reader = Reader("d.csv.1", ReadOptions(), earlier.save())
+    assert gather(reader.feed(b"3,4\n") + reader.finish()) == ([(3, {"message": "3,4"})], [])

@@ -57,6 +57,9 @@ _SIGNATURES = (*BYTE_ORDER_MARKS, *_COMPRESSED_STARTS, *_BINARY_FORMATS.values()
 _PARTIAL_SIGNATURES = {signature[:length] for signature in _SIGNATURES for length in range(len(signature))}
 _FORMAT_OF_SUFFIX: dict[str, FileFormat] = {".csv": "csv", ".tsv": "csv", ".avro": "avro", ".parquet": "parquet"}
 
+ROTATION_STAMP_AT_END = re.compile(r"(.+?)[._-]\d[\dTZ._:-]*")
+"""Matches a name such as `app.log.1` or `app.log-20260131`. Its group is the name before rotation."""
+
 _SAMPLE_BYTES = 4 << 10
 _CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]+")  # not those that terminals use, such as escape
 _HOLE = re.compile(rb"\n\x00+")
@@ -81,16 +84,21 @@ def has_compressed_suffix(name: str) -> bool:
     return name.lower().endswith(_COMPRESSED_SUFFIXES)
 
 
+def uncompressed(name: str) -> str:
+    """Return `app.log.1` for `app.log.1.gz`."""
+    return name.rpartition(".")[0] if has_compressed_suffix(name) else name
+
+
 def plain_suffix(name: str) -> str:
     """Return the suffix that says what a file holds: `.csv` for `A.CSV.gz`."""
-    plain = name.rpartition(".")[0] if has_compressed_suffix(name) else name
-    return posixpath.splitext(plain)[1].lower()  # pathlib is slow enough to show on thousands of small files
+    return posixpath.splitext(uncompressed(name))[1].lower()  # pathlib is slow enough to show on thousands of files
 
 
 def detect_format(name: str, start: bytes = b"") -> FileFormat | None:
     """Tell a file's format from its name and its first decompressed bytes. `None` means lines of JSON or text."""
     by_content = (format for format, signature in _BINARY_FORMATS.items() if start.startswith(signature))
-    return next(by_content, None) or _FORMAT_OF_SUFFIX.get(plain_suffix(name))
+    rotated = ROTATION_STAMP_AT_END.fullmatch(uncompressed(posixpath.basename(name)))
+    return next(by_content, None) or _FORMAT_OF_SUFFIX.get(plain_suffix(rotated[1] if rotated else name))
 
 
 def detect_archive(start: bytes) -> Literal["zip", "tar"] | None:

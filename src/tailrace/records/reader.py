@@ -47,11 +47,11 @@ class Reader:
 
     def __init__(self, source: str, options: ReadOptions, saved: bytes | None = None) -> None:
         self.source = source
-        parser = _parser_for(source, options)
-        self._state = (
-            _resumed(msgspec.msgpack.decode(saved, type=ReaderState), parser) if saved else ReaderState(parser=parser)
-        )
-        state = self._state
+        earlier = msgspec.msgpack.decode(saved, type=ReaderState) if saved else None
+        # A name cannot make a table of what was begun as lines, because the next line would pass for the header.
+        began_as_lines = earlier and not isinstance(earlier.parser, RowParser) and earlier.parser.format == "auto"
+        parser = _parser_for("" if began_as_lines else source, options)
+        self._state = state = _resumed(earlier, parser) if earlier else ReaderState(parser=parser)
         self._text = TextConverter(state, source, options.encoding, is_table=isinstance(parser, RowParser))
         with self._reporting_bad_encoding():
             state.held = self._text.reconvert(state.held)

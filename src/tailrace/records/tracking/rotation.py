@@ -7,28 +7,22 @@ import re
 from pathlib import Path
 
 from tailrace.fs.local import DamagedFile
-from tailrace.records.formats import has_compressed_suffix
+from tailrace.records.formats import ROTATION_STAMP_AT_END, uncompressed
 from tailrace.records.tracking.cursor import Cursor, check_content
 from tailrace.records.tracking.fingerprint import FileReplaced, FileStat, Fingerprint, open_content
 
 MTIME_SLACK_NS = 1_000_000_000  # some tools keep only the whole seconds of a file's time
 
 _NUMBER = re.compile(r"\.\d{1,3}(?=\.|$)")
-_STAMP_AT_END = re.compile(r"(.+?)[._-]\d[\dTZ._:-]*")
 _STAMP_BEFORE_SUFFIX = re.compile(r"(.+?)(?:\.\d+|[._-]\d{4}-?\d\d-?\d\d[\dTZ._:-]*)(\.[A-Za-z]\w*)")
 _ANY_STAMP_BEFORE_SUFFIX = re.compile(r"[._-]\d[\dTZ._:-]*(?=\.[A-Za-z]\w*$)")
 _COMPARED_BYTES = 64 << 10
 
 
-def uncompressed(name: str) -> str:
-    """Return `app.log.1` for `app.log.1.gz`."""
-    return name.rpartition(".")[0] if has_compressed_suffix(name) else name
-
-
 def unrotated(name: str) -> str:
     """Return `app.log` for `app.log.1`, `app.log-20260131.gz`, `app.1.log` and `app-2026-01-31.log`."""
     name = uncompressed(name)
-    rotated = _STAMP_AT_END.fullmatch(name) or _STAMP_BEFORE_SUFFIX.fullmatch(name)
+    rotated = ROTATION_STAMP_AT_END.fullmatch(name) or _STAMP_BEFORE_SUFFIX.fullmatch(name)
     return "".join(rotated.groups()) if rotated else name
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from tailrace.records.formats import uncompressed
 from tailrace.records.tracking.cursor import Cursor
 from tailrace.records.tracking.file_set import ListedFile, Listing, names_in
 from tailrace.records.tracking.fingerprint import FileStat
@@ -12,7 +13,6 @@ from tailrace.records.tracking.rotation import (
     is_full_copy,
     may_be_copy,
     may_come_from,
-    uncompressed,
     unrotated,
 )
 
