@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from tailrace.connectors.secrets import MASK, hide
 from tailrace.store.names import STREAMS
 from tests.support import eventually, free_port
 
@@ -65,8 +66,10 @@ def failing_bucket(echoing):
         f"set -x\nkey={secret('traced')}\nfalse",
         f"#!/usr/bin/env python3\nopen('/no/file', {secret('source')!r}[:0])",
         'echo "$PLAIN $API_TOKEN $A2_BUCKET_STR" >&2; exit 1',
+        f"#!/usr/bin/env python3\nint({secret('literal')!r})",
+        'echo "$PEM_KEY" >&2; exit 1',
     ]
-    args = {"PLAIN": secret("arg"), "API_TOKEN": secret("token")}
+    args = {"PLAIN": secret("arg"), "API_TOKEN": secret("token"), "PEM_KEY": f"{secret(1)}\n{secret(2)}\n"}
     options = {"sasl.password": secret("kafka")}
     return {
         "harvest": [{"script": script, "args": args, "watchdog_enabled": False} for script in scripts],
@@ -168,3 +171,19 @@ def test_posts_are_redacted_and_editors_read_their_own_raw_input(editor):
     editor.post("/team/a", {"m": "aa=1 b", "card": 4111})
     assert editor.records("/team/a:raw") == [{"m": "*** b", "card": "***"}]
     editor.put("/team/b", inputs={"bucket": "/team/a:raw"})
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [r"ab\/c+d&\u00e9 f", r"ab\/c+d&é f", r"ab/c+d\u0026é f", "ab/c%2Bd%26%C3%A9%20f", "ab%2Fc%2Bd%26%C3%A9+f"],
+)
+def test_a_secret_is_masked_however_a_server_escapes_it(echo):
+    assert hide(f"bad key {echo}.", [], ["ab/c+d&é f"]) == f"bad key {MASK}."
+
+
+@pytest.mark.slow
+def test_a_rule_that_changes_part_of_a_secret_does_not_reveal_the_rest(admin, viewer):
+    harvest = {"script": 'echo "$API_TOKEN" >&2; exit 1', "args": {"API_TOKEN": f"{MARKER}-4111"}}
+    admin.put("/team/a", harvest=harvest, redact={"pattern": r"\d{4}$"})
+    failures = eventually(lambda: viewer.status("/team/a")["failures"])
+    assert failures[0]["cause"].endswith(f"Its last message: {MASK}")

@@ -23,6 +23,7 @@ MIN_SECRET_LENGTH = 4
 _URL = re.compile(r"([\w+.-]+)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)[?#]?(.*)", re.DOTALL)
 _SECRET_NAME = re.compile(r"secret|token|pass|pwd|key|auth|credential|cookie|dsn|url|uri", re.IGNORECASE)
 _WORD = re.compile(r"[\w.%+~-]{4,}")
+_HTML_SAFE_JSON = {ord(character): rf"\u{ord(character):04x}" for character in "&<>"}  # as Go writes JSON
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,23 @@ def hide(message: str, settings: Sequence[Expanded], also: Iterable[str] = ()) -
 
 
 def spellings(secret: str) -> set[str]:
-    """The ways in which a program may echo a secret. One that is very short has none, as it would match anywhere."""
+    """The ways in which a program may echo a secret. One that is very short has none, as it would match anywhere.
+
+    Each line counts by itself, because the log stores a key of several lines as several entries.
+    """
+    forms = {secret, unquote(secret), unquote_plus(secret)}
+    forms.update([line.strip() for form in forms for line in form.splitlines()])
+    return {spelling for form in forms if len(form) >= MIN_SECRET_LENGTH for spelling in _escaped_forms(form)}
+
+
+def _escaped_forms(text: str) -> Iterator[str]:
     import html
 
-    forms = {secret, unquote(secret), unquote_plus(secret)}
-    return {
-        spelling
-        for form in forms
-        if len(form) >= MIN_SECRET_LENGTH
-        for spelling in (form, quote(form, safe="", errors="replace"), json.dumps(form)[1:-1], html.escape(form))
-    }
+    yield from (text, html.escape(text), repr(text)[1:-1])
+    for in_url in {quote(text, safe=safe, errors="replace") for safe in ("", "/")}:
+        yield from (in_url, in_url.replace("%20", "+"))
+    for in_json in {json.dumps(text, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False)}:
+        yield from (in_json, in_json.replace("/", r"\/"), in_json.translate(_HTML_SAFE_JSON))
 
 
 def url_parts(text: str) -> Iterator[str]:

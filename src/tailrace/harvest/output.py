@@ -115,7 +115,7 @@ class RecordCopier:
             yield
         except (TailraceError, OSError) as error:
             cause = str(error).rstrip(".")  # it may quote a table's header, and it is kept in the history of runs
-            self.failure = f"gave output that cannot be read: {_redacted(cause, self._journal)}"
+            self.failure = f"gave output that cannot be read: {self._journal.redact(cause)}"
             self.has_failed.set()
 
 
@@ -137,8 +137,4 @@ async def copy_to_log(pipe: Pipe, journal: Journal, level: Level, subsystem: str
             last = line.rstrip(b"\r").decode(errors="replace")
             journal.log(level, subsystem, last)
         await journal.add([])  # waits while the store is behind
-    return _redacted(last, journal)
-
-
-def _redacted(message: str, journal: Journal) -> str:
-    return journal.redactor.text(message) if journal.redactor else message
+    return journal.redact(last)

@@ -72,7 +72,8 @@ class Journal:
         self._echo = echo
         self.redactor = redactor
         """The bucket's `redact` rules. They are applied to every batch that is added, before it is written."""
-        self._redact = redact
+        self.redact = redact
+        """Masks the known secrets in a message, and then applies the rules, which could break up a secret."""
         self._new_group = partial(CommitGroup, dedupe, redactor)
         self._pending = self._new_group()
         self._committing = CommitGroup()
@@ -112,7 +113,7 @@ class Journal:
         self._has_work.set()
 
     def log(self, level: Level, subsystem: str, message: str) -> None:
-        entry = LogEntry(iso_time(now_ms()), level, subsystem, self._redact(message).encode(errors="replace").decode())
+        entry = LogEntry(iso_time(now_ms()), level, subsystem, self.redact(message).encode(errors="replace").decode())
         self._pending.log(entry)
         self._has_work.set()
         self._echo(entry)

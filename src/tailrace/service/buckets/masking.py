@@ -27,6 +27,7 @@ _VISIBLE_SECTIONS = aleph2.VISIBLE_SECTIONS | {"harvest", "dedupe", "stream", "m
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s:/@]{0,200}:)[^\s/@]{1,500}(?=@)")
 _PLAIN_WORD = re.compile(r"/?[a-z]{0,9}|[\d.:]{0,5}|(?:localhost|[\d.]+):\d+")
 _SCHEME_AND_CREDENTIAL = re.compile(r"\w+ \S+")
+_LONG_WORD = re.compile(r"[\w+-]{8,}")
 _MAX_SCRIPT_BYTES = 256 << 10
 _BUCKET_HINT = re.compile(r' Did you mean "(/\S*)"\??')
 
@@ -92,7 +93,8 @@ class Secrets:
         for connector in (*settings.inputs, *settings.outputs, *settings.on_failure):
             certain.update(connector.secrets())
         self._certain = _longest_first(certain)
-        self._possible = _longest_first({*named_secrets(user_values, is_secret=True), *_script_lines(bucket)})
+        lines = set(_script_lines(bucket))
+        self._possible = _longest_first({*named_secrets(user_values, is_secret=True), *lines, *_key_like_words(lines)})
 
     def hide(self, text: str) -> str:
         """Mask what is known to be secret. This applies to the log as it is written, so to every reader."""
@@ -125,6 +127,12 @@ def _script_lines(bucket: Bucket) -> Iterator[str]:
                 continue  # the run will say so
         lines = map(str.strip, source.decode(errors="replace").splitlines() if b"\0" not in source else ())
         yield from (line for line in lines if not _PLAIN_WORD.fullmatch(line))
+
+
+def _key_like_words(lines: set[str]) -> Iterator[str]:
+    """Long words of letters and digits. A program that a script calls may quote such an argument without its line."""
+    words = (word for line in lines for word in _LONG_WORD.findall(line))
+    return (word for word in words if any(map(str.isdigit, word)) and any(map(str.isalpha, word)))
 
 
 def _without(values: list[str], text: str) -> str:
