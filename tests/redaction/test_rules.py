@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.records.batch import MAX_REJECT_TEXT, Batch, Reject
+from tailrace.records.reader import Reader, ReadOptions, decode
 from tailrace.records.redaction.redactor import Redactor, RedactSettings
 
 PASSWORD = {"pattern": r"password=\S+", "with_": "password=***"}
@@ -114,3 +115,12 @@ def test_no_pattern_can_hang(pattern):
     started = time.process_time()
     redacted([json.dumps({"m": "a" * 200_000})], {"pattern": pattern})
     assert time.process_time() - started < 15
+
+
+@pytest.mark.parametrize("indent", ["  ", "\t", " , "])
+def test_the_lines_after_the_break_in_a_pretty_printed_object_keep_no_field(indent):
+    reader = Reader("s", ReadOptions())
+    text = f'{{\n "user": {{\n  "score": NaN,\n{indent}"card": "4111",\n{indent}"name": "ann"\n }}\n}}\n'
+    batches = map(redactor({"field": "user.card"}).batch, [*reader.read(text.encode()), *map(decode, reader.finish())])
+    lines = [json.loads(line)["message"] for batch in batches for line in batch.data.splitlines()]
+    assert lines[1:3] == [f'{indent}"card": "***",', f'{indent}"name": "ann"']

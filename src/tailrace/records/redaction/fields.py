@@ -12,6 +12,8 @@ _encode = msgspec.json.Encoder().encode
 
 _OPTIONAL_ESCAPE = re.compile(rb"\\[u/]")
 _KEY = re.compile(rb'"((?:[^"\\\n]|\\.)*+)"(\s*+:\s*+)?|"(?:[^"\\\n]|\\.)*+')
+_STRAY_MEMBER = re.compile(rb'("message":")((?:[ ,]|\\t)*+\\"(?:[^"\\\n]|\\.)*+)')
+"""A line of text that starts with a quote, as the lines do that follow the break in a pretty-printed object."""
 _TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|[][{},\n]')
 
 
@@ -23,8 +25,11 @@ class FieldRule:
         self._replacement = _encode(replacement)
         self._name = path.rpartition(".")[2].encode()
         self._end_of_key = escape(self._name) + b'"'
+        self._end_of_quoted_key = escape(self._name) + rb"\""
 
     def in_records(self, lines: bytes) -> bytes:
+        if self._end_of_quoted_key in lines:
+            lines = _STRAY_MEMBER.sub(self._in_stray_member, lines)
         if self._end_of_key not in lines and not _OPTIONAL_ESCAPE.search(lines):
             return lines
         return b"\n".join(map(self._in_record, lines.split(b"\n")))
@@ -40,6 +45,10 @@ class FieldRule:
                 pieces += text[copied:position], self._replacement
                 copied = position = _end_of_value(text, position)
         return b"".join([*pieces, text[copied:]])
+
+    def _in_stray_member(self, member: re.Match[bytes]) -> bytes:
+        before = unescape_string(member[2])
+        return member[0] if (after := self.in_text(before)) == before else member[1] + escape(after)
 
     def _in_record(self, line: bytes) -> bytes:
         plain = escape(unescape(line)) if _OPTIONAL_ESCAPE.search(line) else line
