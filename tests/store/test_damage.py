@@ -296,3 +296,26 @@ def test_files_are_synced_to_the_platter_where_the_system_can(monkeypatch, tmp_p
     monkeypatch.setattr(local.fcntl, "fcntl", lambda _, command: calls.append(command))
     local.write_atomically(tmp_path / "file", b"")
     assert calls == [51, 51]  # the file, and its folder
+
+
+@pytest.mark.slow
+def test_a_replay_after_a_repair_fails_if_it_cannot_rebuild_intact_records(tailrace):
+    three_frames(is_passthrough=False)
+    tailrace("run", "--once", file := tailrace.bucket(stream=ENRICH))
+    damage_frame("raw")
+    verify_bucket("/b", repair=True)
+    command = ["replay", file, "--date", day_of(now_ms())]
+    assert "100 records fewer" in tailrace(*command, status=1).stderr
+    assert "fewer" not in tailrace(*command).stderr
+
+
+@pytest.mark.slow
+def test_the_advice_of_a_repair_gets_skipped_records_to_an_output(tailrace, tmp_path):
+    three_frames(is_passthrough=False)
+    tailrace("run", "--once", tailrace.bucket(stream=ENRICH))
+    damage_frame("records", 0)
+    tailrace("run", "--once", file := tailrace.bucket(stream=ENRICH, outputs=[{"file": "out"}]), status=1)
+    assert "--send" in tailrace("verify", "/b", "--repair").stdout
+    tailrace("replay", file, "--date", day_of(now_ms()), "--send")
+    tailrace("run", "--once", file)
+    assert set(numbers((tmp_path / "out").read_text())) == set(range(300))

@@ -19,7 +19,7 @@ from tailrace.pipeline.options import RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, frames_of, prepare_script
 from tailrace.pipeline.source import DAY_END_PREFIX, SOURCES_KEY, ArrivalDays, DayEnd, RawBatch, raw_batches
 from tailrace.store.change import Change, Frame
-from tailrace.store.damage import DamageReport
+from tailrace.store.damage import DamageReport, count_of
 from tailrace.store.journal import STREAM_POSITION
 from tailrace.store.names import Stream
 from tailrace.store.reading import Extent, Segment, StoreView, open_view
@@ -58,6 +58,7 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
             is_undelivered = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
             has_lost_input = bool(source.damage) or view.has_lost_input(sink.days)
+            old_records = sum(view.count_in(segment) for segment in old if segment.stream == "records")
         change = Change(
             sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_undelivered)
         )
@@ -71,6 +72,11 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
             log(str(notice))
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         failures = [*map(str, source.damage.by_file())]
+        if has_lost_input and (missing := old_records - counts["records"]) > 0:
+            failures.append(
+                f"Some raw input of those days is lost to damage, and they now have {count_of(missing)} fewer. "
+                "The old records are in the files that were set aside."
+            )
         return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, failures)
 
 

@@ -143,5 +143,6 @@ def _frame_of_twin(twin: Segment, extent: Extent) -> bytes | None:
 
 def _advice(segment: Segment, twin: Segment | None) -> str:
     if segment.is_derived and not twin:
-        return f" To rebuild them from the raw input, run: tailrace replay FILE --date {segment.arrival_day}"
+        command = f"tailrace replay FILE --date {segment.arrival_day}"
+        return f" To rebuild them from the raw input, run: {command} (add --send if an output has skipped them)"
     return ""
