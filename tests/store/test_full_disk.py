@@ -112,6 +112,19 @@ def test_a_served_bucket_fails_is_heard_of_recovers_and_can_be_purged(tailrace):
     assert "Traceback" not in service.log, service.log
 
 
+@on_a_small_disk
+def test_the_post_that_meets_a_full_disk_is_answered(tailrace):
+    service = Service(tailrace)
+    tailrace.bucket("served/b", description="Takes posts")
+    admin = service.start().admin
+    admin.post("/b", {"n": 1})
+    fill_disk()
+    assert "disk is full" in admin.post("/b", {"n": 2}, status=503)["error"]
+    service.process.terminate()
+    service.process.wait(20)
+    assert "Traceback" not in service.log, service.log
+
+
 @pytest.mark.parametrize("state", ["stopped", "killed", "killed, without shared memory"])
 def test_a_read_only_home_can_be_read(tailrace, home, tmp_path, state):
     with closing(Store("/b", tmp_path)) as store:

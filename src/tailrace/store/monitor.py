@@ -1,8 +1,8 @@
 """Turning a full disk and damaged files into failures of the running bucket, and ending them."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from tailrace.store.damage import REMOVED, Damage
@@ -14,6 +14,7 @@ from tailrace.store.verification import is_still_damaged
 SUBSYSTEM = "Store"
 _DISK = "disk"
 _DAMAGE_PREFIX = "damage/"
+_WAIT_FOR_ROOM_S = 5.0
 
 
 class StoreMonitor:
@@ -25,6 +26,7 @@ class StoreMonitor:
         """The cause, while any work waits for room."""
         self._log = log
         self._waiting = 0
+        self._deadlines: set[asyncio.Timeout] = set()
 
     def note(self, notice: str | Damage) -> None:
         if isinstance(notice, str) or notice.cause == REMOVED:
@@ -39,12 +41,28 @@ class StoreMonitor:
         if not self._waiting:
             self.full_disk = str(error)
             self.health.fail(f"{error} Input is paused until there is room.", _DISK)
+        for deadline in self._deadlines:
+            if deadline.when() is None:
+                deadline.reschedule(asyncio.get_running_loop().time() + _WAIT_FOR_ROOM_S)
         self._waiting += 1
         try:
             yield
         finally:
             self._waiting -= 1
             self.full_disk = self.full_disk if self._waiting else None
+
+    @asynccontextmanager
+    async def giving_up_on_full_disk(self) -> AsyncIterator[None]:
+        """Raise `DiskFull` if the disk fills while the body waits, and the body does not end soon after."""
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._deadlines.add(deadline)
+                yield
+        except TimeoutError:
+            raise DiskFull("The disk is full, so the records are not known to be stored.") from None
+        finally:
+            self._deadlines.discard(deadline)
 
     def note_success(self) -> None:
         """A write has worked. A small one may fit while a large one still waits."""

@@ -165,7 +165,8 @@ class ServedBucket:
             self.check_runs_here()
             error = Conflict if self._lifecycle.state is BucketState.SUSPENDED else TailraceError
             raise error(f"{self.name} is {self._lifecycle.state}, and takes no records now.")
-        await run.accept(batches)
+        async with run.journal.monitor.giving_up_on_full_disk():
+            await run.accept(batches)
 
     def check_runs_here(self) -> None:
         is_idle = self._lifecycle.state not in (BucketState.RUNNING, BucketState.SUSPENDED)
