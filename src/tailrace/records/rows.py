@@ -59,6 +59,9 @@ class RowParser(msgspec.Struct, tag="table"):
 
     def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
         header, as_record = layout.header, _record_maker(tuple(layout.header))
+        width, has_header = len(header), not self.ignores_extra
+        name = header[0].casefold() if header else ""
+        odd_starts = {"", name, f"\ufeff{name}", f'\ufeff"{name}"'}  # of an empty row, or of the header
         used = 0
         swallowed = 0  # lines before this index were inside a broken quote, so each is parsed by itself
         while used < len(lines):
@@ -72,11 +75,16 @@ class RowParser(msgspec.Struct, tag="table"):
             try:
                 for cells in reader:
                     start, used = used, first + reader.line_num
-                    if not (cells and cells[0].strip()) and not "".join(cells).strip():
+                    if (not cells or cells[0].strip().casefold() in odd_starts) and (
+                        not "".join(cells).strip() or (has_header and _repeats_header(cells, header))
+                    ):
                         continue
-                    if self.ignores_extra:
-                        del cells[len(header) :]
-                    if len(cells) != len(header):
+                    if used - start > 1 and layout.delimiter == "\t" and _joins_rows(lines[start:used], cells, width):
+                        used = start
+                        raise csv.Error("a quote is not closed in its own row")
+                    if not has_header:
+                        del cells[width:]
+                    if len(cells) != width:
                         cause = f"the row has {len(cells)} values, but the header has {len(header)}"
                     elif len(record := _encode(as_record(*cells))) > MAX_RECORD_BYTES:
                         cause = TOO_LARGE
@@ -93,6 +101,18 @@ class RowParser(msgspec.Struct, tag="table"):
                 out.reject(cause, self.line + used, lines[used].rstrip("\r\n").encode())
                 used, swallowed = used + 1, max(swallowed, first + reader.line_num - 1)
         return used
+
+
+def _repeats_header(cells: list[str], header: list[str]) -> bool:
+    """Files that were joined with `cat` each bring a header. With one column, the name could as well be a value."""
+    names = [cell.removeprefix("\ufeff").strip().strip('"').casefold() for cell in cells]
+    return len(header) > 1 and names == [name.casefold() for name in header]
+
+
+def _joins_rows(lines: list[str], cells: list[str], width: int) -> bool:
+    """Whether a TSV row of several lines starts and ends with a whole row. Most writers of TSV do not escape quotes."""
+    is_indented_text = lines[-1].startswith("\t") and "\n" in cells[-1]  # such as a stack trace
+    return not is_indented_text and lines[0].count("\t") == lines[-1].count("\t") == width - 1 > 0
 
 
 def _is_header_confirmed(layout: Layout, lines: list[str], size: int) -> bool:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -48,6 +49,13 @@ class _Row(NamedTuple):
     def looks_like_identifiers(self) -> bool:
         return self.has_no_numbers and not any(" " in cell for cell in self.cells) and not self.spaced_cells
 
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#")
+
+    def mentions(self, wanted: set[str]) -> int:
+        return sum(cell.casefold() in wanted for cell in self.cells)
+
 
 def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     """Read the layout off a table's first lines.
@@ -60,11 +68,12 @@ def sniff_table(head: str, names: Iterable[str] = ()) -> Layout:
     samples = {
         delimiter: _sample_rows(head, delimiter)[bool(hint) :] for delimiter in (hint[1] if hint else _DELIMITERS)
     }
-    delimiter = max(samples, key=lambda delimiter: _regularity(samples[delimiter]))
+    delimiter = max(samples, key=lambda delimiter: _delimiter_score(samples[delimiter]))
     if not (rows := samples[delimiter]):
         return Layout(delimiter, [], 0)
     exact = set(names)
-    header = _find_header(rows, {name.casefold() for name in exact})
+    wanted = {name.casefold() for name in exact}
+    header = _find_header(_without_titles(rows, wanted), wanted)
     is_spaced = 0 < header.spaced_cells == len(header.cells) - 1
     return Layout(delimiter, _respelled(header.cells, exact), header.last_line, is_spaced)
 
@@ -106,19 +115,48 @@ def _regularity(rows: list[_Row]) -> tuple[int, int]:
     return (0, 1) if is_coincidence and count * 2 <= len(rows) else (count, width)
 
 
+def _delimiter_score(rows: list[_Row]) -> tuple[int, bool, int]:
+    """A title and the data may both have commas by chance. The header between them then has none."""
+    count, width = _regularity(rows)
+    regular = [index for index, row in enumerate(rows) if len(row.cells) == width]
+    return count, count > 0 and regular[-1] - regular[0] < count, width
+
+
+def _without_titles(rows: list[_Row], wanted: set[str]) -> list[_Row]:
+    """Drop the comments, or the titles above an empty line, that have as many cells as the header by chance."""
+    width = _regularity(rows)[1]
+    for index, (last, header) in enumerate(pairwise(rows[:_MAX_TITLE_ROWS]), 1):
+        if header.is_comment or not header.has_no_numbers or not 1 < width == header.filled == len(header.cells):
+            continue
+        above = rows[:index]
+        titles = [row for row in above if len(row.cells) >= width]
+        are_comments = all(row.is_comment for row in above)
+        if not are_comments and (last.last_line + 1 == header.last_line or len(titles) > 1):
+            continue
+        heads_numbers = are_comments and not all(row.has_no_numbers for row in rows[index + 1 : index + 2])
+        if all(_is_title(row, header, wanted, heads_numbers=heads_numbers) for row in titles):
+            return rows[index:] if titles else rows
+    return rows
+
+
+def _is_title(row: _Row, header: _Row, wanted: set[str], *, heads_numbers: bool) -> bool:
+    """Whether a row reads as prose beside `header`. `# id,name` and `#,Name` do not: they are headers themselves."""
+    if row.mentions(wanted) > header.mentions(wanted):
+        return False
+    has_phrase = any(" " in cell.lstrip("# ") for cell in row.cells)
+    is_spaced_alone = row.spaced_cells > 0 and not header.spaced_cells
+    return is_spaced_alone or not row.has_no_numbers or (heads_numbers and has_phrase)
+
+
 def _find_header(rows: list[_Row], wanted: set[str]) -> _Row:
     width = _regularity(rows)[1]
     top = [row for row in rows[:_MAX_TITLE_ROWS] if row.filled >= min(width, 2)] or rows[:1]
     fullest = max((row.filled for row in top if len(row.cells) == width), default=0)
     # A data frame's export leaves the first name empty.
     full = [row for row in top if len(row.cells) == width and row.filled + (not row.cells[0]) >= fullest] or top
-
-    def mentions(row: _Row) -> int:
-        return sum(cell.casefold() in wanted for cell in row.cells)
-
     above = top[: top.index(full[0])]
-    candidates = [full[0], *above, *(row for row in full[1:3] if row.has_no_numbers and not mentions(full[0]))]
-    if mentions(named := max(candidates, key=mentions)):
+    candidates = [full[0], *above, *(row for row in full[1:3] if row.has_no_numbers and not full[0].mentions(wanted))]
+    if (named := max(candidates, key=lambda row: row.mentions(wanted))).mentions(wanted):
         return named
     # Bare names right above the first full row are a header that lacks a name, and not a title.
     if above and above[-1].last_line + 1 == full[0].last_line and above[-1].looks_like_identifiers:

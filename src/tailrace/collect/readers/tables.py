@@ -217,19 +217,28 @@ def _read_with_polars(block: CsvBlock, table: TablePlan) -> pl.DataFrame | None:
         # Where the last field is empty, the row may be short or blank.
         if frame[:, -1].has_nulls():
             return None
-        if (frame[:, -1].str.strip_chars() == "").any():
-            has_blank_row = frame.select(pl.all_horizontal(pl.all().str.strip_chars() == "").any()).item()
-            if has_blank_row or (is_bare and not _is_well_formed(block, table)):
+        frame.columns = [header[index] for index in indexes]
+        no_values = [_holds_no_value(position, name, table) for position, name in enumerate(frame.columns)]
+        if frame.select(no_values[-1].any()).item():
+            has_row_to_skip = frame.select(pl.all_horizontal(no_values).any()).item()
+            if has_row_to_skip or (is_bare and not _is_well_formed(block, table)):
                 return None
     except (pl.exceptions.PolarsError, UnicodeDecodeError):
         return None
-    frame.columns = [header[index] for index in indexes]
     return frame
+
+
+def _holds_no_value(position: int, name: str, table: TablePlan) -> pl.Expr:
+    """Whether a cell is blank or repeats its column's name, as in the rows that `RowParser` skips."""
+    if not table.settings.header:
+        return pl.nth(position).str.strip_chars() == ""
+    return pl.nth(position).str.contains(rf"(?i)^[\s\x{{feff}}]*(?:{pl.escape_regex(name)}\s*)?$")
 
 
 def _is_well_formed(block: CsvBlock, table: TablePlan) -> bool:
     delimiter = rf"\x{ord(block.layout.delimiter):02x}"
-    cell = rf'(?:"(?:[^"]|"")*"|[^"\r\n{delimiter}]*)'
+    quoted = r'[^"\t]' if block.layout.delimiter == "\t" else '[^"]'  # a tab in quotes may mean a stray quote
+    cell = rf'(?:"(?:{quoted}|"")*"|[^"\r\n{delimiter}]*)'
     row = rf"{cell}(?:{delimiter}{cell}){{{len(block.layout.header) - 1}{'' if table.settings.header else ','}}}"
     text = pl.Series([block.data.decode()])
     return bool(text.str.contains(rf"^(?:{row}\r?\n)*(?:{row})?$").item())
