@@ -251,7 +251,9 @@ def test_every_real_avro_file_is_read(site, shared_data):
         for record, row in zip(records, site.rows(name), strict=True):
             assert [value is None for value in row.values()] == [value is None for value in record.values()]
             for field, value in record.items():
-                if type(value) in (str, int, float, Decimal):
+                if type(value) is float and float(row[field]) != value:  # fastavro widens a 32-bit float
+                    assert pa.scalar(float(row[field]), pa.float32()).as_py() == value
+                elif type(value) in (str, int, float, Decimal):
                     assert type(value)(row[field]) == value
     weather = json_lines((shared_data / "avro/weather.json").read_text())
     for name in ("weather", "weather-deflate", "weather-snappy", "weather-zstd"):

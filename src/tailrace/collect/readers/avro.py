@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -16,6 +16,7 @@ import polars as pl
 
 from tailrace.collect.plan import TablePlan
 from tailrace.collect.readers.records import RecordFrame, RecordList, spellings
+from tailrace.collect.readers.values import date_text, shortest_float32, timestamp_text
 from tailrace.errors import TailraceError
 from tailrace.fs.local import DamagedFile
 from tailrace.records.formats import AVRO_MAGIC, zstd
@@ -27,6 +28,13 @@ _PART_BYTES = 4 << 20
 _PART_RECORDS = 8192
 _MIN_NATIVE_RECORDS = 100
 _SENTINELS = {"string": "\0end", "long": -0x5EA1ED0FF5EA1ED, "int": -0x5EA1ED0F, "double": -5e-307, "boolean": True}
+_FAR_TIMES: dict[str, Callable[[int], str]] = {
+    "int-date": date_text,
+    "long-timestamp-millis": partial(timestamp_text, digits=3, is_utc=True),
+    "long-timestamp-micros": partial(timestamp_text, digits=6, is_utc=True),
+    "long-local-timestamp-millis": partial(timestamp_text, digits=3, is_utc=False),
+    "long-local-timestamp-micros": partial(timestamp_text, digits=6, is_utc=False),
+}
 
 
 class _TooLarge(Exception):
@@ -156,8 +164,9 @@ def _read_with_polars(blocks: Blocks, decompressed: list[bytes], table: TablePla
     if None in sentinel.values() or not (names := [name for name in sentinel if name in wanted]):
         return None
     file, ending, sync = io.BytesIO(), io.BytesIO(), bytes(_SYNC_BYTES)
-    fastavro.schemaless_writer(ending, blocks.schema, sentinel)
-    fastavro.writer(file, blocks.schema, [], sync_marker=sync)
+    schema = _for_reading(blocks.schema)
+    fastavro.schemaless_writer(ending, schema, sentinel)
+    fastavro.writer(file, schema, [], sync_marker=sync)
     for number in (len(blocks.numbers) + 1, sum(map(len, decompressed)) + ending.tell()):
         fastavro.schemaless_writer(file, "long", number)
     whole = io.BytesIO(b"".join([file.getvalue(), *decompressed, ending.getvalue(), sync]))
@@ -189,13 +198,50 @@ def _sentinel_for(kind: Any) -> object:
 def _read_with_fastavro(blocks: Blocks, decompressed: list[bytes]) -> RecordList:
     import fastavro
 
+    _register_logical_types()
     with _reporting_damage(blocks.source):
-        schema, data = fastavro.parse_schema(blocks.schema), io.BytesIO(b"".join(decompressed))
+        schema, data = fastavro.parse_schema(_for_reading(blocks.schema)), io.BytesIO(b"".join(decompressed))
         values = [fastavro.schemaless_reader(data, schema) for _ in blocks.numbers]
         if data.read(1):
             raise ValueError("a block holds more than its records")
     records = [one if isinstance(one, dict) else {"value": one} for one in values]
     return RecordList(blocks.source, blocks.numbers, records, size=data.tell())
+
+
+def _for_reading(schema: Any) -> Any:
+    """Adapt a file's schema to `_register_logical_types`. Defaults are dropped: none is used, and some are invalid."""
+    if schema == "float":
+        schema = {"type": "float"}
+    if isinstance(schema, list):
+        return list(map(_for_reading, schema))
+    if not isinstance(schema, dict):
+        return schema
+    adapted = {key: value for key, value in schema.items() if key != "default"}
+    if schema.get("type") == "float":
+        return adapted | {"logicalType": "shortest"}
+    if "logicalType" in schema:
+        adapted["logicalType"] = f"lenient-{schema['logicalType']}"
+    if "fields" in schema:
+        adapted["fields"] = [{"name": field["name"], "type": _for_reading(field["type"])} for field in schema["fields"]]
+    return adapted | {key: _for_reading(schema[key]) for key in ("items", "values") if key in schema}
+
+
+@cache
+def _register_logical_types() -> None:
+    """Give fastavro a lenient twin of each logical type, so that one odd value does not fail its whole file."""
+    from fastavro.read import LOGICAL_READERS
+
+    readers = cast(dict[str, Callable[..., Any]], LOGICAL_READERS)
+    for name, read in list(readers.items()):
+        readers[name.replace("-", "-lenient-", 1)] = partial(_read_leniently, read, _FAR_TIMES.get(name, str))
+    readers["float-shortest"] = lambda value, *_: shortest_float32(value)
+
+
+def _read_leniently(read: Callable[..., Any], as_text: Callable[[Any], str], value: Any, *schemas: Any) -> Any:
+    try:
+        return read(value, *schemas)
+    except (ValueError, OverflowError):
+        return as_text(value)
 
 
 @contextmanager

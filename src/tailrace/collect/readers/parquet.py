@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,6 +13,7 @@ import polars as pl
 
 from tailrace.collect.plan import TablePlan
 from tailrace.collect.readers.records import RecordFrame, RecordList, spellings
+from tailrace.collect.readers.values import clock_text, date_text, shortest_float32, timestamp_text
 from tailrace.fs import AnyPath, RemotePath
 from tailrace.fs.local import DamagedFile
 from tailrace.records.formats import is_compressed, open_input
@@ -21,6 +22,9 @@ _BATCH_ROWS = 32_768
 _BATCH_BYTES = 32 << 20
 _PROBE_ROWS = 1024
 _PLAIN_TYPE = re.compile(r"(large_)?string|u?int|float|double|bool|timestamp|date|dictionary<values=(large_)?string")
+_INEXACT_IN_PYTHON = re.compile(r"\[ns\b|\bfloat\b")
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_DAYS_OF_YEARS_1_TO_9999 = range(-719_162, 2_932_897)
 
 
 class RowGroups(NamedTuple):
@@ -98,18 +102,64 @@ def _records(batch: Any, names: set[str], source: str, first: int, size: int) ->
     import pyarrow as pa
 
     def as_list() -> RecordList:
-        return RecordList(
-            source, range(first, first + batch.num_rows), batch.to_pylist(maps_as_pydicts="lossy"), size=size
-        )
+        keys, rows = batch.schema.names, zip(*map(_python_values, batch.columns), strict=True)
+        records = [dict(zip(keys, row, strict=True)) for row in rows]
+        return RecordList(source, range(first, first + batch.num_rows), records, size=size)
 
     flat = pa.Table.from_batches([batch])
     while (nested := {field.name for field in flat.schema if pa.types.is_struct(field.type)}) and not nested & names:
         flat = flat.flatten()
     is_plain = all(_PLAIN_TYPE.match(str(kind)) for kind in flat.schema.types)
-    if not is_plain or len(set(flat.column_names)) < flat.num_columns:
+    if not is_plain or len(set(flat.column_names)) < flat.num_columns or any(map(_has_far_dates, flat.columns)):
         return as_list()
     batch.validate(full=True)
     return RecordFrame(source, pl.DataFrame(flat), as_list, size=size)
+
+
+def _has_far_dates(column: Any) -> bool:
+    """Whether a column has a year outside 1 to 9999, such as Java's `Long.MAX_VALUE`. Polars may panic on those."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not pa.types.is_temporal(column.type):
+        return False
+    per_day = 86_400 * 10 ** _DIGITS[column.type.unit] if pa.types.is_timestamp(column.type) else 1
+    return any(
+        end.is_valid and end.value // per_day not in _DAYS_OF_YEARS_1_TO_9999 for end in pc.min_max(column).values()
+    )
+
+
+def _python_values(column: Any) -> list[Any]:
+    if not _INEXACT_IN_PYTHON.search(str(column.type)):
+        with suppress(OverflowError):
+            return list(column.to_pylist(maps_as_pydicts="lossy"))
+    return list(map(_python_value, column))
+
+
+def _python_value(scalar: Any) -> Any:
+    """Like Arrow's `as_py`, but with text for the times that `datetime` cannot hold."""
+    import pyarrow as pa
+
+    match scalar:
+        case _ if not scalar.is_valid:
+            return None
+        case pa.FloatScalar():
+            return shortest_float32(scalar.as_py())
+        case pa.TimestampScalar():
+            return timestamp_text(scalar.value, _DIGITS[scalar.type.unit], is_utc=scalar.type.tz is not None)
+        case pa.Date32Scalar():
+            return date_text(scalar.value)
+        case pa.Time64Scalar() | pa.DurationScalar() if scalar.value >= 0:
+            return clock_text(scalar.value, _DIGITS[scalar.type.unit])
+        case pa.DurationScalar():
+            return f"-{clock_text(-scalar.value, _DIGITS[scalar.type.unit])}"
+        case pa.MapScalar():
+            return {_python_value(entry[0]): _python_value(entry[1]) for entry in scalar.values}
+        case pa.ListScalar():
+            return list(map(_python_value, scalar.values))
+        case pa.StructScalar():
+            return {field.name: _python_value(scalar[index]) for index, field in enumerate(scalar.type)}
+    return scalar.as_py()
 
 
 @contextmanager
@@ -121,7 +171,8 @@ def _opened(path: AnyPath) -> Iterator[tuple[Any, Callable[..., Any]]]:
     try:
         with ExitStack() as stack:
             options = {"page_checksum_verification": True, "buffer_size": 1 << 20, "pre_buffer": False}
-            open_file = partial(ParquetFile, _seekable(path, stack), **options)
+            # Spark's default timestamps are INT96. As nanoseconds, they would wrap around after the year 2262.
+            open_file = partial(ParquetFile, _seekable(path, stack), coerce_int96_timestamp_unit="us", **options)
             file = stack.enter_context(open_file())
             yield file, partial(open_file, metadata=file.metadata)
     except (pa.ArrowException, OSError, UnicodeError) as error:

@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, time
+from decimal import Decimal
 from functools import cache, cached_property, lru_cache, reduce
 from itertools import accumulate, chain, pairwise, takewhile
 from operator import attrgetter
@@ -293,6 +294,8 @@ def _as_series(values: list[Any]) -> pl.Series:
 
 def _floats_as_text(values: pl.Series) -> pl.Series:
     """Write floats in one way for every reader, so that equal values give equal text."""
+    if values.dtype == pl.Float32:
+        values = values.cast(pl.String)  # widening directly would turn 0.1 into 0.10000000149011612
     return values.cast(pl.Float64).cast(pl.String)
 
 
@@ -306,6 +309,8 @@ def _as_text(value: Any) -> str | None:
             return _encode(_with_text_for_bytes(value)).decode()
         case date() | time():
             return value.isoformat().replace("+00:00", "Z")
+        case Decimal():
+            return f"{value:f}"
     return str(value)
 
 
@@ -315,4 +320,6 @@ def _with_text_for_bytes(value: Any) -> Any:
             return {_as_text(key): _with_text_for_bytes(item) for key, item in value.items()}
         case list() | tuple():
             return list(map(_with_text_for_bytes, value))
+        case Decimal():
+            return msgspec.Raw(f"{value:f}")
     return _as_text(value) if isinstance(value, bytes) else value
