@@ -1,17 +1,24 @@
 """Dropping records whose key was seen before. The keys are committed with the records."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from hashlib import blake2b
 from typing import Annotated, Any
 
+import msgspec
+
 from tailrace.config.settings import OneOrMany, Settings
 from tailrace.config.values import PositiveDuration
 from tailrace.records.batch import Batch
+from tailrace.records.builder import JSON_STRING
 from tailrace.records.fields import field_texts, only
 from tailrace.store.change import Change
 from tailrace.store.reading import StoreView
+
+_STRING = re.compile(JSON_STRING)
+_BACKSLASH = ord("\\")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,4 +60,12 @@ def without_duplicates(
 
 
 def _digest(texts: tuple[bytes, ...]) -> bytes:
-    return blake2b(b"\n".join(texts), digest_size=16).digest()
+    key = b"\n".join(texts)
+    if _BACKSLASH in key:
+        key = _STRING.sub(_with_fewest_escapes, key)
+    return blake2b(key, digest_size=16).digest()
+
+
+def _with_fewest_escapes(string: re.Match[bytes]) -> bytes:
+    """JSON has several spellings of one string. The plainest is also the one that stored keys were hashed from."""
+    return msgspec.json.encode(msgspec.json.decode(string[0]))
