@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.harvest.schedule import parse_schedule, parse_timezone
+from tailrace.config.values import parse_timezone
+from tailrace.harvest.schedule import parse_schedule
 
 FRIDAY = datetime(2027, 3, 26, 10, tzinfo=UTC)
 
@@ -24,10 +25,25 @@ FRIDAY = datetime(2027, 3, 26, 10, tzinfo=UTC)
         ("Monthly", "UTC", "04-01 00:00"),
         ("mon-fri at 9am", "UTC", "03-29 09:00"),
         ("@daily", "UTC", "03-27 00:00"),
+        ("@midnight", "UTC", "03-27 00:00"),
+        ("@annually", "UTC", "01-01 00:00"),
     ],
 )
 def test_the_next_poll(text, zone, due):
     assert f"{parse_schedule(text).after(FRIDAY, parse_timezone(zone)):%m-%d %H:%M}" == due
+
+
+@pytest.mark.parametrize("text", ["0 9 * * fri-sun", "0 9 * * 5-0", "0 9 * * FRI,SAT-SUN", "friday-sunday at 9am"])
+def test_a_range_of_days_may_end_on_sunday(text):
+    moment = FRIDAY
+    days = [f"{(moment := parse_schedule(text).after(moment, UTC)):%a}" for _ in range(4)]
+    assert days == ["Sat", "Sun", "Fri", "Sat"]
+
+
+@pytest.mark.parametrize(("text", "due"), [("30 2 * * *", "11-01 01:30"), ("*/15 * * * *", "10-31 01:15")])
+def test_the_next_poll_in_a_repeated_hour_is_not_in_the_past(text, due):
+    second_pass = datetime(2027, 10, 31, 1, 10, tzinfo=UTC)
+    assert f"{parse_schedule(text).after(second_pass, parse_timezone('Europe/Paris')):%m-%d %H:%M}" == due
 
 
 @pytest.mark.parametrize("text", ["", "0s", "often", "25:00", "61 * * * *", "0 0 30 2 *", "3am EST", "5 months", "1M"])

@@ -10,17 +10,24 @@ _DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 _DAY_WORDS = {word: {number} for number, day in enumerate(_DAYS) for word in (day, f"{day}s", day[:3])} | {
     "weekday": {0, 1, 2, 3, 4},
     "weekdays": {0, 1, 2, 3, 4},
-    "mon-fri": {0, 1, 2, 3, 4},
     "weekend": {5, 6},
     "weekends": {5, 6},
 }
+_DAY_WORDS |= {
+    f"{_DAYS[first][:letters]}-{_DAYS[(first + more) % 7][:letters]}": {(first + step) % 7 for step in range(more + 1)}
+    for first in range(7)
+    for more in range(1, 7)
+    for letters in (3, None)
+}
+_CRON_DAYS = {day[:3]: (number + 1) % 7 for number, day in enumerate(_DAYS)} | {str(day): day for day in range(8)}
+_CRON_DAY_RANGE = re.compile(r"(?<![^,])(\w+)-(\w+)(?:/([1-7]))?(?![^,])")
 _FILLERS = {"every", "each", "on", "at", "and", "day", "daily", "utc"}
 _CRON_WORDS = {
     "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
+    **dict.fromkeys(["@daily", "@midnight"], "0 0 * * *"),
     "@weekly": "0 0 * * 0",
     **dict.fromkeys(["@monthly", "monthly", "every month", "1 month"], "0 0 1 * *"),
-    "@yearly": "0 0 1 1 *",
+    **dict.fromkeys(["@yearly", "@annually"], "0 0 1 1 *"),
 }
 _TIME_OF_DAY = re.compile(r"\b(?=\d\d?(?::|\s*[ap]m))(\d\d?)(?::([0-5]\d))?\s*(?:([ap])m)?\b")
 
@@ -41,7 +48,9 @@ class Cron:
     def after(self, moment: datetime, zone: tzinfo) -> datetime:
         from cronsim import CronSim
 
-        return next(CronSim(self.line, moment.astimezone(self.zone or zone))).astimezone(UTC)
+        # In the hour that repeats when summer time ends, CronSim may offer a time from the hour's first pass.
+        times = (time.astimezone(UTC) for time in CronSim(self.line, moment.astimezone(self.zone or zone)))
+        return next(time for time in times if time > moment)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,8 @@ Schedule = Interval | Cron | Weekdays
 def parse_schedule(text: str) -> Schedule:
     spelled = " ".join(text.lower().split())
     if re.fullmatch(r"[\d*]\S*( [\d*]\S*){2}( \S+){2}", line := _CRON_WORDS.get(spelled, spelled)):
-        return _checked(Cron(line), text)
+        start, _, weekdays = line.rpartition(" ")
+        return _checked(Cron(f"{start} {_CRON_DAY_RANGE.sub(_unwrapped, weekdays)}"), text)
     try:
         length = parse_duration(re.sub(r"(?i)^\s*every ", "", text))
     except ValueError:
@@ -69,6 +79,14 @@ def parse_schedule(text: str) -> Schedule:
     if length < timedelta(milliseconds=100):
         raise ValueError(f'"{text}" is too often; the minimum is 100ms.')
     return Interval(length)
+
+
+def _unwrapped(days: re.Match[str]) -> str:
+    """List the days of a range that runs into the next week, such as `fri-sun`. CronSim refuses those."""
+    first, last = _CRON_DAYS.get(days[1]), _CRON_DAYS.get(days[2])
+    if first is None or last is None or first <= last:
+        return days[0]
+    return ",".join(str(day % 7) for day in range(first, last + 8, int(days[3] or 1)))
 
 
 def _parse_calendar(spelled: str, text: str) -> Schedule:
