@@ -113,7 +113,9 @@ def test_a_script_with_threads_and_no_main_guard_can_collect(site):
 @pytest.mark.slow
 def test_ctrl_c_ends_the_run_and_its_workers_and_leaves_nothing(site, home):
     site.write("in.json", lines({"k": "a"}) * 100_000)
-    site.declare({"S": DAILY | {"path": "in.json"}})
+    for day in range(1, 32):
+        (site.folder / f"{day}.json").symlink_to("in.json")
+    site.declare({"S": DAILY | {"path": "{d}.json"}})
     flags = ["--date", "2000-01-01..2017-01-01", "--fout", "out"]
     process = site.tailrace.start("collect", site.spec, *flags, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     eventually(site.day("S", "2000-01-02").exists)
@@ -127,7 +129,7 @@ def test_ctrl_c_ends_the_run_and_its_workers_and_leaves_nothing(site, home):
 
 def test_a_worker_that_dies_fails_one_day_and_is_replaced(site):
     for day in (11, 12, 13):
-        site.write(f"in/2017-04-{day}.json", lines({"k": "a"}))
+        site.write(f"logs/2017-04-{day}.json", lines({"k": "a"}))
     results, others = [], set(psutil.Process().children())
 
     def kill_worker_once(result):
