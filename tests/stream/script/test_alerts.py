@@ -52,6 +52,17 @@ def test_a_check_that_fails_ends_no_episode(rig, alerts, expected):
     assert (sent(store), len(store.causes)) == (expected, 3)
 
 
+@pytest.mark.parametrize("window", ["1m", {"size": "2m", "slide": "1m"}])
+def test_a_flood_of_keys_makes_a_firing_key_neither_resolved_nor_silent(rig, window):
+    steady = [at(second * SECOND) for second in range(0, 600, 2)]
+    flood = [at(minute * MINUTE, f"x{n}") for minute in (3, 4) for n in range(20)]
+    records = sorted(flood + steady, key=lambda record: record["t"])
+    records += [at(second * SECOND, "b") for second in range(600, 900, 2)]
+    store = rig(AT_FIVE, whole_file(*records), window=window, max_keys=10, alerts={"silence": "50s"})
+    own = [(alert["status"], alert["time"][11:16]) for alert in store.results if alert["key"] == "a"]
+    assert own == [("firing", "00:01"), ("silent", "00:10"), ("resolved", "00:11" if window == "1m" else "00:12")]
+
+
 def test_a_ratio_is_not_judged_on_a_window_that_has_just_begun(rig):
     script = (
         BY_KEY

@@ -60,6 +60,12 @@ export class Alerts {
     else this.#checkAfterRecord(key, time);
   }
 
+  /** A record was rejected for lack of room, so its key is neither silent nor known to have recovered. */
+  onNoRoom(key, time) {
+    if (this.silent?.watches(key)) this.silent.recordSeen(key, time);
+    if (this.windows) this.firing?.markIncomplete(key, time);
+  }
+
   /** A check has been committed, for a closing window or at a tick. `emitted` may be null. */
   onCheck(key, emitted, window, time) {
     if (window) {

@@ -69,6 +69,9 @@ export class StatefulOperator {
     } catch (error) {
       this.aggregator.rollBack();
       output.reject(records[from], error);
+      if (this.alerts && error?.isForLackOfRoom) {
+        for (let i = from; i < to; i++) if (keys[i] !== EMITTED) this.alerts.onNoRoom(keys[i], times[i]);
+      }
       return;
     }
     this.isTickDue = true;

@@ -22,6 +22,10 @@ export class SilenceAlerts {
     return this.timers.next;
   }
 
+  watches(key) {
+    return this.timers.activeFrom(key) !== undefined || this.episodes.get(key) !== undefined;
+  }
+
   /** The watermark ends a silence, not the record, because an earlier record of the key may still be on its way. */
   recordSeen(key, time) {
     if (this.timers.touch(key, time) && this.episodes.get(key)) this.timers.wakeAt(time, key);

@@ -14,6 +14,9 @@ const LARGE_STATE = 12;
 const NO_NEW_KEYS = 1;
 const NO_GROWTH = 2;
 
+/** The rejection of a record that is not at fault itself. */
+const noRoom = (message) => Object.assign(rejection(message), { isForLackOfRoom: true });
+
 export class Transaction {
   // The open cells and their previous states. `#size` is kept apart, as emptying an array would reallocate it.
   #cells = [];
@@ -60,11 +63,11 @@ export class Transaction {
     if (this.memoryPressure >= NO_NEW_KEYS) throw this.#memoryError(pane);
     if (this.#freeKeys <= 0) this.#freeKeys = this.maxKeys - countStates();
     if (this.#freeKeys-- > 0) return;
-    throw rejection(`there are ${this.maxKeys} keys already; raise max_keys${howRoomIsFreed(pane)}`);
+    throw noRoom(`there are ${this.maxKeys} keys already; raise max_keys${howRoomIsFreed(pane)}`);
   }
 
   #memoryError(pane) {
-    return rejection(`the state has no more room in memory; raise memory_limit${howRoomIsFreed(pane)}`);
+    return noRoom(`the state has no more room in memory; raise memory_limit${howRoomIsFreed(pane)}`);
   }
 
   /** Throws, with nothing committed, if a state holds what cannot be saved. */

@@ -75,12 +75,23 @@ export class WindowAlerts {
     if (episode !== last) this.#scheduleEnd(key, episode); // an older episode's timer is moved when it is due
   }
 
-  /** The check for a closing window has failed. That is no sign of recovery, so the key's episode goes on. */
+  /** A closing window has a failed check, or lacks records. That is no sign of recovery, so the key's episode goes on. */
   skipVerdict(key, { end }) {
     const episode = this.episodes.get(key);
     if (!episode || end <= episode.round || this.#endOf(episode) < end || this.hitIn(key, end)) return;
     episode.round = end;
     this.episodes.pane.set(key, episode);
+  }
+
+  /** The windows around a time lack one of the key's records, so they cannot end its episode. */
+  markIncomplete(key, time) {
+    const { episodes, windows } = this;
+    const episode = episodes.get(key);
+    const first = windows.endAfter(time);
+    if (!episode || episode.incomplete?.includes(first)) return;
+    const stillNeeded = episode.incomplete?.filter((end) => end + windows.size > episode.round) ?? [];
+    episode.incomplete = [...stillNeeded, first];
+    episodes.pane.set(key, episode);
   }
 
   /** Follows the checks of a closing window. Without `mayEnd`, the lack of an emission proves nothing. */
@@ -92,6 +103,9 @@ export class WindowAlerts {
     for (const key of [...keys].sort(compareKeys)) {
       if (hitKeys.has(key)) this.#closeHits(key, window);
       const episode = this.episodes.get(key);
+      if (episode?.incomplete?.some((first) => first <= end && end < first + this.windows.size)) {
+        this.skipVerdict(key, window);
+      }
       if (mayEnd && episode && this.#endOf(episode) <= end) this.#end(key, episode);
       else if (episode && dueKeys.has(key)) this.#scheduleEnd(key, episode);
       this.#fireEarly(key);
