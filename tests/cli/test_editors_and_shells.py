@@ -37,10 +37,10 @@ def test_a_schema_accepts_the_examples_and_refuses_an_unknown_key(tailrace, kind
     [
         ("harvest: date", True),
         ("harvest: [date, {script: date, args: {N: 010, EMPTY: }, max_runtime_s: 60}]", True),
-        ("{harvest: date, stream: {script: 'const map = () => null', window: 5m}, outputs: }", True),
+        ("{harvest: date, stream: {script: 'const map = () => ({mapKey: 1})', window: 5m}, outputs: }", True),
         ("harvest: {script: date, max_runtime: 60}", False),
         ("harvest: {script: date, format: xml}", False),
-        ("{harvest: date, stream: {script: 'const map = () => null', window: {slide: 1m}}}", False),
+        ("{harvest: date, stream: {script: 'const map = () => ({mapKey: 1})', window: {slide: 1m}}}", False),
         ("{harvest: date, poll_frequency: [5m]}", False),
     ],
 )
