@@ -77,7 +77,7 @@ def test_a_scripts_syntax_error_names_its_line_in_the_bucket_file(tailrace):
         ("a: caf\xe9", "b.yaml:1: the encoding is not UTF-8"),
         ("harvest:\n\tscript: a", "b.yaml:2: this line is indented with a tab"),
         ("```yaml\nharvest: a\n```", "b.yaml:1: this is a Markdown fence"),
-        ('// old\n{"harvest":"a"}', "b.yaml:1: a comment starts with #"),
+        ("// old\nharvest: a", "b.yaml:1: a comment starts with #"),
         ("harvest: {script: a, working_dir: ~nobody-here}", "is not a folder"),
     ],
     ids=lambda value: value[:30],
@@ -99,6 +99,8 @@ def test_a_no_break_space_is_named(tailrace, text):
         "harvest: {script: echo 😀, format: TEXT, stdout: Records, max_runtime_s: 1 Hour}",
         "\ufeffharvest:\r\n  script: |\r\n    echo 😀\r\n    true\r\n",
         '{\n\t"harvest": {"script": "echo \\ud83d\\ude00"}\n}',
+        '// mine\n{"harvest": { // it\'s: "one"\n"script": "echo 😀 # http://a /* b */", /* c\nd */\n//etc, etc\n}}',
+        "{harvest: echo 😀 && true //not a comment}",
         "---\nstream:\nharvest:\n  - <<: {script: echo 😀, enabled: no}\n    enabled: Yes\n",
     ],
 )

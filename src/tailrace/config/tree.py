@@ -15,8 +15,11 @@ _COMMON_MISTAKES = {
     r" *\t\s*(?:- |[\w.-]+:)": "this line is indented with a tab, and YAML takes only spaces.",
     r"[\w .-]*:?\xa0": _NO_BREAK_SPACE,
     r"```": "this is a Markdown fence. Remove it, and the one at the end.",
-    r"\s*/[/*]": "a comment starts with # here, also in JSON.",
+    r"\s*/[/*]": "a comment starts with # here. Only JSON may have // and /* */.",
 }
+_JSON_TOKEN = re.compile(
+    r'"(?:[^"\\\n]|\\.)*+"|(?P<comment>//[^\n]*+|/\*(?s:.*?)\*/)|#[^\n]*+|[][{}:,\s]++|-?\d[\d.eE+-]*+|true|false|null'
+)
 
 Location = tuple[str | int, ...]
 _Node: TypeAlias = Any  # ruamel.yaml's nodes, which it leaves untyped
@@ -54,7 +57,7 @@ def parse_tree(text: str, path: Path) -> ParsedTree:
     yaml.composer.compose_node = counted
     yaml.composer.warn_double_anchors = False
     try:
-        root = yaml.compose(text)
+        root = yaml.compose(_without_json_comments(text))
     except MarkedYAMLError as error:
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         line = (error.problem_mark or error.context_mark).line + 1
@@ -72,6 +75,18 @@ def parse_tree(text: str, path: Path) -> ParsedTree:
         raise InvalidInput(mistake)
     builder = _Builder(path)
     return ParsedTree(builder.build(root, (), root), builder.lines, builder.blocks)
+
+
+def _without_json_comments(text: str) -> str:
+    """Blank out the `//` and `/* */` comments of JSON, as in Aleph2's manual. In YAML they may be part of a value."""
+    if "//" not in text and "/*" not in text:
+        return text
+    parts, position = [], 0
+    while token := _JSON_TOKEN.match(text, position):
+        parts.append(re.sub(r".", " ", token[0]) if token["comment"] else token[0])
+        position = token.end()
+    blanked = "".join(parts)
+    return blanked if position == len(text) and blanked.lstrip().startswith(("{", "[")) else text
 
 
 def _common_mistake(text: str, path: Path, line: int) -> Problem | None:
