@@ -137,6 +137,11 @@ def run_stream(
         error = IncompleteInput("\n".join(totals.failures))
         error.result = result
         raise error
+    if totals.counts["skipped"] and not totals.counts["passed"] and not state:  # a later run may bring others
+        raise TailraceError(
+            f"{script.name}: check() skipped every record, as it returned false for each. Aleph2 never called check(), "
+            "so the script worked there. Remove check(), or return true for the records to count."
+        )
     return result
 
 

@@ -41,6 +41,8 @@ _COUNTER_LABELS = {
     "suppressed": "Alerts held back by the cooldown",
     "expired": "Idle keys forgotten",
     "repaired": "Lines with bytes that were not UTF-8",
+    "passed": "Records that check() passed",
+    "skipped": "Records that check() skipped",
     "unlogged": "Printed lines left out of the log",
 }
 

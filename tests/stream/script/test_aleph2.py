@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from tailrace import TailraceError, run_stream
 from tests.stream.rig import END, arrived, quiet, whole_file
 
 COUNT_NETWORKS = """
@@ -83,6 +84,13 @@ def test_the_first_topology_calls_check_and_split_ip(rig):
         }"""
     records = [{"address": "1.skip"}] + [{"address": f"1.{n}"} for n in range(11)]
     assert rig(script, whole_file(*records), topology="JavaScriptTopology").results == [{"ipNo": "1.10", "ipCount": 11}]
+
+
+def test_a_check_that_skips_every_record_is_an_error():
+    script, options = "function check() { return _ip.includes('.9'); }", {"topology": "JavaScriptTopology"}
+    with pytest.raises(TailraceError, match=r"check\(\) skipped every record.*Aleph2 never called"):
+        run_stream(script, records=["10.0.0.1", "10.0.0.2"], **options)
+    assert run_stream(script, records=["10.0.0.1", "10.0.0.9"], **options).counts == {"skipped": 1, "passed": 1}
 
 
 def test_eval_never_runs_code_that_is_hidden_in_a_record(rig):

@@ -1,6 +1,7 @@
 // The two Storm topologies that Aleph2 ran scripts in: `JavaScriptTopology` and `JavaScriptTopology2`.
 
 import { parseExact } from "../json.js";
+import { output } from "../output.js";
 import { asObject, HashMap, javaGlobals } from "./java.js";
 
 const PARENTHESISED = /^\s*\((.*)\)\s*;?\s*$/s;
@@ -13,11 +14,13 @@ function splitAddress() {
 }
 
 /** `JavaScriptTopology` as a script: count by network, and emit each record once its network is over the threshold. */
-export function firstTopology({ check = () => true, splitIP = splitAddress }, { threshold = 10 }, emit) {
+export function firstTopology({ check, splitIP = splitAddress }, { threshold = 10 }, emit) {
   return {
     map(jsonIn) {
       globalThis._ip = jsonIn;
-      if (check() === false) return null;
+      const isSkipped = check?.() === false;
+      if (check) output.count(isSkipped ? "skipped" : "passed");
+      if (isSkipped) return null;
       const { ipNo = null, network } = asObject(splitIP()) ?? {};
       return network === undefined || network === null ? null : { mapKey: network, mapValue: ipNo };
     },
