@@ -19,6 +19,8 @@ _NEWLINE = ord("\n")  # `in` finds a number several times faster than it finds b
 JSON_STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 # Firehose, and `printf` without a newline, run objects together. Requiring a key excludes braces in a string.
 BETWEEN_OBJECTS = re.compile(rb"\}[ \t]*+(?=\{[ \t]*+%s[ \t]*+:)" % JSON_STRING)
+# The group is an escape to keep: a backslash, or both halves of a surrogate pair.
+_LONE_SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2})|\\ud[89a-f][\da-f]{2}")
 _BRACKETS_AS_STEPS = bytes.maketrans(b"{[]}", b"\x01\x01\xff\xff")
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'{[]}"'))
 
@@ -95,10 +97,11 @@ class BatchBuilder:
         return True
 
     def add_json(self, text: bytes, line: int) -> None:
-        """Add one JSON object, or several that run together. Bad UTF-8 is repaired, and anything else is rejected."""
+        """Add one JSON object, or several that run together. Broken characters are repaired, and the rest rejected."""
         if self.add_if_good(text, line):
             return
         repaired = text if text.isascii() else text.decode(errors="replace").encode()
+        repaired = _LONE_SURROGATE.sub(lambda escape: escape[1] or rb"\ufffd", repaired)
         if repaired != text and self.add_if_good(repaired, line):
             self._repaired += 1
             return

@@ -43,7 +43,7 @@ def test_a_bool_has_its_common_spellings(site):
 
 def test_text_keeps_any_value_as_it_was_written(site):
     expected = {"1.10": "1.10", "1e3": "1e3", "true": "true", '""': "", '" x "': " x ", "7": "7"}
-    check(site, "v", expected | {"1" * 30: "1" * 30, '{"a": [1.50, null]}': '{"a":[1.50,null]}', r'"\ud800"': REJECT})
+    check(site, "v", expected | {"1" * 30: "1" * 30, '{"a": [1.50, null]}': '{"a":[1.50,null]}', r'"\ud800"': "\ufffd"})
 
 
 def test_a_time_in_any_common_spelling_is_written_in_utc(site):
