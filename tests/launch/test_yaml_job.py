@@ -112,6 +112,16 @@ def test_a_map_is_not_taken_for_an_argument(refusal, written):
     assert "job.yaml:3: an argument is text or a list" in refusal("job.yaml", f"steps:\n- spark: a.py\n  {written}")
 
 
+def test_spark_args_on_one_line_are_split_as_a_shell_would(tailrace, dry_run):
+    job = tailrace.write("job.yaml", "steps:\n- spark: s3://b/a.py\n  spark-args: --name 'a b' --conf c=d")
+    assert dry_run(job)["steps"][0]["command"][:5] == ["spark-submit", "--name", "a b", "--conf", "c=d"]
+
+
+def test_a_whole_command_in_one_item_gets_a_warning(tailrace):
+    job = tailrace.write("job.yaml", "cluster: {bucket: demo-bucket}\nsteps: [command: [tailrace collect]]")
+    assert "one item with spaces" in tailrace("launch", "dry-run", job).stderr
+
+
 def test_an_upload_may_be_written_on_one_line(tailrace, dry_run):
     tailrace.write("a b.txt", "")
     tailrace.write("job.yaml", "cluster:\n  data-uri: s3://b/d\n  upload:\n  - a b.txt :to in/\nsteps: [command: a]")

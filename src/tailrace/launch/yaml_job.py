@@ -147,11 +147,11 @@ def _convert(document: Document, value: Any, key_path: Location) -> Any:
             )
         case list():
             return [_convert(document, item, (*key_path, index)) for index, item in enumerate(value)]
-        case str() if key == "command" and key_path[0] != "catch-args":
+        case str() if key in ("command", "spark-args") and key_path[0] != "catch-args":
             try:
                 return shlex.split(value)
             except ValueError as error:
-                raise InvalidInput(document.problem(key_path, f"command: {str(error).lower()}.")) from None
+                raise InvalidInput(document.problem(key_path, f"{key}: {str(error).lower()}.")) from None
         case Plain() if value.lower() in ("true", "false"):
             return value.lower() == "true"
         case str():

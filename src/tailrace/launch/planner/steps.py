@@ -62,6 +62,9 @@ def plan_step(options: Options, key: str, shared: Options, is_local: bool) -> tu
     uploads: list[Upload] = []
     if key == "step-command":
         command = to_strings(options[key])
+        if len(command) == 1 and " " in command[0] and not Path(command[0]).exists():
+            message = "the command is one item with spaces, so all of it is the program's name. Give each word an item."
+            options.warnings.append(options.problem(key, message))
     elif key == "spark":
         app, uploads = _stage_program(key, options, is_local)
         main = ("--class", main_class) if main_class else ()
