@@ -34,7 +34,9 @@ def _field_text(record: dict[str, msgspec.Raw], name: str) -> bytes | None:
     if name in record:
         text = bytes(record[name])
         return None if text == b"null" else text
-    outer, _, inner = name.partition(".")
-    if inner and bytes(record.get(outer, b"")).startswith(b"{"):
-        return _field_text(_fields.decode(record[outer]), inner)
+    dot = 0
+    while (dot := name.find(".", dot + 1)) > 0:  # the outer key may have dots of its own
+        outer = bytes(record.get(name[:dot], b""))
+        if outer.startswith(b"{") and (inner := _field_text(_fields.decode(outer), name[dot + 1 :])):
+            return inner
     return None
