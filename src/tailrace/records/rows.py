@@ -60,7 +60,8 @@ class RowParser(msgspec.Struct, tag="table"):
     def _add_rows(self, lines: list[str], layout: Layout, out: BatchBuilder, *, final: bool) -> int:
         header, as_record = layout.header, _record_maker(tuple(layout.header))
         width, has_header = len(header), not self.ignores_extra
-        name = header[0].casefold() if header else ""
+        add, first_line, is_tsv = out.add, self.line, layout.delimiter == "\t"
+        name = header[0].lower() if header else ""
         odd_starts = {"", name, f"\ufeff{name}", f'\ufeff"{name}"'}  # of an empty row, or of the header
         used = 0
         swallowed = 0  # lines before this index were inside a broken quote, so each is parsed by itself
@@ -75,11 +76,11 @@ class RowParser(msgspec.Struct, tag="table"):
             try:
                 for cells in reader:
                     start, used = used, first + reader.line_num
-                    if (not cells or cells[0].strip().casefold() in odd_starts) and (
+                    if (not cells or cells[0].strip().lower() in odd_starts) and (
                         not "".join(cells).strip() or (has_header and _repeats_header(cells, header))
                     ):
                         continue
-                    if used - start > 1 and layout.delimiter == "\t" and _joins_rows(lines[start:used], cells, width):
+                    if is_tsv and used - start > 1 and _joins_rows(lines[start:used], cells, width):
                         used = start
                         raise csv.Error("a quote is not closed in its own row")
                     if not has_header:
@@ -89,7 +90,7 @@ class RowParser(msgspec.Struct, tag="table"):
                     elif len(record := _encode(as_record(*cells))) > MAX_RECORD_BYTES:
                         cause = TOO_LARGE
                     else:
-                        out.add(record, self.line + start)
+                        add(record, first_line + start)
                         continue
                     out.reject(cause, self.line + start, "".join(lines[start:used]).rstrip("\r\n").encode())
             except csv.Error as error:
