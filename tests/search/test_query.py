@@ -48,7 +48,9 @@ def test_every_value_comes_back_also_when_later_records_widen_the_columns(commit
         assert without_nulls(rows(name)) == without_nulls(so_far)
 
 
-@pytest.mark.parametrize(("usual", "odd"), [(1, 2**63), (1, 0.5), (2**64, 2**200), (1, "x"), (None, True)])
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(1, 2**63), (1, 0.5), (2**64, 2**200 + 1), (0.5, 2**53 + 1), (1, "x"), (None, True)]
+)
 def test_one_odd_value_after_many_usual_ones_is_not_lost(usual, odd):
     store("/b", *[{"a": usual, "pad": "x" * 1000}] * 600, {"a": odd})
     assert rows("/b")[-1]["a"] == odd

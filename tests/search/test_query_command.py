@@ -36,6 +36,13 @@ def test_query_reads_keys_that_repeat_or_differ_only_in_case(tailrace):
     assert tailrace.records("query", 'FROM "/b"') == [{"Host": "a", "host_1": "b", "n": 1, "_": 2}]
 
 
+def test_query_prints_valid_json_for_nan_and_infinity_at_any_depth(tailrace):
+    sql = """SELECT 0 / 0 AS a, [1 / 0, -1 / 0, 1.5] AS b, {c: -('nan'::FLOAT)} AS c, '[-inf]'::JSON AS d,
+        '\\" NaN, Infinity' AS "NaN" """
+    expected = {"a": None, "b": [None, None, 1.5], "c": {"c": None}, "d": [None], "NaN": '\\" NaN, Infinity'}
+    assert json.loads(tailrace("query", sql).stdout) == expected
+
+
 def test_query_sees_a_field_that_arrived_since_the_last_query(tailrace):
     for record in ['{"a":1}', '{"b":2}']:
         package.run_buckets(tailrace.bucket(harvest=f"echo '{record}'"))

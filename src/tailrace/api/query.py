@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from tailrace.errors import InvalidInput, TailraceError
+from tailrace.search.rewrite import run_rewritten
 from tailrace.search.sql import define_view
 from tailrace.store.damage import DamageReport
 from tailrace.store.names import parse_address
@@ -45,9 +46,11 @@ def queried(sql: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
         with duckdb.connect(config=settings) as connection:  # type: ignore[arg-type]
             try:
                 connection.execute("SET enable_progress_bar = false")
+                irregular = []
                 for number, name in enumerate(_bucket_names(sql)):
-                    define_view(connection, name, parse_address(name), Path(scratch, str(number)), damage.append)
-                yield connection.sql(sql)
+                    folder = Path(scratch, str(number))
+                    irregular += define_view(connection, name, parse_address(name), folder, damage.append)
+                yield run_rewritten(connection, sql, irregular) if irregular else connection.sql(sql)
             except _WRONG_SQL as error:
                 raise InvalidInput(str(error)) from None
             except duckdb.Error as error:

@@ -1,3 +1,4 @@
+import re
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -10,6 +11,9 @@ from tailrace.cli._parsing import choice, tailrace_command
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
+
+_MAY_HOLD_FLOATS = re.compile("DOUBLE|FLOAT|JSON|VARIANT")
+_STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?(?:nan|inf(?:inity)?)', re.IGNORECASE)
 
 
 @tailrace_command("query")
@@ -34,5 +38,17 @@ def command(sql: str, format: str | None) -> None:
 
 def _json_lines(rows: "DuckDBPyRelation") -> Iterator[bytes]:
     texts = rows.set_alias("tailrace_row").project("to_json(tailrace_row)::TEXT").iter_rows()
+    may_hold_floats = _MAY_HOLD_FLOATS.search(str(rows.types))
     while block := "".join([f"{text}\n" for (text,) in islice(texts, 4096)]):
-        yield block.encode()
+        yield _with_finite_numbers(block.encode()) if may_hold_floats else block.encode()
+
+
+def _with_finite_numbers(lines: bytes) -> bytes:
+    """DuckDB writes NaN and Infinity, which JSON does not have. They become null, as in JavaScript."""
+    import msgspec
+
+    try:
+        msgspec.json.Decoder(msgspec.Raw).decode_lines(lines)
+    except msgspec.DecodeError:
+        return _STRING_OR_NOT_FINITE.sub(lambda match: match[1] or b"null", lines)
+    return lines
