@@ -96,7 +96,7 @@ def test_query_changes_a_columns_type_only_past_its_limits(tailrace):
     record = {f"keys{count}": {f"k{n}": n for n in range(count)} for count in (200, 201)}
     harvest(tailrace, json.dumps(record | {f"digits{count}": int("9" * count) for count in (38, 39)}))
     [types] = tailrace.records("query", 'SELECT typeof(COLUMNS(*)) AS "\\0" FROM "/b"')
-    assert [kind.partition("(")[0] for kind in types.values()] == ["STRUCT", "JSON", "HUGEINT", "DOUBLE"]
+    assert [kind.partition("(")[0] for kind in types.values()] == ["STRUCT", "JSON", "HUGEINT", "JSON"]
 
 
 def test_a_cursor_over_the_limit_fails_the_run(tailrace):

@@ -18,7 +18,8 @@ def blocks_of(lines: BufferedIOBase) -> Iterator[bytes]:
 
 def has_no_repeats(lines: bytes, decoded: list[Any]) -> bool:
     """A fast test that is true only if no key repeats. Decoding drops a repeated key, and so its quotes."""
-    encoded = msgspec.json.encode(decoded)
+    if (encoded := msgspec.json.Encoder().encode_lines(decoded)) == lines:
+        return True
     quotes = lines.count(b'"') + (lines.count(b"\\u0022") if b"\\" in lines else 0)
     return quotes == encoded.count(b'"')
 
