@@ -61,14 +61,13 @@ class RowParser(msgspec.Struct, tag="table"):
         header, as_record = layout.header, _record_maker(tuple(layout.header))
         width, has_header = len(header), not self.ignores_extra
         add, first_line, is_tsv = out.add, self.line, layout.delimiter == "\t"
-        name = header[0].lower() if header else ""
-        odd_starts = {"", name, f"\ufeff{name}", f'\ufeff"{name}"'}  # of an empty row, or of the header
+        odd_initials, odd_cells = _odd_starts(header[0] if header else "")
         used = 0
         swallowed = 0  # lines before this index were inside a broken quote, so each is parsed by itself
         while used < len(lines):
             first, is_alone = used, used < swallowed
             reader = csv.reader(
-                map(lines.__getitem__, range(first, first + 1 if is_alone else len(lines))),
+                map(lines.__getitem__, range(first, first + 1 if is_alone else len(lines))) if first else lines,
                 delimiter=layout.delimiter,
                 skipinitialspace=layout.is_spaced,
                 strict=True,
@@ -76,8 +75,10 @@ class RowParser(msgspec.Struct, tag="table"):
             try:
                 for cells in reader:
                     start, used = used, first + reader.line_num
-                    if (not cells or cells[0].strip().lower() in odd_starts) and (
-                        not "".join(cells).strip() or (has_header and _repeats_header(cells, header))
+                    if not cells or (
+                        cells[0][:1] in odd_initials
+                        and cells[0].strip().lower() in odd_cells
+                        and (not "".join(cells).strip() or (has_header and _repeats_header(cells, header)))
                     ):
                         continue
                     if is_tsv and used - start > 1 and _joins_rows(lines[start:used], cells, width):
@@ -102,6 +103,14 @@ class RowParser(msgspec.Struct, tag="table"):
                 out.reject(cause, self.line + used, lines[used].rstrip("\r\n").encode())
                 used, swallowed = used + 1, max(swallowed, first + reader.line_num - 1)
         return used
+
+
+@lru_cache(maxsize=16)
+def _odd_starts(first_name: str) -> tuple[set[str], set[str]]:
+    """Return the first characters and the first cells of empty rows and headers. These rule most rows out cheaply."""
+    name, spaces = first_name.lower(), filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1)))
+    initials = {"", "\ufeff", first_name[:1], name[:1], name[:1].upper(), *spaces}
+    return initials, {"", name, f"\ufeff{name}", f'\ufeff"{name}"'}
 
 
 def _repeats_header(cells: list[str], header: list[str]) -> bool:
