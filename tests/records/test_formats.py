@@ -72,6 +72,9 @@ UNREADABLE = {
     "tar.gz": (gzip.compress(as_tar(TEXT)), "tar archive"),
     "twice.gz": (gzip.compress(gzip.compress(TEXT)), "compressed"),
     "random": (random.Random(0).randbytes(5000), "binary data"),
+    "png": (b"\x89PNG\r\n\x1a\n" + TEXT, "an image"),
+    "pdf": (b"%PDF-1.7\n" + TEXT, "a PDF document"),
+    "elf": (b"\x7fELF" + bytes(5000), "a program"),
     "unmarked-utf-16": (TEXT.decode().encode("utf-16-le"), "set that encoding"),
     "zeroed.gz": (HOLE, "damaged"),
 }

@@ -49,6 +49,13 @@ _UNSUPPORTED = {
     "compressed with Unix compress": (b"\x1f\x9d",),
     "compressed with Snappy": (b"\xff\x06\x00\x00sNaPpY", b"\x82SNAPPY\x00"),
     "a Hadoop SequenceFile": (b"SEQ\x06",),
+    "a RAR archive": (b"Rar!\x1a\x07",),
+    "an image": (b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"),
+    "a PDF document": (b"%PDF-1.", b"%PDF-2."),
+    "an old Office document": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",),
+    "a program or a core dump": (b"\x7fELF",),
+    "a packet capture": (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4"),
+    "a systemd journal": (b"LPKSHHRH",),
     "an SQLite database": (b"SQLite format 3\x00",),
 }
 _COMPRESSED_SUFFIXES = tuple(f".{suffix}" for suffix in _COMPRESSIONS)
