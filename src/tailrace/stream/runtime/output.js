@@ -82,8 +82,7 @@ class Output {
   timeOf(recordOrText) {
     if (!this.timeField) return arrival.time;
     const record = typeof recordOrText === "string" ? parseExact(recordOrText) : recordOrText;
-    const member = (object, name) => (object instanceof Map ? object.get(name) : object?.[name]);
-    return timeInUsualFormat(member(record, this.timeField) ?? this.timeField.split(".").reduce(member, record));
+    return timeInUsualFormat(fieldAt(record, this.timeField));
   }
 
   reject(index, error) {
@@ -126,6 +125,18 @@ class Output {
   nextPage() {
     return this.pages.next().value ?? "";
   }
+}
+
+const member = (object, name) => (object instanceof Map ? object.get(name) : object?.[name]);
+
+/** The value at a dotted path, in which any key may have dots of its own. */
+function fieldAt(object, path) {
+  let value = member(object, path) ?? null;
+  for (let dot = path.indexOf("."); value === null && dot > 0; dot = path.indexOf(".", dot + 1)) {
+    const outer = member(object, path.slice(0, dot));
+    if (outer) value = fieldAt(outer, path.slice(dot + 1));
+  }
+  return value;
 }
 
 function printable(value) {

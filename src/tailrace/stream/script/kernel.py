@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -228,7 +228,7 @@ def _with_time_field(fields: Fields | None, partitioning: DayPartitioning | None
     """Add the partitioning's time field to a projection, or return `None` if that field cannot be projected."""
     if fields is None or partitioning is None or partitioning.time_field is None:
         return fields
-    names = (partitioning.time_field, partitioning.time_field.partition(".")[0])
+    names = tuple(accumulate(partitioning.time_field.split("."), "{}.{}".format))  # each may be the outermost key
     reads = tuple(name for name in dict.fromkeys(fields.reads + names) if name not in fields.adds)
     return Fields(reads, fields.adds) if all(map(PLAIN_NAME.fullmatch, names)) else None
 
