@@ -11,6 +11,7 @@ import pytest
 
 from tailrace import TailraceError, query
 from tailrace.store.change import Change, make_frame
+from tailrace.store.names import bucket_folder
 from tailrace.store.writer import Store
 
 KINDS = {
@@ -111,6 +112,10 @@ def test_filters_sums_groups_and_order_agree_with_a_python_scan(seed):
         ("CREATE TABLE t AS FROM @b WHERE v LIKE 'k%'; SELECT length(v) FROM t;", [3]),
         ("SELECT concat(Host, '/', host, '/', host_1) FROM @b", ["A//", "/b/c", "//"]),
         ("SELECT list_max(tags) FROM @b", "tags has values of mixed types inside"),
+        ("SELECT v.upper() FROM @b", ["KIM", "42", None]),
+        ("SELECT n // 2 AS half FROM @b ORDER BY half", [0, 4, 5]),
+        ("SELECT v[1:2] FROM @b", "Slice v::TEXT"),
+        ("FROM @b WHERE (n, id) > (9, 1)", "has values of mixed types inside"),
         ("FROM @b JOIN @plain USING (v)", "Join on it with ON"),
         ("PIVOT @b ON v", "only a SELECT can use it"),
         ("SELECT HOST FROM @b", 'the records have "Host" and "host"'),
@@ -139,3 +144,13 @@ def test_one_repeated_key_after_many_plain_records_has_its_last_value(odd):
     store("/b", odd)
     for _ in range(2):  # the second query uses the cache
         assert column('SELECT DISTINCT a FROM "/b"') == ["y"]
+
+
+def test_mixed_fields_and_repeated_keys_are_read_past_damage(tailrace):
+    store("/b", '{"v":"lost"}')
+    store("/b", '{"v":1,"v":"kim"}', '{"v":42}')
+    sql = """SELECT v FROM "/b" WHERE v LIKE '%' ORDER BY v"""
+    assert len(column(sql)) == 3
+    [segment] = bucket_folder("/b").rglob("*.zst")
+    segment.write_bytes(segment.read_bytes().replace(b"lost", b"LOST"))
+    assert tailrace.records("query", sql, status=1) == [{"v": 42}, {"v": "kim"}]

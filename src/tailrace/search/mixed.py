@@ -30,7 +30,7 @@ def is_mixed(sql_type: DuckDBPyType) -> bool:
 
 
 def holds_mixed(sql_type: DuckDBPyType) -> bool:
-    if sql_type.id in ("list", "struct"):
+    if sql_type.id in ("list", "struct", "tuple"):
         return any(holds_mixed(inner) for _, inner in sql_type.children)  # type: ignore[arg-type]
     return is_mixed(sql_type)
 
@@ -64,7 +64,11 @@ def convert_operands(expression: Node, scope: Scope) -> None:
                 _wrap(child, "mixed_text", scope)
         case {"class": "COLLATE", "child": child} if _is_mixed_operand(child, scope):
             _wrap(child, "mixed_text", scope)
+        case {"type": "ARRAY_SLICE", "children": [whole, *_]} if _is_mixed_operand(whole, scope):
+            name = scope.syntax.expression_sql(whole)
+            raise InvalidInput(f"{name} has values of mixed types. Slice {name}::TEXT, or {name}::JSON[].")
         case {"class": "FUNCTION" | "WINDOW"}:
+            _unchain(expression, scope)
             _convert_arguments(expression, scope)
 
 
@@ -116,6 +120,15 @@ def _unify(alternatives: list[Node], scope: Scope) -> None:
             _wrap(operand, "to_json", scope)
 
 
+def _unchain(call: Node, scope: Scope) -> None:
+    """Turn `v.upper()` into `upper(v)`."""
+    *path, function = call["qualified_name"]["path"]
+    receiver = scope.syntax.column("") | {"column_names": path}
+    if path and any(map(holds_mixed, scope.types(receiver))):
+        call["arguments"].insert(0, {"name": "", "expression": receiver})
+        _rename(call, function)
+
+
 def _convert_arguments(call: Node, scope: Scope) -> None:
     name, arguments = call["function_name"].lower(), [argument["expression"] for argument in call["arguments"]]
     if _KEEPS_JSON.fullmatch(name):
@@ -140,6 +153,8 @@ def _convert_arguments(call: Node, scope: Scope) -> None:
         if _NUMERIC.fullmatch(name) or not scope.types(call):  # the function takes no text
             for argument, original in zip(mixed, originals, strict=True):
                 argument.update(scope.syntax.call("mixed_number", original, _label(original, scope)))
+            if name == "//":  # on a DOUBLE, DuckDB keeps the fraction
+                _wrap(call, "trunc", scope)
 
 
 def _convert_lists(function: str, arguments: list[Node], scope: Scope) -> None:
@@ -173,6 +188,7 @@ def _label(operand: Node, scope: Scope) -> Node:
 
 def _wrap(operand: Node, function: str, scope: Scope, *more: Node) -> None:
     call = scope.syntax.call(function, dict(operand), *more)
+    call["alias"] = operand["alias"]
     operand.clear()
     operand.update(call)
 
