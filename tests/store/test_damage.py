@@ -142,13 +142,12 @@ def test_the_stream_script_goes_on(tailrace, position, is_repaired):
 
 
 @pytest.mark.slow
-def test_a_replay_of_damaged_input_keeps_the_records_that_it_replaces(tailrace, folder):
+def test_a_replay_of_damaged_input_replaces_nothing(tailrace):
     three_frames(is_passthrough=False)
     tailrace("run", "--once", file := tailrace.bucket(stream=ENRICH))
     path = damage_frame("raw")
     assert_names(tailrace("replay", file, "--date", day_of(now_ms()), status=1).stderr, path)
-    assert numbers(stored("/b")) == INTACT
-    assert duckdb.read_json(f"{folder}/set-aside/*/records/*/*/*/*").count("*").fetchall() == [(300,)]
+    assert numbers(stored("/b")) == [*range(300)]
 
 
 @pytest.mark.slow
@@ -299,14 +298,14 @@ def test_files_are_synced_to_the_platter_where_the_system_can(monkeypatch, tmp_p
 
 
 @pytest.mark.slow
-def test_a_replay_after_a_repair_fails_if_it_cannot_rebuild_intact_records(tailrace):
+def test_a_replay_after_a_repair_leaves_a_day_that_it_cannot_rebuild_whole(tailrace):
     three_frames(is_passthrough=False)
     tailrace("run", "--once", file := tailrace.bucket(stream=ENRICH))
     damage_frame("raw")
     verify_bucket("/b", repair=True)
-    command = ["replay", file, "--date", day_of(now_ms())]
-    assert "100 records fewer" in tailrace(*command, status=1).stderr
-    assert "fewer" not in tailrace(*command).stderr
+    day = day_of(now_ms())
+    assert f"input of {day} is lost" in tailrace("replay", file, "--date", day, status=1).stderr
+    assert numbers(stored("/b")) == [*range(300)]
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import click
 
 from tailrace.cli._output import say
 from tailrace.cli._parsing import DAYS, PATH, tailrace_command
-from tailrace.errors import TailraceError
 
 
 @tailrace_command("replay")
@@ -18,5 +17,3 @@ def command(bucket_file: Path, days: list[date], send: bool) -> None:
 
     report = replay_bucket(bucket_file, days, send=send, log=say)
     say(f"Rebuilt {report.bucket}: {report}")
-    if report.failures:
-        raise TailraceError("\n".join(report.failures))

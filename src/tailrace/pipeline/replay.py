@@ -19,7 +19,7 @@ from tailrace.pipeline.options import RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, frames_of, prepare_script
 from tailrace.pipeline.source import DAY_END_PREFIX, SOURCES_KEY, ArrivalDays, DayEnd, RawBatch, raw_batches
 from tailrace.store.change import Change, Frame
-from tailrace.store.damage import DamageReport, count_of
+from tailrace.store.damage import DamageReport
 from tailrace.store.journal import STREAM_POSITION
 from tailrace.store.names import Stream
 from tailrace.store.reading import Extent, Segment, StoreView, open_view
@@ -41,6 +41,7 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         chosen = _of_days(processed, days, bucket.name)
         window = bucket.settings.stream.window if bucket.settings.stream else None
         replayed = [*_warm_up_input(processed, chosen[0], window), *chosen]
+        _check_none_lost(replayed)
         # The rebuilt state replaces the live state only if it has seen all the input that the live state depends on.
         replaces_state = chosen[-1] is processed[-1] and (chosen[0] is processed[0] or bool(window))
 
@@ -52,17 +53,16 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
                 program, source, sink, pool, partitioning=DayPartitioning(bucket.settings.time_field)
             )
 
+        if source.damage:
+            raise TailraceError(f"Some of the raw input cannot be read, so nothing was replaced.\n{source.damage}")
         if sink.counts["rejects"] and not sink.counts["records"]:
             raise TailraceError(f"The script rejected every record, so nothing was replaced. {sink.last_cause}")
         with store.view() as view:
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
             is_undelivered = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
-            has_lost_input = bool(source.damage) or view.has_lost_input(sink.days)
-            old_records = sum(view.count_in(segment) for segment in old if segment.stream == "records")
         change = Change(
             sink.frames(), drops_segments=[segment.id for segment in old], is_muted=not (send or is_undelivered)
         )
-        change.keeps_dropped = has_lost_input
         if replaces_state:
             change.checkpoints, change.drops_checkpoints = sink.checkpoints, True
             change.metadata[SOURCES_KEY] = msgspec.msgpack.encode(sorted({part.source for part in _parts(replayed)}))
@@ -71,13 +71,16 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         for notice in store.notices:
             log(str(notice))
         counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
-        failures = [*map(str, source.damage.by_file())]
-        if has_lost_input and (missing := old_records - counts["records"]) > 0:
-            failures.append(
-                f"Some raw input of those days is lost to damage, and they now have {count_of(missing)} fewer. "
-                "The old records are in the files that were set aside."
-            )
-        return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, failures)
+        return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, [])
+
+
+def _check_none_lost(raw: list[Extent]) -> None:
+    """What was made of input that a repair has set aside may be the only copy, so it must not be replaced."""
+    if days := sorted({day_of(extent.arrival_ms) for extent in raw if not extent.size}):
+        raise TailraceError(
+            f"Some raw input of {', '.join(days)} is lost to damage, so nothing was replaced. "
+            "Days that do not need that input can be replayed by themselves."
+        )
 
 
 def _granularity_ms(program: Program, window: Window | None) -> int:

@@ -70,8 +70,6 @@ class Change:
     episodes: Sequence[EpisodeChange] = ()
     forgets_episodes_before_ms: int | None = None
     drops_segments: Sequence[int] = ()
-    keeps_dropped: bool = False
-    """Set the dropped segments aside, as they may hold the only copy of some records."""
     seals: bool = False
     """Seal the open segments first, even if they have room."""
     is_muted: bool = False

@@ -8,7 +8,6 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from tailrace.clock import day_of
 from tailrace.config.home import tailrace_home
 from tailrace.errors import InvalidInput, did_you_mean
 from tailrace.store.damage import Damage, DamageReport, OnDamage
@@ -126,11 +125,6 @@ class StoreView:
         """The records that repairs have set aside."""
         rows = self._index.execute("SELECT stream, first, records FROM extents WHERE size = 0")
         return [LostRecords(*row) for row in rows]
-
-    def has_lost_input(self, days: Collection[str]) -> bool:
-        """Whether a repair has set aside raw input that arrived on any of these days."""
-        query = "SELECT DISTINCT arrival_ms FROM extents WHERE stream = 'raw' AND size = 0"
-        return any(day_of(arrival_ms) in days for (arrival_ms,) in self._index.execute(query))
 
     def sources_after(self, position: int) -> set[str]:
         """The sources that have raw records at or after a position."""

@@ -46,7 +46,7 @@ from tailrace.store.integrity import check_index, connect_checked
 from tailrace.store.log import LogEntry
 from tailrace.store.names import MANAGED, PRIVATE, bucket_folder
 from tailrace.store.reading import Segment, StoreView, is_stored
-from tailrace.store.recovery import SetAside, recover, remove_segment
+from tailrace.store.recovery import recover, remove_segment
 from tailrace.store.sealing import compact, finish_open_segments, finished_segments, is_fragmented
 from tailrace.store.segments import Appends, append_frames, file_size, seal_in_place
 
@@ -120,7 +120,7 @@ class Store:
             for segment in finished_segments(index):
                 if segment not in change.drops_segments:
                     self._seal(index, segment)
-            with self._transaction(drops=change.drops_segments, keeps_dropped=change.keeps_dropped) as appends:
+            with self._transaction(drops=change.drops_segments) as appends:
                 added = append_frames(self.folder, index, change, appends)
                 if added.keys() - self._streams_in_epoch:
                     change = replace(change, metadata=change.metadata | epoch_entries(self.epoch, view, added))
@@ -184,7 +184,7 @@ class Store:
         return self._open
 
     @contextmanager
-    def _transaction(self, *, drops: Sequence[int] = (), keeps_dropped: bool = False) -> Iterator[Appends]:
+    def _transaction(self, *, drops: Sequence[int] = ()) -> Iterator[Appends]:
         """The segments in `drops` leave the index with the commit. Their files go once the commit is durable."""
         (index, log), appends = self._connect(), Appends()
         log_size, changes = log.size, index.total_changes
@@ -209,11 +209,8 @@ class Store:
             index.statements = None
         self.notices += appends.damage
         # The commit stands, so nothing below may fail it. The next start sets aside any file that stays.
-        aside = SetAside(self.folder) if keeps_dropped else None
         for path in dropped:
             with suppress(OSError):
-                if aside and path.exists():
-                    self.notices.append(f"{path} was replaced, and was set aside in {aside.move(path)}.")
                 remove_segment(path)
 
     def _seal(self, index: Index, segment: int) -> None:
