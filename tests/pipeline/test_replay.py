@@ -96,3 +96,22 @@ def test_a_script_that_rejects_everything_replaces_nothing(tailrace):
     broken = tailrace.bucket(harvest="echo a", stream={"script": "function enrich(r) { r.no.such = 1; }"})
     assert "TypeError" in tailrace("replay", broken, "--date", "yesterday..today", status=1).stderr
     assert stored("/b") == [{"message": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("broken", "problem"),
+    [
+        ("function enrich(r) { if (r.message !== 'a') throw new Error('oops'); }", "Most records were rejected"),
+        ("function checkEmit(key, state) { throw new Error('oops'); }", "Most calls of checkEmit failed"),
+    ],
+    ids=["records", "checks"],
+)
+@pytest.mark.slow
+def test_a_script_that_mostly_fails_replaces_nothing(tailrace, broken, problem):
+    script = "function map() { return {mapKey: 'all'}; }\n"
+    tailrace("run", tailrace.bucket(harvest="echo a; echo b; echo c", stream={"script": script}))
+    before = stored("/b"), stored("/b:results")
+    path = tailrace.bucket(harvest="true", stream={"script": script + broken})
+    stderr = tailrace("replay", path, "--date", "yesterday..today", status=1).stderr
+    assert problem in stderr and "oops" in stderr
+    assert all(before) and (stored("/b"), stored("/b:results")) == before

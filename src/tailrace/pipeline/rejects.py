@@ -86,6 +86,11 @@ def commonest_cause(read: Tally, processed: Tally) -> str | None:
     return max(causes)[1]
 
 
+def split_failed_checks(rejects: Sequence[Reject]) -> tuple[list[Reject], list[Reject]]:
+    """Separate rejected records from failed calls of `checkEmit`, which have no line."""
+    return [each for each in rejects if each.line is not None], [each for each in rejects if each.line is None]
+
+
 class RejectMonitor:
     """Keeps a bucket `failing` while most of its recent records are rejected. The running bucket owns it.
 
@@ -126,9 +131,8 @@ class RejectMonitor:
 
     def on_processed(self, records: int, rejects: Sequence[Reject], passed_checks: int = 0) -> None:
         if self._has_check_emit:
-            failed_checks = [each for each in rejects if each.line is None]
+            rejects, failed_checks = split_failed_checks(rejects)
             self._checks.add(passed_checks + len(failed_checks), failed_checks)
-            rejects = [each for each in rejects if each.line is not None]
         self._processed.add(records, rejects)
         self._judge_soon()
 

@@ -17,6 +17,7 @@ from tailrace.clock import day_of
 from tailrace.errors import InvalidInput, TailraceError
 from tailrace.pipeline.options import RunReport
 from tailrace.pipeline.processing import OPEN_WINDOWS_KEY, frames_of, prepare_script
+from tailrace.pipeline.rejects import Tally, commonest_cause, split_failed_checks
 from tailrace.pipeline.source import DAY_END_PREFIX, SOURCES_KEY, ArrivalDays, DayEnd, RawBatch, raw_batches
 from tailrace.store.change import Change, Frame
 from tailrace.store.damage import DamageReport
@@ -48,15 +49,18 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         async with WorkerPool() as pool:
             program = await prepare_script(bucket, pool)
             source = _ReplaySource(replayed, metadata, _granularity_ms(program, window))
-            sink = _SpillSink(spill_file, source.days, {day_of(extent.arrival_ms) for extent in chosen}, log)
+            chosen_days = {day_of(extent.arrival_ms) for extent in chosen}
+            sink = _SpillSink(
+                spill_file, source.days, chosen_days, log, has_check_emit=program.script.traits.has_check_emit
+            )
             summary = await run_driver(
                 program, source, sink, pool, partitioning=DayPartitioning(bucket.settings.time_field)
             )
 
         if source.damage:
             raise TailraceError(f"Some of the raw input cannot be read, so nothing was replaced.\n{source.damage}")
-        if sink.counts["rejects"] and not sink.counts["records"]:
-            raise TailraceError(f"The script rejected every record, so nothing was replaced. {sink.last_cause}")
+        counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
+        sink.check_most_succeeded(counts["raw"])
         with store.view() as view:
             old = [segment for segment in view.segments() if segment.is_derived and segment.arrival_day in sink.days]
             is_undelivered = _is_undelivered(view, old, bucket, "results" if program.has_map else "records")
@@ -70,7 +74,6 @@ async def replay(bucket: Bucket, days: Sequence[date], *, send: bool, log: Calla
         store.commit(change)
         for notice in store.notices:
             log(str(notice))
-        counts = sink.counts + Counter(raw=sum(extent.records for extent in chosen))
         return RunReport(bucket.name, counts, summary.open_windows if replaces_state else 0, [])
 
 
@@ -157,11 +160,20 @@ class _ReplaySource:
 class _SpillSink:
     """Spills the rebuilt frames to an unnamed file, so a replay that is killed leaves nothing behind."""
 
-    def __init__(self, file: IO[bytes], arrivals: ArrivalDays, days: set[str], log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        arrivals: ArrivalDays,
+        days: set[str],
+        log: Callable[[str], None],
+        *,
+        has_check_emit: bool,
+    ) -> None:
         self.days = days
         self.counts: Counter[str] = Counter()
         self.checkpoints: list[bytes] = []
-        self.last_cause = ""
+        self._has_check_emit = has_check_emit
+        self._records, self._checks = Tally(), Tally()
         self._file = file
         self._arrivals = arrivals
         self._log = log
@@ -177,13 +189,27 @@ class _SpillSink:
                 self._sizes.append(self._file.write(msgspec.msgpack.encode(frame)))
                 self.counts[frame.stream] += frame.records
             self.counts.update(output.counts)
-            self.last_cause = output.rejects[-1].cause if output.rejects else self.last_cause
+            rejects = output.rejects
+            if self._has_check_emit:
+                rejects, failed_checks = split_failed_checks(rejects)
+                self._checks.add(output.passed_checks + len(failed_checks), failed_checks)
+            self._records.add(0, rejects)
             for line in output.log:
                 self._log(line)
 
     async def commit(self, position: int | None, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
             self.checkpoints = [*([] if checkpoint.is_full else self.checkpoints), checkpoint.data]
+
+    def check_most_succeeded(self, raw_records: int) -> None:
+        """Raise for a script that would make a running bucket `failing`."""
+        self._records.records = max(self._records.records, raw_records)
+        for tally, what_happened in [
+            (self._records, "records were rejected"),
+            (self._checks, "calls of checkEmit failed"),
+        ]:
+            if cause := commonest_cause(Tally(), tally):
+                raise TailraceError(f"Most {what_happened}, so nothing was replaced. The commonest cause: {cause}")
 
     def frames(self) -> Iterator[Frame]:
         self._file.seek(0)
