@@ -119,6 +119,22 @@ def test_a_suspended_bucket_shows_its_backlog_also_after_a_restart(stopped):
     assert status["state"] == "suspended" and status["lag"] == 2000 - status["counts"]["records"] > 0
 
 
+def test_the_lag_of_a_suspended_bucket_counts_what_waits_in_the_bucket_that_it_reads(stopped):
+    admin = stopped.start().admin
+    admin.put("/up")
+    admin.put("/down", inputs=[{"bucket": "/up"}])
+    admin.post("/up", *({"n": n} for n in range(50)))
+    eventually(lambda: admin.status("/down")["counts"]["records"] == 50)
+    admin("POST", "/api/suspend/down")
+    admin.post("/up", *({"n": n} for n in range(300)))
+    eventually(lambda: admin.status("/down")["lag"] == 300)
+    stopped.stop()
+    assert stopped.start().admin.status("/down")["lag"] == 300
+    admin("POST", "/api/resume/down")
+    eventually(lambda: admin.status("/down")["counts"]["records"] == 350)
+    assert admin.status("/down")["lag"] == 0
+
+
 def test_edits_are_logged_whether_or_not_the_service_runs_and_so_is_a_replay(stopped):
     stopped.write("parse.js", "const enrich = (r) => r")
     stopped.write("a.yaml", "stream: {script_file: parse.js}")

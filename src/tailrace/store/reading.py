@@ -121,6 +121,15 @@ class StoreView:
         query = "SELECT total(records) FROM extents WHERE segment = ? AND size > 0"
         return int(self._index.execute(query, [segment.id]).fetchone()[0])
 
+    def count_after(self, stream: Stream, position: int) -> int:
+        """How many records a reader at a position has yet to get. It skips those that are muted or set aside."""
+        query = """
+            SELECT total(first + records - max(first, ?2)) FROM extents
+            WHERE stream = ?1 AND first + records > ?2 AND size > 0 AND NOT is_muted
+            AND first >= (SELECT coalesce(max(first), 0) FROM extents WHERE stream = ?1 AND first <= ?2)
+        """
+        return int(self._index.execute(query, (stream, position)).fetchone()[0])
+
     def lost_records(self) -> list[LostRecords]:
         """The records that repairs have set aside."""
         rows = self._index.execute("SELECT stream, first, records FROM extents WHERE size = 0")

@@ -62,6 +62,7 @@ class ServedBucket:
         self._active: tuple[BucketRun, asyncio.Task[None]] | None = None
         self._drainer = BacklogDrainer(pool)
         self._stored = StoreSummary()
+        self._unread_upstream = 0
         self._alerts = OpenAlertCounter(name)
 
     @property
@@ -97,7 +98,10 @@ class ServedBucket:
 
     @property
     def lag(self) -> int:
-        return self.run.backlog if self.run else self._stored.lag
+        if self.run:
+            return self.run.backlog
+        runs_elsewhere = self._placement.nodes_running(self.name)
+        return self._stored.lag + (0 if runs_elsewhere else self._unread_upstream)
 
     def require_version(self) -> BucketVersion:
         if not self._version:
@@ -115,7 +119,7 @@ class ServedBucket:
             self.name,
             state,
             Counts(counters["raw"], counters["records"], counters["results"], counters["rejects"]),
-            summary.lag,
+            self.lag,
             summary.undelivered(version) if version else 0,
             self._alerts.count,
             self._lifecycle.last_error,
@@ -185,6 +189,15 @@ class ServedBucket:
         """While the bucket does not run here, a command or the draining of its backlog may change its store."""
         with suppress(TailraceError, OSError):  # starting the bucket will say what is wrong
             self._stored = await asyncio.to_thread(StoreSummary.read, self.name)
+        await self._recount_upstream()
+
+    async def _recount_upstream(self) -> None:
+        inputs = self._version.bucket.settings.inputs if self._version else ()
+        sources = [entry.upstream for entry in inputs if entry.upstream]
+        with suppress(TailraceError, OSError):
+            self._unread_upstream = (
+                await asyncio.to_thread(stored.unread_upstream, self.name, sources) if sources else 0
+            )
 
     def run_scripts(self, only: str | None) -> list[str]:
         """Start one script, or all, without waiting for a poll. Return those that were not running already."""
@@ -285,6 +298,7 @@ class ServedBucket:
         elif self._is_suspended or self._version.bucket.settings.suspended:
             self._lifecycle.on_suspended()
             self._placement.withdraw(self.name)
+            await self._recount_upstream()
         else:
             try:
                 await self._claim_and_run(self._version)
@@ -325,6 +339,7 @@ class ServedBucket:
             raise
         ownership.revoked.add_done_callback(lambda _: run.stopping.set())
         self._active = run, asyncio.create_task(self._run_to_end(run, ownership))
+        self._unread_upstream = 0
         self._lifecycle.on_started(time.monotonic())
 
     async def _run_to_end(self, run: BucketRun, ownership: Ownership) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import closing
 from datetime import date
 
+from tailrace.connectors.bucket import _stored_offset
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
 from tailrace.pipeline.bucket import HAD_SCRIPT_KEY
@@ -35,6 +36,20 @@ def extents_after(address: Address, position: int, days: Collection[date] | None
     with open_view(address.bucket) as view:
         extents = view.after(address.stream, position, _EXTENTS_PER_READ, days)
         return [each.before(stop) for each in coalesce(each for each in extents if each.first < stop)]
+
+
+def unread_upstream(name: str, sources: Collection[Address]) -> int:
+    """Return the number of records that wait for a bucket in the buckets that it reads."""
+    positions, unread = dict.fromkeys(sources, 0), 0
+    if sources and is_stored(name):
+        with open_view(name) as view:
+            positions = {source: _stored_offset(view, source).position for source in sources}
+    for source, position in positions.items():
+        if is_stored(source.bucket):
+            with open_view(source.bucket) as view:
+                was_purged = view.counters().get(source.stream, 0) < position
+                unread += view.count_after(source.stream, 0 if was_purged else position)
+    return unread
 
 
 def last_error(name: str) -> LastError | None:
