@@ -84,7 +84,6 @@ class ClaimReader:
             stored = "What came before the error is stored" if progress.offset else "Nothing of it is stored"
             cause = f"{str(error).replace(str(path), source).rstrip('.')}. {stored}, and it is kept in {failed}."
             last, progress.is_damaged = [Batch(source, b"", [], [Reject(cause, source, None, "")])], True
-            self._journal.log("ERROR", SUBSYSTEM, cause)
             self._report_failure(cause)
         progress.is_done = True
         await self._store(last, key, progress, failed)

@@ -4,6 +4,8 @@ Nothing is extracted to the disk, where it would lie unredacted. Parquet and Avr
 process, which is this module run as a program, because the supervisor never loads Arrow.
 """
 
+import json
+import math
 import resource
 import subprocess
 import sys
@@ -11,6 +13,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import IO, BinaryIO, Literal, cast
+
+import msgspec
 
 from tailrace.errors import TailraceError
 from tailrace.fs import AnyPath, parse_path
@@ -97,20 +101,48 @@ def _converted(path: AnyPath) -> Iterator[tuple[None, IO[bytes]]]:
 
 
 def _print_as_json_lines(file: BinaryIO) -> None:
-    if detect_container(peek(file)) == "avro":
-        import fastavro
-        import msgspec
+    is_avro = detect_container(peek(file)) == "avro"
+    sys.stdout.buffer.writelines(_avro_lines(file) if is_avro else _parquet_lines(file))
 
-        encode = msgspec.json.Encoder(decimal_format="number").encode
-        sys.stdout.buffer.writelines(encode(record) + b"\n" for record in fastavro.reader(file))
-        return
+
+def _avro_lines(file: BinaryIO) -> Iterator[bytes]:
+    import fastavro
+
+    encode = msgspec.json.Encoder(decimal_format="number").encode
+    for record in fastavro.reader(file):
+        line = encode(record)
+        yield (encode(_with_non_finite(record, record)) if b"null" in line else line) + b"\n"
+
+
+def _parquet_lines(file: BinaryIO) -> Iterator[bytes]:
     import polars as pl
     from pyarrow.parquet import ParquetFile
 
     table = ParquetFile(file, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
     for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
         rows = pl.DataFrame(batch).with_columns(pl.col(pl.Binary).bin.encode("base64"))
-        sys.stdout.buffer.write(rows.write_ndjson().encode())
+        lines = rows.write_ndjson().encode()
+        suspects = [
+            column
+            for column in rows
+            if "Float" in str(column.dtype) and (column.dtype.is_nested() or not column.is_finite().all())
+        ]
+        if suspects and b"null" in lines:
+            for line, original in zip(lines.splitlines(), pl.DataFrame(suspects).iter_rows(named=True), strict=True):
+                yield msgspec.json.encode(_with_non_finite(msgspec.json.decode(line), original)) + b"\n"
+        else:
+            yield lines
+
+
+def _with_non_finite(value: object, original: object) -> object:
+    """Put text in `value` wherever `original` has an infinity or a NaN, which JSON encoders write as null."""
+    if isinstance(original, float) and not math.isfinite(original):
+        return json.dumps(original)
+    if isinstance(value, dict) and isinstance(original, dict):
+        return {key: _with_non_finite(each, original.get(key)) for key, each in value.items()}
+    if isinstance(value, list) and isinstance(original, list):
+        return list(map(_with_non_finite, value, original))
+    return value
 
 
 if __name__ == "__main__":
