@@ -51,7 +51,7 @@ def test_the_history_has_each_episode_with_its_start_and_end_in_pages(admin):
     firing, resolved, *_ = admin.records("/b:results")
 
     assert [(each["key"], each["ended"]) for each in first_page["episodes"]] == [("b", None), (2**70, None)]
-    ended = firing | {"started": firing["time"], "ended": resolved["time"], "reason": None}
+    ended = firing | {"status": "resolved", "started": firing["time"], "ended": resolved["time"], "reason": None}
     assert last_page == {"episodes": [ended], "next": None}
     assert open_alerts(admin) == first_page["episodes"]
 
@@ -77,6 +77,7 @@ def test_a_reset_resolves_open_alerts_and_the_next_episode_is_the_keys_only_one(
     eventually(lambda: output.read_text().count("\n") == 3)
     alerts = json_lines(output.read_text())
     assert sent(alerts) == [("firing", None), ("resolved", "reset"), ("firing", None)]
+    assert sent(history(admin)) == [("firing", None), ("resolved", "reset")]
     assert alerts[0]["alert_id"] == alerts[1]["alert_id"]
     assert [alert["alert_id"] for alert in open_alerts(admin)] == [alerts[2]["alert_id"]]
 

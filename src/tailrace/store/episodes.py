@@ -13,7 +13,7 @@ class Episode(NamedTuple):
     """Episodes are numbered in the order in which they were committed."""
     alert_id: str
     status: str
-    """`firing` or `silent`, also after the episode has ended."""
+    """`firing` or `silent` while the episode is open, and then `resolved`. The table keeps the former."""
     key_json: str
     started_ms: int
     sent_ms: int
@@ -61,4 +61,5 @@ class EpisodeTable:
     def newest(self, limit: int, before: int | None) -> list[Episode]:
         """The latest episodes, newest first. With `before`, only those with a lower number."""
         query = f"{_SELECT} WHERE number < coalesce(?, 1 << 62) ORDER BY number DESC LIMIT ?"
-        return list(map(Episode._make, self._index.execute(query, (before, limit))))
+        episodes = map(Episode._make, self._index.execute(query, (before, limit)))
+        return [each if each.ended_ms is None else each._replace(status=RESOLVED) for each in episodes]
