@@ -87,7 +87,7 @@ def test_a_stream_whose_state_fills_the_memory_goes_on_and_ttl_frees_it(rig):
     assert len(store.results) + len(store.causes) == 40_000
     assert len(store.results) > 2000
 
-    later = [arrived(*[at(offset, "new")] * 16) for offset in (1, HOUR)]
+    later = [arrived(*[at(offset, "new")] * 1000) for offset in (1, HOUR)]
     rig(script, later, store, memory_limit="256MB", ttl="1m")
     rig(script, [arrived(at(HOUR, "newer")), END], store, memory_limit="256MB", ttl="1m")
     assert store.results[-1] == {"key": "newer"}

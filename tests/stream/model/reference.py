@@ -7,6 +7,7 @@ are in milliseconds.
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 from math import inf
+from statistics import median_high
 from typing import NamedTuple
 
 
@@ -107,31 +108,75 @@ def expected(rule, records):
     return outcome
 
 
-def watermarks(records):
-    """Yield the stream's watermark after each record, when no source is ever idle or ends."""
-    times = {record.source: [] for record in records}
-    reached = dict.fromkeys(times, -inf)
-    for record in records:
-        own = times[record.source]
-        own.append(min(record.time, record.arrival))
+@dataclass
+class Progress:
+    """How far one source has got."""
+
+    tolerance: int
+    remembered: list = field(default_factory=list)
+    waiting: list = field(default_factory=list)
+    reached: float = -inf
+    limit: float = inf
+
+    def see(self, record, *, is_new=True):
+        time, times = capped(record), [capped(each) for each in self.waiting]
+        if not times or time <= self.limit or time < times[0] - self.tolerance:
+            if not times or time >= self.reached - self.tolerance:
+                self.limit = self.limit_at(record.arrival) + (max(times[-1] - times[0], 0) if times else 0)
+                self.waiting = [record] if time > self.limit else []
+                if not self.waiting:
+                    self.remember(record)
+            return
+        run = self.waiting = [*self.waiting, record]
+        if is_new and abs(record.time - record.arrival) <= 60_000 and record.arrival - run[0].arrival >= 1000:
+            self.waiting = []
+            for each in run:
+                self.remember(each)
+        elif len(run) == 1000:
+            self.waiting, times = [], [*times, time]
+            median, *rest = run[times.index(median_high(times)) :]
+            self.remember(median)
+            for each in rest:
+                self.see(each, is_new=False)
+
+    def limit_at(self, arrival):
+        if len(self.remembered) < 16:
+            return inf
+        times = sorted(map(capped, self.remembered))
+        waited = max(arrival - self.remembered[-1].arrival, 0)
+        return times[-1] + max(self.tolerance, 2 * (times[-8] - times[-16])) + waited
+
+    def remember(self, record):
+        self.remembered = [*self.remembered[-23:], record]
+        own = [capped(each) for each in self.remembered]
         if len(own) >= 16:
-            agreed, step = sorted(own[-24:])[-16], min(later - earlier for earlier, later in pairwise(own[-16:]))
-            regular = own[-16] + 14 * step if step >= 1000 else -inf
-            reached[record.source] = max(reached[record.source], agreed, regular)
-        yield min(reached.values())
+            step = min(later - earlier for earlier, later in pairwise(own[-16:]))
+            self.reached = max(self.reached, sorted(own)[-16], own[-16] + 14 * step if step >= 1000 else -inf)
+
+
+def capped(record):
+    return min(record.time, record.arrival)
+
+
+def watermarks(records, lateness):
+    """Yield the stream's watermark after each record, when no source is ever idle or ends."""
+    sources = {record.source: Progress(max(lateness, 1000)) for record in records}
+    for record in records:
+        sources[record.source].see(record)
+        yield min(source.reached for source in sources.values())
 
 
 def fill_windows(rule, records, late):
     """For each (key, window end), return its state, and the (time, state) at which a record first made it true."""
     states, hits = {}, {}
-    for record, watermark in zip(records, watermarks(records), strict=True):
+    for record, watermark in zip(records, watermarks(records, rule.window.lateness), strict=True):
         ends = rule.window.ends(record.time)
         still_open = [end for end in ends if end > watermark - rule.window.lateness]
         if still_open != ends:
             late.append(record.number)
         for end in still_open:
             states[record.key, end] = state = rule.update(states.get((record.key, end)), record)
-            if end == still_open[0] and rule.holds(state):
+            if end == ends[0] and rule.holds(state):
                 hits.setdefault((record.key, end), (record.time, state))
     return states, hits
 

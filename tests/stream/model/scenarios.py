@@ -140,12 +140,16 @@ def _rule(chance, *, needs_window):
 def _source_events(chance, source, keys, max_delay, *, has_stragglers):
     """(source, key, time, is_error, arrival) for one source, with outages, pauses and a clock that may be wrong."""
     length, pace = (
-        chance.choice([100] if has_stragglers else [3, 20, 60, 60, 150]),
+        chance.choice([100, 100, 1500] if has_stragglers else [3, 20, 60, 60, 150]),
         chance.choice([100, SECOND, 5 * SECOND]),
     )
     is_regular, skew = chance.random() < 0.3, chance.choice([7 * SECOND, 3 * MINUTE, 50 * MINUTE, 20 * HOUR])
     first_fast = chance.randrange(1, length)
     fast = chance.choice([(), (), (first_fast,), range(first_fast, first_fast + 10), range(first_fast, length, 20)])
+    if length >= 60 and (has_stragglers or not max_delay) and chance.random() < 0.4:
+        # Bursts come from a clock that is clearly wrong, and neither start nor end the source.
+        first_fast, burst = chance.randrange(24, length // 2), chance.choice([20, 100])
+        fast, skew = [n for n in range(first_fast, length - 1) if (n - first_fast) % (burst + 4) < burst], 20 * HOUR
     now, error_rate, events = START + chance.randrange(60) * SECOND, 0.5, []
     for index in range(length):
         now += (

@@ -130,9 +130,9 @@ def test_ttl_frees_a_stream_that_reached_max_keys_without_it(rig):
     store = rig(BY_KEY, [arrived(*(at(0, key) for key in "abc"))], max_keys="2")
     assert "ttl" in store.causes[0]
     for offset in (MINUTE, 5 * MINUTE, 11 * MINUTE):
-        rig(BY_KEY, [arrived(*confirmed(offset, "a"))], store, max_keys="2", ttl="10m")
+        rig(BY_KEY, [arrived(*[at(offset, "a")] * 1000)], store, max_keys="2", ttl="10m")
     rig(BY_KEY, [arrived(at(11 * MINUTE, "c")), END], store, max_keys="2", ttl="10m")
-    assert [(result["key"], result["value"]) for result in store.results] == [("b", 1), ("a", 49), ("c", 1)]
+    assert [(result["key"], result["value"]) for result in store.results] == [("b", 1), ("a", 3001), ("c", 1)]
     assert len(store.causes) == 1
 
 

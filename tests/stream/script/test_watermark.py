@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tailrace.stream.engine.events import SourceOpened, Tick
+from tailrace.stream.engine.events import EndOfInput, SourceOpened, Tick
 from tests.stream.rig import BY_KEY, END, HOUR, MINUTE, NOW, SECOND, START, arrived, at, confirmed, quiet, whole_file
 
 PROMPT = {"size": "1m", "lateness": "0s"}
@@ -18,6 +18,12 @@ FAST_RECORDS = {
     "the first ten": set(range(10)),
     "the last ten": set(range(590, 600)),
     "one host in twenty": set(random.Random(1).sample(range(600), 30)),
+}
+BURSTS = {
+    "one host in twenty that writes 20 lines at a time": {n for n in range(4000) if 140 <= n % 400 < 160},
+    "two nearby runs of ten": {*range(100, 110), *range(113, 123)},
+    "bursts of 100": {n for n in range(4000) if 140 <= n % 400 < 240},
+    "999 in a row": set(range(16, 1015)),
 }
 
 
@@ -39,6 +45,52 @@ def test_fast_records_make_nothing_late_and_hold_nothing_back(rig, fast, step):
         assert store.causes == []
         assert total(store) > 540
         assert total(rig.run(program, [END], store)) == 600 - len(FAST_RECORDS[fast])
+
+
+@pytest.mark.parametrize("burst", BURSTS)
+@pytest.mark.parametrize("step", [100, SECOND, 5 * MINUTE])
+def test_bursts_from_a_fast_clock_make_nothing_late_and_hold_nothing_back(rig, burst, step):
+    program, fast = rig.prepare(BY_KEY, window={"size": f"{10 * step}ms", "lateness": "0s"}), BURSTS[burst]
+    for ahead in (3000 * step, YEAR):
+        records = [at(n * step + ahead, "fast") if n in fast else at(n * step) for n in range(4000)]
+        store = rig.run(program, [arrived(*records)])
+        assert store.causes == []
+        assert total(store) >= 4000 - len(fast) - 30
+
+
+def test_a_run_that_ends_within_a_burst_makes_nothing_late(rig):
+    burst, pause = [at(HOUR, "fast")] * 50, EndOfInput(NOW, close_windows=False)
+    store = rig(BY_KEY, [arrived(*(at(n * SECOND) for n in range(30)), *burst), pause], window=PROMPT)
+    rig(BY_KEY, [arrived(*burst, at(30 * SECOND), arrival=NOW + 2 * HOUR), END], store, window=PROMPT)
+    assert (total(store), store.causes) == (31, [])
+
+
+def test_a_backlog_is_safe_from_a_fast_clock_that_happens_to_show_the_time_of_arrival(rig):
+    good = [at(NOW - START - HOUR + n * SECOND) for n in range(200)]
+    store = rig(BY_KEY, [arrived(*good[:100], *[at(NOW - START, "fast")] * 100, *good[100:]), END], window=PROMPT)
+    assert (total(store), store.causes) == (200, [])
+
+
+def test_a_gap_is_believed_after_1000_records_despite_restarts_and_wrong_clocks(rig):
+    after = [at(HOUR + n * SECOND) for n in range(960)]
+    fast, stopped = [at(YEAR, "fast")] * 20, at(-YEAR, "stopped")
+    store = rig(BY_KEY, [arrived(*confirmed(0), *after[:200], stopped, *fast, *after[200:], *fast[1:])], window=PROMPT)
+    assert total(store) == 0
+    rig(BY_KEY, [arrived(fast[0])], store, window=PROMPT)
+    assert total(store) == 16 + 900
+    rig(BY_KEY, [arrived(at(HOUR + 960 * SECOND)), END], store, window=PROMPT)
+    assert (total(store), len(store.causes)) == (16 + 961, 1)
+
+
+def test_a_gap_is_believed_once_the_source_has_been_idle_for_ten_minutes(rig):
+    store = rig(BY_KEY, [arrived(*confirmed(0), *confirmed(HOUR)), quiet(10 * MINUTE - 1)], window=PROMPT)
+    assert total(store) == 16
+    assert total(rig(BY_KEY, [quiet(10 * MINUTE)], store, window=PROMPT)) == 32
+
+
+def test_a_gap_between_a_backlog_and_live_records_is_believed(rig):
+    events = [arrived(*confirmed(0), arrival=START + LIVE), *live(*range(0, 1600, 100))]
+    assert total(rig(BY_KEY, events, window=PROMPT)) == 16
 
 
 def test_a_host_whose_clock_is_slow_holds_nothing_back(rig):

@@ -1,7 +1,7 @@
 // How far a source has got in event time, judged from its recent records. No single record is believed: a time counts
 // only once most of the history has reached it, so up to 15 fast records among the last 24 change nothing.
 
-const LENGTH = 24;
+export const LENGTH = 24;
 export const QUORUM = 16;
 
 /** Records that are closer together than this reach a quorum soon enough without the rule for slow sources. */
@@ -19,6 +19,8 @@ export class History {
   #arrivals = new Float64Array(LENGTH);
   #next = 0;
   length = 0;
+  /** The time of the last record. */
+  last = -Infinity;
   /** How many of the times are after `reached`. It is not kept up while all of them are in order. */
   #ahead = 0;
   /** How many of the last times are in order. */
@@ -55,8 +57,8 @@ export class History {
     const times = this.#times;
     const index = this.#next;
     const forgotten = times[index];
-    const step = time - times[index === 0 ? LENGTH - 1 : index - 1];
-    times[index] = time;
+    const step = time - this.last;
+    times[index] = this.last = time;
     this.#arrivals[index] = arrival;
     this.#next = index === LENGTH - 1 ? 0 : index + 1;
     if (this.length < LENGTH) this.length++;
@@ -103,6 +105,18 @@ export class History {
       first = earlier;
     }
     return first + (QUORUM - 2) * smallest;
+  }
+
+  /**
+   * The greatest time that is ordinary progress for the next record. The 8th and the 16th greatest times are eight
+   * usual steps apart, whatever a few wrong times say. Wall time that has passed explains as much event time.
+   */
+  limitAt(arrival, tolerance) {
+    const isSorted = this.#inOrder === LENGTH;
+    const [times, least] = isSorted ? [this.#times, this.#next] : [this.#times.toSorted(), 0];
+    const greatest = (rank) => times[(least + LENGTH - rank) % LENGTH];
+    const waited = arrival - this.#arrivals[(this.#next + LENGTH - 1) % LENGTH];
+    return greatest(1) + Math.max(tolerance, 2 * (greatest(QUORUM / 2) - greatest(QUORUM))) + Math.max(waited, 0);
   }
 
   /** The source's event time at its last arrival. Each record has aged by the wall time since its own arrival. */

@@ -20,7 +20,7 @@ export class StatefulOperator {
   /** The panes are restored already; `saved` is the rest of the checkpoint. */
   constructor(aggregator, options, saved) {
     const { window, alerts, ttl, tick, readsClock, canSlice } = options;
-    this.watermark = new Watermark(saved?.clock);
+    this.watermark = new Watermark(saved?.clock, window?.lateness ?? 0);
     Object.assign(this, saved?.timer, { aggregator, tickInterval: tick, readsClock });
     this.windows = window && new Windows({ isSliced: canSlice, ...saved?.windows, ...window });
     this.watermark.onRollback = (time, wallTime) => {

@@ -1,16 +1,19 @@
 // The watermark: the event time up to which the input is taken to be complete. It is the minimum over the open sources,
-// and history.js judges how far each source has got.
+// and history.js judges how far each source has got, from the records that jumps.js lets through.
 //
 // The watermark goes back in two cases. A source with too few records for a quorum follows the wall clock on trust, so
 // a later record may correct it. And when the system clock is set back, what the wrong clock did is undone.
 
 import { History, QUORUM } from "./history.js";
+import { JumpFilter } from "./jumps.js";
 
 /** The clocks of a cluster's machines differ a little, so a smaller step back is not a correction. */
 const CLOCK_TOLERANCE = 60_000;
 
-const newSource = (history = new History(), watermark = history.reached) => ({ history, watermark });
 const greatest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+/** The event time that an idle source has reached at a wall time, and the reverse. */
+const idleTimeAt = (history, wallTime) => history.estimate + Math.max(wallTime - history.lastArrival, 0);
+const idleWallTimeOf = (history, time) => history.lastArrival + time - history.estimate;
 
 export class Watermark {
   now = -Infinity;
@@ -30,21 +33,34 @@ export class Watermark {
   #source = null;
   #minOfOthers = Infinity;
 
-  constructor(saved) {
+  constructor(saved, lateness) {
+    this.lateness = lateness;
     if (!saved) return;
     const { sources, ended, ...times } = saved.ended ? saved : fromFormatOne(saved);
     Object.assign(this, times, { ended: History.restore(ended) });
-    for (const [name, source] of sources) this.sources.set(name, newSource(History.restore(source), source.watermark));
+    for (const [name, source] of sources) {
+      const { jumps } = this.#setSource(name, History.restore(source), source.watermark);
+      Object.assign(jumps, source.jump);
+    }
+  }
+
+  #setSource(name, history = new History(), watermark = history.reached) {
+    const source = { history, watermark, jumps: new JumpFilter(history, this.lateness) };
+    this.sources.set(name, source);
+    return source;
   }
 
   save() {
     const { now, latest, confirmed, endTime, wallTime } = this;
-    const sources = [...this.sources].map(([name, { history, watermark }]) => [name, { ...history.save(), watermark }]);
+    const sources = [...this.sources].map(([name, { history, watermark, jumps }]) => {
+      const { held, limit } = jumps;
+      return [name, { ...history.save(), watermark, ...(held.length > 0 && { jump: { held, limit } }) }];
+    });
     return { now, latest, confirmed, endTime, wallTime, sources: new Map(sources), ended: this.ended.save() };
   }
 
   get #histories() {
-    return [this.ended, ...this.sources.values().map((source) => source.history)];
+    return [this.ended, ...this.sources.values().map((source) => source.jumps.withJump)];
   }
 
   /** The best estimate of the current event time, or -Infinity before the first record. It closes nothing. */
@@ -58,11 +74,11 @@ export class Watermark {
   }
 
   open(name) {
-    if (!this.sources.has(name)) this.sources.set(name, newSource());
+    if (!this.sources.has(name)) this.#setSource(name);
   }
 
   end(name) {
-    const history = this.sources.get(name)?.history;
+    const history = this.sources.get(name)?.jumps.withJump;
     if (!history) return;
     this.sources.delete(name);
     this.endTime = Math.max(this.endTime, history.end);
@@ -84,7 +100,7 @@ export class Watermark {
     const time = Math.min(eventTime, arrival);
     if (arrival > this.wallTime) this.wallTime = arrival;
     if (!history.isConfirmed) this.#correct(source, time);
-    history.add(time, arrival);
+    source.jumps.add(time, arrival, eventTime);
     if (history.reached <= source.watermark) return;
     this.#raise(source, history.reached);
     this.now = Math.max(this.now, Math.min(this.#minOfOthers, source.watermark));
@@ -119,7 +135,7 @@ export class Watermark {
     }
     this.wallTime = wallTime;
     this.ended = this.ended.until(wallTime);
-    for (const [name, { history }] of this.sources) this.sources.set(name, newSource(history.until(wallTime)));
+    for (const [name, { history }] of this.sources) this.#setSource(name, history.until(wallTime));
     this.latest = this.confirmed = greatest(this.#histories.map((history) => history.reached));
     this.endTime = this.ended.end;
     this.now = Math.min(this.now, this.latest, this.#minWatermark());
@@ -130,10 +146,11 @@ export class Watermark {
   tick(quietUntil) {
     for (const [name, source] of this.sources) {
       const until = quietUntil.get(name);
-      const { history } = source;
+      const { history, jumps } = source;
       if (until === undefined) continue;
       if (history.length === 0) source.watermark = until;
-      else this.#raise(source, history.estimate + Math.max(until - history.lastArrival, 0));
+      else this.#raise(source, idleTimeAt(history, until));
+      if (until >= jumps.idleAt) this.#raise(source, idleTimeAt(jumps.withJump, until));
     }
     this.#note(this.ended, this.ended.estimate);
     this.#advance();
@@ -155,9 +172,10 @@ export class Watermark {
 
   /** The wall time at which the watermark will reach an event time, if all sources stay idle. */
   wallTimeOf(time) {
-    const histories = this.#histories.slice(1).filter((history) => history.length > 0);
-    if (histories.length === 0) return Infinity;
-    return greatest(histories.map((history) => history.lastArrival + time - history.estimate));
+    const sources = [...this.sources.values()].filter(({ history }) => history.length > 0);
+    if (sources.length === 0) return Infinity;
+    const afterJump = (jumps) => Math.max(jumps.idleAt, idleWallTimeOf(jumps.withJump, time));
+    return greatest(sources.map(({ history, jumps }) => Math.min(idleWallTimeOf(history, time), afterJump(jumps))));
   }
 
   #minWatermark(except) {
