@@ -43,7 +43,7 @@ def test_a_bucket_that_has_not_run_yet_is_waited_for(make_bucket):
 
 
 def test_another_stream_can_be_read(make_bucket, tailrace):
-    tailrace.write("in.log", '{"broken\n')
+    tailrace.write("in.log", '{"broken\n{"n":1}\n{"n":2}\n')
     make_bucket("source", inputs=[{"file": "in.log"}]).run_here()
     reader = make_bucket("reader", inputs=[{"bucket": "/source:rejects", "source_field": "from"}])
     reader.run_here()

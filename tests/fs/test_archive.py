@@ -104,7 +104,7 @@ def test_a_segment_that_was_deleted_by_hand_is_reported_and_holds_up_no_others(t
     for segment in list(home.rglob("*.jsonl.zst")):
         if "log" not in segment.parts:
             segment.unlink()
-    assert "the segment is gone" in tailrace("run", bucket(tailrace, "archive"), "--once", status=1).stderr
+    assert "The archive lacks" in tailrace("run", bucket(tailrace, "archive"), "--once", status=1).stderr
     assert archived(tmp_path / "archive") == [0, 1, 2]
 
 

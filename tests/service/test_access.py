@@ -24,6 +24,7 @@ ROUTES = {
     "GET /api/buckets/{name}": ("viewer", "", None),
     "GET /api/status/{name}": ("viewer", "", None),
     "GET /api/records/{name}": ("viewer", "", None),
+    "GET /api/alerts/{name}": ("viewer", "", None),
     "GET /api/logs/{name}": ("viewer", "", None),
     "PUT /api/buckets/{name}": ("editor", "", DOCUMENT),
     "POST /api/records/{name}": ("editor", "", "a line"),

@@ -121,7 +121,8 @@ def test_removing_a_rule_resolves_its_alerts_and_putting_it_back_fires_again(adm
     admin.post("/b", load("a"))
 
     eventually(lambda: open_alerts(admin))
-    assert sent(admin.records("/b:results")) == [("firing", None), ("resolved", "rule changed"), ("firing", None)]
+    alerts = [result for result in admin.records("/b:results") if "alert_id" in result]  # a plain map gives counts too
+    assert sent(alerts) == [("firing", None), ("resolved", "rule changed"), ("firing", None)]
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -77,7 +77,7 @@ def test_whatever_reaches_beyond_the_sandbox_names_the_grant_that_it_needs(stopp
         ({"archive": "s3a://logs/all/../team/", "suspended": True}, "archive:s3://logs/team"),
         ({"archive": "s3://logs/teammate", "suspended": True}, "archive:s3://logs/teammate"),
         ({"archive": f"{tmp_path}/archive", "suspended": True}, f"write:{tmp_path}/archive"),
-        ({"inputs": {"bucket": "/teammate:raw"}}, "prefix:/teammate"),
+        ({"inputs": {"bucket": "/teammate:results"}}, "prefix:/teammate"),
         ({"analytic_thread": {"jobs": [{"inputs": [{"resource_name_or_id": "/other"}]}]}}, "prefix:/other"),
         ({"inputs": {"file": f"{tmp_path}/logs/b", "multiline": {"start": "^(a+)+$"}}}, "patterns"),
         ({"stream": {"script": "const enrich = (record) => record", "memory_limit": "8GB"}}, "limits"),

@@ -1,5 +1,7 @@
 """A secret is on no command line, and crosses the network only encrypted."""
 
+from contextlib import suppress
+
 import psutil
 import pytest
 
@@ -52,7 +54,11 @@ def test_a_secret_in_conf_is_on_no_command_line_while_the_job_runs(tailrace, spa
     run = tailrace.start(*COLLECT, *flags, "--conf", "spark.executorEnv.API_KEY=hush-2")
     executors = eventually(spark_cluster.executors, 200)
     command = psutil.Process(run.pid)
-    words = [word for process in [command, *command.children(recursive=True), *executors] for word in process.cmdline()]
+    words = command.cmdline()
+    for process in [*command.children(recursive=True), *executors]:
+        with suppress(psutil.NoSuchProcess):  # a launcher that has ended has no command line
+            words += process.cmdline()
+    assert [word for word in words if "SparkSubmit" in word]
     assert [word for word in words if "hush" in word or "cluster-secret" in word] == []
     assert executors[-1].environ()["API_KEY"] == "hush-2"
 

@@ -71,7 +71,7 @@ def _offset_key(source: Address) -> str:
     return f"input/bucket/{source}"
 
 
-def _stored_offset(reader: StoreView, source: Address) -> _Offset:
+def stored_offset(reader: StoreView, source: Address) -> _Offset:
     return msgspec.json.decode(reader.metadata_value(_offset_key(source)) or b"{}", type=_Offset)
 
 
@@ -88,7 +88,7 @@ class BucketInput:
         self._is_source_stopped = False
 
     async def open(self) -> None:
-        self._offset = await self._journal.read(lambda view: _stored_offset(view, self._address))
+        self._offset = await self._journal.read(lambda view: stored_offset(view, self._address))
         with suppress(TailraceError, OSError):  # `run` reports it
             self._open_sources |= await asyncio.to_thread(self._upstream_names)
         self._journal.sources.update(dict.fromkeys(self._open_sources, BEHIND))
@@ -210,7 +210,7 @@ def _reader_offsets(source: Address) -> Iterator[int]:
     for path in (tailrace_home() / _READERS / signature(source.bucket)).glob(f"*.{source.stream}"):
         try:
             with open_view(path.read_text()) as reader:
-                yield _stored_offset(reader, source).position
+                yield stored_offset(reader, source).position
         except (InvalidInput, FileNotFoundError):
             continue  # the reader's data has been removed
         except TailraceError:

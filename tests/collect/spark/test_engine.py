@@ -152,7 +152,7 @@ def test_executors_that_are_killed_change_no_count_and_double_no_part(both, spar
         killed[-1].kill()
 
     def kill_one_while_parts_are_written():
-        eventually(lambda: list((both.folder / "out").glob("S/*/*/.*/.part-*")), 200)
+        eventually(lambda: list((both.folder / "out").glob(".work/S/*/.part-*")), 200)
         kill_one()
 
     killer = threading.Thread(target=kill_one_while_parts_are_written)

@@ -18,7 +18,7 @@ from tailrace.store.reading import open_view
 class AlertEpisode:
     alert_id: str
     status: str
-    """`firing` or `silent`, also after the episode has ended."""
+    """`firing` or `silent` while the episode is open, and then `resolved`."""
     key: Any
     time: str
     """The time of the episode's latest `firing` or `silent` alert."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import closing
 from datetime import date
 
-from tailrace.connectors.bucket import _stored_offset
+from tailrace.connectors.bucket import stored_offset
 from tailrace.errors import TailraceError
 from tailrace.harvest.history import PastRun, past_runs
 from tailrace.pipeline.bucket import HAD_SCRIPT_KEY
@@ -43,7 +43,7 @@ def unread_upstream(name: str, sources: Collection[Address]) -> int:
     positions, unread = dict.fromkeys(sources, 0), 0
     if sources and is_stored(name):
         with open_view(name) as view:
-            positions = {source: _stored_offset(view, source).position for source in sources}
+            positions = {source: stored_offset(view, source).position for source in sources}
     for source, position in positions.items():
         if is_stored(source.bucket):
             with open_view(source.bucket) as view:
