@@ -14,7 +14,7 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from tailrace.errors import InvalidInput
 from tailrace.search.mixed import convert_operands, convert_sort_key, holds_mixed, is_mixed, nested_mixed_error
 from tailrace.search.sql import IrregularField
-from tailrace.search.syntax import Columns, Node, Scope, Syntax, split_around_query, split_statements
+from tailrace.search.syntax import Columns, Node, Scope, SqlSyntax, split_around_query, split_statements
 
 _UNNAMED_COLUMNS = re.compile(r'"(STAR|POSITIONAL_REFERENCE|NATURAL)"|"column_name_alias": \["')
 
@@ -31,7 +31,7 @@ class _Rewriter:
     """Walks a syntax tree from the leaves up, and changes it in place."""
 
     def __init__(self, connection: DuckDBPyConnection, fields: list[IrregularField]) -> None:
-        self._connection, self._syntax, self._fields = connection, Syntax(connection), fields
+        self._connection, self._syntax, self._fields = connection, SqlSyntax(connection), fields
         self._has_macros = False
 
     def rewrite(self, statement: str) -> str:

@@ -39,7 +39,7 @@ def split_around_query(statement: str) -> tuple[str, str, str]:
     return text[:start].decode(), text[start:end].decode(), text[end:].decode()
 
 
-class Syntax:
+class SqlSyntax:
     """Reads, writes and builds syntax trees with one connection."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
@@ -98,7 +98,7 @@ class Syntax:
 class Scope:
     """What names mean at one place in a query: the SELECT around that place, and the scope around that SELECT."""
 
-    syntax: Syntax
+    syntax: SqlSyntax
     select: Node
     outer: "Scope | None" = None
 
