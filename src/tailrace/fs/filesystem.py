@@ -114,6 +114,7 @@ class FileSystem(ABC):
             except Exception as error:
                 translated = self._translate_error(error, key)
                 if not isinstance(translated, StorageUnavailable):
+                    self._has_answered |= isinstance(translated, FileNotFoundError)  # "not there" is an answer too
                     raise translated from error
                 timeout_s = RETRY_TIMEOUT_S if self._has_answered else FIRST_RETRY_TIMEOUT_S
                 deadline = deadline or time.monotonic() + timeout_s
